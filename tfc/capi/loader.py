@@ -1,0 +1,128 @@
+"""Opening libtensorflow at first use."""
+
+from __future__ import annotations
+
+import os
+import re
+import sys
+import threading
+from typing import Any, NamedTuple
+
+from tfc.capi import search
+from tfc.capi.quiet import quiet
+from tfc.errors import LibraryError, UnimplementedError
+
+try:
+    from tfc.capi._ffi import ffi as _generated
+except ModuleNotFoundError as error:
+    if error.name != "tfc.capi._ffi":
+        raise
+    raise ImportError(
+        "tfc has not been built. Run 'pip install .' or 'python build_ffi.py' in its checkout."
+    ) from None
+
+ffi: Any = _generated
+OLDEST = (2, 16)
+
+# NODELETE: the library's exit handlers crash once it is unmapped. LAZY saves a third of the start.
+_FLAGS = 0 if sys.platform == "win32" else os.RTLD_LAZY | os.RTLD_LOCAL | os.RTLD_NODELETE
+
+
+class _Opened(NamedTuple):
+    functions: Any
+    path: str
+    version: str
+
+
+_lock = threading.Lock()
+_opened: _Opened | None = None
+
+
+class _Functions:
+    """The C functions. The first one that is looked up opens the library."""
+
+    def __getattr__(self, name: str) -> Any:
+        if not name.startswith("TF_"):
+            raise AttributeError(name)
+        opened = _open()
+        try:
+            function = getattr(opened.functions, name)
+        except ffi.error:
+            raise UnimplementedError(
+                f"libtensorflow {opened.version} ({opened.path}) has no function {name}. "
+                "Run 'pip install --upgrade tensorflow' to get a newer one."
+            ) from None
+        setattr(self, name, function)
+        return function
+
+
+lib: Any = _Functions()
+
+
+def library_path() -> str:
+    """Return the libtensorflow file in use, opening it if need be. Raises `LibraryError`."""
+    return _open().path
+
+
+def library_version() -> str:
+    """Return libtensorflow's version, such as "2.22.0". Raises `LibraryError`."""
+    return _open().version
+
+
+def version_tuple(version: str) -> tuple[int, ...]:
+    """Return (major, minor) of a version text."""
+    return tuple(int(number) for number in re.findall(r"\d+", version)[:2])
+
+
+def _open() -> _Opened:
+    global _opened
+    if _opened is None:
+        with _lock:
+            if _opened is None:
+                with quiet():
+                    _opened = _first_usable()
+    return _opened
+
+
+def _first_usable() -> _Opened:
+    report: list[str] = []
+    for place in search.places():
+        outcome = "not found"
+        for path in place.paths:
+            try:
+                functions = ffi.dlopen(path, _FLAGS)
+                version = ffi.string(functions.TF_Version()).decode()
+            except OSError as error:
+                if os.path.exists(path):
+                    outcome = str(error).split(".  Additionally")[0]
+                continue
+            except ffi.error:
+                outcome = f"{path} is not libtensorflow: it has no TF_Version"
+                continue
+            if version_tuple(version) >= OLDEST:
+                return _Opened(functions, path, version)
+            # Two TensorFlow builds cannot share a process, so the search ends here.
+            raise _failure([*report, f"{place.label}: {path} is version {version}, too old"])
+        report.append(f"{place.label}: {outcome}")
+    raise _failure(report)
+
+
+def _failure(report: list[str]) -> LibraryError:
+    oldest = ".".join(map(str, OLDEST))
+    names = ", ".join(search.file_names())
+    searched = "".join(f"\n  {line}" for line in report)
+    unset = f" and unset {search.VARIABLE}" if os.environ.get(search.VARIABLE) else ""
+    return LibraryError(
+        f"found no usable libtensorflow {oldest} or later ({names}). Searched:{searched}\n"
+        f"Run 'pip install \"tensorflow>={oldest}\"'{unset}, "
+        f"or set {search.VARIABLE} to the library's file."
+    )
+
+
+def _renew_lock() -> None:
+    global _lock
+    _lock = threading.Lock()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_renew_lock)
