@@ -1,0 +1,1 @@
+"""The handles that need no graph: statuses, buffers, dtypes, tensors and libraries."""

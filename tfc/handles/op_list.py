@@ -1,0 +1,34 @@
+"""The list of ops that the loaded libtensorflow has registered."""
+
+from __future__ import annotations
+
+from tfc.capi import lib, protos
+from tfc.errors import NotFoundError
+from tfc.handles.buffer import Buffer, filled
+from tfc.handles.pointer import Pointer, c_string
+
+# Goes up whenever a `Library` adds ops, so that caches of the list know when they are stale.
+generation = 0
+
+
+def note_new_ops() -> None:
+    """Record that the registry has grown."""
+    global generation
+    generation += 1
+
+
+def all_ops() -> protos.Message:
+    """Read the whole registry as an OpList. This takes tens of milliseconds."""
+    with Buffer._owning(lib.TF_GetAllOpList()) as buffer:
+        return protos.OpList.FromString(bytes(buffer))
+
+
+def one_op(op_type: str) -> protos.Message | None:
+    """Return one op's OpDef, or None if it is not registered."""
+    name = c_string(op_type, "an op type")
+    # Look-up is only offered through a graph.
+    with Pointer(lib.TF_NewGraph(), lib.TF_DeleteGraph) as graph:
+        try:
+            return protos.OpDef.FromString(filled(lib.TF_GraphGetOpDef, graph.handle, name))
+        except NotFoundError:
+            return None
