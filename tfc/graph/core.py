@@ -1,0 +1,232 @@
+"""TF_Graph itself: its nodes, names, functions and bodies. `Graph` adds the builders."""
+
+from __future__ import annotations
+
+import threading
+import weakref
+from collections.abc import Iterator
+from contextlib import AbstractContextManager
+from typing import TYPE_CHECKING, Any, cast
+
+from tfc.capi import ffi, lib, protos
+from tfc.errors import InvalidArgumentError, NotFoundError, nearest
+from tfc.graph import registry
+from tfc.graph.description import OperationDescription
+from tfc.graph.devices import parse_device
+from tfc.graph.importing import split_name
+from tfc.graph.operation import Operation, Output, as_operations
+from tfc.graph.registry import OpRecord
+from tfc.graph.scopes import Scopes, check_name
+from tfc.handles.buffer import filled
+from tfc.handles.pointer import CData, Pointer, c_string, py_string
+from tfc.handles.shapes import shape_text
+from tfc.handles.status import checked
+
+if TYPE_CHECKING:
+    from tfc.graph.graph import Graph
+    from tfc.graph.variable import Variable
+
+
+class GraphCore(Pointer):
+    """The part of `Graph` that holds and finds operations."""
+
+    def __init__(self) -> None:
+        super().__init__(lib.TF_NewGraph(), lib.TF_DeleteGraph)
+        # C reads edges without its own lock, so walking must not overlap with adding.
+        self._lock = threading.RLock()
+        # Weak, so that a dropped graph frees its weights at once rather than at a collection.
+        self._operations: weakref.WeakValueDictionary[CData, Operation]
+        self._operations = weakref.WeakValueDictionary()
+        self._name_counts: dict[str, int] = {}
+        self._function_cache: dict[str, protos.Message] = {}
+        self._variables: list[Variable] = []
+        self._scopes = Scopes()
+        # Set on a function's body: the graph around it, and placeholders for that graph's tensors.
+        self._outer: Graph | None = None
+        self._captures: dict[Output, Output] = {}
+
+    def close(self) -> None:
+        """Release the graph. Its memory goes once its operations and sessions are gone too."""
+        super().close()
+        self._variables, self._captures, self._function_cache = [], {}, {}
+
+    @property
+    def operations(self) -> list[Operation]:
+        """Every op, in the order in which they were added."""
+        handle, position, found = self.handle, ffi.new("size_t*"), []
+        while pointer := lib.TF_GraphNextOperation(handle, position):
+            found.append(Operation._wrap(self._self, handle, pointer))
+        return found
+
+    @property
+    def producer(self) -> int:
+        """The GraphDef version of the oldest TensorFlow that wrote part of this graph."""
+        return int(protos.VersionDef.FromString(filled(lib.TF_GraphVersions, self.handle)).producer)
+
+    def operation(self, name: str) -> Operation:
+        """Return the op of that name. Raises `NotFoundError` with the nearest name."""
+        found = self._find(name)
+        if found is None:
+            raise self._not_found("operation", name)
+        return found
+
+    def output(self, name: str) -> Output:
+        """Return the tensor "op:1", or output 0 of "op". Raises `NotFoundError`."""
+        c_string(name, "a tensor name")
+        op_name, index = split_name(name)
+        found = self._find(op_name)
+        if found is None:
+            raise self._not_found("tensor", name)
+        if index >= len(found):
+            raise NotFoundError(f"no tensor named {name!r}: {found!r} has {len(found)} outputs")
+        return found[index]
+
+    def __getitem__(self, name: str) -> Any:
+        """Return the `Output` for "op:0", and the `Operation` for "op"."""
+        return self.output(name) if b":" in c_string(name, "a name") else self.operation(name)
+
+    def __contains__(self, name: object) -> bool:
+        if not isinstance(name, str) or "\0" in name:
+            return isinstance(name, Operation | Output) and name.graph is self
+        op_name, index = split_name(name)
+        found = self._find(op_name)
+        return found is not None and (op_name == name or index < len(found))
+
+    def __iter__(self) -> Iterator[Operation]:
+        return iter(self.operations)
+
+    def __len__(self) -> int:
+        return len(self.operations)
+
+    def __bool__(self) -> bool:
+        return True
+
+    def to_bytes(self) -> bytes:
+        """Return the graph and its functions as a serialized GraphDef."""
+        return filled(lib.TF_GraphToGraphDef, self.handle)
+
+    def to_graph_def(self) -> protos.Message:
+        """Return the graph as a GraphDef message."""
+        return protos.GraphDef.FromString(self.to_bytes())
+
+    def _describe(self) -> str:
+        return f"{len(self)} operations"
+
+    @property
+    def _self(self) -> Graph:
+        return cast("Graph", self)
+
+    def _wrap(self, pointer: CData) -> Operation:
+        return Operation._wrap(self._self, self.handle, pointer)
+
+    def _find(self, name: str) -> Operation | None:
+        pointer = lib.TF_GraphOperationByName(self.handle, c_string(name, "an op name"))
+        return self._wrap(pointer) if pointer else None
+
+    def _not_found(self, kind: str, name: str) -> NotFoundError:
+        best = nearest(split_name(name)[0], (op.name for op in self.operations))
+        hint = f" Did you mean {best!r}?" if best else ""
+        if best and kind == "tensor" and len(op := self.operation(best)):
+            hint = f" Did you mean {op[0].name!r} ({op[0].dtype}, {shape_text(op[0].shape)})?"
+        return NotFoundError(f"no {kind} named {name!r} in the graph.{hint}")
+
+    def _unique(self, name: str) -> str:
+        """Reserve `name`, or `name_1`, ..., in the current name scope; give it without prefix."""
+        graph, prefix = self._target(), self._scopes.current.prefix
+        full, counts = check_name(name, prefix), graph._name_counts
+        with graph._lock:
+            count = counts.get(full, 0)
+            while True:
+                candidate = f"{full}_{count}" if count else full
+                count += 1
+                taken = candidate in counts
+                if not taken and not lib.TF_GraphOperationByName(graph.handle, candidate.encode()):
+                    counts[candidate] = 1
+                    counts[full] = count
+                    return candidate[len(prefix) :]
+
+    def _describe_op(self, op_type: str, name: str) -> OperationDescription:
+        return OperationDescription(self._self, op_type, name)
+
+    def _record(self, op_type: str) -> OpRecord:
+        """Return the record of a registered op, or of one of this graph's functions."""
+        found = registry.find(op_type)
+        if found is None and op_type in (functions := self._function_defs()):
+            return OpRecord(functions[op_type].signature)
+        return found or registry.record(op_type)
+
+    def _function_defs(self) -> dict[str, protos.Message]:
+        """Return the graph's FunctionDefs by name. They are shared, so do not change them."""
+        handle, cache = self.handle, self._function_cache
+        with self._lock:
+            count = lib.TF_GraphNumFunctions(handle)
+            if count != len(cache):
+                found = ffi.new("TF_Function*[]", count)
+                count = checked(lib.TF_GraphGetFunctions, handle, found, count)
+                for function in [ffi.gc(found[i], lib.TF_DeleteFunction) for i in range(count)]:
+                    name = py_string(lib.TF_FunctionName(function))
+                    if name not in cache:
+                        data = filled(lib.TF_FunctionToFunctionDef, function)
+                        cache[name] = protos.FunctionDef.FromString(data)
+        return cache
+
+    @property
+    def _root(self) -> Graph:
+        """The outermost graph around this body; for an ordinary graph, itself."""
+        graph = self._self
+        while graph._outer is not None:
+            graph = graph._outer
+        return graph
+
+    def _target(self) -> Graph:
+        """Return where new ops go: the body that this thread is building, else this graph."""
+        return self._scopes.current.body or self._self
+
+    def _new_body(self) -> Graph:
+        """Return an empty graph for a function that is nested in the current target."""
+        body = type(self._self)()
+        body._outer, body._scopes = self._target(), self._scopes
+        return body
+
+    def _inside(self, body: Graph) -> AbstractContextManager[object]:
+        """Send new ops to `body`. Name and device scopes carry on; links to outer ops cannot."""
+        return self._scopes.changed(body=body, control_inputs=(), colocated=())
+
+    def _outermost(self) -> AbstractContextManager[object]:
+        """Send new ops to the root graph, free of control dependencies."""
+        return self._inside(self._root)
+
+    def _only_on(self, device: str) -> AbstractContextManager[object]:
+        """Replace the device scopes, rather than merge with them."""
+        return self._scopes.changed(devices=(parse_device(device),), colocated=())
+
+    def _capture(self, output: Output) -> Output:
+        """Return `output` as a tensor of this graph: itself, or a body's placeholder for it."""
+        if output.operation.graph is self:
+            return output
+        if self._outer is None:
+            inner = output.graph._outer is not None and output.graph._root is self
+            raise InvalidArgumentError(
+                f"{output.name!r} was made inside a loop, branch or function; return it from there"
+                if inner
+                else f"{output.name!r} belongs to another graph. Build it in this one, or bring "
+                "that graph in with import_graph_def."
+            )
+        outer = self._outer._capture(output)
+        if outer not in self._captures:
+            blank = self._scopes.changed(prefix="", devices=())
+            with self._inside(self._self), blank:
+                placeholder = self._self.placeholder(outer.dtype, outer.shape, name="captured")
+            self._captures[outer] = placeholder
+        return self._captures[outer]
+
+    def _own_operations(self, items: Any) -> list[Operation]:
+        """Return the ops behind `items`, which must be in this very graph."""
+        operations = as_operations(items)
+        for op in operations:
+            if op.graph is not self:
+                raise InvalidArgumentError(
+                    f"{op.name!r} belongs to another graph, or to the other side of a loop, branch "
+                    "or function boundary"
+                )
+        return operations

@@ -1,0 +1,239 @@
+"""TF_OperationDescription: the one way by which an op enters a graph."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+from tfc.capi import ffi, lib, protos
+from tfc.errors import (
+    ConversionError,
+    Error,
+    InvalidArgumentError,
+    NotFoundError,
+    did_you_mean,
+    listing,
+)
+from tfc.graph import attributes
+from tfc.graph.devices import DeviceSpec, parse_device
+from tfc.graph.operation import Operation, Output, as_operations
+from tfc.graph.registry import Argument, Attribute
+from tfc.graph.scopes import check_name
+from tfc.graph.symbolic import Symbolic
+from tfc.handles.dtypes import DType
+from tfc.handles.pointer import CData, Pointer, c_string
+from tfc.handles.status import Status, checked
+from tfc.handles.tensor import Tensor
+
+if TYPE_CHECKING:
+    from tfc.graph.graph import Graph
+
+
+class OperationDescription(Pointer):
+    """An op in the making: give it inputs and attributes, then call `finish()`.
+
+    The graph's current scopes apply. libtensorflow accepts ops that later break every session, and
+    cannot drop a description, so everything is checked here and C sees it only in `finish()`.
+    The setters return the description, so calls can be chained.
+    """
+
+    def __init__(self, graph: Graph, op_type: str, op_name: str) -> None:
+        """Raises `NotFoundError` for an unknown type, `InvalidArgumentError` for a bad name."""
+        self._scope = graph._scopes.current
+        self.graph = graph._target()
+        super().__init__(self.graph.handle)
+        self._record = self.graph._record(op_type)
+        self.type = op_type
+        self.name = check_name(op_name, self._scope.prefix)
+        self._inputs: list[Output | list[Output]] = []
+        self._control_inputs = list(self._scope.control_inputs)
+        self._colocated = list(self._scope.colocated)
+        self._attributes: dict[str, tuple[str, Any]] = {}
+        self._device = self._scoped_device = DeviceSpec()
+
+    @property
+    def device(self) -> str:
+        """The device so far. A device function sees what the scopes around it have chosen."""
+        return str(self._scoped_device.merged(self._device))
+
+    def add_input(self, value: Symbolic | Operation | Sequence[Symbolic]) -> OperationDescription:
+        """Add the next input. A list or tuple is a list input, as in `add_input_list`."""
+        if isinstance(value, list | tuple):
+            return self.add_input_list(value)
+        self._inputs.append(self._own(value))
+        return self
+
+    def add_input_list(self, values: Sequence[Symbolic] | Operation) -> OperationDescription:
+        """Add the next input, which is a list of tensors."""
+        self._inputs.append([self._own(value) for value in values])
+        return self
+
+    def add_control_input(self, operations: Any) -> OperationDescription:
+        """Make this op wait for an op, or for a sequence of them."""
+        self._control_inputs += self.graph._own_operations(operations)
+        return self
+
+    def set_device(self, device: str) -> OperationDescription:
+        """Ask for a device. The parts that it names replace those of the device scope."""
+        self._device = parse_device(device)
+        return self
+
+    def colocate_with(self, operations: Any) -> OperationDescription:
+        """Place this op on the same device as an op, or as a sequence of them."""
+        self._colocated += self.graph._own_operations(as_operations(operations))
+        return self
+
+    def set_attr(self, name: str, value: Any) -> OperationDescription:
+        """Set an attribute of any kind, from a Python value or an AttrValue message.
+
+        Raises `NotFoundError` for a name that the op lacks, unless it starts with "_".
+        """
+        known = self._record.attributes.get(name)
+        if known is None and not c_string(name, "an attribute name").startswith(b"_"):
+            names = self._record.attributes
+            hint = did_you_mean(name, names) or f" It has: {listing(names)}."
+            raise NotFoundError(f"{self.type} has no attribute {name!r}.{hint}")
+        if attributes.is_message(value):
+            self._attributes[name] = "message", protos.parse(protos.AttrValue, value)
+            return self
+        kind = known.kind if known else attributes.guess_kind(value)
+        try:
+            value = attributes.normalized(kind, value)
+        except (TypeError, ValueError) as error:
+            raise ConversionError(f"{name!r} of {self.type} must be a {kind}: {error}") from None
+        if known:
+            self._check_limits(known, value)
+        if kind in ("tensor", "list(tensor)"):
+            items = [value] if kind == "tensor" else value
+            value = [item if isinstance(item, Tensor) else Tensor(item) for item in items]
+        elif kind in ("func", "list(func)"):
+            for function in [value] if kind == "func" else value:
+                if not isinstance(function, str):
+                    function._add_to(self.graph)
+                elif function:
+                    self.graph._record(function)
+        self._attributes[name] = kind, value
+        return self
+
+    def finish(self) -> Operation:
+        """Add the op and close the description. On an error the graph stays as it was."""
+        graph_handle = self.handle
+        try:
+            self._check_inputs()
+            for entry in self._scope.devices:
+                chosen = entry if isinstance(entry, DeviceSpec) else parse_device(entry(self) or "")
+                self._scoped_device = self._scoped_device.merged(chosen)
+            with self.graph._lock:
+                pointer = self._emit(graph_handle)
+        finally:
+            self.close()
+            self._attributes = {}
+        return Operation._wrap(self.graph, graph_handle, pointer)
+
+    def _own(self, value: object) -> Output:
+        if isinstance(value, Operation) and len(value) == 1:
+            value = value[0]
+        if not isinstance(value, Symbolic):
+            raise TypeError(f"an input of {self.type} must be an Output, got {value!r}")
+        return self.graph._capture(value._as_output())
+
+    def _check_limits(self, attribute: Attribute, value: Any) -> None:
+        items = value if isinstance(value, list) else [value]
+        for item in items if attribute.allowed else ():
+            if item not in attribute.allowed:
+                kind = ConversionError if isinstance(item, DType) else InvalidArgumentError
+                raise kind(
+                    f"{self.type} does not take {attribute.name}={item}. "
+                    f"It takes: {listing(attribute.allowed, 30)}."
+                )
+        if attribute.minimum is not None:
+            what, size = ("length", len(value)) if isinstance(value, list) else ("value", value)
+            if size < attribute.minimum:
+                raise InvalidArgumentError(
+                    f"the {what} of {attribute.name!r} in {self.type} must be at least "
+                    f"{attribute.minimum}, got {size}"
+                )
+
+    def _check_inputs(self) -> None:
+        record = self._record
+        if len(self._inputs) != len(record.inputs):
+            names = listing(argument.name for argument in record.inputs)
+            raise InvalidArgumentError(
+                f"{self.type} takes {len(record.inputs)} inputs ({names}), got {len(self._inputs)}"
+            )
+        inferred: dict[str, Any] = {}
+        for argument, given in zip(record.inputs, self._inputs, strict=True):
+            self._infer(argument, given, inferred)
+        for name, value in inferred.items():
+            self._check_limits(record.attributes[name], value)
+        for attribute in record.required:
+            if attribute.name not in self._attributes:
+                raise InvalidArgumentError(
+                    f"{self.type} needs the attribute {attribute.name!r} ({attribute.kind})"
+                )
+
+    def _infer(self, argument: Argument, given: Any, inferred: dict[str, Any]) -> None:
+        where = f"input {argument.name!r} of {self.type}"
+        if argument.is_list != isinstance(given, list):
+            wanted = "a list of tensors" if argument.is_list else "one tensor"
+            raise InvalidArgumentError(f"{where} must be {wanted}")
+        types = [item.dtype for item in given] if argument.is_list else [given.dtype]
+        facts: list[tuple[str, Any]] = [(argument.type_attr, dtype) for dtype in types]
+        facts += (argument.number_attr, len(types)), (argument.type_list_attr, types)
+        for name, value in facts:
+            if name:
+                kind, stated = self._attributes.get(name, ("message", None))
+                wanted = inferred.setdefault(name, value if kind == "message" else stated)
+                if wanted != value:
+                    raise ConversionError(
+                        f"{where} has {name}={value}, but the op's other arguments have {wanted}"
+                        + (". Convert one with Graph.cast." if name == argument.type_attr else "")
+                    )
+        for dtype in types if argument.dtype else ():
+            if dtype != argument.dtype:
+                raise ConversionError(f"{where} must be {argument.dtype}, got {dtype}")
+
+    def _emit(self, graph: CData) -> CData:
+        # All that can raise comes first: only TF_FinishOperation frees a description.
+        inputs = [
+            [item._struct for item in given] if isinstance(given, list) else given._struct
+            for given in self._inputs
+        ]
+        controls = [op.handle for op in dict.fromkeys(self._control_inputs)]
+        colocated = [op.handle for op in self._colocated]
+        values = [(n.encode(), k, _for_c(k, v)) for n, (k, v) in self._attributes.items()]
+        status = Status().handle if values else None
+        description = lib.TF_NewOperation(graph, self.type.encode(), self.name.encode())
+        for given in inputs:
+            if isinstance(given, list):
+                lib.TF_AddInputList(description, ffi.new("TF_Output[]", given), len(given))
+            else:
+                lib.TF_AddInput(description, given)
+        for op in controls:
+            lib.TF_AddControlInput(description, op)
+        for op in colocated:
+            lib.TF_ColocateWith(description, op)
+        if device := self.device:
+            lib.TF_SetDevice(description, device.encode())
+        for name, kind, value in values:
+            if kind == "tensor":
+                lib.TF_SetAttrTensor(description, name, value[0], status)
+            elif kind == "list(tensor)":
+                lib.TF_SetAttrTensorList(description, name, value, len(value), status)
+            else:
+                lib.TF_SetAttrValueProto(description, name, value, len(value), status)
+        try:
+            return checked(lib.TF_FinishOperation, description)
+        except Error as error:
+            raise type(error)(f"cannot add {self.type} {self.name!r}: {error}") from None
+
+    def _describe(self) -> str:
+        return f"{self.name!r} {self.type}, {len(self._inputs)} inputs so far"
+
+
+def _for_c(kind: str, value: Any) -> Any:
+    if kind == "message":
+        return value.SerializeToString()
+    if "tensor" in kind:
+        return [tensor.handle for tensor in value]
+    return attributes.encode(kind, value)

@@ -1,0 +1,149 @@
+"""`Graph`: the front door for building. The work is done in the modules beside this one."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from tfc.capi import protos
+from tfc.graph import calls, constants, importing
+from tfc.graph.core import GraphCore
+from tfc.graph.devices import parse_device
+from tfc.graph.importing import ImportGraphDefOptions, ImportGraphDefResults
+from tfc.graph.operation import Operation, Output, as_operations
+from tfc.graph.ops import Ops
+from tfc.graph.scopes import DeviceFunction, check_name
+from tfc.graph.variable import Variable
+from tfc.handles.dtypes import DType, DTypeLike, as_dtype
+from tfc.handles.shapes import ShapeLike
+
+
+def _optional(dtype: DTypeLike | None) -> DType | None:
+    return None if dtype is None else as_dtype(dtype)
+
+
+class Graph(GraphCore, Ops):
+    """A computation as a graph of ops. Every registered op is a method, in snake_case.
+
+    Scopes belong to the graph and the thread that opened them.
+    """
+
+    def op(self, op_type: str, /, *args: Any, name: str | None = None, **attrs: Any) -> Operation:
+        """Add an op by its type, with the arguments of its method, and return the `Operation`."""
+        return calls.add_op(self, self._target()._record(op_type), args, attrs, name)
+
+    def placeholder(
+        self, dtype: DTypeLike, shape: ShapeLike = None, name: str | None = None
+    ) -> Output:
+        """Add an input. None is an unknown size or, in place of the shape, an unknown rank."""
+        return self.op("Placeholder", dtype, shape=shape, name=name)[0]
+
+    def constant(
+        self, value: Any, dtype: DTypeLike | None = None, name: str | None = None
+    ) -> Output:
+        """Add a constant. Arrays keep their dtype; Python's numbers are float32 or int32."""
+        name = "Const" if name is None else name
+        return constants.constant(self, value, _optional(dtype), name, "the constant")
+
+    def convert(self, value: Any, dtype: DTypeLike | None = None) -> Output:
+        """Return an output, a variable, a value or a list of those as one `Output`.
+
+        Raises `ConversionError` if it cannot have `dtype`; no cast is added.
+        """
+        return constants.convert(self, value, _optional(dtype), "Const", "the value")
+
+    def variable(
+        self,
+        value: Any,
+        dtype: DTypeLike | None = None,
+        name: str | None = None,
+        trainable: bool | None = None,
+    ) -> Variable:
+        """Add a variable whose initial value is data, an `Output`, or a function that gives one.
+
+        It is trainable by default if it holds floating-point or complex numbers.
+        """
+        return Variable(self, value, _optional(dtype), name, trainable)
+
+    @property
+    def variables(self) -> list[Variable]:
+        """The variables made with `variable`, oldest first."""
+        return list(self._root._variables)
+
+    @property
+    def trainable_variables(self) -> list[Variable]:
+        """Those of `variables` that are trainable."""
+        return [variable for variable in self.variables if variable.trainable]
+
+    def initializer(self) -> Operation:
+        """Return an op that gives every variable made so far its initial value."""
+        with self._outermost(), self._scopes.changed(prefix="", devices=()):
+            return self.group([variable.initializer for variable in self.variables], name="init")
+
+    def group(self, operations: Any, name: str = "group") -> Operation:
+        """Return one op that is done when all of `operations` are."""
+        with self.control_dependencies(operations):
+            return self.op("NoOp", name=name)
+
+    def import_graph_def(
+        self, data: protos.ProtoLike, options: ImportGraphDefOptions | None = None
+    ) -> ImportGraphDefResults:
+        """Add the ops of a GraphDef, given as bytes or a message. On an error nothing is added."""
+        return importing.import_graph_def(self, data, options)
+
+    def to_dot(self, depth: int | None = None, max_nodes: int = 60) -> str:
+        """Return a Graphviz picture, with name scopes below `depth` folded into one box each.
+
+        Without `depth`, scopes are opened as far as `max_nodes` boxes allow.
+        """
+        from tfc.graph import dot
+
+        return dot.to_dot(self, depth, max_nodes)
+
+    @contextmanager
+    def name_scope(self, name: str | None) -> Iterator[str]:
+        """Put `name/` before the names of new ops, and yield the whole prefix.
+
+        A name that ends in "/" is a whole prefix already; None or "" leaves all scopes.
+        """
+        if not name:
+            prefix = ""
+        elif isinstance(name, str) and name.endswith("/"):
+            prefix = check_name(name)
+        else:
+            prefix = check_name(name, self._scopes.current.prefix) + "/"
+        with self._scopes.changed(prefix=prefix):
+            yield prefix
+
+    @contextmanager
+    def device(self, device: str | DeviceFunction | None) -> Iterator[None]:
+        """Ask for a device for new ops. Inner scopes replace outer ones field by field.
+
+        A function is given each `OperationDescription` (`type`, `name`, `device`) and returns a
+        device name or None. None in place of the device leaves all device scopes.
+        """
+        devices = self._scopes.current.devices
+        if device is not None:
+            devices += (device if callable(device) else parse_device(device),)
+        with self._scopes.changed(devices=() if device is None else devices):
+            yield
+
+    @contextmanager
+    def control_dependencies(self, operations: Any) -> Iterator[None]:
+        """Make new ops wait for an op, or for a sequence of them. None leaves all such scopes."""
+        waits: tuple[Operation, ...] = ()
+        if operations is not None:
+            own = self._target()._own_operations(operations)
+            waits = (*self._scopes.current.control_inputs, *own)
+        with self._scopes.changed(control_inputs=waits):
+            yield
+
+    @contextmanager
+    def colocate_with(self, item: Operation | Output | Variable) -> Iterator[None]:
+        """Place new ops on whichever device `item` ends up on."""
+        (op,) = as_operations(item.resource if isinstance(item, Variable) else item)
+        # A body cannot refer to an op outside it, so there the device alone is taken over.
+        links = (op,) if op.graph is self._target() else ()
+        with self._only_on(op.device), self._scopes.changed(colocated=links):
+            yield

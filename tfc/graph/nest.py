@@ -1,0 +1,33 @@
+"""Nests: lists, tuples, named tuples and dicts, in any depth, around leaves of any other type."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any
+
+
+def flatten(nest: Any) -> list[Any]:
+    """Return the leaves in order."""
+    if isinstance(nest, list | tuple):
+        return [leaf for item in nest for leaf in flatten(item)]
+    if isinstance(nest, Mapping):
+        return [leaf for item in nest.values() for leaf in flatten(item)]
+    return [nest]
+
+
+def map_leaves(function: Callable[[Any], Any], nest: Any) -> Any:
+    """Return a nest of the same form, with `function` applied to each leaf in order."""
+    if isinstance(nest, list | tuple):
+        items = [map_leaves(function, item) for item in nest]
+        if isinstance(nest, list):
+            return items
+        return type(nest)(*items) if hasattr(nest, "_fields") else tuple(items)
+    if isinstance(nest, Mapping):
+        return {key: map_leaves(function, item) for key, item in nest.items()}
+    return function(nest)
+
+
+def pack_like(nest: Any, leaves: Iterable[Any]) -> Any:
+    """Return `leaves` in the form of `nest`."""
+    remaining = iter(leaves)
+    return map_leaves(lambda _: next(remaining), nest)

@@ -1,0 +1,115 @@
+"""Resource variables."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+from tfc.errors import InvalidArgumentError
+from tfc.graph import constants
+from tfc.graph.operation import Operation, Output
+from tfc.graph.symbolic import Symbolic
+from tfc.handles.dtypes import DType
+from tfc.handles.shapes import Shape, compatible, shape_text
+
+if TYPE_CHECKING:
+    from tfc.graph.graph import Graph
+
+
+class Variable(Symbolic):
+    """State that a session keeps between runs. Made by `Graph.variable`.
+
+    It is usable wherever an `Output` is; each use reads it anew, under the scopes of that use.
+    `resource` is its handle, and `initializer` the op that gives it its first value.
+    """
+
+    def __init__(
+        self,
+        graph: Graph,
+        value: Any,
+        dtype: DType | None = None,
+        name: str | None = None,
+        trainable: bool | None = None,
+    ) -> None:
+        # State outlives a call, so a variable made inside a body belongs to the outermost graph.
+        self._graph = graph = graph._root
+        with graph._outermost():
+            name = graph._unique("Variable" if name is None else name)
+            self._name = graph._scopes.current.prefix + name
+            what = f"the initial value of {self._name!r}"
+            value = value() if callable(value) else value
+            initial = constants.convert(graph, value, dtype, f"{name}/initial_value", what)
+            self._dtype, self._shape = initial.dtype, initial.shape
+            description = graph._describe_op("VarHandleOp", name)
+            description.set_attr("dtype", self._dtype).set_attr("shape", self._shape)
+            self.resource: Output = description.set_attr("shared_name", self._name).finish()[0]
+            self.initial_value = initial
+            self.initializer = self.assign(initial, name=f"{name}/Assign")
+            self._fetched = self.read(name=f"{name}/Read")
+        differentiable = self._dtype.is_floating or self._dtype.is_complex
+        self.trainable: bool = differentiable if trainable is None else bool(trainable)
+        graph._variables.append(self)
+
+    @property
+    def graph(self) -> Graph:
+        """The graph that holds the variable."""
+        return self._graph
+
+    @property
+    def name(self) -> str:
+        """The name of its op, which is also its key in a checkpoint."""
+        return self._name
+
+    @property
+    def dtype(self) -> DType:
+        """The element type."""
+        return self._dtype
+
+    @property
+    def shape(self) -> Shape:
+        """The static shape, that of the initial value."""
+        return self._shape
+
+    @property
+    def device(self) -> str:
+        """The device that was asked for it."""
+        return self.resource.device
+
+    def read(self, name: str | None = None) -> Output:
+        """Add an op that reads the value, and return its output."""
+        with self._on_own_device():
+            output = self._graph.op("ReadVariableOp", self.resource, self._dtype, name=name)[0]
+        if output.graph is not self._graph:
+            output.set_shape(self._shape)
+        return output
+
+    def assign(self, value: Any, name: str | None = None) -> Operation:
+        """Return an op that replaces the value."""
+        return self._update("AssignVariableOp", value, name)
+
+    def assign_add(self, delta: Any, name: str | None = None) -> Operation:
+        """Return an op that adds to the value."""
+        return self._update("AssignAddVariableOp", delta, name)
+
+    def assign_sub(self, delta: Any, name: str | None = None) -> Operation:
+        """Return an op that subtracts from the value."""
+        return self._update("AssignSubVariableOp", delta, name)
+
+    def _update(self, op_type: str, value: Any, name: str | None) -> Operation:
+        what = f"the value for {self._name!r}"
+        new = constants.convert(self._graph, value, self._dtype, "Const", what)
+        if not compatible(new.shape, self._shape):
+            raise InvalidArgumentError(
+                f"{what} must have shape {shape_text(self._shape)}, got {shape_text(new.shape)}"
+            )
+        with self._on_own_device():
+            return self._graph.op(op_type, self.resource, new, name=name)
+
+    def _on_own_device(self) -> Any:
+        """An op that touches a resource can only run where the resource is."""
+        return self._graph._only_on(self.device)
+
+    def _as_output(self) -> Output:
+        return self.read()
+
+    def __repr__(self) -> str:
+        return f"<tfc.Variable {self._name!r} {self._dtype} {shape_text(self._shape)}>"
