@@ -1,0 +1,33 @@
+"""Fixtures for the whole suite. Plain helpers are in tests/support.py."""
+
+import numpy as np
+import pytest
+
+import tfc
+from tests import support
+
+
+@pytest.fixture
+def g():
+    return tfc.Graph()
+
+
+@pytest.fixture
+def rng():
+    return np.random.default_rng(0)
+
+
+@pytest.fixture(scope="session")
+def tf():
+    return support.python_tensorflow()
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "gpu: needs a GPU")
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu"):
+        with tfc.Session(tfc.Graph()) as session:
+            if "gpu" not in session.list_devices():
+                pytest.skip("this machine has no GPU")

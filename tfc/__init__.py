@@ -1,0 +1,249 @@
+"""TensorFlow through its C API: load and run models, or build graphs op by op.
+
+    import tfc
+    with tfc.load("model.pb") as model:
+        result = model(array)
+
+The `tensorflow` Python package is never imported, and libtensorflow opens at first use.
+"""
+
+import importlib as _importlib
+import typing as _typing
+
+from tfc.capi import library_path, library_version
+from tfc.errors import (
+    AbortedError,
+    AlreadyExistsError,
+    CallError,
+    CancelledError,
+    ClosedError,
+    ConversionError,
+    DataLossError,
+    DeadlineExceededError,
+    Error,
+    FailedPreconditionError,
+    ForkError,
+    GradientError,
+    InternalError,
+    InvalidArgumentError,
+    LibraryError,
+    MissingFileError,
+    ModelFormatError,
+    ModelWarning,
+    NotFoundError,
+    OutOfRangeError,
+    PermissionDeniedError,
+    ResourceExhaustedError,
+    UnauthenticatedError,
+    UnavailableError,
+    UnimplementedError,
+    UnknownError,
+)
+from tfc.graph.description import OperationDescription
+from tfc.graph.graph import Graph
+from tfc.graph.importing import ImportGraphDefOptions, ImportGraphDefResults
+from tfc.graph.operation import Input, Operation, Output
+from tfc.graph.ops import Ops
+from tfc.graph.variable import Variable
+from tfc.handles.buffer import Buffer
+from tfc.handles.dtypes import (
+    DType,
+    as_dtype,
+    bfloat16,
+    complex64,
+    complex128,
+    float8_e4m3fn,
+    float8_e5m2,
+    float16,
+    float32,
+    float64,
+    int8,
+    int16,
+    int32,
+    int64,
+    qint8,
+    qint16,
+    qint32,
+    quint8,
+    quint16,
+    resource,
+    string,
+    uint8,
+    uint16,
+    uint32,
+    uint64,
+    variant,
+)
+from tfc.handles.dtypes import bool_ as bool
+from tfc.handles.memory import empty
+from tfc.handles.pointer import Pointer
+from tfc.handles.status import Status
+from tfc.handles.tensor import Tensor
+from tfc.runtime.device_list import Device, DeviceList
+from tfc.runtime.options import SessionOptions
+from tfc.runtime.prepared import PreparedCall
+from tfc.runtime.session import Session
+
+if _typing.TYPE_CHECKING:
+    from tfc import image, nn, rnn, train
+    from tfc.graph.function import Function
+    from tfc.graph.gradients.registry import register_gradient
+    from tfc.graph.kernels import Kernel, kernels
+    from tfc.graph.while_params import WhileParams
+    from tfc.handles.api_def_map import ApiDefMap
+    from tfc.handles.checkpoint_reader import CheckpointReader
+    from tfc.handles.library import Library
+    from tfc.models.batches import BatchResult
+    from tfc.models.export import export_saved_model
+    from tfc.models.freeze import freeze
+    from tfc.models.loading import load
+    from tfc.models.model import Model
+    from tfc.models.signature import TensorSpec
+    from tfc.runtime.cluster import LocalCluster
+    from tfc.runtime.devices import list_devices
+    from tfc.runtime.partial_run import PartialRun
+    from tfc.runtime.profile import Profile
+    from tfc.runtime.server import Server
+    from tfc.runtime.tracing import traced
+
+__version__ = "0.1.0"
+__all__ = [
+    "AbortedError",
+    "AlreadyExistsError",
+    "ApiDefMap",
+    "BatchResult",
+    "Buffer",
+    "CallError",
+    "CancelledError",
+    "CheckpointReader",
+    "ClosedError",
+    "ConversionError",
+    "DType",
+    "DataLossError",
+    "DeadlineExceededError",
+    "Device",
+    "DeviceList",
+    "Error",
+    "FailedPreconditionError",
+    "ForkError",
+    "Function",
+    "GradientError",
+    "Graph",
+    "ImportGraphDefOptions",
+    "ImportGraphDefResults",
+    "Input",
+    "InternalError",
+    "InvalidArgumentError",
+    "Kernel",
+    "Library",
+    "LibraryError",
+    "LocalCluster",
+    "MissingFileError",
+    "Model",
+    "ModelFormatError",
+    "ModelWarning",
+    "NotFoundError",
+    "Operation",
+    "OperationDescription",
+    "Ops",
+    "OutOfRangeError",
+    "Output",
+    "PartialRun",
+    "PermissionDeniedError",
+    "Pointer",
+    "PreparedCall",
+    "Profile",
+    "ResourceExhaustedError",
+    "Server",
+    "Session",
+    "SessionOptions",
+    "Status",
+    "Tensor",
+    "TensorSpec",
+    "UnauthenticatedError",
+    "UnavailableError",
+    "UnimplementedError",
+    "UnknownError",
+    "Variable",
+    "WhileParams",
+    "as_dtype",
+    "bfloat16",
+    "bool",
+    "complex64",
+    "complex128",
+    "empty",
+    "export_saved_model",
+    "float8_e4m3fn",
+    "float8_e5m2",
+    "float16",
+    "float32",
+    "float64",
+    "freeze",
+    "image",
+    "int8",
+    "int16",
+    "int32",
+    "int64",
+    "kernels",
+    "library_path",
+    "library_version",
+    "list_devices",
+    "load",
+    "nn",
+    "qint8",
+    "qint16",
+    "qint32",
+    "quint8",
+    "quint16",
+    "register_gradient",
+    "resource",
+    "rnn",
+    "string",
+    "traced",
+    "train",
+    "uint8",
+    "uint16",
+    "uint32",
+    "uint64",
+    "variant",
+]
+
+# Imported at first use, so that a program pays at start-up only for what it needs.
+_SUBPACKAGES = ("image", "nn", "rnn", "train")
+_LAZY = {
+    "ApiDefMap": "handles.api_def_map",
+    "BatchResult": "models.batches",
+    "CheckpointReader": "handles.checkpoint_reader",
+    "Function": "graph.function",
+    "Kernel": "graph.kernels",
+    "Library": "handles.library",
+    "LocalCluster": "runtime.cluster",
+    "Model": "models.model",
+    "PartialRun": "runtime.partial_run",
+    "Profile": "runtime.profile",
+    "Server": "runtime.server",
+    "TensorSpec": "models.signature",
+    "WhileParams": "graph.while_params",
+    "export_saved_model": "models.export",
+    "freeze": "models.freeze",
+    "kernels": "graph.kernels",
+    "list_devices": "runtime.devices",
+    "load": "models.loading",
+    "register_gradient": "graph.gradients.registry",
+    "traced": "runtime.tracing",
+}
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})
+
+
+if not _typing.TYPE_CHECKING:
+
+    def __getattr__(name: str) -> object:
+        if name in _SUBPACKAGES:
+            return _importlib.import_module(f"tfc.{name}")
+        if name not in _LAZY:
+            raise AttributeError(f"module 'tfc' has no attribute {name!r}")
+        value = getattr(_importlib.import_module(f"tfc.{_LAZY[name]}"), name)
+        return globals().setdefault(name, value)

@@ -1,0 +1,1 @@
+"""Opening, repairing, running and saving model files."""

@@ -1,0 +1,1 @@
+"""Running graphs: sessions, prepared calls, devices and servers."""

@@ -1,0 +1,55 @@
+"""Choosing between running in the calling thread and running on TensorFlow's thread pool."""
+
+from __future__ import annotations
+
+from functools import cache
+
+from tfc.capi import ffi, protos
+from tfc.handles.buffer import Buffer
+from tfc.handles.pointer import CData
+
+_FEWEST_TRIALS, _MOST_TRIALS = 3, 9
+_CLEAR_WIN = 0.7
+# The calling thread wins a tie, since it leaves the other cores to the host.
+_TIE = 1.03
+
+
+@cache
+def _in_caller() -> CData:
+    return Buffer(protos.RunOptions(inter_op_thread_pool=-1)).handle
+
+
+class Choice:
+    """Times the user's own first calls on each executor in turn, then keeps the faster.
+
+    No run is added, so a stateful graph sees nothing of this. `options` is the RunOptions buffer
+    for the next call.
+    """
+
+    __slots__ = ("_times", "_warm", "options", "settled")
+
+    def __init__(self, may_run_in_caller: bool) -> None:
+        self.settled = not may_run_in_caller
+        self.options = _in_caller() if may_run_in_caller else ffi.NULL
+        self._times: tuple[list[float], list[float]] = [], []
+        self._warm = False
+
+    def record(self, options: CData, seconds: float) -> None:
+        """Note how long a call with `options` took."""
+        if self.settled or not self._warm:  # The first call also optimises the graph.
+            self._warm = True
+            return
+        caller, pool = self._times
+        (caller if options else pool).append(seconds)
+        trials = min(len(caller), len(pool))
+        use_caller = len(caller) <= len(pool)
+        if trials >= _FEWEST_TRIALS:
+            ratio = _typical(caller) / max(_typical(pool), 1e-9)
+            if trials >= _MOST_TRIALS or ratio < _CLEAR_WIN:
+                use_caller, self.settled = ratio < _TIE, True
+        self.options = _in_caller() if use_caller else ffi.NULL
+
+
+def _typical(times: list[float]) -> float:
+    """A low quantile, since other work on the machine only ever adds time."""
+    return sorted(times)[len(times) // 3]

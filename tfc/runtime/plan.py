@@ -1,0 +1,255 @@
+"""One signature of a session (feeds, fetches, targets), resolved once and then run many times.
+
+Each cffi call costs a few percent of a small model's run, so `Plan.run` makes as few as it can.
+"""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from tfc.capi import ffi, lib, protos
+from tfc.errors import ConversionError, InvalidArgumentError
+from tfc.graph.operation import Operation, Output
+from tfc.handles import dtypes, memory
+from tfc.handles.buffer import Buffer
+from tfc.handles.convert import Array
+from tfc.handles.pointer import CData
+from tfc.handles.status import Status, error_of
+from tfc.runtime.executor import Choice
+from tfc.runtime.feeds import Feed
+from tfc.runtime.options import milliseconds
+from tfc.runtime.traits import traits_of
+from tfc.runtime.workers import interruptibly
+
+if TYPE_CHECKING:
+    from tfc.runtime.session import Session
+
+_COPY_BYTES = 32 * 1024  # Up to here a copy is cheaper than sharing memory with NumPy.
+_KEEP_BYTES = 32 * 1024 * 1024  # A larger input tensor is not held between calls.
+_NO_SLOT = (None, None, None)
+_NULL = ffi.NULL
+_ndarray, _empty, _memmove = np.ndarray, np.empty, ffi.memmove
+
+
+class _Frame:
+    """The C memory of one call in flight, which later calls use again."""
+
+    __slots__ = ("choice", "inputs", "outputs", "sizes", "slots", "status", "tensors", "transient")
+
+    def __init__(self, feeds: int, fetches: int, choice: Choice) -> None:
+        self.status = Status().handle
+        self.inputs = ffi.new("TF_Tensor*[]", feeds)
+        self.outputs = ffi.new("TF_Tensor*[]", fetches)
+        self.tensors: list[Any] = [None] * feeds  # Owns what `inputs` points at.
+        # For a tensor that may be overwritten by the next call: its shape, dtype and memory.
+        self.slots: list[tuple[Any, Any, Any]] = [_NO_SLOT] * feeds
+        self.transient: list[int] = []  # The feeds whose tensors are dropped after this call.
+        self.sizes = [0] * feeds
+        self.choice = choice
+
+
+class Plan:
+    """Runs one signature, from any number of threads. It must not outlive its session's graph."""
+
+    def __init__(
+        self,
+        session: Session,
+        feeds: Sequence[Feed],
+        fetches: Sequence[Output],
+        targets: Sequence[Operation] = (),
+    ) -> None:
+        self.feeds = tuple(feeds)
+        fed = {feed.output: position for position, feed in enumerate(feeds)}
+        if len(fed) != len(feeds):
+            twice = next(f for i, f in enumerate(feeds) if fed[f.output] != i)
+            raise InvalidArgumentError(f"{twice.label} is fed twice; give it once")
+        for fetch in fetches:
+            if fetch.dtype.is_opaque:
+                raise ConversionError(f"{fetch.name!r} is a {fetch.dtype}, which cannot be fetched")
+        # TensorFlow refuses to fetch a feed, and gives one buffer for a repeated fetch.
+        computed = list(dict.fromkeys(fetch for fetch in fetches if fetch not in fed))
+        place = {**fed, **{fetch: len(feeds) + i for i, fetch in enumerate(computed)}}
+        self._order = None if len(computed) == len(fetches) else [place[f] for f in fetches]
+        self._operations = [*(fetch.operation for fetch in computed), *targets]
+        self.traits = traits_of(session.graph, self._operations, fed)
+        session._require_devices(self.traits.devices)
+        remote = bool(session._options.target)
+        self._may_wait = self.traits.loops or self.traits.may_block or remote
+        self._may_lend = not (self.traits.changes_state or remote)
+        # In the calling thread a run ignores time-outs, and a waiting op would hold it for good.
+        timed = session._options._config.operation_timeout_in_ms > 0
+        self._may_run_in_caller = not (self.traits.may_block or remote or timed)
+        self._plain = not self._may_wait and bool(self._operations)
+        self._choices: dict[int, Choice] = {}
+        self._frames: list[_Frame] = []
+        self._result_types = [None if f.dtype is dtypes.string else f.dtype.numpy for f in computed]
+        self._c_feeds = ffi.new("TF_Output[]", [feed.output._struct for feed in feeds])
+        self._c_fetches = ffi.new("TF_Output[]", [fetch._struct for fetch in computed])
+        self._c_targets = ffi.new("TF_Operation*[]", [target.handle for target in targets])
+        self._counts = len(feeds), len(computed), len(targets)
+        self._c = (
+            *(lib.TF_SessionRun, lib.TF_GetCode, lib.TF_NumDims),
+            *(lib.TF_Dim, lib.TF_TensorData, lib.TF_DeleteTensor),
+        )
+
+    def run(
+        self,
+        session: Session,
+        values: Sequence[Any],
+        timeout: float | None = None,
+        traced: tuple[protos.Message, Buffer] | None = None,
+    ) -> list[Array]:
+        """Return the fetches for one value per feed. `traced` is RunOptions and a metadata sink."""
+        handle = session._handle
+        if handle is None:
+            handle = session.handle  # Raises, and says why.
+        try:
+            frame = self._frames.pop()
+        except IndexError:
+            frame = _Frame(*self._counts[:2], self._choice(0))
+        position = 0
+        for shape, dtype, slot in frame.slots:
+            value = values[position]
+            if type(value) is _ndarray and value.shape == shape and value.dtype is dtype:
+                if value.nbytes <= _COPY_BYTES or not self._lend(frame, position, value):
+                    slot[...] = value
+            else:
+                self._load(frame, position, value)
+            position += 1  # noqa: SIM113 - enumerate is slower
+
+        run, code_of, rank_of, size_of, data_of, delete = self._c
+        outputs, status, choice = frame.outputs, frame.status, frame.choice
+        if self._plain and choice.settled and timeout is None and traced is None:
+            feeds, fetches, targets = self._counts
+            run(
+                handle, choice.options, self._c_feeds, frame.inputs, feeds, self._c_fetches,
+                outputs, fetches, self._c_targets, targets, _NULL, status,
+            )  # fmt: skip
+        elif self._operations:
+            self._run_with_care(handle, frame, timeout, traced)
+        if code_of(status):
+            raise error_of(status)
+
+        results = []
+        position = 0
+        try:
+            for dtype in self._result_types:
+                tensor = outputs[position]
+                position += 1
+                if dtype is not None and (rank := rank_of(tensor)) <= 4:
+                    if rank == 2:
+                        result = _empty((size_of(tensor, 0), size_of(tensor, 1)), dtype)
+                    else:
+                        result = _empty([size_of(tensor, axis) for axis in range(rank)], dtype)
+                    if (size := result.nbytes) <= _COPY_BYTES and dtype.isbuiltin == 1:
+                        _memmove(result, data_of(tensor), size)
+                        delete(tensor)
+                        results.append(result)
+                        continue
+                results.append(memory.taken(tensor))
+        except BaseException:
+            for rest in range(position, len(outputs)):
+                delete(outputs[rest])
+            raise
+        if frame.transient or not self._may_lend:
+            self._release(frame)
+        self._frames.append(frame)
+        return results if self._order is None else self._spread(values, results, self._order)
+
+    def _choice(self, size: int) -> Choice:
+        """Inputs within a factor of four in size share their choice of executor."""
+        key = size.bit_length() // 2
+        if key not in self._choices:
+            self._choices[key] = Choice(self._may_run_in_caller)
+        return self._choices[key]
+
+    def _load(self, frame: _Frame, position: int, value: object) -> None:
+        """Feed a value that does not exactly fit the tensor of the last call."""
+        feed = self.feeds[position]
+        array = feed.accept(value)
+        if array.nbytes != frame.sizes[position]:
+            frame.sizes[position] = array.nbytes
+            frame.choice = self._choice(sum(frame.sizes))
+        if array.nbytes > _COPY_BYTES and self._lend(frame, position, array):
+            return
+        shape, _, slot = frame.slots[position]
+        if array.shape == shape:
+            slot[...] = array
+            return
+        frame.slots[position] = _NO_SLOT
+        tensor = frame.inputs[position] = frame.tensors[position] = memory.copied(array, feed.dtype)
+        if feed.dtype is dtypes.string or array.nbytes > _KEEP_BYTES:
+            frame.transient.append(position)
+        else:
+            numpy = feed.dtype.numpy
+            frame.slots[position] = array.shape, numpy, memory.view(tensor, numpy, array.shape)
+
+    def _lend(self, frame: _Frame, position: int, array: Array) -> bool:
+        """Feed the array's own memory, if it is aligned and the graph cannot keep it."""
+        dtype = self.feeds[position].dtype
+        tensor = memory.lent(array, dtype) if self._may_lend and dtype.size else None
+        if tensor is None:
+            return False
+        frame.inputs[position] = tensor
+        frame.tensors[position] = tensor, array, frame.tensors[position]
+        frame.transient.append(position)
+        return True
+
+    def _release(self, frame: _Frame) -> None:
+        """Let go of the input tensors that the next call must not overwrite."""
+        for position in frame.transient:
+            held = frame.tensors[position]
+            own = frame.tensors[position] = held[2] if type(held) is tuple else None
+            frame.inputs[position] = own or _NULL
+        frame.transient.clear()
+        for position, tensor in enumerate(() if self._may_lend else frame.tensors):
+            if tensor is not None and not lib.TF_TensorMaybeMove(tensor):  # A variable kept it.
+                frame.tensors[position], frame.slots[position] = None, _NO_SLOT
+
+    def _run_with_care(
+        self,
+        handle: CData,
+        frame: _Frame,
+        timeout: float | None,
+        traced: tuple[protos.Message, Buffer] | None,
+    ) -> None:
+        """Make the C call with options, while timing it, or so that Ctrl-C gets through."""
+        choice, metadata = frame.choice, _NULL
+        options, usual = choice.options, timeout is None and traced is None
+        if not usual:
+            proto = traced[0] if traced else protos.RunOptions()
+            if timeout is not None:
+                proto.timeout_in_ms = milliseconds(timeout)
+            options, metadata = Buffer(proto).handle, traced[1].handle if traced else _NULL
+        feeds, fetches, targets = self._counts
+
+        def call() -> list[CData]:
+            start = time.perf_counter()
+            lib.TF_SessionRun(
+                handle, options, self._c_feeds, frame.inputs, feeds, self._c_fetches,
+                frame.outputs, fetches, self._c_targets, targets, metadata, frame.status,
+            )  # fmt: skip
+            if usual:
+                choice.record(options, time.perf_counter() - start)
+            return [ffi.gc(tensor, lib.TF_DeleteTensor) for tensor in frame.outputs if tensor]
+
+        # If the caller was interrupted, nobody gets here, and the results free themselves.
+        for tensor in interruptibly(call) if self._may_wait else call():
+            ffi.gc(tensor, None)
+
+    def _spread(self, values: Sequence[Any], results: list[Array], order: list[int]) -> list[Array]:
+        """Answer fetches that are feeds or repeats, each with memory of its own."""
+        count, spread, used = len(self.feeds), [], set()
+        for index in order:
+            if index < count:
+                spread.append(self.feeds[index].accept(values[index]).copy())
+            else:
+                spread.append(
+                    results[index - count].copy() if index in used else results[index - count]
+                )
+                used.add(index)
+        return spread

@@ -1,0 +1,88 @@
+"""What is true of a whole process: its first session, and forks after it."""
+
+from __future__ import annotations
+
+import os
+import threading
+import weakref
+
+from tfc.capi import ffi, lib, library_version
+from tfc.capi.loader import version_tuple
+from tfc.capi.quiet import environment_default, quiet
+from tfc.errors import ForkError
+from tfc.graph.graph import Graph
+from tfc.handles.pointer import CData, Pointer
+from tfc.handles.status import Status
+from tfc.runtime.options import SessionOptions
+
+_QUIET_SINCE = (2, 21)
+
+_lock = threading.Lock()
+_started = False
+_forked = False
+_sessions: weakref.WeakSet[Pointer] = weakref.WeakSet()
+
+
+def check_not_forked() -> None:
+    """Raise in a child whose parent had started TensorFlow's threads, where a run would hang."""
+    if _forked:
+        raise ForkError(
+            "this process was forked after its parent had made a TensorFlow session, so a run "
+            "would hang. Start workers with the 'spawn' method (a Model can be pickled), or load "
+            "models only after the fork."
+        )
+
+
+def start(options: SessionOptions) -> None:
+    """Call before any C function that makes devices. The first call fixes lasting settings."""
+    global _started
+    check_not_forked()
+    if not _started:
+        with _lock:
+            if not _started:
+                # Without the switch, the first session's thread count would bind all later ones.
+                with environment_default("TF_OVERRIDE_GLOBAL_THREADPOOL", "1"), quiet():
+                    _start_runtime(options)
+                _started = True
+
+
+def _start_runtime(options: SessionOptions) -> None:
+    """Make a throwaway session, so that what TensorFlow does only once happens here."""
+    local = options.replace(target="")
+    graph, status = Graph(), Status().handle
+    nothing = graph.op("NoOp")
+    session = lib.TF_NewSession(graph.handle, local.handle, status)
+    if not session:
+        return  # The caller's own attempt reports the cause.
+    if version_tuple(library_version()) < _QUIET_SINCE:
+        # These versions read the log level, and print a banner, only when a graph first runs.
+        null = ffi.NULL
+        targets = [nothing.handle]
+        lib.TF_SessionRun(session, null, null, null, 0, null, null, 0, targets, 1, null, status)
+    delete_session(session)
+
+
+def watch(session: Pointer) -> None:
+    """Have `session` made unusable in a forked child."""
+    with _lock:
+        _sessions.add(session)
+
+
+def delete_session(handle: CData) -> None:
+    """Free a TF_Session. In a forked child that would wait for threads that are not there."""
+    if not _forked:
+        status = lib.TF_NewStatus()
+        lib.TF_CloseSession(handle, status)
+        lib.TF_DeleteSession(handle, status)
+        lib.TF_DeleteStatus(status)
+
+
+def _after_fork() -> None:
+    global _forked, _lock
+    _forked, _lock = _started or _lock.locked(), threading.Lock()
+    for session in _sessions:
+        Pointer.close(session)
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_after_fork)

@@ -1,0 +1,216 @@
+"""TF_Session."""
+
+from __future__ import annotations
+
+import os
+import threading
+from collections.abc import Iterable, Mapping
+from typing import Any, TypeAlias
+
+from tfc.capi import ffi, lib, protos
+from tfc.errors import InvalidArgumentError, MissingFileError
+from tfc.graph import nest
+from tfc.graph.graph import Graph
+from tfc.graph.operation import Operation, Output
+from tfc.graph.variable import Variable
+from tfc.handles.buffer import Buffer
+from tfc.handles.pointer import CData, Pointer, c_string
+from tfc.handles.status import Status, checked
+from tfc.runtime import process
+from tfc.runtime.device_list import DeviceList
+from tfc.runtime.options import SessionOptions, resolve
+from tfc.runtime.prepared import Binding, PreparedCall
+
+Feeds: TypeAlias = Mapping[Any, Any] | Iterable[tuple[Any, Any]] | None
+
+_CACHED_SIGNATURES = 128
+
+
+class Session(Pointer):
+    """Runs a graph and holds its variables. Threads may share one, and the graph may grow.
+
+    `graph` is the graph. `meta_graph` is the MetaGraphDef of a SavedModel, and otherwise None.
+    """
+
+    meta_graph: protos.Message = None
+
+    def __init__(
+        self,
+        graph: Graph,
+        options: SessionOptions | protos.ProtoLike | None = None,
+        **keywords: Any,
+    ) -> None:
+        """The keywords are those of `SessionOptions`, and override `options`."""
+        if not isinstance(graph, Graph):
+            raise TypeError(f"a Session runs a tfc.Graph, got {type(graph).__name__}")
+        settings = _settings(options, keywords)
+        self._adopt(checked(lib.TF_NewSession, graph.handle, settings.handle), graph, settings)
+
+    @classmethod
+    def from_saved_model(
+        cls,
+        folder: str | os.PathLike[str],
+        tags: str | Iterable[str] = "serve",
+        options: SessionOptions | protos.ProtoLike | None = None,
+        **keywords: Any,
+    ) -> Session:
+        """Load a SavedModel by libtensorflow's own loader, with no checks and no repairs.
+
+        The signatures are in `meta_graph.signature_def`. `tfc.load` is the forgiving form.
+        """
+        path = os.fspath(folder)
+        if not any(os.path.isfile(os.path.join(path, f"saved_model.{e}")) for e in ("pb", "pbtxt")):
+            raise MissingFileError(f"{path} is not a folder that holds saved_model.pb")
+        names = [tags] if isinstance(tags, str) else list(tags)
+        c_tags = [ffi.new("char[]", c_string(tag, "a tag")) for tag in names]
+        # A saved graph names the devices of the machine that wrote it.
+        settings = _settings(options, {"soft_placement": True, **keywords})
+        graph, meta_graph, session = Graph(), Buffer(), cls.__new__(cls)
+        handle = checked(
+            lib.TF_LoadSessionFromSavedModel,
+            *(settings.handle, ffi.NULL, c_string(path, "the folder"), c_tags, len(c_tags)),
+            *(graph.handle, meta_graph.handle),
+        )
+        session._adopt(handle, graph, settings)
+        session.meta_graph = protos.MetaGraphDef.FromString(bytes(meta_graph))
+        return session
+
+    def _adopt(self, handle: CData, graph: Graph, options: SessionOptions) -> None:
+        Pointer.__init__(self, handle, process.delete_session)
+        self.graph = graph
+        self._options = options
+        self._bindings: dict[tuple[Any, ...], Binding] = {}
+        self._present_devices: set[str] = set()
+        self._lock = threading.Lock()
+        process.watch(self)
+
+    @property
+    def handle(self) -> CData:
+        """The cffi pointer. Raises `ClosedError`, or `ForkError` in a forked child."""
+        process.check_not_forked()
+        return super().handle
+
+    def close(self) -> None:
+        """Cancel the runs in flight, and free the session when the last of them has returned."""
+        handle, self._handle = self._handle, None
+        self._bindings = {}
+        if handle is not None:
+            lib.TF_CloseSession(handle, Status().handle)
+
+    def run(self, fetches: Any, feeds: Feeds = None, timeout: float | None = None) -> Any:
+        """Compute `fetches`, and return arrays in the same lists, tuples and dicts.
+
+        A fetch is an `Output`, a `Variable`, a name, or an `Operation`, which gives None. `feeds`
+        maps outputs or names (or tuples of them) to values. Raises `DeadlineExceededError` after
+        `timeout` seconds, `CancelledError` on `close()`, and the `tfc.Error` of a failing op.
+        """
+        binding, values = self._bind(fetches, feeds)
+        results = binding.plan.run(self, values, timeout)
+        return results[0] if type(fetches) is Output else binding.pack(fetches, results)
+
+    def prepare(self, feeds: Any = (), fetches: Any = ()) -> PreparedCall:
+        """Return a function of one value per feed that gives `fetches`: the fastest way to run."""
+        self.handle  # noqa: B018 - raises if closed
+        return PreparedCall(self, feeds, fetches)
+
+    def list_devices(self) -> DeviceList:
+        """Return the devices that this session can use."""
+        return DeviceList(checked(lib.TF_SessionListDevices, self.handle))
+
+    def _run_traced(
+        self, fetches: Any, feeds: Feeds, run_options: protos.Message
+    ) -> tuple[Any, protos.Message]:
+        """Run with RunOptions, and return the results and the RunMetadata."""
+        binding, values = self._bind(fetches, feeds)
+        with Buffer() as sink:
+            results = binding.plan.run(self, values, None, (run_options, sink))
+            return binding.pack(fetches, results), protos.RunMetadata.FromString(bytes(sink))
+
+    def _bind(self, fetches: Any, feeds: Feeds) -> tuple[Binding, list[Any]]:
+        keys, values = flat_feeds(feeds)
+        flat = nest.flatten(fetches)
+        signature = (len(keys), *keys, *flat)
+        try:
+            binding = self._bindings.get(signature)
+        except TypeError:  # Unhashable; Binding says which item is wrong.
+            binding = None
+        if binding is None:
+            self.handle  # noqa: B018 - raises if closed
+            binding = Binding(self, keys, flat)
+            with self._lock:
+                bindings = self._bindings
+                if len(bindings) >= _CACHED_SIGNATURES:
+                    del bindings[next(iter(bindings))]
+                bindings[signature] = binding
+        return binding, values
+
+    def _fetchable(self, item: object) -> Output | Operation | None:
+        if isinstance(item, str):
+            op = self.graph._find(item)
+            return op if op is not None and not len(op) else self.graph.output(item)
+        if isinstance(item, Variable):
+            item = item._fetched
+        if isinstance(item, Output | Operation):
+            # C resolves by name, so another graph's tensor would silently mean one of ours.
+            self.graph._own_operations(item)
+        elif item is not None:  # None passes through, so gradients can be fetched as they come.
+            raise TypeError(f"expected an Output, an Operation, a Variable or a name, got {item!r}")
+        return item
+
+    def _feedable(self, item: Any) -> Output:
+        if isinstance(item, Variable):
+            raise InvalidArgumentError(f"variable {item.name!r} cannot be fed; run its assign()")
+        found = self._fetchable(item)
+        if isinstance(found, Operation) and len(found) == 1:
+            found = found[0]
+        if not isinstance(found, Output):
+            raise InvalidArgumentError(f"only a tensor can be fed, got {item!r}")
+        return found
+
+    def _require_devices(self, devices: dict[str, str]) -> None:
+        """Soft placement, on for ops without a kernel, would also hide a missing device."""
+        unseen = devices.keys() - self._present_devices
+        if unseen and not self._options._soft_placement:
+            with self.list_devices() as present:
+                for device in unseen:
+                    present._require(device, f"op {devices[device]!r}")
+            self._present_devices |= unseen
+
+    def _describe(self) -> str:
+        return f"of {self.graph!r}" + (
+            f" at {self._options.target}" if self._options.target else ""
+        )
+
+
+def flat_feeds(feeds: Feeds) -> tuple[list[Any], list[Any]]:
+    """Return the fed tensors and their values, with tuples of tensors taken apart."""
+    keys: list[Any] = []
+    values: list[Any] = []
+    if feeds is None:
+        return keys, values
+    if not isinstance(feeds, dict | list | tuple | zip | Mapping):
+        raise TypeError(f"feeds must map tensors to values, got {type(feeds).__name__}")
+    for key, value in feeds.items() if hasattr(feeds, "items") else feeds:
+        if isinstance(key, tuple | list):
+            if len(key) != len(value):
+                raise InvalidArgumentError(f"{len(key)} tensors were fed {len(value)} values")
+            inner_keys, inner_values = flat_feeds(zip(key, value, strict=True))
+            keys += inner_keys
+            values += inner_values
+        else:
+            keys.append(key)
+            values.append(value)
+    return keys, values
+
+
+def _settings(
+    options: SessionOptions | protos.ProtoLike | None, keywords: dict[str, Any]
+) -> SessionOptions:
+    place_pruned = keywords.pop("_place_pruned", True)
+    settings = resolve(options, **keywords)
+    if place_pruned:
+        # Otherwise one op without a kernel fails every run, even those that do not need it.
+        settings._config.graph_options.place_pruned_graph = True
+        settings._apply()
+    process.start(settings)
+    return settings

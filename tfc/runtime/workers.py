@@ -1,0 +1,91 @@
+"""Threads that wait inside TensorFlow on behalf of a caller who must stay responsive.
+
+They are daemons, unlike those of `concurrent.futures`, so an endless run cannot hold up exit.
+"""
+
+from __future__ import annotations
+
+import os
+import queue
+import threading
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+_T = TypeVar("_T")
+_IDLE_SECONDS = 10
+# Where a signal does not interrupt a lock (Windows), Python handles it between two waits.
+_WAIT_SECONDS = 0.1
+
+
+class Workers:
+    """A pool that starts threads as needed, up to `limit`, and ends those that stay idle."""
+
+    def __init__(self, limit: float = float("inf")) -> None:
+        self._limit = limit
+        self._reset()
+        if hasattr(os, "register_at_fork"):
+            os.register_at_fork(after_in_child=self._reset)
+
+    def _reset(self) -> None:
+        self._jobs: queue.SimpleQueue[Any] = queue.SimpleQueue()
+        self._lock = threading.Lock()
+        self._threads = self._unfinished = 0
+
+    def submit(
+        self, job: Callable[[], Any], done: Callable[[Any, BaseException | None], object]
+    ) -> None:
+        """Run `job` in a worker, then call `done(result, error)` there."""
+        with self._lock:
+            if self._threads <= self._unfinished and self._threads < self._limit:
+                threading.Thread(target=self._serve, name="tfc-run", daemon=True).start()
+                self._threads += 1
+            self._unfinished += 1
+            self._jobs.put((job, done))
+
+    def _serve(self) -> None:
+        while True:
+            try:
+                self._do(*self._jobs.get(timeout=_IDLE_SECONDS))
+            except queue.Empty:
+                with self._lock:
+                    if self._threads > self._unfinished:
+                        self._threads -= 1
+                        return
+
+    def _do(self, job: Callable[[], Any], done: Callable[..., object]) -> None:
+        outcome: tuple[Any, BaseException | None]
+        try:
+            outcome = job(), None
+        except BaseException as error:
+            outcome = None, error
+        with self._lock:
+            self._unfinished -= 1
+        done(*outcome)
+        del outcome  # An error's traceback refers back to this frame.
+
+
+_for_main_thread = Workers()
+
+
+def interruptibly(job: Callable[[], _T]) -> _T:
+    """Return `job()`, leaving the main thread free to handle signals such as Ctrl-C meanwhile."""
+    if threading.current_thread() is not threading.main_thread():
+        return job()
+    outcome: list[Any] = []
+    finished = threading.Lock()
+    finished.acquire()
+
+    def done(result: Any, error: BaseException | None) -> None:
+        outcome.extend((result, error))
+        finished.release()
+
+    try:
+        _for_main_thread.submit(job, done)
+    except RuntimeError:  # No thread can be started while the interpreter shuts down.
+        return job()
+    while not finished.acquire(timeout=_WAIT_SECONDS):
+        pass
+    if outcome[1] is not None:
+        raise outcome.pop()
+    result: _T = outcome[0]
+    return result
