@@ -92,6 +92,17 @@ class Graph(GraphCore, Ops):
         """Add the ops of a GraphDef, given as bytes or a message. On an error nothing is added."""
         return importing.import_graph_def(self, data, options)
 
+    def add_gradients(self, ys: Any, xs: Any, grad_ys: Any = None) -> Any:
+        """Add the gradient of the sum of `ys` for each of `xs`, and return them nested like `xs`.
+
+        An `x` is an `Output` or a `Variable`; one that no `y` depends on gets None. `grad_ys`
+        weighs each `y`, by ones where it is None. Raises `GradientError`, naming the op, if a
+        path has no gradient.
+        """
+        from tfc.graph.gradients import reverse
+
+        return reverse.add_gradients(self, ys, xs, grad_ys)
+
     def to_dot(self, depth: int | None = None, max_nodes: int = 60) -> str:
         """Return a Graphviz picture, with name scopes below `depth` folded into one box each.
 
