@@ -1,0 +1,141 @@
+"""The sorted table that a checkpoint's index, or a whole old-style checkpoint, is stored as.
+
+libtensorflow trusts a table's footer, which has no checksum, and aborts on a bad one. It also
+skips a damaged block in silence. So the frame of a table is checked here before C sees it.
+"""
+
+from __future__ import annotations
+
+import functools
+import os
+from collections.abc import Iterator
+from typing import BinaryIO
+
+from tfc.capi import protos
+from tfc.errors import DataLossError, from_os_error
+
+_MAGIC = bytes.fromhex("57fb808b247547db")
+_FOOTER_BYTES = 48
+_TRAILER_BYTES = 5  # After each block: how it is compressed, and its checksum.
+
+
+def check_table(path: str, *, contents: bool) -> None:
+    """Raise `DataLossError` unless the file is a table; with `contents`, one with sound blocks."""
+    try:
+        with open(path, "rb") as file:
+            for offset, size in _data_blocks(file):
+                if contents:
+                    _block(file, offset, size)
+    except OSError as error:
+        raise from_os_error(error, f"read {path}") from None
+    except (ValueError, IndexError) as error:
+        raise DataLossError(
+            f"{path} is not a whole checkpoint file: {error}. Copy or download it again."
+        ) from None
+
+
+def shard_count(index: str) -> int:
+    """Return the number of data files that an index names. Raises as `check_table` does."""
+    check_table(index, contents=True)
+    with open(index, "rb") as file:
+        for offset, size in _data_blocks(file):
+            for header in _values(_block(file, offset, size)):
+                return int(protos.parse(protos.BundleHeaderProto, header).num_shards)
+    raise DataLossError(f"{index} has no header. Copy or download it again.")
+
+
+def with_shard_count(index: str, count: int) -> bytes:
+    """Return an index that this libtensorflow wrote, changed to name `count` (< 128) data files."""
+    with open(index, "rb") as file:
+        offset, size = _data_blocks(file)[0]
+        old = next(_values(_block(file, offset, size)))
+        file.seek(0)
+        data = bytearray(file.read())
+    header = protos.parse(protos.BundleHeaderProto, old)
+    header.num_shards = count
+    start, end = data.index(old), offset + size + 1
+    data[start : start + len(old)] = header.SerializeToString()
+    data[end : end + 4] = _checksum(bytes(data[offset:end]))
+    return bytes(data)
+
+
+def _data_blocks(file: BinaryIO) -> list[tuple[int, int]]:
+    """Return the offset and size of each block of entries."""
+    end = file.seek(0, os.SEEK_END) - _FOOTER_BYTES
+    file.seek(max(end, 0))
+    footer = file.read()
+    if end < 0 or not footer.endswith(_MAGIC):
+        raise ValueError("it is cut short, or another kind of file")
+
+    def place(data: bytes, skip: int = 0) -> tuple[int, int]:
+        offset, size = _varints(data, 0, skip + 2)[0][skip:]
+        if offset + size + _TRAILER_BYTES > end:
+            raise ValueError("a block lies past its end")
+        return offset, size
+
+    return [place(value) for value in _values(_block(file, *place(footer, skip=2)))]
+
+
+def _block(file: BinaryIO, offset: int, size: int) -> bytes:
+    file.seek(offset)
+    data = file.read(size + _TRAILER_BYTES)
+    if _checksum(data[:-4]) != data[-4:]:
+        raise ValueError(f"the block at byte {offset} fails its checksum")
+    return _unsnappy(data[:size]) if data[size] else data[:size]
+
+
+def _values(block: bytes) -> Iterator[bytes]:
+    position, end = 0, len(block) - 4 * (1 + int.from_bytes(block[-4:], "little"))
+    while position < end:
+        (_, key_size, value_size), position = _varints(block, position, 3)
+        position += key_size + value_size
+        yield block[position - value_size : position]
+
+
+def _varints(data: bytes, position: int, count: int) -> tuple[list[int], int]:
+    numbers = []
+    for _ in range(count):
+        number = shift = 0
+        while data[position] & 0x80:
+            number |= (data[position] & 0x7F) << shift
+            position, shift = position + 1, shift + 7
+        numbers.append(number | data[position] << shift)
+        position += 1
+    return numbers, position
+
+
+def _unsnappy(data: bytes) -> bytes:
+    _, position = _varints(data, 0, 1)
+    result = bytearray()
+    while position < len(data):
+        kind, size = data[position] & 3, (data[position] >> 2) + 1
+        width = (max(size - 60, 0), 1, 2, 4)[kind]
+        number = int.from_bytes(data[position + 1 : position + 1 + width], "little")
+        position += 1 + width
+        if kind == 0:
+            size = number + 1 if width else size
+            result += data[position : position + size]
+            position += size
+            continue
+        if kind == 1:
+            number, size = number | (size - 1) >> 3 << 8, (size - 1 & 7) + 4
+        for _ in range(size):  # The copy may overlap what it writes.
+            result.append(result[-number])
+    return bytes(result)
+
+
+@functools.cache
+def _crc32c_table() -> list[int]:
+    table = list(range(256))
+    for _ in range(8):
+        table = [entry >> 1 ^ (0x82F63B78 if entry & 1 else 0) for entry in table]
+    return table
+
+
+def _checksum(data: bytes) -> bytes:
+    """CRC-32C, rotated and offset as tables store it."""
+    table, crc = _crc32c_table(), 0xFFFFFFFF
+    for byte in data:
+        crc = table[crc & 0xFF ^ byte] ^ crc >> 8
+    crc ^= 0xFFFFFFFF
+    return ((crc >> 15 | crc << 17) + 0xA282EAD8 & 0xFFFFFFFF).to_bytes(4, "little")
