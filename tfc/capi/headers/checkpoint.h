@@ -1,5 +1,4 @@
 /* Reading checkpoints. */
-typedef struct TF_CheckpointReader TF_CheckpointReader;
 TF_CheckpointReader* TF_NewCheckpointReader(const char* prefix, TF_Status*);
 void TF_DeleteCheckpointReader(TF_CheckpointReader*);
 int TF_CheckpointReaderSize(TF_CheckpointReader*);
