@@ -1,0 +1,17 @@
+"""The gradient rules that tfc brings, one module per topic. Importing this registers them."""
+
+from tfc.graph.gradients.rules import (  # noqa: F401
+    activations,
+    arithmetic,
+    convolution,
+    gathering,
+    identity,
+    layout,
+    losses,
+    normalization,
+    pooling,
+    products,
+    reductions,
+    slicing,
+    unary,
+)

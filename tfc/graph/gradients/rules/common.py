@@ -1,0 +1,178 @@
+"""What the rules share. Each helper answers in Python where it can, and adds ops where not."""
+
+from __future__ import annotations
+
+import functools
+import operator
+from collections.abc import Iterable, Sequence
+from typing import Any, TypeAlias
+
+from tfc.errors import GradientError
+from tfc.graph.operation import Operation, Output
+from tfc.handles import dtypes
+from tfc.handles.dtypes import DType
+
+Grads: TypeAlias = Sequence[Output | None]
+# An int, or an int32 scalar where it is known only at run time. Arithmetic works on both.
+Size: TypeAlias = Any
+# A list of `Size`, or an integer vector where even its length is unknown.
+Sizes: TypeAlias = Any
+
+
+def attrs(op: Operation, *names: str) -> dict[str, Any]:
+    """Return some attributes of `op` as keywords for a related op."""
+    return {name: op.get_attr(name) for name in names}
+
+
+def first_only(op: Operation, grad: Output) -> Grads:
+    """Return `grad` for the first input of `op`, and None for the rest."""
+    return [grad] + [None] * (len(op.inputs) - 1)
+
+
+def refusal(op: Operation, reason: str) -> GradientError:
+    """Return the error for a form of `op` that its rule does not cover."""
+    return GradientError(f"cannot build the gradient of {op.type} ({op.name!r}): {reason}")
+
+
+def known(x: Output) -> Any:
+    """Return the value of `x` as Python numbers, or None if it is known only at run time."""
+    value = x.operation.get_attr("value") if x.operation.type == "Const" else x._constant_value()
+    return None if value is None else value.tolist()
+
+
+def integers(x: Output) -> Any:
+    """Return an integer tensor as Python numbers if it is known, else as int32."""
+    value = known(x)
+    return cast(x, dtypes.int32) if value is None else value
+
+
+def cast(x: Output, dtype: DType) -> Output:
+    return x if x.dtype is dtype else x.graph.cast(x, dtype)
+
+
+def conj(x: Output) -> Output:
+    return x.graph.conj(x) if x.dtype.is_complex else x
+
+
+def real_type(dtype: DType) -> DType:
+    return {dtypes.complex64: dtypes.float32, dtypes.complex128: dtypes.float64}.get(dtype, dtype)
+
+
+def real(x: Output) -> Output:
+    return x.graph.real(x, Tout=real_type(x.dtype)) if x.dtype.is_complex else x
+
+
+def total(terms: Iterable[Output | None]) -> Output | None:
+    """Add up the terms that are there."""
+    present = [term for term in terms if term is not None]
+    return functools.reduce(operator.add, present) if present else None
+
+
+def where(mask: Output, grad: Output) -> Output:
+    """Keep `grad` where `mask` holds. Unlike a product, this also drops inf and NaN."""
+    return grad.graph.select_v2(mask, grad, 0)
+
+
+def is_static(x: Output) -> bool:
+    shape = x.shape
+    return shape is not None and None not in shape
+
+
+def rank_of(x: Output) -> Size:
+    shape = x.shape
+    return x.graph.rank(x) if shape is None else len(shape)
+
+
+def shape_of(x: Output, dtype: DType = dtypes.int32) -> Output:
+    """Return the shape as a tensor. A constant lets `x` be freed before the reverse pass."""
+    if is_static(x):
+        return x.graph.constant(x.shape, dtype, name="shape")
+    return x.graph.shape(x, out_type=dtype)
+
+
+def sizes_of(x: Output, rank: int) -> list[Size]:
+    """Return each size of `x`, whose rank the op fixes."""
+    static = x.shape or (None,) * rank
+    if None not in static:
+        return list(static)
+    dynamic = x.graph.unpack(x.graph.shape(x), rank)
+    return [found if size is None else size for size, found in zip(static, dynamic, strict=True)]
+
+
+def size_of(x: Output, axis: Size) -> Size:
+    shape = x.shape
+    size = shape[axis] if shape is not None and isinstance(axis, int) else None
+    return x.graph.shape(x)[axis] if size is None else size
+
+
+def positive_axis(axis: Size, x: Output) -> Size:
+    """Count an axis of `x` from the front."""
+    return axis if isinstance(axis, int) and axis >= 0 else axis % rank_of(x)
+
+
+def larger(a: Size, b: Size) -> Size:
+    symbol = a if isinstance(a, Output) else b
+    return symbol.graph.maximum(a, b) if isinstance(symbol, Output) else max(a, b)
+
+
+def zeros_like(x: Output) -> Output:
+    return x.graph.fill(shape_of(x), x.graph.constant(0, x.dtype))
+
+
+def reshape_like(grad: Output, x: Output) -> Output:
+    shape = x.shape
+    # One unknown size follows from the others, so `x` need not be kept for its shape.
+    if shape is not None and shape.count(None) == 1 and 0 not in shape:
+        return x.graph.reshape(grad, [-1 if size is None else size for size in shape])
+    if is_static(x) and grad.shape == shape:
+        return grad
+    return x.graph.reshape(grad, shape_of(x))
+
+
+def unbroadcast(grad: Output, x: Output, *others: Output, core: int = 0) -> Output:
+    """Sum `grad` over the axes along which `x` was stretched to meet `others`.
+
+    The last `core` axes take no part in broadcasting, as with matrices in a batch.
+    """
+    g = x.graph
+    plan = _stretched_axes(x, [other for other in others if other != x], core)
+    if plan is None:
+        shape = shape_of(x)
+        batches = [s[:-core] if core else s for s in (shape, g.shape(grad))]
+        return g.reshape(g.sum(grad, g.broadcast_gradient_args(*batches).r0), shape)
+    added, stretched = plan
+    if stretched:
+        grad = g.sum(grad, stretched, keep_dims=True)
+    return g.sum(grad, added) if added else grad
+
+
+def fitted(op: Operation, *grads: Output | None) -> Grads:
+    """Bring gradients of the result's shape down to the shapes of the inputs."""
+    inputs = op.inputs
+    return [
+        None if grad is None else unbroadcast(grad, x, *inputs)
+        for x, grad in zip(inputs, grads, strict=True)
+    ]
+
+
+def _stretched_axes(
+    x: Output, others: list[Output], core: int
+) -> tuple[list[int], list[int]] | None:
+    """Return the axes that `x` gained and those of size 1 that grew, or None if it depends."""
+    shapes = [other.shape for other in others]
+    batches = [shape[: len(shape) - core] for shape in shapes if shape is not None]
+    if len(batches) < len(shapes):
+        return None
+    own = x.shape
+    if own is None:
+        return None if any(batches) else ([], [])
+    own = own[: len(own) - core]
+    rank = max(map(len, [own, *batches]))
+    stretched = []
+    for axis in range(-len(own), 0):
+        if any(len(batch) >= -axis and batch[axis] != 1 for batch in batches):
+            if own[axis] is None:
+                return None
+            if own[axis] == 1:
+                stretched.append(rank + axis)
+    return list(range(rank - len(own))), stretched
