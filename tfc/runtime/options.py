@@ -16,6 +16,7 @@ from tfc.handles.status import checked
 _MAX_THREADS = 1024
 _MAX_DEVICES = 256
 _XLA_ON, _XLA_OFF = 1, -1
+_WORKER_TIMEOUT = 15.0
 
 
 class SessionOptions(Pointer):
@@ -29,8 +30,13 @@ class SessionOptions(Pointer):
     - `gpu_memory_growth`: take GPU memory as needed (the default), not all at once.
       `gpu_memory_fraction` is the most to take.
     - `xla`: compile clusters of ops with XLA.
+    - `whole_graph`: place every op before the first run, not only those that a run needs. That
+      allows TensorFlow's graph optimiser and partial runs, but one op that cannot be placed then
+      fails every run. It is off, unless `config` has settings for that optimiser.
     - `timeout`: seconds after which any run fails with `DeadlineExceededError`.
     - `target`: a server to run on, such as "grpc://localhost:2222".
+    - `worker_timeout`: seconds (15 by default) for which the server, or a worker of its cluster,
+      may be silent before a call raises `UnavailableError`. A healthy run may take any time.
     """
 
     def __init__(
@@ -46,8 +52,10 @@ class SessionOptions(Pointer):
         gpu_memory_growth: bool | None = None,
         gpu_memory_fraction: float | None = None,
         xla: bool | None = None,
+        whole_graph: bool | None = None,
         timeout: float | None = None,
         target: str = "",
+        worker_timeout: float = _WORKER_TIMEOUT,
     ) -> None:
         proto = protos.ConfigProto() if config is None else protos.parse(protos.ConfigProto, config)
         if soft_placement is None and proto.allow_soft_placement:
@@ -71,11 +79,15 @@ class SessionOptions(Pointer):
         if xla is not None:
             proto.graph_options.optimizer_options.global_jit_level = _XLA_ON if xla else _XLA_OFF
             proto.graph_options.optimizer_options.cpu_global_jit = bool(xla)
+        if whole_graph is not None:
+            proto.graph_options.place_pruned_graph = not whole_graph
         if timeout is not None:
             proto.operation_timeout_in_ms = milliseconds(timeout)
         self._config = proto
         self._soft_placement = soft_placement
+        self._whole_graph = whole_graph
         self._target = target
+        self._worker_timeout = milliseconds(worker_timeout, "worker_timeout") / 1000
         super().__init__(lib.TF_NewSessionOptions(), lib.TF_DeleteSessionOptions)
         lib.TF_SetTarget(self.handle, c_string(target, "target"))
         self._apply()
@@ -102,7 +114,9 @@ class SessionOptions(Pointer):
             "config": config.SerializeToString(),
             "soft_placement": self._soft_placement,
             "gpu_memory_growth": config.gpu_options.allow_growth,
+            "whole_graph": self._whole_graph,
             "target": self._target,
+            "worker_timeout": self._worker_timeout,
         }
 
     def _apply(self) -> None:
@@ -129,10 +143,10 @@ def resolve(options: SessionOptions | protos.ProtoLike | None, **keywords: Any) 
     return SessionOptions(options, **keywords)
 
 
-def milliseconds(timeout: float) -> int:
+def milliseconds(timeout: float, name: str = "timeout") -> int:
     """Check a time-out in seconds. TensorFlow reads 0 as none, so the result is at least 1."""
     if not isinstance(timeout, numbers.Real) or not float(timeout) > 0:
-        raise InvalidArgumentError(f"timeout is a positive number of seconds, got {timeout!r}")
+        raise InvalidArgumentError(f"{name} is a positive number of seconds, got {timeout!r}")
     return math.ceil(min(float(timeout) * 1000, 2**40))
 
 

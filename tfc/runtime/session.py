@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import os
 import threading
-from collections.abc import Iterable, Mapping
-from typing import Any, TypeAlias
+from collections.abc import Callable, Iterable, Mapping
+from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
 
 from tfc.capi import ffi, lib, protos
 from tfc.errors import InvalidArgumentError, MissingFileError
@@ -16,11 +16,18 @@ from tfc.graph.variable import Variable
 from tfc.handles.buffer import Buffer
 from tfc.handles.pointer import CData, Pointer, c_string
 from tfc.handles.status import Status, checked
-from tfc.runtime import process
+from tfc.runtime import gpu, process
 from tfc.runtime.device_list import DeviceList
 from tfc.runtime.options import SessionOptions, resolve
 from tfc.runtime.prepared import Binding, PreparedCall
+from tfc.runtime.workers import interruptibly
 
+if TYPE_CHECKING:
+    from tfc.runtime.partial_run import PartialRun
+    from tfc.runtime.profile import Profile
+    from tfc.runtime.remote import Remote
+
+_T = TypeVar("_T")
 Feeds: TypeAlias = Mapping[Any, Any] | Iterable[tuple[Any, Any]] | None
 
 _CACHED_SIGNATURES = 128
@@ -33,6 +40,7 @@ class Session(Pointer):
     """
 
     meta_graph: protos.Message = None
+    _remote: Remote | None = None
 
     def __init__(
         self,
@@ -44,7 +52,12 @@ class Session(Pointer):
         if not isinstance(graph, Graph):
             raise TypeError(f"a Session runs a tfc.Graph, got {type(graph).__name__}")
         settings = _settings(options, keywords)
-        self._adopt(checked(lib.TF_NewSession, graph.handle, settings.handle), graph, settings)
+        if settings.target:
+            from tfc.runtime.remote import Remote
+
+            self._remote = Remote(settings)
+        make = self._remote.new_session if self._remote else _new_session
+        self._adopt(make(graph, settings), graph, settings)
 
     @classmethod
     def from_saved_model(
@@ -65,6 +78,8 @@ class Session(Pointer):
         c_tags = [ffi.new("char[]", c_string(tag, "a tag")) for tag in names]
         # A saved graph names the devices of the machine that wrote it.
         settings = _settings(options, {"soft_placement": True, **keywords})
+        if settings.target:
+            raise InvalidArgumentError("libtensorflow's loader takes no target=; use tfc.load")
         graph, meta_graph, session = Graph(), Buffer(), cls.__new__(cls)
         handle = checked(
             lib.TF_LoadSessionFromSavedModel,
@@ -76,7 +91,8 @@ class Session(Pointer):
         return session
 
     def _adopt(self, handle: CData, graph: Graph, options: SessionOptions) -> None:
-        Pointer.__init__(self, handle, process.delete_session)
+        delete = self._remote.delete_session if self._remote else process.delete_session
+        Pointer.__init__(self, handle, delete)
         self.graph = graph
         self._options = options
         self._bindings: dict[tuple[Any, ...], Binding] = {}
@@ -94,7 +110,9 @@ class Session(Pointer):
         """Cancel the runs in flight, and free the session when the last of them has returned."""
         handle, self._handle = self._handle, None
         self._bindings = {}
-        if handle is not None:
+        if handle is not None and self._remote:
+            self._remote.close(handle)
+        elif handle is not None:
             lib.TF_CloseSession(handle, Status().handle)
 
     def run(self, fetches: Any, feeds: Feeds = None, timeout: float | None = None) -> Any:
@@ -115,15 +133,54 @@ class Session(Pointer):
 
     def list_devices(self) -> DeviceList:
         """Return the devices that this session can use."""
-        return DeviceList(checked(lib.TF_SessionListDevices, self.handle))
+        handle = self.handle
+
+        def listed() -> DeviceList:
+            return DeviceList(checked(lib.TF_SessionListDevices, handle))
+
+        return self._remote.wait(listed) if self._remote else listed()
+
+    def placement(
+        self, fetches: Any, feeds: Feeds = None, timeout: float | None = None
+    ) -> dict[str, str]:
+        """Run `fetches` once, and return the full name of the device that ran each op.
+
+        Ops in the body of a loop or branch are included. An op that did not run (it was fed, in a
+        branch not taken, or optimised away) is not. Raises as `run` does.
+        """
+        from tfc.runtime.placement import placement, trace_options
+
+        options = trace_options(remote=bool(self._remote))
+        return placement(self.graph, self._run_traced(fetches, feeds, options, timeout)[1])
+
+    def profile(self, fetches: Any, feeds: Feeds = None, timeout: float | None = None) -> Profile:
+        """Run `fetches` once, and return the time that each op took. Raises as `run` does."""
+        from tfc.runtime.placement import trace_options
+        from tfc.runtime.profile import Profile
+
+        options = trace_options(remote=bool(self._remote))
+        return Profile(self.graph, *self._run_traced(fetches, feeds, options, timeout))
+
+    def partial_run(self, feeds: Any, fetches: Any) -> PartialRun:
+        """Begin a run whose `feeds` are given, and whose `fetches` are taken, step by step.
+
+        Raises `FailedPreconditionError` unless the session was made with `whole_graph=True`.
+        """
+        from tfc.runtime.partial_run import PartialRun
+
+        return PartialRun(self, feeds, fetches)
+
+    def _wait(self, job: Callable[[], _T]) -> _T:
+        """Make a C call that may block, so that Ctrl-C or the loss of a worker ends the wait."""
+        return self._remote.wait(job) if self._remote else interruptibly(job)
 
     def _run_traced(
-        self, fetches: Any, feeds: Feeds, run_options: protos.Message
+        self, fetches: Any, feeds: Feeds, run_options: protos.Message, timeout: float | None = None
     ) -> tuple[Any, protos.Message]:
         """Run with RunOptions, and return the results and the RunMetadata."""
         binding, values = self._bind(fetches, feeds)
         with Buffer() as sink:
-            results = binding.plan.run(self, values, None, (run_options, sink))
+            results = binding.plan.run(self, values, timeout, (run_options, sink))
             return binding.pack(fetches, results), protos.RunMetadata.FromString(bytes(sink))
 
     def _bind(self, fetches: Any, feeds: Feeds) -> tuple[Binding, list[Any]]:
@@ -173,7 +230,7 @@ class Session(Pointer):
         if unseen and not self._options._soft_placement:
             with self.list_devices() as present:
                 for device in unseen:
-                    present._require(device, f"op {devices[device]!r}")
+                    present._require(device, f"op {devices[device]!r}", self._options)
             self._present_devices |= unseen
 
     def _describe(self) -> str:
@@ -203,14 +260,20 @@ def flat_feeds(feeds: Feeds) -> tuple[list[Any], list[Any]]:
     return keys, values
 
 
+def _new_session(graph: Graph, options: SessionOptions) -> CData:
+    return checked(lib.TF_NewSession, graph.handle, options.handle)
+
+
 def _settings(
     options: SessionOptions | protos.ProtoLike | None, keywords: dict[str, Any]
 ) -> SessionOptions:
     place_pruned = keywords.pop("_place_pruned", True)
     settings = resolve(options, **keywords)
-    if place_pruned:
+    optimizer_set = settings._config.graph_options.HasField("rewrite_options")
+    if place_pruned and settings._whole_graph is None and not optimizer_set:
         # Otherwise one op without a kernel fails every run, even those that do not need it.
         settings._config.graph_options.place_pruned_graph = True
         settings._apply()
+    gpu.prepare()
     process.start(settings)
     return settings

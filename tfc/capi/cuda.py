@@ -1,0 +1,76 @@
+"""The NVIDIA driver, and the CUDA libraries that the `gpu` extra installs as wheels.
+
+libtensorflow opens CUDA's libraries by bare name. Its run path reaches some of the wheels, and only
+those beside the `tensorflow` folder. A library that is open already is found wherever it lies.
+"""
+
+from __future__ import annotations
+
+import importlib.util
+import os
+import re
+from collections.abc import Iterator
+
+from tfc.capi.loader import ffi
+
+# The folder below `nvidia` and the library in its `lib`. Each needs only those before it.
+LIBRARIES = (
+    ("cuda_runtime", "cudart"),
+    ("nvjitlink", "nvJitLink"),
+    ("cuda_nvrtc", "nvrtc"),
+    ("cuda_cupti", "cupti"),
+    ("cublas", "cublasLt"),
+    ("cublas", "cublas"),
+    ("cufft", "cufft"),
+    ("curand", "curand"),
+    ("cusparse", "cusparse"),
+    ("cusolver", "cusolver"),
+    ("cudnn", "cudnn"),
+    ("nccl", "nccl"),
+)
+# The second is how WSL shows a GPU.
+DRIVER_FILES = ("/dev/nvidiactl", "/dev/dxg")
+
+
+def driver_present() -> bool:
+    """Whether this machine, or this container, can reach an NVIDIA driver."""
+    return any(map(os.path.exists, DRIVER_FILES))
+
+
+def wheel_libraries() -> dict[str, str]:
+    """Return the file of each installed library by its short name, in the order to open them."""
+    try:
+        spec = importlib.util.find_spec("nvidia")
+    except (ImportError, ValueError):
+        spec = None
+    roots = list(spec.submodule_search_locations or ()) if spec else []
+    found: dict[str, str] = {}
+    for folder, name in LIBRARIES:
+        for root in roots:
+            for path in _versions(os.path.join(root, folder, "lib"), name):
+                found.setdefault(name, path)
+    return found
+
+
+def preload() -> dict[str, str]:
+    """Open the wheels' libraries. Return the reason for each one that could not be opened."""
+    failures = {}
+    for name, path in wheel_libraries().items():
+        # By name first: a copy that the host has opened, or put on its library path, must win.
+        if _open(os.path.basename(path)) and (reason := _open(path)):
+            failures[name] = reason
+    return failures
+
+
+def _versions(folder: str, name: str) -> Iterator[str]:
+    for file in sorted(os.listdir(folder)) if os.path.isdir(folder) else ():
+        if re.fullmatch(rf"lib{name}\.so\.\d+", file):
+            yield os.path.join(folder, file)
+
+
+def _open(path: str) -> str | None:
+    try:
+        ffi.dlopen(path, os.RTLD_LAZY | os.RTLD_LOCAL | os.RTLD_NODELETE)
+    except OSError as error:
+        return str(error).split(".  Additionally")[0]
+    return None

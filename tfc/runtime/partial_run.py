@@ -1,0 +1,126 @@
+"""A run whose feeds are given, and whose fetches are taken, in several steps."""
+
+from __future__ import annotations
+
+import threading
+from typing import TYPE_CHECKING, Any
+
+from tfc.capi import ffi, lib
+from tfc.errors import ConversionError, FailedPreconditionError, InvalidArgumentError, listing
+from tfc.graph import nest, walk
+from tfc.graph.operation import Operation, Output
+from tfc.handles import memory
+from tfc.handles.convert import Array
+from tfc.handles.pointer import CData, Pointer
+from tfc.handles.status import checked
+from tfc.runtime.feeds import Feed
+from tfc.runtime.session import flat_feeds
+from tfc.runtime.traits import traits_of
+
+if TYPE_CHECKING:
+    from tfc.runtime.session import Feeds, Session
+
+
+class PartialRun(Pointer):
+    """What `Session.partial_run` gives. Each op runs once, as soon as its inputs are there.
+
+    Every feed is given once and every fetch is taken once. The C API cannot cancel a partial run,
+    so one that is left unfinished holds its tensors until the session closes.
+    """
+
+    def __init__(self, session: Session, feeds: Any, fetches: Any) -> None:
+        if session._options._config.graph_options.place_pruned_graph:
+            raise FailedPreconditionError(
+                "TensorFlow can make partial runs only in a session that places its whole graph. "
+                "Make the session with whole_graph=True."
+            )
+        self._session = session
+        self._lock = threading.Lock()
+        self._feeds = dict.fromkeys(map(session._feedable, nest.flatten(feeds)))
+        self._fetches = dict.fromkeys(map(self._fetchable, nest.flatten(fetches)))
+        self._fed = frozenset(self._feeds)
+        for fetch in self._fetches:
+            if fetch in self._fed:
+                raise InvalidArgumentError(f"{fetch.name!r} cannot be both fed and fetched")
+        operations = [f if isinstance(f, Operation) else f.operation for f in self._fetches]
+        session._require_devices(traits_of(session.graph, operations, self._fed).devices)
+        outputs = [f._struct for f in self._fetches if isinstance(f, Output)]
+        targets = [f.handle for f in self._fetches if isinstance(f, Operation)]
+        inputs = [feed._struct for feed in self._feeds]
+        session_handle = session.handle
+
+        def set_up() -> CData:
+            found = ffi.new("char**")
+            counted = inputs, len(inputs), outputs, len(outputs), targets, len(targets)
+            checked(lib.TF_SessionPRunSetup, session_handle, *counted, found)
+            return ffi.gc(found[0], lib.TF_DeletePRunHandle)
+
+        super().__init__(session._wait(set_up))
+
+    def run(self, fetches: Any = (), feeds: Feeds = None) -> Any:
+        """Give some of the feeds, and return some of the fetches as `Session.run` would.
+
+        Raises `InvalidArgumentError` for a feed or fetch that was not declared or has been used,
+        and for a fetch that needs a feed which is still to come. The run can go on after those.
+        """
+        handles = self._session.handle, self.handle
+        keys, values = flat_feeds(feeds)
+        fed = [self._session._feedable(key) for key in keys]
+        items = [self._fetchable(fetch) for fetch in nest.flatten(fetches)]
+        tensors = [
+            memory.copied(Feed.of(output).accept(value), output.dtype)
+            for output, value in zip(fed, values, strict=True)
+        ]
+        wanted = list(dict.fromkeys(items))
+        with self._lock:
+            self._claim(fed, wanted)
+        outputs = [item for item in wanted if isinstance(item, Output)]
+        arrays = self._session._wait(lambda: _step(*handles, fed, tensors, outputs))
+        results: dict[Any, Array] = dict(zip(outputs, arrays, strict=True))
+        return nest.pack_like(fetches, [results.get(item) for item in items])
+
+    def _fetchable(self, item: object) -> Output | Operation:
+        found = self._session._fetchable(item)
+        if found is None:
+            raise TypeError("a partial run cannot fetch None")
+        if isinstance(found, Output) and found.dtype.is_opaque:
+            raise ConversionError(f"{found.name!r} is a {found.dtype}, which cannot be fetched")
+        return found
+
+    def _claim(self, fed: list[Output], wanted: list[Output | Operation]) -> None:
+        """Strike a step's feeds and fetches off those that remain, if the step can be made."""
+        if len(set(fed)) != len(fed):
+            raise InvalidArgumentError("a tensor is fed twice; give it once")
+        for kind, used, remaining in ("feed", fed, self._feeds), ("fetch", wanted, self._fetches):
+            for item in used:
+                if item not in remaining:
+                    raise InvalidArgumentError(
+                        f"{item.name!r} was not declared as a {kind} of this partial run, or has "
+                        f"been used. Still open: {listing(repr(x.name) for x in remaining)}."
+                    )
+        to_come = self._feeds.keys() - fed
+        for item in wanted:
+            root = item if isinstance(item, Operation) else item.operation
+            for op in walk.ancestors([root], self._fed):
+                for source in to_come.intersection(op.inputs):
+                    raise InvalidArgumentError(
+                        f"{item.name!r} needs {source.name!r}; feed it first"
+                    )
+        self._feeds = {feed: None for feed in self._feeds if feed in to_come}
+        for item in wanted:
+            del self._fetches[item]
+
+    def _describe(self) -> str:
+        return f"with {len(self._feeds)} feeds and {len(self._fetches)} fetches to come"
+
+
+def _step(
+    session: CData, run: CData, fed: list[Output], tensors: list[CData], outputs: list[Output]
+) -> list[Array]:
+    results = ffi.new("TF_Tensor*[]", len(outputs))
+    checked(
+        lib.TF_SessionPRun,
+        *(session, run, [feed._struct for feed in fed], tensors, len(fed)),
+        *([output._struct for output in outputs], results, len(outputs), ffi.NULL, 0),
+    )
+    return [memory.taken(tensor) for tensor in results]
