@@ -1,0 +1,122 @@
+"""A cell in a graph loop."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from tfc.graph import nest
+from tfc.graph.operation import Output
+from tfc.handles.dtypes import DType
+from tfc.handles.shapes import Shape
+from tfc.rnn.cell import RNNCell
+from tfc.rnn.nodes import Metric, Node
+from tfc.rnn.sequences import Sequences
+from tfc.rnn.sweep import Sweep
+
+
+class Loop:
+    """Builds the loop. Its variables are the time, the state, the outputs and the side totals."""
+
+    def __init__(self, cell: RNNCell, sequences: Sequences, values: Any) -> None:
+        self._cell, self._sequences = cell, sequences
+        self._graph = g = sequences.graph
+        self._sweep = Sweep(g)
+        self._inputs = nest.map_leaves(_Steps.of, values)
+
+    def run(self, state: Any) -> tuple[Any, Any]:
+        """Return the time-major outputs and the last state."""
+        g, sequences = self._graph, self._sequences
+        self._outputs, totals = self._rehearse(state)
+        end: Any = sequences.steps
+        if sequences.lengths is not None:
+            # Steps that no row reaches are left out of the list, which reads them as zeros.
+            end = g.maximum(g.max(sequences.lengths, 0), 0)
+        lists = [steps.handle for steps in nest.flatten(self._outputs)]
+        time, state, lists, totals = g.while_loop(
+            lambda time, *_: time < end, self._body, (0, state, lists, totals)
+        )
+        _lift(self._sweep.nodes, totals, time)
+        stacked = [
+            steps.stacked(handle, sequences.static_steps)
+            for steps, handle in zip(nest.flatten(self._outputs), lists, strict=True)
+        ]
+        return nest.pack_like(self._outputs, stacked), state
+
+    def _rehearse(self, state: Any) -> tuple[Any, list[Output]]:
+        """Build a step in a body that is thrown away, to learn what the loop must carry."""
+        g, sequences = self._graph, self._sequences
+        with g._inside(g._new_body()):
+            output, _ = self._step(g.constant(0), state, rehearsing=True)
+
+        def reserve(x: Output) -> _Steps:
+            inner = x.shape[1:] if x.shape else (None,)
+            if None in inner and isinstance(self._cell.output_size, int):
+                inner = (self._cell.output_size,)
+            sizes = g.convert([sequences.batch, *(-1 if n is None else n for n in inner)])
+            with g.device(x.device):
+                handle = g.tensor_list_reserve(sizes, sequences.steps, x.dtype)
+            return _Steps(handle, sizes, (sequences.static_batch, *inner), x.dtype)
+
+        totals = [g.constant(0, x.dtype) for x in _side_results(self._sweep.nodes)]
+        return nest.map_leaves(reserve, output), totals
+
+    def _step(self, time: Output, state: Any, rehearsing: bool = False) -> tuple[Any, Any]:
+        with self._sweep.at(time, rehearsing):
+            inputs = nest.map_leaves(lambda steps: steps.item(time), self._inputs)
+            return self._cell(inputs, state, self._sequences.mask(time))
+
+    def _body(self, time: Output, state: Any, lists: list[Output], totals: list[Output]) -> Any:
+        g = self._graph
+        output, new_state = self._step(time, state)
+        for old, new in zip(nest.flatten(state), nest.flatten(new_state), strict=True):
+            new.set_shape(old.shape)
+        written = []
+        for handle, x in zip(lists, nest.flatten(output), strict=True):
+            with g.device(x.device):
+                written.append(g.tensor_list_set_item(handle, time, x))
+        sides = _side_results(self._sweep.nodes)
+        return time + 1, new_state, written, [a + b for a, b in zip(totals, sides, strict=True)]
+
+
+class _Steps:
+    """A TensorList with one tensor per step. `sizes` is their shape as a tensor."""
+
+    def __init__(self, handle: Output, sizes: Output, shape: Shape, dtype: DType) -> None:
+        self.handle, self._sizes, self._shape, self._dtype = handle, sizes, shape or (), dtype
+
+    @classmethod
+    def of(cls, x: Output) -> _Steps:
+        g = x.graph
+        sizes = g.shape(x)[1:]
+        return cls(g.tensor_list_from_tensor(x, sizes), sizes, (x.shape or ())[1:], x.dtype)
+
+    def item(self, time: Output) -> Output:
+        static = [-1 if size is None else size for size in self._shape]
+        x = self.handle.graph.tensor_list_get_item(self.handle, time, static, self._dtype)
+        x.set_shape(self._shape)
+        return x
+
+    def stacked(self, handle: Output, steps: int | None) -> Output:
+        g = handle.graph
+        with g.device(self.handle.device):
+            count = -1 if steps is None else steps
+            x = g.tensor_list_stack(handle, self._sizes, self._dtype, num_elements=count)
+        x.set_shape((steps, *self._shape))
+        return x
+
+
+def _side_results(nodes: list[Node]) -> list[Output]:
+    return [x for node in nodes for x in (*node.losses, *(m.value for m in node.metrics))]
+
+
+def _lift(nodes: list[Node], totals: list[Output], steps: Output) -> None:
+    """Replace what cells added inside the body, where no run can reach it, by results outside."""
+    g, remaining = steps.graph, iter(totals)
+
+    def mean(total: Output) -> Output:
+        return total / g.cast(g.maximum(steps, 1), total.dtype)
+
+    for node in nodes:
+        node.losses = [next(remaining) for _ in node.losses]
+        node.metrics = [Metric(name, mean(next(remaining))) for name, _ in node.metrics]
+        node.updates = [g.group(steps, name="updates")] if node.updates else []

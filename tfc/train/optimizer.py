@@ -1,0 +1,240 @@
+"""What all optimisers share: gradients, clipping, slots, ordering and the step counter."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Any, TypeAlias, TypedDict
+
+from tfc.errors import FailedPreconditionError, InvalidArgumentError, NotFoundError, listing
+from tfc.graph.operation import Operation, Output
+from tfc.graph.scopes import check_name
+from tfc.graph.variable import Variable
+from tfc.handles import dtypes
+from tfc.handles.shapes import compatible, shape_text
+from tfc.train import clipping
+from tfc.train.scalars import Scalar, as_tensor, checked
+
+if TYPE_CHECKING:
+    from tfc.graph.graph import Graph
+
+LearningRate: TypeAlias = Scalar | Callable[[Output], Scalar]
+
+
+class Options(TypedDict, total=False):
+    """The keywords that every optimiser passes on to `Optimizer`."""
+
+    clip_value: Scalar | None
+    clip_norm: Scalar | None
+    global_clip_norm: Scalar | None
+    step: Variable | None
+    name: str | None
+
+
+class Optimizer:
+    """The base of the optimisers. One serves one graph, and all its state is ordinary variables.
+
+    - `learning_rate`: a number, a scalar tensor, or a function from the float32 step to either.
+    - `clip_value`, `clip_norm`, `global_clip_norm`: limits on each element, on each gradient's
+      norm and on their joint norm, applied in that order.
+    - `step`: an integer variable to count updates in, in place of a new "global_step".
+    - `name`: the scope of the ops and the suffix of the slots; by default the class's name.
+    """
+
+    def __init__(
+        self,
+        learning_rate: LearningRate,
+        *,
+        clip_value: Scalar | None = None,
+        clip_norm: Scalar | None = None,
+        global_clip_norm: Scalar | None = None,
+        step: Variable | None = None,
+        name: str | None = None,
+    ) -> None:
+        if not callable(learning_rate):
+            learning_rate = checked("learning_rate", learning_rate)
+        if step is not None and not (
+            isinstance(step, Variable) and step.dtype.is_integer and step.shape == ()
+        ):
+            raise InvalidArgumentError(f"step must be a scalar integer Variable, got {step!r}")
+        self.learning_rate = learning_rate
+        self.name = check_name(name or type(self).__name__.lstrip("_"))
+        limits = (
+            ("clip_value", clip_value, clipping.clip_by_value),
+            ("clip_norm", clip_norm, clipping.clip_by_norm),
+            ("global_clip_norm", global_clip_norm, clipping.clip_by_global_norm),
+        )
+        self._clips = [
+            (clip, checked(keyword, limit, positive=True))
+            for keyword, limit, clip in limits
+            if limit is not None
+        ]
+        self._step = step
+        self._slots: dict[Variable, dict[str, Variable]] = {}
+        self._shared: dict[str, Variable] = {}
+
+    @property
+    def step(self) -> Variable:
+        """The count of updates. Raises `FailedPreconditionError` while there is no graph yet."""
+        if self._step is None:
+            raise FailedPreconditionError(
+                f"{self.name} has no step counter yet. Call minimize() first, or pass step=."
+            )
+        return self._step
+
+    @property
+    def variables(self) -> list[Variable]:
+        """The optimiser's state so far: the step counter, shared values and slots."""
+        slots = [slot for named in self._slots.values() for slot in named.values()]
+        return [*([] if self._step is None else [self._step]), *self._shared.values(), *slots]
+
+    def slot(self, variable: Variable, name: str) -> Variable:
+        """Return the state kept for a variable, such as Adam's "m". Raises `NotFoundError`."""
+        named = self._slots.get(variable, {})
+        if name not in named:
+            raise NotFoundError(
+                f"{self.name} has no slot {name!r} for {variable!r}. It has: {listing(named)}."
+            )
+        return named[name]
+
+    def minimize(
+        self, loss: Output, variables: Variable | Iterable[Variable] | None = None
+    ) -> Operation:
+        """Return an op that takes one step down the sum of `loss`.
+
+        `variables` are by default the graph's trainable ones. `loss`, if fetched in the same run,
+        is that from before the step. Raises `InvalidArgumentError` if none of them affects it.
+        """
+        pairs = self.compute_gradients(loss, variables)
+        return self._update(pairs, after=[loss])
+
+    def compute_gradients(
+        self, loss: Output, variables: Variable | Iterable[Variable] | None = None
+    ) -> list[tuple[Output | None, Variable]]:
+        """Return (gradient, variable) pairs, not yet clipped; None where `loss` does not use one."""
+        if not isinstance(loss, Output):
+            raise TypeError(f"the loss must be an Output, got {type(loss).__name__}")
+        if not loss.dtype.is_floating:
+            raise InvalidArgumentError(f"the loss must be floating-point, got {loss!r}")
+        if variables is None:
+            variables = loss.graph.trainable_variables
+        listed = [variables] if isinstance(variables, Variable) else variables
+        chosen = list(dict.fromkeys(map(_checked_variable, listed)))
+        if not chosen:
+            raise InvalidArgumentError(
+                "there is no trainable variable; add one with Graph.variable"
+            )
+        return list(zip(loss.graph.add_gradients(loss, chosen), chosen, strict=True))
+
+    def apply_gradients(self, pairs: Iterable[tuple[Any, Variable]]) -> Operation:
+        """Return an op that clips the gradients, updates each variable and counts the step.
+
+        Pairs whose gradient is None are left out. Raises `InvalidArgumentError` if all are.
+        """
+        return self._update(list(pairs), after=[])
+
+    def _update(self, pairs: list[tuple[Any, Variable]], after: list[Output]) -> Operation:
+        given = _by_variable(pairs)
+        g = self._join(given)
+        with g.name_scope(self.name):
+            gradients: list[Any] = [_checked_gradient(x, v) for v, x in given.items()]
+            for clip, limit in self._clips:
+                gradients = clip(gradients, limit)
+            rate = self._rate(g)
+            # No weight may change while the loss or another gradient can still read it.
+            ready = g.group([*after, *gradients, rate], name="ready")
+            updates = []
+            for variable, gradient in zip(given, gradients, strict=True):
+                with _beside(variable), g.control_dependencies(ready):
+                    updates.append(self._apply(variable, gradient, like(variable, rate)[0]))
+            with g.control_dependencies(updates):
+                counted = [self.step.assign_add(1), *self._finish()]
+            return g.group(counted, name="update")
+
+    def _join(self, variables: Iterable[Variable]) -> Graph:
+        """Return the one graph of `variables`, with the step counter in it."""
+        first, *others = variables
+        g = first.graph
+        if any(other.graph is not g for other in (*others, *self.variables[:1])):
+            raise InvalidArgumentError(
+                "an optimiser serves the variables of one graph; make a new one for each graph"
+            )
+        if self._step is None:
+            with _beside(first), g.name_scope(None):
+                self._step = g.variable(0, dtypes.int64, "global_step")
+        return g
+
+    def _rate(self, g: Graph) -> Output:
+        rate = self.learning_rate
+        if callable(rate):
+            rate = checked("the scheduled rate", rate(g.cast(self.step, dtypes.float32)))
+        return g.convert(rate, dtypes.float64 if isinstance(rate, float) else None)
+
+    def _slot(self, variable: Variable, name: str, value: float = 0.0) -> Variable:
+        """Return a slot, made at first use. TensorFlow 1 names them "w/Adam", "w/Adam_1"."""
+        named, g = self._slots.setdefault(variable, {}), variable.graph
+
+        def filled() -> Output:
+            with g.name_scope(f"{variable.name}/{self.name}/initial"):
+                return g.fill(g.shape(variable.initial_value), g.constant(value, variable.dtype))
+
+        if name not in named:
+            with g.name_scope(None):
+                named[name] = g.variable(filled, None, f"{variable.name}/{self.name}", False)
+        return named[name]
+
+    def _apply(self, variable: Variable, gradient: Output, rate: Output) -> Operation:
+        """Add the op that updates one variable."""
+        raise NotImplementedError(f"{type(self).__name__} has no update rule; use SGD, Adam, ...")
+
+    def _finish(self) -> list[Operation]:
+        """Add the ops that follow the updates of all variables."""
+        return []
+
+    def __repr__(self) -> str:
+        return f"<tfc.train.{type(self).__name__} learning_rate={self.learning_rate!r}>"
+
+
+def like(variable: Variable, *values: Scalar) -> list[Output]:
+    """Return settings as tensors of the dtype of `variable`."""
+    return [as_tensor(variable.graph, value, variable.dtype) for value in values]
+
+
+@contextmanager
+def _beside(variable: Variable) -> Iterator[None]:
+    """An update and its slots must be where the variable is, whatever scope is open."""
+    with variable.graph.device(None), variable.graph.device(variable.device):
+        yield
+
+
+def _checked_variable(variable: object) -> Variable:
+    if not isinstance(variable, Variable):
+        raise TypeError(f"only a Variable can be trained, got {variable!r}")
+    return variable
+
+
+def _by_variable(pairs: list[tuple[Any, Variable]]) -> dict[Variable, Any]:
+    given: dict[Variable, Any] = {}
+    for gradient, variable in pairs:
+        if _checked_variable(variable) in given:
+            raise InvalidArgumentError(f"{variable.name!r} has two gradients; add them up first")
+        if gradient is not None:
+            given[variable] = gradient
+    if not given:
+        raise InvalidArgumentError(
+            f"no variable has a gradient (tried: {listing(v.name for _, v in pairs)}). "
+            "The loss must depend on one through differentiable ops."
+        )
+    return given
+
+
+def _checked_gradient(value: Any, variable: Variable) -> Output:
+    if not (variable.dtype.is_floating or variable.dtype.is_complex):
+        raise InvalidArgumentError(f"{variable!r} cannot be trained: it is not floating-point")
+    gradient = variable.graph.convert(value, variable.dtype)
+    if not compatible(gradient.shape, variable.shape):
+        raise InvalidArgumentError(
+            f"the gradient of {variable.name!r} must have shape {shape_text(variable.shape)}, "
+            f"got {shape_text(gradient.shape)}"
+        )
+    return gradient
