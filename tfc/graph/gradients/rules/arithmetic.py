@@ -9,6 +9,7 @@ from tfc.graph.gradients.rules.common import (
     fitted,
     known,
     real,
+    refusal,
     unbroadcast,
     where,
 )
@@ -118,7 +119,32 @@ def _x_times(op: Operation, grad: Output) -> Grads:
 @register_gradient("Polygamma")
 def _polygamma(op: Operation, grad: Output) -> Grads:
     order, x = op.inputs
-    return fitted(op, None, grad * op.graph.polygamma(order + 1, x))
+    by_x = unbroadcast(grad * op.graph.polygamma(order + 1, x), x, order)
+    return refusal(op, "its order is a whole number"), by_x
+
+
+@register_gradient("Zeta")
+def _zeta(op: Operation, grad: Output) -> Grads:
+    x, q = op.inputs
+    by_q = unbroadcast(-grad * x * op.graph.zeta(x + 1, q), q, x)
+    return refusal(op, "only 'q' has one"), by_q
+
+
+@register_gradient("Igamma", "Igammac")
+def _igamma(op: Operation, grad: Output) -> Grads:
+    g, (a, x) = op.graph, op.inputs
+    grad = grad if op.type == "Igamma" else -grad
+    density = g.exp(g.xlogy(a - 1, x) - x - g.lgamma(a))
+    return fitted(op, grad * g.igamma_grad_a(a, x), grad * density)
+
+
+@register_gradient("Betainc")
+def _betainc(op: Operation, grad: Output) -> Grads:
+    g, (a, b, x) = op.graph, op.inputs
+    log_beta = g.lgamma(a) + g.lgamma(b) - g.lgamma(a + b)
+    density = g.exp(g.xlogy(a - 1, x) + g.xlog1py(b - 1, -x) - log_beta)
+    missing = refusal(op, "only 'x' has one")
+    return missing, missing, unbroadcast(grad * density, x, a, b)
 
 
 @register_gradient("Complex")

@@ -12,11 +12,10 @@ from tfc.graph.operation import Operation, Output
 from tfc.handles import dtypes
 from tfc.handles.dtypes import DType
 
-Grads: TypeAlias = Sequence[Output | None]
+# An error in place of a gradient is raised only if that gradient is needed.
+Grads: TypeAlias = Sequence[Output | GradientError | None]
 # An int, or an int32 scalar where it is known only at run time. Arithmetic works on both.
 Size: TypeAlias = Any
-# A list of `Size`, or an integer vector where even its length is unknown.
-Sizes: TypeAlias = Any
 
 
 def attrs(op: Operation, *names: str) -> dict[str, Any]:
@@ -71,6 +70,17 @@ def total(terms: Iterable[Output | None]) -> Output | None:
 def where(mask: Output, grad: Output) -> Output:
     """Keep `grad` where `mask` holds. Unlike a product, this also drops inf and NaN."""
     return grad.graph.select_v2(mask, grad, 0)
+
+
+def keep_rows(mask: Output, x: Output) -> Output:
+    """Zero `x` where `mask`, which spans its leading axes, is false."""
+    g = x.graph
+    shape = g.concat_v2([shape_of(mask), g.fill([rank_of(x) - rank_of(mask)], 1)], 0)
+    return where(g.reshape(mask, shape), x)
+
+
+def sum_all(x: Output) -> Output:
+    return x.graph.sum(x.graph.reshape(x, [-1]), 0)
 
 
 def is_static(x: Output) -> bool:

@@ -9,12 +9,13 @@ from tfc.graph.gradients.rules.common import (
     cast,
     first_only,
     integers,
+    keep_rows,
     positive_axis,
     rank_of,
     shape_of,
     size_of,
+    sum_all,
     unbroadcast,
-    where,
 )
 from tfc.graph.operation import Operation, Output
 from tfc.handles import dtypes
@@ -121,7 +122,7 @@ def _scatter_extreme(op: Operation, grad: Output) -> Grads:
 def _sparse_to_dense(op: Operation, grad: Output) -> Grads:
     g, (indices, _, values, _) = op.graph, op.inputs
     picked = g.gather_nd(grad, g.reshape(indices, [-1, rank_of(op[0])]))
-    rest = g.sum(g.reshape(grad, [-1]), 0) - g.sum(picked, 0)
+    rest = sum_all(grad) - g.sum(picked, 0)
     return None, None, unbroadcast(picked, values, picked), rest
 
 
@@ -148,10 +149,3 @@ def _stitch(op: Operation, grad: Output) -> Grads:
         won = g.equal(g.gather_v2(winners, part, 0), serial)
         grads.append(keep_rows(won, g.gather_v2(grad, part, 0)))
     return [None] * len(indices) + list(grads)
-
-
-def keep_rows(mask: Output, x: Output) -> Output:
-    """Zero `x` where `mask`, which spans its leading axes, is false."""
-    g = x.graph
-    shape = g.concat_v2([shape_of(mask), g.fill([rank_of(x) - rank_of(mask)], 1)], 0)
-    return where(g.reshape(mask, shape), x)

@@ -12,6 +12,7 @@ from tfc.graph.gradients.rules.common import (
     rank_of,
     reshape_like,
     shape_of,
+    sum_all,
     unbroadcast,
 )
 from tfc.graph.operation import Operation, Output
@@ -70,8 +71,7 @@ def _broadcast_to(op: Operation, grad: Output) -> Grads:
 
 @register_gradient("Fill")
 def _fill(op: Operation, grad: Output) -> Grads:
-    g = op.graph
-    return None, reshape_like(g.sum(g.reshape(grad, [-1]), 0), op.inputs[1])
+    return None, reshape_like(sum_all(grad), op.inputs[1])
 
 
 @register_gradient("Tile")
@@ -89,8 +89,14 @@ def _lin_space(op: Operation, grad: Output) -> Grads:
     return g.sum(grad * (1 - share), 0), g.sum(grad * share, 0), None
 
 
+@register_gradient("Range")
+def _range(op: Operation, grad: Output) -> Grads:
+    steps = cast(op.graph.range(0, op.graph.size(grad), 1), grad.dtype)
+    return sum_all(grad), None, sum_all(grad * steps)
+
+
 @register_gradient("OneHot")
 def _one_hot(op: Operation, grad: Output) -> Grads:
     g, (indices, depth, _, _) = op.graph, op.inputs
     hot = g.one_hot(indices, depth, g.constant(1, grad.dtype), 0, axis=op.get_attr("axis"))
-    return None, None, *(g.sum(g.reshape(grad * part, [-1]), 0) for part in (hot, 1 - hot))
+    return None, None, sum_all(grad * hot), sum_all(grad * (1 - hot))

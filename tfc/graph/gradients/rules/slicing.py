@@ -13,6 +13,7 @@ from tfc.graph.gradients.rules.common import (
     known,
     shape_of,
     size_of,
+    sum_all,
     unbroadcast,
 )
 from tfc.graph.operation import Operation, Output
@@ -94,5 +95,4 @@ def _pad(op: Operation, grad: Output) -> Grads:
         inner = g.slice(grad, paddings[:, 0], shape_of(x, paddings.dtype))
     if not filler:
         return inner, None
-    border = g.reshape(grad - g.pad(inner, paddings), [-1])
-    return inner, None, g.sum(border, 0)
+    return inner, None, sum_all(grad - g.pad(inner, paddings))
