@@ -79,6 +79,7 @@ class Plan:
         session._require_devices(self.traits.devices)
         remote = bool(session._options.target)
         self._may_wait = self.traits.loops or self.traits.may_block or remote
+        self._wait = session._remote.wait if session._remote else interruptibly
         self._may_lend = not (self.traits.changes_state or remote)
         # In the calling thread a run ignores time-outs, and a waiting op would hold it for good.
         timed = session._options._config.operation_timeout_in_ms > 0
@@ -160,6 +161,16 @@ class Plan:
         self._frames.append(frame)
         return results if self._order is None else self._spread(values, results, self._order)
 
+    def compile(self, session: Session) -> None:
+        """Have TensorFlow optimise the graph and make its kernels, without running any op."""
+        if self.feeds and self._operations and not session._options.target:
+            # It checks the feeds' types only once the executor is built and cached.
+            wrong = [dtypes.int8 if f.dtype is dtypes.uint8 else dtypes.uint8 for f in self.feeds]
+            tensors = [memory.allocate(dtype, (0,)) for dtype in wrong]
+            frame = _Frame(*self._counts[:2], Choice(False))
+            frame.inputs[0 : len(tensors)] = tensors
+            self._run_with_care(session.handle, frame, None, None)
+
     def _choice(self, size: int) -> Choice:
         """Inputs within a factor of four in size share their choice of executor."""
         key = size.bit_length() // 2
@@ -238,7 +249,7 @@ class Plan:
             return [ffi.gc(tensor, lib.TF_DeleteTensor) for tensor in frame.outputs if tensor]
 
         # If the caller was interrupted, nobody gets here, and the results free themselves.
-        for tensor in interruptibly(call) if self._may_wait else call():
+        for tensor in self._wait(call) if self._may_wait else call():
             ffi.gc(tensor, None)
 
     def _spread(self, values: Sequence[Any], results: list[Array], order: list[int]) -> list[Array]:

@@ -25,6 +25,7 @@ _PROMPT = re.compile(
 
 
 class Traits(NamedTuple):
+    operations: dict[str, list[Operation]]  # Those of the graph itself, by type.
     changes_state: bool  # It may keep a feed, write to one, or give another result next time.
     loops: bool
     may_block: bool
@@ -33,12 +34,16 @@ class Traits(NamedTuple):
 
 def traits_of(graph: Graph, roots: Iterable[Operation], fed: Container[Output]) -> Traits:
     """Look through the ops that `roots` need, and the functions that those call."""
-    operations = walk.ancestors(roots, fed)
-    nodes = [(op.type, op.device, op) for op in operations]
-    types = {op_type for op_type, _, _ in nodes}
-    devices = {device: op.name for _, device, op in nodes if device}
-    if calling := set(filter(walk.calls_functions, types)):
-        callers = [op.node_def for op_type, _, op in nodes if op_type in calling]
+    operations: dict[str, list[Operation]] = {}
+    devices: dict[str, str] = {}
+    for op in walk.ancestors(roots, fed):
+        operations.setdefault(op.type, []).append(op)
+        if (device := op.device) and device not in devices:
+            devices[device] = op.name
+    types = set(operations)
+    if callers := [
+        op.node_def for t in filter(walk.calls_functions, types) for op in operations[t]
+    ]:
         for node in walk.called_nodes(callers, graph._function_defs()):
             types.add(node.op)
             if node.device:
@@ -50,6 +55,7 @@ def traits_of(graph: Graph, roots: Iterable[Operation], fed: Container[Output]) 
         for r in records
     )
     return Traits(
+        operations=operations,
         changes_state=bool(stateful) or writes,
         loops=not _LOOPS.isdisjoint(types),
         may_block=any(not _PROMPT.fullmatch(op_type) for op_type in stateful),

@@ -9,6 +9,7 @@ import os
 import queue
 import threading
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any, TypeVar
 
 _T = TypeVar("_T")
@@ -89,3 +90,29 @@ def interruptibly(job: Callable[[], _T]) -> _T:
         raise outcome.pop()
     result: _T = outcome[0]
     return result
+
+
+_for_event_loops = Workers(limit=32)
+
+
+async def awaitable(job: Callable[[], _T]) -> _T:
+    """Return `job()`, leaving the running event loop free meanwhile."""
+    import asyncio
+
+    loop = asyncio.get_running_loop()
+    future: asyncio.Future[_T] = loop.create_future()
+
+    def settle(result: Any, error: BaseException | None) -> None:
+        if future.cancelled():
+            return
+        if error is None:
+            future.set_result(result)
+        else:
+            future.set_exception(error)
+
+    def done(result: Any, error: BaseException | None) -> None:
+        with suppress(RuntimeError):  # The loop has closed, so nobody is waiting.
+            loop.call_soon_threadsafe(settle, result, error)
+
+    _for_event_loops.submit(lambda: None if future.cancelled() else job(), done)
+    return await future

@@ -1,0 +1,118 @@
+"""Ops that still treat a frozen variable, now a constant, as a variable."""
+
+from __future__ import annotations
+
+from collections.abc import Collection
+
+from tfc.capi import protos
+from tfc.errors import ModelFormatError
+from tfc.handles import dtypes
+from tfc.models import graphdef
+from tfc.models.graphdef import Node, Nodes, data_inputs, node_name
+from tfc.models.repair.editing import Body, counted
+
+_CARRIERS = {"RefSwitch": "Switch", "RefEnter": "Enter", "RefIdentity": "Identity"}
+_PURE = {"Assign": "Identity", "AssignSub": "Sub", "AssignAdd": "Add"}
+_RESOURCE_WRITES = frozenset({"AssignVariableOp", "AssignSubVariableOp", "AssignAddVariableOp"})
+_RESOURCE_READS = frozenset({"ReadVariableOp", "ResourceGather"})
+_AFFECTED = frozenset({*_CARRIERS, *_PURE, *_RESOURCE_WRITES, *_RESOURCE_READS})
+
+
+def repair(
+    graph_def: protos.Message, present: set[str], outputs: Collection[str], fed: Collection[str]
+) -> list[str]:
+    """Make such ops work on values. Raises `ModelFormatError` if an output would change."""
+    if present.isdisjoint(_AFFECTED):
+        return []
+    nodes = graphdef.index(graph_def)
+    users = _users_of_constants(nodes)
+    if not users:
+        return []
+    _refuse_if_outputs_change(nodes, users, outputs, fed)
+    body = Body(graph_def, is_function=False)
+    changes: dict[tuple[str, str], list[str]] = {}
+    for name, constant in users.items():
+        node, before = nodes[name], nodes[name].op
+        _rewrite(body, node, nodes[constant].attr["dtype"].type)
+        changes.setdefault((before, node.op), []).append(name)
+    return [
+        f"Turned {before} into {after} in {counted(names)}, whose variable was frozen into a "
+        "constant." + " No value is carried to the next call." * before.startswith("Assign")
+        for (before, after), names in changes.items()
+    ]
+
+
+def _users_of_constants(nodes: Nodes) -> dict[str, str]:
+    """Map each op that wants a variable and gets a constant to that constant."""
+    first_readers: dict[str, list[Node]] = {}
+    for node in nodes.values():
+        if (node.op in _AFFECTED or _carries_resource(node)) and data_inputs(node):
+            first_readers.setdefault(node_name(node.input[0]), []).append(node)
+    users: dict[str, str] = {}
+    pending = [(n, n) for n in first_readers if n in nodes and nodes[n].op == "Const"]
+    while pending:
+        name, constant = pending.pop()
+        for node in first_readers.get(name, ()):
+            users[node.name] = constant
+            if node.op not in _RESOURCE_READS:
+                pending.append((node.name, constant))
+    return users
+
+
+def _carries_resource(node: Node) -> bool:
+    carrier = node.op in _CARRIERS.values() and "T" in node.attr
+    return carrier and node.attr["T"].type == dtypes.resource.code
+
+
+def _refuse_if_outputs_change(
+    nodes: Nodes, users: dict[str, str], outputs: Collection[str], fed: Collection[str]
+) -> None:
+    """An assignment may go if no output sees the variable after it, within the same call."""
+
+    def values_behind(name: str) -> list[str]:
+        inputs = data_inputs(nodes[name]) if name in nodes else []
+        return [node_name(r) for r in inputs if graphdef.tensor_name(r) not in fed]
+
+    flows_out = graphdef.closure(map(node_name, outputs), values_behind)
+    readers = graphdef.consumers(nodes)
+    value_readers = graphdef.consumers(nodes, control=False)
+    views: dict[str, set[str]] = {}  # The nodes that stand for each variable.
+    for name, constant in users.items():
+        if nodes[name].op in _CARRIERS or _carries_resource(nodes[name]):
+            views.setdefault(constant, set()).add(name)
+    for name, constant in users.items():
+        if not nodes[name].op.startswith("Assign"):
+            continue
+        holders = {constant, *views.get(constant, ())}
+        reads = {reader for holder in holders for reader in value_readers[holder]} & flows_out
+        reads -= {name, *holders}
+        late = reads and reads & graphdef.closure([name], readers.__getitem__)
+        if late or (nodes[name].op == "AssignAdd" and name in flows_out):
+            raise ModelFormatError(
+                f"cannot repair {nodes[name].op} {name!r}: the variable {constant!r} was frozen "
+                f"into a constant, but an output depends on its assigned value (through "
+                f"{min(late or [name])!r}), so a repair would change that output. Load the "
+                "checkpoint or SavedModel instead, or choose other outputs."
+            )
+
+
+def _rewrite(body: Body, node: Node, code: int) -> None:
+    inputs = data_inputs(node)
+    if node.op in _RESOURCE_WRITES:
+        graphdef.become(node, "NoOp")
+        graphdef.set_inputs(node, (), map(node_name, inputs))
+    elif node.op == "Assign":
+        graphdef.become(node, "Identity", T=code)
+        graphdef.set_inputs(node, inputs[1:], map(node_name, inputs[:1]))
+    elif node.op in _PURE or node.op == "ReadVariableOp":
+        graphdef.become(node, _PURE.get(node.op, "Identity"), T=code)
+    elif node.op == "ResourceGather":
+        batch_dims, indices = node.attr["batch_dims"].i, node.attr["Tindices"].type
+        graphdef.set_inputs(node, [*inputs, body.constant(node, "axis", batch_dims)])
+        graphdef.become(node, "GatherV2", Tparams=code, Tindices=indices, Taxis=dtypes.int32.code)
+        node.attr["batch_dims"].i = batch_dims
+    else:
+        node.op = _CARRIERS.get(node.op, node.op)
+        node.attr["T"].type = code
+        if "_output_shapes" in node.attr:
+            del node.attr["_output_shapes"]

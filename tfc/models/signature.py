@@ -1,0 +1,95 @@
+"""A model's inputs and outputs by key, and reading them from a SavedModel's signatures."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from tfc.capi import protos
+from tfc.errors import ModelFormatError, NotFoundError, did_you_mean, listing
+from tfc.handles import shapes
+from tfc.handles.dtypes import DType
+from tfc.handles.shapes import Shape, shape_text
+from tfc.models.graphdef import tensor_name
+
+DEFAULT = "serving_default"
+INIT_OP = "__saved_model_init_op"
+
+
+class TensorSpec(NamedTuple):
+    """An input or output: its key, dtype and shape. None is an unknown size, or unknown rank."""
+
+    name: str
+    dtype: DType
+    shape: Shape
+
+    def __str__(self) -> str:
+        return f"{self.name!r} ({self.dtype}, {shape_text(self.shape)})"
+
+
+class Signature(NamedTuple):
+    """Tensor names (as "op:0") by key, and the shapes that the file declares for them."""
+
+    inputs: dict[str, str]
+    outputs: dict[str, str]
+    shapes: dict[str, Shape]
+
+
+def read_signatures(meta_graph: protos.Message) -> dict[str, Signature]:
+    """Return the signatures that can be called, sorted: protobuf's maps have no order."""
+    found = {}
+    for name in sorted(meta_graph.signature_def if meta_graph is not None else ()):
+        definition = meta_graph.signature_def[name]
+        if not name.startswith("__saved_model_") and definition.outputs:
+            declared: dict[str, Shape] = {}
+            inputs = _tensors(definition.inputs, declared)
+            found[name] = Signature(inputs, _tensors(definition.outputs, declared), declared)
+    return found
+
+
+def _tensors(infos: protos.Message, declared: dict[str, Shape]) -> dict[str, str]:
+    """A sparse or ragged value gets one key for each of its dense parts."""
+    names = {}
+    pending = [(key, infos[key]) for key in sorted(infos, reverse=True)]
+    while pending:
+        key, info = pending.pop()
+        if info.HasField("coo_sparse"):
+            for part in ("indices", "values", "dense_shape"):
+                names[f"{key}/{part}"] = tensor_name(
+                    getattr(info.coo_sparse, f"{part}_tensor_name")
+                )
+        elif info.HasField("composite_tensor"):
+            parts = list(enumerate(info.composite_tensor.components))
+            pending += [(f"{key}/{position}", part) for position, part in reversed(parts)]
+        else:
+            names[key] = tensor_name(info.name)
+            # Old exports wrote an empty shape for an unknown one.
+            declared[names[key]] = shapes.from_proto(info.tensor_shape) or None
+    return names
+
+
+def choose_signature(
+    signatures: dict[str, Signature], wanted: str | None, label: str, required: bool
+) -> str | None:
+    """Return the signature that was asked for, or the one sensible choice."""
+    if wanted in signatures:
+        return wanted
+    if not signatures and (required or wanted is not None):
+        raise ModelFormatError(
+            f"{label} has no signature, so nothing in it says how to call it. Name its tensors "
+            "with inputs= and outputs=, or export it again with signatures= set."
+        )
+    if wanted is not None:
+        raise NotFoundError(
+            f"{label} has no signature {wanted!r}. It has: {listing(signatures, 30)}."
+            + did_you_mean(str(wanted), signatures)
+        )
+    if DEFAULT in signatures:
+        return DEFAULT
+    if len(signatures) == 1:
+        return next(iter(signatures))
+    if required:
+        raise ModelFormatError(
+            f"{label} has several signatures and no default. "
+            f"Choose one with signature=: {listing(signatures, 30)}."
+        )
+    return None
