@@ -1,0 +1,167 @@
+"""From a file's bytes to pixels, and from pixels to floats."""
+
+from __future__ import annotations
+
+import os
+from typing import Any
+
+import numpy as np
+
+from tfc.errors import ConversionError, InvalidArgumentError, from_os_error
+from tfc.graph.operation import Output
+from tfc.graph.symbolic import Symbolic
+from tfc.handles import dtypes, memory
+from tfc.handles.convert import Array
+from tfc.handles.dtypes import float32, float64, int32, uint8
+from tfc.runtime import forms
+from tfc.runtime.pieces import Execution
+from tfc.runtime.tracing import traced
+
+_JPEG, _BMP = b"\xff\xd8", b"BM"
+_SIGNATURES = (_JPEG, _BMP, b"\x89PNG", b"GIF8")
+_LUMA = (19595, 38470, 7471)  # ITU-R 601, in 16-bit fixed point.
+_BRIGHTEST = {dtypes.bool_: 1, uint8: 255, dtypes.uint16: 65535}
+
+
+def read(path: Any, channels: int | None = None, *, fast: bool = False) -> Any:
+    """Return the pixels of an image file, as `decode` does. `path` may be a string `Output`.
+
+    Raises `MissingFileError`, or `InvalidArgumentError` if the file is no image or is damaged.
+    """
+    _check_channels(channels)
+    if isinstance(path, Symbolic):
+        with forms.building(path, "read", _on_cpu(path)) as name:
+            return _decoded(name.graph.read_file(name), channels=channels, fast=fast)
+    label = os.fsdecode(path)
+    try:
+        with open(path, "rb") as file:
+            data = file.read()
+    except OSError as error:
+        raise from_os_error(error, f"read {label}") from None
+    return _pixels(data, channels, fast, label)
+
+
+def decode(data: Any, channels: int | None = None, *, fast: bool = False) -> Any:
+    """Return the uint8 HWC pixels of a PNG, JPEG, BMP or GIF (its first frame), on the CPU.
+
+    `data` is bytes, or a scalar string `Output`. `channels` is 1 (grey), 3 (RGB), 4 (RGBA), or None
+    for what the file has. The pixels are Pillow's, unless `fast` asks for a rougher JPEG decoder.
+    Raises `InvalidArgumentError` if the data is no image or is damaged.
+    """
+    _check_channels(channels)
+    if isinstance(data, Symbolic):
+        with forms.building(data, "decode", _on_cpu(data)) as contents:
+            return _decoded(contents, channels=channels, fast=fast)
+    if isinstance(data, str | os.PathLike):
+        raise ConversionError("decode takes a file's bytes; for a path, use tfc.image.read")
+    try:
+        encoded = bytes(memoryview(data))
+    except TypeError:
+        raise ConversionError(f"decode takes a file's bytes, got {type(data).__name__}") from None
+    return _pixels(encoded, channels, fast, "the data")
+
+
+def to_float(x: Any) -> Any:
+    """Return pixels as float32 from 0 to 1: uint8 divided by 255, or uint16 by 65535.
+
+    Floats are only cast, since their range is unknown. Raises `ConversionError` for other dtypes.
+    """
+    if not isinstance(x, Symbolic):
+        array = forms.as_array(x, "the image")
+        divisor, result = np.float32(_brightest(array)), memory.empty(array.shape, float32)
+        return np.divide(array, divisor, out=result, dtype=np.float32)
+    with forms.building(x, "to_float", Execution()) as pixels:
+        brightest = _brightest(pixels)
+        if brightest == 1:
+            return forms.cast(pixels, float32)
+        # Optimisers turn a division into a product, which in float32 is off in the last bit.
+        return forms.cast(forms.cast(pixels, float64) * (1 / brightest), float32)
+
+
+def _brightest(x: Output | Array) -> int:
+    dtype = dtypes.as_dtype(x.dtype)
+    if not (dtype.is_floating or dtype in _BRIGHTEST):
+        raise ConversionError(f"to_float takes uint8, uint16, bool or floats; got {dtype}")
+    return _BRIGHTEST.get(dtype, 1)
+
+
+def _check_channels(channels: object) -> None:
+    if channels not in (None, 1, 3, 4):
+        raise InvalidArgumentError(f"channels is 1, 3, 4 or None; got {channels!r}")
+
+
+def _on_cpu(x: Symbolic) -> Execution:
+    """Leave a scope's choice among CPUs alone, but override any other device."""
+    if x.dtype is not dtypes.string or x.shape:
+        raise InvalidArgumentError(f"expected one string, of shape []; got {x!r}")
+    probe = x.graph.constant(0, name="device")
+    return Execution(device=None if forms.device_type(probe) == "CPU" else "/cpu:0")
+
+
+def _pixels(data: bytes, channels: int | None, fast: bool, label: str) -> Any:
+    if not data.startswith(_SIGNATURES):
+        found = f"starts with {data[:12]!r}" if data else "is empty"
+        raise InvalidArgumentError(f"{label} is not a PNG, JPEG, BMP or GIF image: it {found}")
+    try:
+        return _decoder(data, channels=channels and int(channels), fast=bool(fast))
+    except InvalidArgumentError as error:
+        cause = str(error).splitlines()[0].rpartition("}} ")[2]
+        raise InvalidArgumentError(f"cannot decode {label}: {cause}") from None
+
+
+def _decoded(data: Output, channels: int | None, fast: bool) -> Output:
+    g = data.graph
+    start = g.substr(data, 0, 2)
+
+    def jpeg() -> Output:
+        method = "INTEGER_FAST" if fast else "INTEGER_ACCURATE"
+        return g.decode_jpeg(data, dct_method=method, fancy_upscaling=not fast)
+
+    def other() -> Output:
+        image = g.decode_image(data, expand_animations=False)
+        return g.cond(g.equal(start, _BMP), lambda: _repaired_bmp(data, image), lambda: image)  # type: ignore[no-any-return]
+
+    image: Output = g.cond(g.equal(start, _JPEG), jpeg, other)
+    if channels:
+        own = image
+        same = g.equal(g.shape(own)[2], channels)
+        image = g.cond(same, lambda: own, lambda: _with_channels(own, channels))
+    return g.ensure_shape(image, (None, None, channels))
+
+
+def _repaired_bmp(data: Output, image: Output) -> Output:
+    """TensorFlow gives palette indices as if they were grey, and padding as if it were alpha."""
+    g = data.graph
+    header = g.cast(g.decode_raw(g.substr(data, 0, 14 + 124 + 1024), uint8), int32)
+
+    def from_palette() -> Output:
+        start = 14 + header[14]
+        palette = g.reshape(g.pad(header, [[0, 2048]])[start : start + 1024], [256, 4])[:, 2::-1]
+        colours = g.gather_v2(g.cast(palette, uint8), g.cast(image[..., 0], int32), 0)
+        grey = g.all(g.equal(colours, colours[..., :1]), [0, 1, 2])
+        return colours[..., : g.select_v2(grey, 1, 3)]
+
+    def from_colours() -> Output:
+        uncompressed = g.equal(header[30], 0)  # Alpha needs bit fields, a kind of compression.
+        return image[..., : g.select_v2(uncompressed, 3, 4)]
+
+    result: Output = g.cond(g.equal(g.shape(image)[2], 1), from_palette, from_colours)
+    return result
+
+
+def _with_channels(image: Output, channels: int) -> Output:
+    """Convert between grey and colour, with or without alpha, as Pillow does."""
+    g = image.graph
+    count = g.shape(image)[2]
+    grey = count < 3
+    colour = g.tile(image[..., : g.select_v2(grey, 1, 3)], [1, 1, g.select_v2(grey, 3, 1)])
+    if channels == 1:
+        luma = g.sum(g.cast(colour, int32) * _LUMA, 2, keep_dims=True)
+        return g.cast((luma + 2**15) // 2**16, uint8)
+    if channels == 3:
+        return colour
+    least = g.cast(count % 2 * 255, uint8)  # With one channel or three, all is opaque.
+    return g.concat_v2([colour, g.maximum(image[..., -1:], least)], 2)
+
+
+_decoder = traced(_decoded, device="cpu", gpu_devices=0, intra_op_threads=1)

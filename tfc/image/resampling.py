@@ -1,0 +1,115 @@
+"""Resampling a batch, channels last, by a stock kernel or the engine: as ops, or into an array."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tfc.graph.devices import parse_device
+from tfc.graph.operation import Output
+from tfc.handles.convert import Array
+from tfc.handles.dtypes import as_dtype
+from tfc.image import separable, stock
+from tfc.image.conventions import Convention
+from tfc.image.separable import Pass
+from tfc.image.taps import Taps
+from tfc.runtime import forms, pieces
+from tfc.runtime.pieces import Execution, Piece, Work
+
+
+def add(convention: Convention, x: Output, size: Sequence[Any], jit: bool | None) -> Output:
+    """Add ops that resample `x` to `size`, whose items are ints or outputs."""
+    shape = x.shape or ()
+    # ResizeArea has no gradient.
+    usable = not (jit or (convention.stock == "ResizeArea" and x.dtype.is_floating))
+    if usable and len(size) == 2 and stock.matches(convention, x.dtype, forms.device_type(x)):
+        result = stock.apply(convention, x, list(size))
+    else:
+        known = [*shape[1:-1], *(None if isinstance(s, Output) else s for s in size)]
+        passes = separable.passes_for(convention, forms.sizes_of(x)[1:-1], size)
+        # XLA needs the tables' sizes as constants, and cannot help a mere gather.
+        wanted = None not in known and convention.kernel != "nearest" and bool(passes)
+        fused = wanted and forms.compiles(x, jit)
+        result = forms.built(lambda x: separable.apply(convention, x, passes, fused), [x], fused)
+    result.set_shape([shape[0], *(None if isinstance(s, Output) else s for s in size), shape[-1]])
+    return result
+
+
+def compute(convention: Convention, x: Array, result: Array, execution: Execution) -> None:
+    """Resample `x` into `result`."""
+    if not result.size:
+        return
+    device_type = parse_device(execution.device or "cpu").type or "CPU"
+    has_stock = x.ndim == 4 and stock.matches(convention, as_dtype(x.dtype), device_type)
+    item_bytes = _bytes(x[0].size, result[0].size)
+    groups = pieces.spans(len(x), pieces.evened(len(x), pieces.PIECE_BYTES // item_bytes))
+
+    def plan(jit: bool) -> Work:
+        if has_stock and not jit:
+            size = np.array(result.shape[1:3], np.int32)
+            return Work(stock.apply, convention, [Piece((x[g], size), result[g]) for g in groups])
+        axes, bands = _bands(convention, x.shape[1:], result.shape[1:])
+        parts = [
+            Piece((x[group, band.source], *band.tables), result[group, band.target])
+            for group in groups
+            for band in bands
+        ]
+        return Work(_engine, (convention, axes, jit), parts)
+
+    pieces.run(plan, execution)
+
+
+def _bytes(read: int, written: int) -> int:
+    """Roughly the memory that resampling so many values goes through."""
+    return 4 * max(read, written)
+
+
+def _engine(
+    settings: tuple[Convention, tuple[int, ...], bool], x: Output, *tables: Output
+) -> Output:
+    """The tables are fed, so that one graph serves images of every size."""
+    convention, axes, fused = settings
+    each = 1 if convention.kernel == "nearest" else 2
+    passes = [Pass(a, Taps(*tables[i * each : (i + 1) * each])) for i, a in enumerate(axes)]
+    return separable.apply(convention, x, passes, fused)
+
+
+class _Band(NamedTuple):
+    """Some rows of the result, the rows of the input that they read, and the tables for that."""
+
+    source: slice
+    target: slice
+    tables: tuple[Array, ...]
+
+
+@lru_cache(maxsize=32)
+def _bands(
+    convention: Convention, old: tuple[int, ...], new: tuple[int, ...]
+) -> tuple[tuple[int, ...], list[_Band]]:
+    """Cut one image along its first axis. Returns the axes of the passes, and the bands."""
+    passes = separable.passes_for(convention, old[:-1], new[:-1])
+    rows = new[0] * pieces.PIECE_BYTES // _bytes(math.prod(old), math.prod(new))
+    down = next((taps for axis, taps in passes if axis == 1), None)
+    if down is not None:
+        # Neighbouring bands both read the rows at their border, so thin ones would be wasteful.
+        rows = max(rows, 2 * down.indices[0].size * new[0] // old[0])
+    targets = pieces.spans(new[0], pieces.evened(new[0], rows))
+    sources = targets
+    if down is not None:
+        reads = [(int(down.indices[t].min()), int(down.indices[t].max()) + 1) for t in targets]
+        length = max(stop - start for start, stop in reads)
+        starts = [min(start, old[0] - length) for start, _ in reads]
+        sources = [slice(start, start + length) for start in starts]
+    bands = []
+    for source, target in zip(sources, targets, strict=True):
+        tables = []
+        for axis, (indices, weights) in passes:
+            part, offset = (target, source.start) if axis == 1 else (slice(None), 0)
+            tables.append(indices[part] - offset if offset else indices[part])
+            tables += [] if weights is None else [weights[part]]
+        bands.append(_Band(source, target, tuple(tables)))
+    return tuple(axis for axis, _ in passes), bands

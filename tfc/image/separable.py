@@ -1,0 +1,138 @@
+"""The separable engine: one pass of taps per axis, over a batch with its channels last."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import reduce
+from itertools import product
+from operator import add, and_, mul
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tfc.graph.operation import Output
+from tfc.handles import dtypes
+from tfc.image.arithmetic import for_sizes
+from tfc.image.conventions import Convention
+from tfc.image.filters import Filter
+from tfc.image.taps import Taps, taps_for
+from tfc.runtime.forms import cast, sizes_of, transposed
+
+_MOST_UNROLLED = 40
+
+
+class Pass(NamedTuple):
+    """Taps, and the axis of the batch that they apply to."""
+
+    axis: int
+    taps: Taps
+
+
+def passes_for(convention: Convention, old: Sequence[Any], new: Sequence[Any]) -> list[Pass]:
+    """Return the passes between two lists of spatial sizes, which are ints or outputs."""
+    pairs = list(enumerate(zip(old, new, strict=True), 1))
+    all_shrink = True
+    if convention.kernel == "opencv_overlap":
+        all_shrink = reduce(and_, [a >= b for _, (a, b) in pairs])
+    if convention.staged:
+        pairs = _staged_order(convention, old, new)
+    elif not convention.votes:
+        # Outer axes are the cheap ones, so they go where the data is largest.
+        growing = [(axis, (a, b)) for axis, (a, b) in pairs if _known(a, b) and a < b]
+        pairs = [pair for pair in pairs if pair not in growing] + growing[::-1]
+    always = convention.votes or (isinstance(convention.kernel, Filter) and convention.kernel.blurs)
+    return [
+        Pass(axis, taps_for(convention, a, b, all_shrink))
+        for axis, (a, b) in pairs
+        if always or not (_known(a, b) and a == b)
+    ]
+
+
+def _known(*sizes: Any) -> bool:
+    return not any(isinstance(size, Output) for size in sizes)
+
+
+def _staged_order(
+    convention: Convention, old: Sequence[Any], new: Sequence[Any]
+) -> list[tuple[int, tuple[Any, Any]]]:
+    """Clipping makes the order count: across first, unless Pillow 13 finds down much cheaper."""
+    (height, width), (new_height, new_width) = old, new
+    across = (2, (width, new_width))
+    if convention.rounding != "pillow":
+        return [across, (1, (height, new_height))]
+    down_first = (height > new_height) & (height - new_height > 2 * (width - new_width))
+    between = for_sizes(down_first).where(down_first, new_height, height)
+    between = int(between) if _known(between) else between
+    # One of the two vertical passes changes nothing; with unknown sizes, either may be the one.
+    return [(1, (height, between)), across, (1, (between, new_height))]
+
+
+def apply(convention: Convention, x: Output, passes: Sequence[Pass], fused: bool) -> Output:
+    """Add the passes. `fused` says that XLA will compile them, which favours other ops."""
+    g = x.graph
+    if convention.votes:
+        return _voted(x, passes)
+    if convention.kernel == "nearest":
+        for axis, taps in passes:
+            x = g.gather_v2(x, taps.indices, axis)
+        return x
+    for axis, taps in passes:
+        order = list(range(len(x.shape or ())))
+        # Kernels are fast only along long runs of memory, which the first spatial axis has.
+        order[1], order[axis] = axis, 1
+        x = _weighted(transposed(x, order), taps, convention.working, fused)
+        x = transposed(finished(convention, x) if convention.staged else x, order)
+    return finished(convention, x)
+
+
+def _weighted(x: Output, taps: Taps, dtype: dtypes.DType, fused: bool) -> Output:
+    """Apply taps along axis 1."""
+    g = x.graph
+    indices, weights = g.convert(taps.indices), g.convert(taps.weights)
+    batch, size, *rest = sizes_of(x)
+    flat = g.reshape(x, [batch, size, reduce(mul, rest)])
+    new, count = sizes_of(indices)
+    if fused and _known(count) and count <= _MOST_UNROLLED:
+        terms = (
+            cast(g.gather_v2(flat, indices[:, tap], 1), dtype) * weights[:, tap, None]
+            for tap in range(count)
+        )
+        total = reduce(add, terms)
+    else:
+        total = g.sum(cast(g.gather_v2(flat, indices, 1), dtype) * weights[..., None], 2)
+    return g.reshape(total, [batch, new, *rest])
+
+
+def finished(convention: Convention, x: Output) -> Output:
+    """Return sums in the result's dtype; integers are rounded and clipped, so they never wrap."""
+    dtype, g = convention.result, x.graph
+    if dtype.is_integer and x.dtype.is_floating:
+        limits = np.iinfo(dtype.numpy)
+        # float64 rounds the largest 64-bit integers up, and so out of range.
+        most = float(limits.max) if dtype.size < 8 else float(np.nextafter(float(limits.max), 0))
+        x = g.minimum(g.maximum(x + 0.5, float(limits.min)), most)
+        x = g.floor(x) if limits.min else x  # The cast rounds toward zero.
+    return cast(x, dtype)
+
+
+def _voted(x: Output, passes: Sequence[Pass]) -> Output:
+    """Give each voxel the label whose neighbours weigh most; the smallest one wins a tie."""
+    g, rank = x.graph, len(x.shape or ())
+    corners, shares = [cast(x, dtypes.int64)], []
+    for axis, taps in reversed(passes):
+        indices, weights = g.convert(taps.indices), g.convert(taps.weights)
+        corners = [g.gather_v2(c, indices[:, tap], axis) for c in corners for tap in (0, -1)]
+        along = [-1 if other == axis else 1 for other in range(rank)]
+        shares.append([g.reshape(weights[:, tap], along) for tap in (0, -1)])
+    volumes = [reduce(mul, factors) for factors in product(*shares)]
+    scores = [
+        reduce(
+            add, (g.select_v2(g.equal(a, b), v, 0.0) for b, v in zip(corners, volumes, strict=True))
+        )
+        for a in corners
+    ]
+    best, top = corners[0], scores[0]
+    for label, score in zip(corners[1:], scores[1:], strict=True):
+        wins = (score > top) | (g.equal(score, top) & (label < best))
+        best, top = g.select_v2(wins, label, best), g.maximum(score, top)
+    return cast(best, x.dtype)

@@ -1,0 +1,143 @@
+"""Taps: along one axis, the input pixels that each output pixel reads, and their weights."""
+
+from __future__ import annotations
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tfc.handles.dtypes import uint8
+from tfc.image.arithmetic import Arithmetic, for_sizes
+from tfc.image.conventions import Convention, Coordinates
+from tfc.image.filters import Filter
+
+_WEIGHT_BITS = {"pillow": 22, "opencv": 11}
+
+
+class Taps(NamedTuple):
+    """Tables with a row per output pixel, as arrays or outputs. Nearest has no weights."""
+
+    indices: Any
+    weights: Any = None
+
+
+class _Window(NamedTuple):
+    """The pixels from `first` up to `stop`, which may lie outside the image, and their weights."""
+
+    first: Any
+    stop: Any
+    weights: Any
+
+
+def taps_for(convention: Convention, old: Any, new: Any, all_shrink: Any = True) -> Taps:
+    """Return the taps from size `old` to `new`; `all_shrink` says that no axis grows."""
+    m = for_sizes(old, new, all_shrink)
+    old, new = m.number(old), m.number(new)
+    rule, kernel = convention.coordinates, convention.kernel
+    scale = _scale(m, rule, old, new)
+    i = m.cast(m.count(new)[:, None], rule.precision.numpy)
+    if kernel == "nearest":
+        picked = m.cast(_nearest(m, rule, i, scale), np.float64)
+        return Taps(m.cast(m.minimum(picked, old - 1.0), np.int32)[:, 0])
+    if isinstance(kernel, Filter):
+        window = _filtered(m, convention, kernel, i, scale)
+    elif kernel == "touched":
+        window = _touched(m, m.cast(i, np.float64), old, new)
+    elif kernel == "overlap":
+        window = _overlap(m, i, scale)
+    else:
+        window = _opencv_overlap(m, i, scale, m.divide(new, old), all_shrink)
+    first, stop, weights = (m.cast(part, np.float64) for part in window)
+    pixels = _pixels(m, first, stop)
+    counts = pixels < stop
+    if convention.edge == "drop":
+        counts = counts & (pixels >= 0.0) & (pixels < old)
+    weights = m.where(counts, weights, 0.0)
+    weights = _rounded(m, convention, weights / m.row_sums(weights))
+    # Spare taps stay inside the window, so that a NaN beyond it does not spread.
+    indices = m.maximum(m.minimum(pixels, m.minimum(stop, old) - 1.0), 0.0)
+    return Taps(m.cast(indices, np.int32), m.cast(weights, convention.working.numpy))
+
+
+def _scale(m: Arithmetic, rule: Coordinates, old: Any, new: Any) -> Any:
+    if rule.aligned:
+        # One pixel has no two corners. TensorFlow then takes the plain scale, PyTorch zero.
+        single = old if rule.origin == "corner" else old * 0.0
+        old, new = m.where(new > 1.0, old - 1.0, single), m.maximum(new - 1.0, 1.0)
+    old, new = m.cast(old, rule.precision.numpy), m.cast(new, rule.precision.numpy)
+    return m.divide(1.0, m.divide(new, old)) if rule.inverted else m.divide(old, new)
+
+
+def _nearest(m: Arithmetic, rule: Coordinates, i: Any, scale: Any) -> Any:
+    if rule.origin == "stepped":
+        return m.floor(m.running_sum(m.where(i < 1.0, scale * 0.5, scale)))
+    if rule.origin == "centre":
+        return m.floor((i + 0.5) * scale)
+    return m.floor(m.cast(i * scale, np.float64) + (0.5 if rule.aligned else 0.0))
+
+
+def _pixels(m: Arithmetic, first: Any, stop: Any) -> Any:
+    """Return a table whose rows count up from `first`, as far as the widest window needs."""
+    return first + m.cast(m.count(m.largest(stop - first)), first.dtype)
+
+
+def _filtered(m: Arithmetic, convention: Convention, kernel: Filter, i: Any, scale: Any) -> _Window:
+    rule = convention.coordinates
+    # From here on, pixel j covers j to j + 1.
+    centre = i * scale if rule.origin == "corner" else (i + 0.5) * scale
+    if rule.origin == "corner":
+        centre = m.cast(centre, np.float64) + 0.5
+    if rule.stored:
+        centre = m.cast(m.cast(centre - 0.5, rule.stored.numpy), np.float64) + 0.5
+    if rule.steps:
+        centre = m.rint(m.cast(centre, np.float64) * rule.steps) / rule.steps
+    width = m.cast(
+        m.maximum(scale, 1.0) if convention.antialias else scale * 0.0 + 1.0, centre.dtype
+    )
+    reach = width * kernel.radius
+    # Where a kernel ends in a step, its one user's rounding decides about the pixel on that step.
+    first = m.ceil(centre - reach - 0.5) if kernel.blurs else m.floor(centre - reach + 0.5)
+    stop = m.floor(centre + reach + 0.5)
+    distance = (_pixels(m, first, stop) + 0.5 - centre) * m.divide(1.0, width)
+    return _Window(first, stop, kernel.weight(m, distance))
+
+
+def _touched(m: Arithmetic, i: Any, old: Any, new: Any) -> _Window:
+    first, stop = m.floor(m.divide(i * old, new)), m.ceil(m.divide((i + 1.0) * old, new))
+    return _Window(first, stop, first * 0.0 + 1.0)
+
+
+def _overlap(m: Arithmetic, i: Any, scale: Any, fewest: float = 1.0) -> _Window:
+    start = m.cast(i * scale, np.float64)
+    # Aligned corners give a single pixel a scale of zero.
+    end = m.maximum(m.cast((i + 1.0) * scale, np.float64), start + 1e-6)
+    first = m.floor(start)
+    stop = m.maximum(m.ceil(end), first + fewest)
+    pixels = _pixels(m, first, stop)
+    return _Window(first, stop, m.minimum(pixels + 1.0, end) - m.maximum(pixels, start))
+
+
+def _opencv_overlap(m: Arithmetic, i: Any, scale: Any, inverse: Any, all_shrink: Any) -> _Window:
+    """If any axis grows, OpenCV blends just two pixels on every axis. Else it drops slivers."""
+    first, stop, shares = _overlap(m, i, scale, fewest=2.0)
+    second = m.maximum((i + 1.0) - (first + 1.0) * inverse, 0.0)
+    second = m.cast(m.cast(second, np.float32), np.float64)
+    second = second - m.floor(second)
+    place = _pixels(m, first, stop) - first
+    blend = m.where(place < 1.0, 1.0 - second, m.where(place < 2.0, second, 0.0))
+    return _Window(first, stop, m.where(all_shrink, m.where(shares > 1e-3, shares, 0.0), blend))
+
+
+def _rounded(m: Arithmetic, convention: Convention, weights: Any) -> Any:
+    """Round weights as the library's fixed point does, where that could add up to a level."""
+    overshoots = isinstance(convention.kernel, Filter) and convention.kernel.overshoots
+    if not (overshoots and convention.rounding and convention.result is uint8):
+        return weights
+    if convention.rounding == "torch":
+        # As many bits as leave the largest weight within an int16.
+        bits = m.ceil(m.log(32767.5 / m.largest(weights)) / math.log(2)) - 1.0
+        unit = m.rint(m.exp(m.minimum(bits, 22.0) * math.log(2)))
+    else:
+        unit = float(2 ** _WEIGHT_BITS[convention.rounding])
+    return m.rint(weights * unit) / unit

@@ -1,0 +1,210 @@
+"""Local response normalisation of outputs and of arrays."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from tfc.errors import CallError, ConversionError, InvalidArgumentError
+from tfc.graph.operation import Output
+from tfc.graph.symbolic import Symbolic
+from tfc.handles import dtypes, memory
+from tfc.handles.convert import Array, to_array
+from tfc.handles.shapes import compatible, shape_text
+from tfc.handles.tensor import Tensor
+from tfc.nn import lrn_ops
+from tfc.nn.lrn_config import LRNConfig
+from tfc.nn.lrn_ops import Layer
+from tfc.runtime import forms, pieces
+from tfc.runtime.pieces import Execution, Piece, Work
+
+_DTYPES = (dtypes.float16, dtypes.bfloat16, dtypes.float32, dtypes.float64)
+_PIECE_ELEMENTS = 64 * 1024
+
+
+def lrn(
+    x: Any,
+    config: LRNConfig,
+    data_format: str = "channels_last",
+    *,
+    jit: bool | None = None,
+    device: str | None = None,
+    threads: int | None = None,
+) -> Any:
+    """Return `x` normalised, in its own shape and dtype: an `Output` for one, else an array.
+
+    `x` is floating-point, of rank 3 to 5, with the batch first. `jit` forces XLA on or off.
+    Raises `InvalidArgumentError` for another rank, dtype or format.
+    """
+    execution = Execution(jit, device, threads)
+    if isinstance(x, Symbolic):
+        with forms.building(x, "lrn", execution) as x:
+            return _add(lrn_ops.forward, [x], config, data_format, jit)
+    return _compute(lrn_ops.forward, [_array(x)], None, config, data_format, execution)
+
+
+def lrn_grad(
+    x: Any,
+    dy: Any,
+    config: LRNConfig,
+    data_format: str = "channels_last",
+    *,
+    jit: bool | None = None,
+    device: str | None = None,
+    threads: int | None = None,
+) -> Any:
+    """Return the gradient with respect to `x`, given `dy`, the one with respect to `lrn(x)`.
+
+    Raises as `lrn` does, and if `dy` has another shape than `x`.
+    """
+    execution = Execution(jit, device, threads)
+    if symbol := [value for value in (x, dy) if isinstance(value, Symbolic)]:
+        g, dtype = symbol[0].graph, symbol[0].dtype
+        with forms.building(g.convert(x, dtype), "lrn_grad", execution) as x:
+            return _add(lrn_ops.backward, [x, g.convert(dy, dtype)], config, data_format, jit)
+    return _compute(lrn_ops.backward, _pair(x, dy), None, config, data_format, execution)
+
+
+def lrn_plain(
+    x: Any,
+    result: Array | Tensor,
+    config: LRNConfig,
+    data_format: str = "channels_last",
+    *,
+    jit: bool | None = None,
+    device: str | None = None,
+    threads: int | None = None,
+) -> Array | Tensor:
+    """Write `lrn(x)` into `result`, which may be `x` itself, and return `result`.
+
+    Raises `InvalidArgumentError` unless it is a writable C-contiguous array, or a `Tensor`, with
+    the shape and dtype of `x`.
+    """
+    inputs, execution = [_array(x)], Execution(jit, device, threads)
+    _compute(lrn_ops.forward, inputs, _writable(result, inputs[0]), config, data_format, execution)
+    return result
+
+
+def lrn_grad_plain(
+    x: Any,
+    dy: Any,
+    result: Array | Tensor,
+    config: LRNConfig,
+    data_format: str = "channels_last",
+    *,
+    jit: bool | None = None,
+    device: str | None = None,
+    threads: int | None = None,
+) -> Array | Tensor:
+    """Write `lrn_grad(x, dy)` into `result`, and return `result`. Raises as `lrn_plain` does."""
+    inputs, execution = _pair(x, dy), Execution(jit, device, threads)
+    _compute(lrn_ops.backward, inputs, _writable(result, inputs[0]), config, data_format, execution)
+    return result
+
+
+def _array(x: object) -> Array:
+    if isinstance(x, Symbolic):
+        raise CallError("the plain forms take arrays; for an Output use lrn or lrn_grad")
+    return forms.as_array(x, "x")
+
+
+def _pair(x: object, dy: object) -> list[Array]:
+    array = _array(x)
+    return [array, to_array(dy, _floating(array), "dy")[0]]
+
+
+def _floating(x: Output | Array) -> dtypes.DType:
+    dtype = dtypes.as_dtype(x.dtype)
+    if dtype not in _DTYPES:
+        raise ConversionError(f"LRN takes float16, bfloat16, float32 or float64; got {dtype}")
+    return dtype
+
+
+def _writable(result: object, x: Array) -> Array:
+    array = result.numpy() if isinstance(result, Tensor) else result
+    if not isinstance(array, np.ndarray):
+        raise ConversionError(
+            f"result must be a NumPy array or a Tensor, got {type(result).__name__}"
+        )
+    if array.dtype != x.dtype:
+        raise ConversionError(f"result must have the dtype of x, {x.dtype}; got {array.dtype}")
+    if array.shape != x.shape:
+        raise InvalidArgumentError(
+            f"result must have the shape of x, {shape_text(x.shape)}; got {shape_text(array.shape)}"
+        )
+    if not (array.flags.c_contiguous and array.flags.writeable):
+        raise InvalidArgumentError(
+            "result must be writable and C-contiguous, such as tfc.empty(x.shape, x.dtype) gives"
+        )
+    return array
+
+
+def _window_axes(inputs: list[Any], config: LRNConfig, data_format: str) -> tuple[int, ...]:
+    """Check the arguments, and return the axes that the window lies along."""
+    if not isinstance(config, LRNConfig):
+        raise CallError(f"config must be a tfc.nn.LRNConfig, got {type(config).__name__}")
+    _floating(inputs[0])
+    shape = forms.shape_of(inputs[0], (3, 4, 5), "LRN takes rank 3, 4 or 5, with the batch first")
+    for dy in inputs[1:]:
+        if not compatible(shape, dy.shape):
+            raise InvalidArgumentError(
+                f"dy must have the shape of x, {shape_text(shape)}; got {shape_text(dy.shape)}"
+            )
+    channel = 1 if forms.channels_first(data_format) else len(shape) - 1
+    if config.within_channel:
+        return tuple(axis for axis in range(1, len(shape)) if axis != channel)
+    return (channel,)
+
+
+def _add(
+    builder: Callable[..., Output],
+    inputs: list[Output],
+    config: LRNConfig,
+    data_format: str,
+    jit: bool | None,
+) -> Output:
+    layer = Layer(config, _window_axes(inputs, config, data_format))
+    if jit is None and lrn_ops.stock_attributes(layer, inputs[0]):
+        jit = False
+    result = forms.built(partial(builder, layer), inputs, forms.compiles(inputs[0], jit))
+    result.set_shape(inputs[0].shape)
+    return result
+
+
+def _compute(
+    builder: Callable[..., Output],
+    inputs: list[Array],
+    result: Array | None,
+    config: LRNConfig,
+    data_format: str,
+    execution: Execution,
+) -> Array:
+    axes, shape = _window_axes(inputs, config, data_format), inputs[0].shape
+    if result is None:
+        result = memory.empty(shape, inputs[0].dtype)
+    if not result.size:
+        return result
+    # Pieces overlap, so one could read what another has written.
+    inputs = [x.copy() if np.may_share_memory(x, result) else x for x in inputs]
+    # The axes before the window's, and those after it, hold independent values.
+    window = shape[axes[0] : axes[-1] + 1]
+    outer, inner = math.prod(shape[: axes[0]]), math.prod(shape[axes[-1] + 1 :])
+    folded = (outer, *window, inner) if inner > 1 else (outer, *window)
+    *sources, target = [array.reshape(folded) for array in (*inputs, result)]
+    lines = max(1, _PIECE_ELEMENTS // math.prod(window))
+    columns = pieces.spans(inner, pieces.evened(inner, max(lines, 64)))
+    parts = [
+        (rows, ..., part) if inner > 1 else (rows,)
+        for rows in pieces.spans(outer, lines // inner)
+        for part in columns
+    ]
+    layer = Layer(config, tuple(range(1, len(axes) + 1)))
+    work = Work(builder, layer, [Piece(tuple(x[p] for x in sources), target[p]) for p in parts])
+    # Such a piece is the same for any batch and image size, so it is sure to come again.
+    general = inner == 1 and not config.within_channel
+    pieces.run(lambda _: work, execution, repeats=1 if general else 3)
+    return result
