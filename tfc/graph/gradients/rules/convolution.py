@@ -9,7 +9,7 @@ from __future__ import annotations
 from typing import Any
 
 from tfc.graph.gradients.registry import register_gradient
-from tfc.graph.gradients.rules.common import Grads, Size, larger, shape_of, sizes_of
+from tfc.graph.gradients.rules.common import Grads, Size, attrs, larger, shape_of, sizes_of
 from tfc.graph.operation import Operation, Output
 
 # The ops that give the result, the image and the filter.
@@ -20,23 +20,24 @@ _DEPTHWISE = (
     "DepthwiseConv2dNativeBackpropInput",
     "DepthwiseConv2dNativeBackpropFilter",
 )
+_FORWARD, _TRANSPOSED, _FILTER = zip(_PLANAR, _SOLID, _DEPTHWISE, strict=True)
 _FAMILIES = {name: family for family in (_PLANAR, _SOLID, _DEPTHWISE) for name in family}
 
 
-@register_gradient(*(family[0] for family in (_PLANAR, _SOLID, _DEPTHWISE)))
+@register_gradient(*_FORWARD)
 def _forward(op: Operation, grad: Output) -> Grads:
     image, kernel = op.inputs
     return _backward(op, image, kernel, grad)
 
 
-@register_gradient(*(family[1] for family in (_PLANAR, _SOLID, _DEPTHWISE)))
+@register_gradient(*_TRANSPOSED)
 def _transposed(op: Operation, grad: Output) -> Grads:
     _, kernel, result = op.inputs
     forward = op.graph.op(_FAMILIES[op.type][0], grad, kernel, **_options(op))[0]
     return None, _backward(op, grad, kernel, result)[1], forward
 
 
-@register_gradient(*(family[2] for family in (_PLANAR, _SOLID, _DEPTHWISE)))
+@register_gradient(*_FILTER)
 def _filter_gradient(op: Operation, grad: Output) -> Grads:
     image, _, result = op.inputs
     forward = op.graph.op(_FAMILIES[op.type][0], image, grad, **_options(op))[0]
@@ -47,19 +48,20 @@ def _options(op: Operation) -> dict[str, Any]:
     names = ["strides", "padding", "data_format", "dilations"]
     if op.get_attr("padding") == "EXPLICIT":
         names.append("explicit_paddings")
-    return {name: op.get_attr(name) for name in names}
+    return attrs(op, *names)
 
 
 def _backward(op: Operation, image: Output, kernel: Output, grad: Output) -> tuple[Output, Output]:
     """Return the gradients of the image and the filter, given that of the result.
 
-    The CPU's gradient kernels take neither dilations nor groups, so both are taken apart first.
+    The CPU's gradient kernels take no dilations, no groups, and no explicit padding with channels
+    first, so those forms are put in terms of the ones that they do take.
     """
     family, options = _FAMILIES[op.type], _options(op)
-    if max(options["dilations"]) == 1:
-        return _grouped(family, options, image, kernel, grad)
-    if options["data_format"].endswith("C"):
-        return _dilated(family, options, image, kernel, grad)
+    solve = _dilated if max(options["dilations"]) > 1 else _grouped
+    is_simple = solve is _grouped and options["padding"] != "EXPLICIT"
+    if is_simple or options["data_format"].endswith("C"):
+        return solve(family, options, image, kernel, grad)
     g, rank = op.graph, len(options["strides"])
     order = [0, *range(2, rank), 1]
     for name in ("strides", "dilations"):
@@ -68,7 +70,7 @@ def _backward(op: Operation, image: Output, kernel: Output, grad: Output) -> tup
         options["explicit_paddings"] = [pads[2 * axis + end] for axis in order for end in (0, 1)]
     options["data_format"] = "".join(options["data_format"][axis] for axis in order)
     image, grad = g.transpose(image, order), g.transpose(grad, order)
-    by_image, by_kernel = _dilated(family, options, image, kernel, grad)
+    by_image, by_kernel = solve(family, options, image, kernel, grad)
     return g.transpose(by_image, [0, rank - 1, *range(1, rank - 1)]), by_kernel
 
 
@@ -142,6 +144,6 @@ def _plain(
 
 @register_gradient("Dilation2D")
 def _morphological(op: Operation, grad: Output) -> Grads:
-    options = {name: op.get_attr(name) for name in ("strides", "rates", "padding")}
+    options = attrs(op, "strides", "rates", "padding")
     parts = ("Dilation2DBackpropInput", "Dilation2DBackpropFilter")
     return [op.graph.op(part, *op.inputs, grad, **options)[0] for part in parts]

@@ -16,7 +16,6 @@ from tfc.graph.gradients.rules.common import (
     size_of,
     sum_all,
     unbroadcast,
-    zeros_like,
 )
 from tfc.graph.operation import Operation, Output
 
@@ -52,6 +51,12 @@ def _band(op: Operation, position: int) -> Any:
     return op.inputs[position] if op.type.endswith(("V2", "V3")) else 0
 
 
+def _placed(op: Operation, diagonals: Output, band: Any) -> Output:
+    """Put diagonals into zeros of the shape of the op's first input."""
+    rows, columns = (size_of(op.inputs[0], axis) for axis in (-2, -1))
+    return op.graph.matrix_diag_v3(diagonals, band, rows, columns, 0, **_alignment(op))
+
+
 @register_gradient("MatrixDiagV2", "MatrixDiagV3")
 def _diag(op: Operation, grad: Output) -> Grads:
     picked = op.graph.matrix_diag_part_v3(grad, _band(op, 1), 0, **_alignment(op))
@@ -60,8 +65,7 @@ def _diag(op: Operation, grad: Output) -> Grads:
 
 @register_gradient("MatrixDiagPart", "MatrixDiagPartV2", "MatrixDiagPartV3")
 def _diag_part(op: Operation, grad: Output) -> Grads:
-    zeros = zeros_like(op.inputs[0])
-    placed = op.graph.matrix_set_diag_v3(zeros, grad, _band(op, 1), **_alignment(op))
+    placed = _placed(op, grad, _band(op, 1))
     if op.type == "MatrixDiagPart":
         return [placed]
     return placed, None, sum_all(grad) - sum_all(placed)
@@ -71,8 +75,7 @@ def _diag_part(op: Operation, grad: Output) -> Grads:
 def _set_diag(op: Operation, grad: Output) -> Grads:
     g, band = op.graph, _band(op, 2)
     picked = g.matrix_diag_part_v3(grad, band, 0, **_alignment(op))
-    rest = g.matrix_set_diag_v3(grad, g.zeros_like(picked), band, **_alignment(op))
-    return [rest, picked, None][: len(op.inputs)]
+    return [grad - _placed(op, picked, band), picked, None][: len(op.inputs)]
 
 
 @register_gradient("MatrixInverse")

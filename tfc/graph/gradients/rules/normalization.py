@@ -80,9 +80,8 @@ def _training(
         if by_variance is not None:
             share = channels.spread(by_variance * (2 * factor) / g.maximum(count - 1, 1))
             by_x.append(cast(share * (wide - channels.mean(wide)), x.dtype))
-    by_old = [
-        None if s is None or factor == 1 else s * (1 - factor) for s in (by_mean, by_variance)
-    ]
+    kept = 1 - factor
+    by_old = [part * kept if part is not None and kept else None for part in (by_mean, by_variance)]
     return total(by_x), by_scale, by_offset, *by_old
 
 

@@ -6,7 +6,7 @@ import math
 from typing import Any
 
 from tfc.graph.gradients.registry import register_gradient
-from tfc.graph.gradients.rules.common import Grads, attrs, first_only, shape_of
+from tfc.graph.gradients.rules.common import Grads, attrs, first_only, reshape_like, shape_of
 from tfc.graph.operation import Operation, Output
 from tfc.handles import dtypes
 
@@ -39,8 +39,14 @@ def _avg_pool_grad(op: Operation, grad: Output) -> Grads:
 
 @register_gradient("MaxPool", "MaxPoolV2", "MaxPool3D")
 def _max_pool(op: Operation, grad: Output) -> Grads:
-    routed = op.graph.op(_named(op, "Grad"), op.inputs[0], op[0], grad, **_window(op))
-    return first_only(op, routed[0])
+    g, x, window = op.graph, op.inputs[0], _window(op)
+    if op.type == "MaxPool" and window["data_format"] == "NHWC" and window["ksize"][3] > 1:
+        # No kernel undoes pooling over channels, so lay each group of them out as a row.
+        row = [1, 1, window["ksize"][3], 1]
+        y, grad = (g.reshape(tensor, [-1, 1, 1, 1]) for tensor in (op[0], grad))
+        routed = g.max_pool_grad(g.reshape(x, [-1, *row[1:]]), y, grad, row, row, "VALID")
+        return [reshape_like(routed, x)]
+    return first_only(op, g.op(_named(op, "Grad"), x, op[0], grad, **window)[0])
 
 
 @register_gradient("MaxPoolGrad", "MaxPoolGradV2", "MaxPool3DGrad")

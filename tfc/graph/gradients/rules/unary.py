@@ -57,7 +57,9 @@ _FUSED = {
     "Reciprocal": "ReciprocalGrad",
     "Inv": "ReciprocalGrad",
 }
-# Each such kernel is `dy * conj(f(y))`. This is f', given the graph and y.
+# These two kernels are `dy * f(y)`, and the others `dy * conj(f(y))`.
+_UNCONJUGATED = ("TanhGrad", "SigmoidGrad")
+# This is f', given the graph and y.
 _FUSED_SLOPES: dict[str, Callable[[Graph, Output], Output]] = {
     "TanhGrad": lambda g, y: -2 * y,
     "SigmoidGrad": lambda g, y: 1 - 2 * y,
@@ -85,14 +87,15 @@ def _over_divisor(op: Operation, grad: Output) -> Output:
 
 @register_gradient(*_FUSED)
 def _fused(op: Operation, grad: Output) -> Output:
-    return op.graph.op(_FUSED[op.type], op[0], grad)[0]
+    kernel = _FUSED[op.type]
+    return op.graph.op(kernel, conj(op[0]) if kernel in _UNCONJUGATED else op[0], grad)[0]
 
 
 @register_gradient(*_FUSED_SLOPES)
 def _fused_again(op: Operation, grad: Output) -> Grads:
     g, (y, dy) = op.graph, op.inputs
-    slope = _FUSED_SLOPES[op.type](g, y)
-    return conj(grad) * dy * conj(slope), conj(g.op(op.type, y, conj(grad))[0])
+    turned = grad * conj(dy) if op.type in _UNCONJUGATED else conj(grad) * dy
+    return turned * conj(_FUSED_SLOPES[op.type](g, y)), g.op(op.type, conj(y), grad)[0]
 
 
 @register_gradient("Neg")
