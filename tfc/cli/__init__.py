@@ -1,0 +1,5 @@
+"""The `tfc` command."""
+
+from tfc.cli.app import main
+
+__all__ = ["main"]

@@ -1,0 +1,92 @@
+"""Choosing the command, and turning its failure into one line and an exit code."""
+
+from __future__ import annotations
+
+import argparse
+import importlib
+import io
+import os
+import sys
+import warnings
+from collections.abc import Sequence
+from typing import NoReturn
+
+import tfc
+from tfc.cli.console import complain
+from tfc.errors import did_you_mean, listing
+
+# Each is a module here with `configure(parser)` and `execute(args)`, imported only when chosen.
+_COMMANDS = {
+    "inspect": "show a model's inputs, outputs, signatures, ops and weights",
+    "run": "run a model on files, values or a folder",
+    "bench": "time loading a model and calling it",
+    "draw": "draw a model's graph",
+    "freeze": "turn a SavedModel or checkpoint into one GraphDef file",
+    "doctor": "show the library, its version and the devices, and try them",
+}
+_FAILED, _MISUSED, _INTERRUPTED, _BROKEN_PIPE = 1, 2, 130, 141
+
+
+class _UsageError(Exception):
+    pass
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        raise _UsageError(f"{message.rstrip('.')}. See '{self.prog} --help'.")
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    """Run the command line (by default the process's own), and return the exit code."""
+    words = [os.fspath(word) for word in (sys.argv[1:] if arguments is None else arguments)]
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("default", UserWarning)
+            warnings.showwarning = lambda message, *_, **__: complain(f"warning: {message}")
+            code = _dispatch(words)
+        sys.stdout.flush()
+        return code
+    except SystemExit as stop:  # argparse has printed the help.
+        return int(stop.code or 0)
+    except _UsageError as error:
+        complain(error)
+        return _MISUSED
+    except KeyboardInterrupt:
+        complain("interrupted")
+        return _INTERRUPTED
+    except BrokenPipeError:
+        # Otherwise Python reports the pipe again when it flushes at exit.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return _BROKEN_PIPE
+    except (tfc.Error, OSError, ValueError, MemoryError) as error:
+        if os.environ.get("TFC_TRACEBACK"):
+            raise
+        complain(error)
+        return _FAILED
+
+
+def _dispatch(words: list[str]) -> int:
+    if words[:1] == ["--version"]:
+        print(f"tfc {tfc.__version__}")
+        return 0
+    if not words or words[0] in ("-h", "--help", "help"):
+        print(_overview(), file=sys.stdout if words else sys.stderr)
+        return 0 if words else _MISUSED
+    name = words[0]
+    if name not in _COMMANDS:
+        hint = did_you_mean(name, _COMMANDS) or f" The commands are: {listing(_COMMANDS)}."
+        raise _UsageError(f"there is no command {name!r}.{hint}")
+    command = importlib.import_module(f"tfc.cli.{name}")
+    parser = _Parser(prog=f"tfc {name}", description=_COMMANDS[name])
+    command.configure(parser)
+    return int(command.execute(parser.parse_intermixed_args(words[1:])))
+
+
+def _overview() -> str:
+    commands = "".join(f"  {name:9}{summary}\n" for name, summary in _COMMANDS.items())
+    return (
+        "usage: tfc COMMAND ...\n\nOpen and run TensorFlow models.\n\n"
+        f"{commands}\n'tfc COMMAND --help' lists a command's options; 'tfc --version' the version."
+    )

@@ -1,0 +1,100 @@
+"""The flags that stand for the arguments of `tfc.load`, and the types of flag values."""
+
+from __future__ import annotations
+
+import argparse
+import math
+from typing import TYPE_CHECKING, Any
+
+import tfc
+from tfc.capi import protos
+from tfc.cli.text import read_bytes
+from tfc.errors import InvalidArgumentError
+
+if TYPE_CHECKING:
+    from tfc.models.model import Model
+
+
+def count(text: str) -> int:
+    """A flag's value that is a whole number from 1."""
+    if not text.isdecimal() or int(text) < 1:
+        raise argparse.ArgumentTypeError(f"expected a whole number of at least 1, got {text!r}")
+    return int(text)
+
+
+def seconds(text: str) -> float:
+    """A flag's value that is a length of time."""
+    if not 0 < float(text) < math.inf:
+        raise argparse.ArgumentTypeError(f"expected a positive number of seconds, got {text!r}")
+    return float(text)
+
+
+def _names(text: str) -> list[str]:
+    return [name.strip() for name in text.split(",") if name.strip()]
+
+
+def add_source(parser: argparse.ArgumentParser) -> argparse._ArgumentGroup:
+    """Add the model, and the flags that choose a part of it."""
+    parser.add_argument("model", metavar="MODEL", help="a model's file, folder or archive")
+    group = parser.add_argument_group("the model (join several names with commas)")
+    names: dict[str, Any] = {"type": _names, "action": "extend", "metavar": "NAMES"}
+    group.add_argument("--inputs", "--input", **names, help="the tensors to feed")
+    group.add_argument("--outputs", "--output", **names, help="the tensors to compute")
+    group.add_argument("--signature", metavar="KEY", help="a SavedModel's signature")
+    group.add_argument("--tags", **names, help="the tags of a SavedModel's graph")
+    group.add_argument("--checkpoint", metavar="PATH", help="the weights for a MetaGraph")
+    group.add_argument(
+        "--op-library",
+        dest="op_libraries",
+        action="append",
+        metavar="FILE",
+        help="a library of custom ops; may be repeated",
+    )
+    return group
+
+
+def add_model(parser: argparse.ArgumentParser) -> None:
+    """Add a flag for each argument of `tfc.load`."""
+    group = add_source(parser)
+    group.add_argument(
+        "--init-ops", type=_names, action="extend", metavar="NAMES", help="ops to run once at first"
+    )
+    group.add_argument("--no-repair", action="store_true", help="leave an old graph as it is")
+    group.add_argument("--device", help="run the whole model there: cpu, gpu, gpu:1, ...")
+    group.add_argument("--threads", type=count, metavar="N", help="the cores to use")
+    group.add_argument("--xla", action="store_true", default=None, help="compile with XLA")
+    group.add_argument("--config", metavar="FILE", help="a ConfigProto, as text or binary")
+
+
+def load(args: argparse.Namespace) -> Model:
+    """Load the model that the flags of `add_model` describe."""
+    options = None
+    if args.config or args.xla:
+        options = tfc.SessionOptions(_config(args.config) if args.config else None, xla=args.xla)
+    return tfc.load(
+        args.model,
+        inputs=args.inputs,
+        outputs=args.outputs,
+        signature=args.signature,
+        tags=args.tags,
+        init_ops=args.init_ops,
+        checkpoint=args.checkpoint,
+        op_libraries=args.op_libraries or (),
+        device=args.device,
+        threads=args.threads,
+        options=options,
+        repair=not args.no_repair,
+    )
+
+
+def _config(path: str) -> protos.Message:
+    from google.protobuf import text_format
+
+    data = read_bytes(path)
+    try:
+        return text_format.Parse(data.decode("utf-8-sig"), protos.ConfigProto())
+    except (text_format.ParseError, UnicodeDecodeError) as error:
+        try:
+            return protos.parse(protos.ConfigProto, data)
+        except InvalidArgumentError:
+            raise InvalidArgumentError(f"{path} is not a ConfigProto: {error}") from None
