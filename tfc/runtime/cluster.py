@@ -141,10 +141,13 @@ def _free_ports(count: int) -> list[int]:
 
 def _spawn(proto: protos.Message, libraries: list[str]) -> subprocess.Popen[bytes]:
     # The child must find the same tfc, however this process did.
-    code = f"import sys; sys.path[:] = {list(map(str, sys.path))!r}; import tfc.runtime.cluster_task as w"
+    code = (
+        f"import sys; sys.path[:] = {list(map(str, sys.path))!r}; "
+        "from tfc.runtime.cluster_task import serve; serve(*sys.argv[1:])"
+    )
     arguments = [str(os.getpid()), proto.SerializeToString().hex(), *libraries]
     return subprocess.Popen(
-        [sys.executable, "-c", f"{code}; w.serve(*sys.argv[1:])", *arguments],
+        [sys.executable, "-c", code, *arguments],
         stdin=subprocess.PIPE,
         stdout=subprocess.PIPE,
         bufsize=0,

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 from tfc.capi import ffi, lib
 from tfc.errors import ConversionError, FailedPreconditionError, InvalidArgumentError, listing
 from tfc.graph import nest, walk
-from tfc.graph.operation import Operation, Output
+from tfc.graph.operation import Output
 from tfc.handles import memory
 from tfc.handles.convert import Array
 from tfc.handles.pointer import CData, Pointer
@@ -42,16 +42,17 @@ class PartialRun(Pointer):
         for fetch in self._fetches:
             if fetch in self._fed:
                 raise InvalidArgumentError(f"{fetch.name!r} cannot be both fed and fetched")
-        operations = [f if isinstance(f, Operation) else f.operation for f in self._fetches]
+        if not self._fetches:
+            raise InvalidArgumentError("a partial run needs at least one fetch")
+        operations = [fetch.operation for fetch in self._fetches]
         session._require_devices(traits_of(session.graph, operations, self._fed).devices)
-        outputs = [f._struct for f in self._fetches if isinstance(f, Output)]
-        targets = [f.handle for f in self._fetches if isinstance(f, Operation)]
+        outputs = [fetch._struct for fetch in self._fetches]
         inputs = [feed._struct for feed in self._feeds]
         session_handle = session.handle
 
         def set_up() -> CData:
             found = ffi.new("char**")
-            counted = inputs, len(inputs), outputs, len(outputs), targets, len(targets)
+            counted = inputs, len(inputs), outputs, len(outputs), ffi.NULL, 0
             checked(lib.TF_SessionPRunSetup, session_handle, *counted, found)
             return ffi.gc(found[0], lib.TF_DeletePRunHandle)
 
@@ -74,20 +75,23 @@ class PartialRun(Pointer):
         wanted = list(dict.fromkeys(items))
         with self._lock:
             self._claim(fed, wanted)
-        outputs = [item for item in wanted if isinstance(item, Output)]
-        arrays = self._session._wait(lambda: _step(*handles, fed, tensors, outputs))
-        results: dict[Any, Array] = dict(zip(outputs, arrays, strict=True))
-        return nest.pack_like(fetches, [results.get(item) for item in items])
+        arrays = self._session._wait(lambda: _step(*handles, fed, tensors, wanted))
+        results = dict(zip(wanted, arrays, strict=True))
+        return nest.pack_like(fetches, [results[item] for item in items])
 
-    def _fetchable(self, item: object) -> Output | Operation:
+    def _fetchable(self, item: object) -> Output:
         found = self._session._fetchable(item)
-        if found is None:
-            raise TypeError("a partial run cannot fetch None")
-        if isinstance(found, Output) and found.dtype.is_opaque:
+        if not isinstance(found, Output):
+            # TensorFlow would start the op, but neither wait for it nor report its failure.
+            raise InvalidArgumentError(
+                f"a partial run can fetch only tensors, got {item!r}. To run an op, fetch a tensor "
+                "that has it as a control dependency."
+            )
+        if found.dtype.is_opaque:
             raise ConversionError(f"{found.name!r} is a {found.dtype}, which cannot be fetched")
         return found
 
-    def _claim(self, fed: list[Output], wanted: list[Output | Operation]) -> None:
+    def _claim(self, fed: list[Output], wanted: list[Output]) -> None:
         """Strike a step's feeds and fetches off those that remain, if the step can be made."""
         if len(set(fed)) != len(fed):
             raise InvalidArgumentError("a tensor is fed twice; give it once")
@@ -100,8 +104,7 @@ class PartialRun(Pointer):
                     )
         to_come = self._feeds.keys() - fed
         for item in wanted:
-            root = item if isinstance(item, Operation) else item.operation
-            for op in walk.ancestors([root], self._fed):
+            for op in walk.ancestors([item.operation], self._fed):
                 for source in to_come.intersection(op.inputs):
                     raise InvalidArgumentError(
                         f"{item.name!r} needs {source.name!r}; feed it first"
