@@ -16,15 +16,28 @@ from tfc.graph.devices import parse_device
 from tfc.graph.importing import split_name
 from tfc.graph.operation import Operation, Output, as_operations
 from tfc.graph.registry import OpRecord
-from tfc.graph.scopes import Scopes, check_name
+from tfc.graph.scopes import Scope, Scopes, check_name
 from tfc.handles.buffer import filled
+from tfc.handles.dtypes import DType
 from tfc.handles.pointer import CData, Pointer, c_string, py_string
-from tfc.handles.shapes import shape_text
+from tfc.handles.shapes import Shape, shape_text
 from tfc.handles.status import checked
 
 if TYPE_CHECKING:
+    from tfc.graph.effects import ProgramOrder
+    from tfc.graph.gradients.replay import Replay
     from tfc.graph.graph import Graph
     from tfc.graph.variable import Variable
+
+
+def function_handle(function: protos.Message) -> CData:
+    """Return a FunctionDef as a TF_Function that frees itself."""
+    data = function.SerializeToString()
+    return ffi.gc(checked(lib.TF_FunctionImportFunctionDef, data, len(data)), lib.TF_DeleteFunction)
+
+
+def _copy_function(graph: CData, function: protos.Message) -> None:
+    checked(lib.TF_GraphCopyFunction, graph, function_handle(function), ffi.NULL)
 
 
 class GraphCore(Pointer):
@@ -44,6 +57,12 @@ class GraphCore(Pointer):
         # Set on a function's body: the graph around it, and placeholders for that graph's tensors.
         self._outer: Graph | None = None
         self._captures: dict[Output, Output] = {}
+        self._compiled = False  # XLA will compile it.
+        # Set while a body is built: its side effects, and its ops that `set_shape` was used on.
+        self._order: ProgramOrder | None = None
+        self._refined: set[Operation] = set()
+        # Set on a body whose gradient is being built: gives its tensors as the gradient sees them.
+        self._replay: Replay | None = None
 
     def close(self) -> None:
         """Release the graph. Its memory goes once its operations and sessions are gone too."""
@@ -152,11 +171,15 @@ class GraphCore(Pointer):
         """Return the record of a registered op, or of one of this graph's functions."""
         found = registry.find(op_type)
         if found is None and op_type in (functions := self._function_defs()):
+            if self._outer is not None:  # C looks for the op type in the body itself.
+                _copy_function(self.handle, functions[op_type])
             return OpRecord(functions[op_type].signature)
         return found or registry.record(op_type)
 
     def _function_defs(self) -> dict[str, protos.Message]:
         """Return the graph's FunctionDefs by name. They are shared, so do not change them."""
+        if self._outer is not None:
+            return self._root._function_defs()
         handle, cache = self.handle, self._function_cache
         with self._lock:
             count = lib.TF_GraphNumFunctions(handle)
@@ -169,6 +192,14 @@ class GraphCore(Pointer):
                         data = filled(lib.TF_FunctionToFunctionDef, function)
                         cache[name] = protos.FunctionDef.FromString(data)
         return cache
+
+    def _add_function(self, function: protos.Message) -> None:
+        """Add a FunctionDef, which must not change afterwards, unless the graph has it already."""
+        name = function.signature.name
+        with self._lock:
+            if self._function_defs().get(name) is not function:
+                _copy_function(self.handle, function)
+                self._function_cache[name] = function
 
     @property
     def _root(self) -> Graph:
@@ -186,6 +217,7 @@ class GraphCore(Pointer):
         """Return an empty graph for a function that is nested in the current target."""
         body = type(self._self)()
         body._outer, body._scopes = self._target(), self._scopes
+        body._compiled = body._outer._compiled
         return body
 
     def _inside(self, body: Graph) -> AbstractContextManager[object]:
@@ -202,23 +234,31 @@ class GraphCore(Pointer):
 
     def _capture(self, output: Output) -> Output:
         """Return `output` as a tensor of this graph: itself, or a body's placeholder for it."""
-        if output.operation.graph is self:
+        source = output.operation.graph
+        if source is self:
             return output
+        if source._replay is not None:
+            return self._capture(source._replay.recall(output))
         if self._outer is None:
             inner = output.graph._outer is not None and output.graph._root is self
             raise InvalidArgumentError(
                 f"{output.name!r} was made inside a loop, branch or function; return it from there"
                 if inner
                 else f"{output.name!r} belongs to another graph. Build it in this one, or bring "
-                "that graph in with import_graph_def."
+                "that graph in with import_graph_def. A Function can use it if given graph=."
             )
         outer = self._outer._capture(output)
         if outer not in self._captures:
-            blank = self._scopes.changed(prefix="", devices=())
-            with self._inside(self._self), blank:
-                placeholder = self._self.placeholder(outer.dtype, outer.shape, name="captured")
-            self._captures[outer] = placeholder
+            self._captures[outer] = self._stand_in("captured", outer.dtype, outer.shape, outer)
         return self._captures[outer]
+
+    def _stand_in(self, name: str, dtype: DType, shape: Shape, like: Output | None) -> Output:
+        """Add a placeholder for a parameter of this body, free of all scopes."""
+        with self._scopes.changed(**Scope(body=self._self)._asdict()):
+            placeholder = self._self.placeholder(dtype, shape, name)
+        if like is not None:
+            placeholder._share_contents(like)
+        return placeholder
 
     def _own_operations(self, items: Any) -> list[Operation]:
         """Return the ops behind `items`, which must be in this very graph."""

@@ -14,7 +14,7 @@ from tfc.errors import (
     did_you_mean,
     listing,
 )
-from tfc.graph import attributes
+from tfc.graph import attributes, effects, registry
 from tfc.graph.devices import DeviceSpec, parse_device
 from tfc.graph.operation import Operation, Output, as_operations
 from tfc.graph.registry import Argument, Attribute
@@ -111,7 +111,7 @@ class OperationDescription(Pointer):
                 if not isinstance(function, str):
                     function._add_to(self.graph)
                 elif function:
-                    self.graph._record(function)
+                    self.graph._root._record(function)
         self._attributes[name] = kind, value
         return self
 
@@ -123,12 +123,28 @@ class OperationDescription(Pointer):
             for entry in self._scope.devices:
                 chosen = entry if isinstance(entry, DeviceSpec) else parse_device(entry(self) or "")
                 self._scoped_device = self._scoped_device.merged(chosen)
+            if (order := self.graph._order) is not None:
+                effect = effects.of_type(self.type) | effects.of_functions(
+                    self.graph, self._callees()
+                )
+                self._control_inputs += order.before(effect)
             with self.graph._lock:
-                pointer = self._emit(graph_handle)
+                op = Operation._wrap(self.graph, graph_handle, self._emit(graph_handle))
         finally:
             self.close()
             self._attributes = {}
-        return Operation._wrap(self.graph, graph_handle, pointer)
+        if order is not None:
+            order.add(op, effect)
+        return op
+
+    def _callees(self) -> list[str]:
+        names = [] if registry.find(self.type) else [self.type]
+        for kind, value in self._attributes.values() if self._record.takes_functions else ():
+            if kind == "message":
+                names += [value.func.name, *(function.name for function in value.list.func)]
+            elif "func" in kind:
+                names += [getattr(f, "name", f) for f in ([value] if kind == "func" else value)]
+        return names
 
     def _own(self, value: object) -> Output:
         if isinstance(value, Operation) and len(value) == 1:

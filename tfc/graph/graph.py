@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
@@ -91,6 +91,47 @@ class Graph(GraphCore, Ops):
     ) -> ImportGraphDefResults:
         """Add the ops of a GraphDef, given as bytes or a message. On an error nothing is added."""
         return importing.import_graph_def(self, data, options)
+
+    def while_loop(
+        self,
+        cond: Callable[..., Any],
+        body: Callable[..., Any],
+        loop_vars: Any,
+        shape_invariants: Any = None,
+        *,
+        maximum_iterations: Any = None,
+        parallel_iterations: int = 10,
+        name: str | None = None,
+    ) -> Any:
+        """Repeat `state = body(*state)` while `cond(*state)`, and return the final state.
+
+        `loop_vars` is the first state, a nest; one that is no list or tuple is passed whole. Both
+        functions may use outer tensors and variables, and their side effects run in program order.
+        If a step changes a static shape, `body` is called again with that size unknown, unless
+        `shape_invariants` states the shapes. Raises `InvalidArgumentError` if the body's result
+        has another form or dtype than the state.
+        """
+        from tfc.graph import loops
+
+        options = shape_invariants, maximum_iterations, parallel_iterations
+        return loops.while_loop(self, cond, body, loop_vars, *options, name or "while")
+
+    def cond(
+        self,
+        pred: Any,
+        true_fn: Callable[[], Any],
+        false_fn: Callable[[], Any],
+        name: str | None = None,
+    ) -> Any:
+        """Return what `true_fn()` gives if the scalar `pred` holds, else what `false_fn()` gives.
+
+        Only the ops of the chosen branch run, side effects included. Branches that return None or
+        an `Operation` give an `Operation`. Raises `InvalidArgumentError` if the results differ in
+        form or dtype.
+        """
+        from tfc.graph import branches
+
+        return branches.cond(self, pred, true_fn, false_fn, name or "cond")
 
     def add_gradients(self, ys: Any, xs: Any, grad_ys: Any = None) -> Any:
         """Add the gradient of the sum of `ys` for each of `xs`, and return them nested like `xs`.

@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
+from tfc.errors import InvalidArgumentError
+
 
 def flatten(nest: Any) -> list[Any]:
     """Return the leaves in order."""
@@ -13,6 +15,24 @@ def flatten(nest: Any) -> list[Any]:
     if isinstance(nest, Mapping):
         return [leaf for item in nest.values() for leaf in flatten(item)]
     return [nest]
+
+
+def flatten_like(nest: Any, other: Any, what: str) -> list[Any]:
+    """Return what `other` has in the place of each leaf of `nest`. Lists match tuples.
+
+    Raises `InvalidArgumentError`, which calls `other` by `what`, if the forms differ.
+    """
+    if isinstance(nest, list | tuple):
+        if not isinstance(other, list | tuple) or len(other) != len(nest):
+            raise InvalidArgumentError(f"{what}: expected {len(nest)} items, got {other!r}")
+        pairs = list(zip(nest, other, strict=True))
+    elif isinstance(nest, Mapping):
+        if not isinstance(other, Mapping) or other.keys() != nest.keys():
+            raise InvalidArgumentError(f"{what}: expected the keys {list(nest)}, got {other!r}")
+        pairs = [(item, other[key]) for key, item in nest.items()]
+    else:
+        return [other]
+    return [leaf for item, match in pairs for leaf in flatten_like(item, match, what)]
 
 
 def map_leaves(function: Callable[[Any], Any], nest: Any) -> Any:

@@ -11,7 +11,7 @@ from tfc.errors import InvalidArgumentError, NotFoundError, OutOfRangeError, did
 from tfc.graph import attributes
 from tfc.graph.symbolic import Symbolic
 from tfc.handles import dtypes, memory
-from tfc.handles.buffer import filled
+from tfc.handles.buffer import Buffer, filled
 from tfc.handles.dtypes import DType
 from tfc.handles.pointer import CData, Pointer, c_string, py_string
 from tfc.handles.shapes import Shape, ShapeLike, as_shape, shape_text
@@ -252,6 +252,23 @@ class Output(_End, Symbolic):
             dims = [-1 if size is None else size for size in known]
             graph = self.operation._graph_handle
             checked(lib.TF_GraphSetTensorShape, graph, self._struct, dims, len(dims))
+            if self.graph._order is not None:
+                self.graph._refined.add(self.operation)
+
+    def _contents(self) -> bytes:
+        """Return what shape inference knows of the values in a resource or list, serialized."""
+        if not self.dtype.is_opaque:
+            return b""
+        with self.graph._lock:
+            found = lib.TF_GetHandleShapeAndType(self.operation._graph_handle, self._struct)
+        return bytes(Buffer._owning(found)) if found else b""
+
+    def _share_contents(self, other: Output) -> None:
+        """Tell shape inference that this resource or list holds the same as `other`."""
+        if data := other._contents():
+            graph = self.operation._graph_handle
+            with self.graph._lock:
+                checked(lib.TF_SetHandleShapeAndType, graph, self._struct, data, len(data))
 
     @property
     def consumers(self) -> tuple[Input, ...]:

@@ -45,6 +45,11 @@ class Scopes(threading.local):
             self.current = before
 
 
+def as_name(text: str) -> str:
+    """Return the name of an imported op in a form that `check_name` takes."""
+    return text if _NAME.fullmatch(text) else "op" + re.sub(r"[^A-Za-z0-9_./-]", "_", text)
+
+
 def check_name(name: str, prefix: str = "") -> str:
     """Return `prefix + name` if that is a valid op name; one bad name breaks a whole session."""
     if not isinstance(name, str):

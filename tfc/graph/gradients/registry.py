@@ -9,12 +9,13 @@ from typing import Any, NamedTuple, TypeVar
 __all__ = ["not_differentiable", "register_gradient"]
 
 _Rule = TypeVar("_Rule", bound=Callable[..., Any])
-_BUILT_IN = ("rules", "variables")
+_BUILT_IN = ("rules", "variables", "lists", "calls", "branches", "loops")
 
 
 class Entry(NamedTuple):
     rule: Callable[..., Any] | None  # None: no gradient flows through the op.
     zeros: bool
+    selective: bool = False
 
 
 _entries: dict[str, Entry] = {}
@@ -25,12 +26,23 @@ def register_gradient(*op_types: str, zeros: bool = True) -> Callable[[_Rule], _
 
     The rule gets one gradient per output of `op`, and returns one gradient or None per input.
     A float output that leads to no `y` has zeros, or None if `zeros` is false; other outputs
-    have None. The latest registration wins, and any wins over tfc's own.
+    have None. A `GradientError` in place of a gradient is raised only if that input needs one.
+    The latest registration wins, and any wins over tfc's own.
     """
     _check(op_types)
 
     def register(rule: _Rule) -> _Rule:
         _add(op_types, Entry(rule, zeros))
+        return rule
+
+    return register
+
+
+def register_selective(*op_types: str) -> Callable[[_Rule], _Rule]:
+    """Register `rule(op, grads, wanted)`, which is also told which inputs need a gradient."""
+
+    def register(rule: _Rule) -> _Rule:
+        _add(op_types, Entry(rule, zeros=False, selective=True))
         return rule
 
     return register

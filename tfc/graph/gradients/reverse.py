@@ -2,86 +2,184 @@
 
 from __future__ import annotations
 
+import warnings
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
-from tfc.errors import GradientError
-from tfc.graph import nest
-from tfc.graph.gradients import registry
+from tfc.errors import GradientError, InvalidArgumentError, ModelWarning, NotFoundError
+from tfc.graph import constants, nest
+from tfc.graph.devices import parse_device
+from tfc.graph.gradients import registry, values
+from tfc.graph.gradients.paths import Paths, carries
+from tfc.graph.gradients.registry import Entry
 from tfc.graph.operation import Operation, Output
+from tfc.graph.scopes import as_name
 from tfc.graph.variable import Variable
+from tfc.handles import dtypes
+from tfc.handles.shapes import compatible, shape_text
 
 if TYPE_CHECKING:
     from tfc.graph.graph import Graph
 
+_PASS_ON = Entry(lambda op, grad: grad, zeros=False)
+
 
 def add_gradients(graph: Graph, ys: Any, xs: Any, grad_ys: Any) -> Any:
-    flat_ys = [graph.convert(y) for y in nest.flatten(ys)]
-    flat_xs = [x.resource if isinstance(x, Variable) else x for x in nest.flatten(xs)]
-    given = [None] * len(flat_ys) if grad_ys is None else grad_ys
-    if not isinstance(ys, list | tuple) and grad_ys is not None:
-        given = [grad_ys]
+    """See `Graph.add_gradients`."""
+    flat_xs = [_tensor(graph, x.resource if isinstance(x, Variable) else x) for x in _leaves(xs)]
+    flat_ys = [_tensor(graph, y.read() if isinstance(y, Variable) else y) for y in _leaves(ys)]
+    if isinstance(grad_ys, list | tuple) and not isinstance(ys, list | tuple | dict):
+        symbolic = len(grad_ys) == 1 and isinstance(grad_ys[0], Output | None)
+        grad_ys = grad_ys[0] if symbolic else grad_ys
+    elif isinstance(ys, list | tuple) and len(ys) == 1 and not isinstance(grad_ys, list | tuple):
+        grad_ys = [grad_ys]
+    weights = [None] * len(flat_ys)
+    if grad_ys is not None:
+        weights = nest.flatten_like(_opened(ys), grad_ys, "grad_ys, one for each y")
     with graph.name_scope(graph._unique("gradients")):
-        seeds = [
-            graph.ones_like(y) if dy is None else graph.convert(dy, y.dtype)
-            for y, dy in zip(flat_ys, given, strict=True)
-        ]
-        return nest.pack_like(xs, backpropagate(graph, flat_ys, seeds, flat_xs))
+        seeds = [_seed(graph, y, weight) for y, weight in zip(flat_ys, weights, strict=True)]
+        return nest.pack_like(_opened(xs), backpropagate(graph, flat_ys, seeds, flat_xs))
 
 
-def _carries(x: Output) -> bool:
-    return x.dtype.is_floating or x.dtype.is_complex or x.dtype.is_opaque
+def _opened(items: Any) -> Any:
+    """An op stands for its output, or for the list of them."""
+
+    def outputs(item: Any) -> Any:
+        return (item[0] if len(item) == 1 else list(item)) if isinstance(item, Operation) else item
+
+    return nest.map_leaves(outputs, items)
+
+
+def _leaves(items: Any) -> list[Any]:
+    return nest.flatten(_opened(items))
+
+
+def _tensor(graph: Graph, item: Any) -> Output:
+    if not isinstance(item, Output):
+        raise TypeError(f"ys and xs are Outputs or Variables, got {item!r}")
+    around: Graph | None = graph._target()
+    while around is not None and around is not item.graph:
+        around = around._outer
+    if around is None:
+        graph._target()._capture(item)  # Raises, and says where the tensor belongs.
+    return item
+
+
+def _seed(graph: Graph, y: Output, weight: Any) -> Output | None:
+    if not carries(y):
+        return None
+    if y.dtype.is_opaque:
+        if weight is None:
+            raise InvalidArgumentError(f"{y.name!r} is a {y.dtype}, so it needs its own grad_ys")
+        return graph.convert(weight)
+    what = f"the grad_ys of {y.name!r}"
+    with graph._only_on(y.device):
+        seed = constants.convert(graph, 1 if weight is None else weight, y.dtype, "grad_y", what)
+        if seed.shape == () != y.shape:
+            return graph.fill(values.shape_of(y), seed)
+    if not compatible(seed.shape, y.shape):
+        shapes = f"{shape_text(y.shape)}, got {shape_text(seed.shape)}"
+        raise InvalidArgumentError(f"{what} must be a scalar or have shape {shapes}")
+    return seed
 
 
 def backpropagate(
-    graph: Graph, ys: Sequence[Output], seeds: Sequence[Output], xs: Sequence[Output]
+    graph: Graph, ys: Sequence[Output], seeds: Sequence[Output | None], xs: Sequence[Output]
 ) -> list[Output | None]:
-    entries = registry.entries()
-    inputs: dict[Operation, tuple[Output, ...]] = {}
-    order = []
-    stack = [(y.operation, False) for y in ys]
-    while stack:
-        op, done = stack.pop()
-        if done:
-            order.append(op)
-        elif op not in inputs:
-            inputs[op] = op.inputs
-            stack.append((op, True))
-            stack += [(x.operation, False) for x in inputs[op] if _carries(x)]
-    live = set(filter(_carries, xs))
-    between = []
-    for op in order:
-        entry = entries.get(op.type)
-        if not live.isdisjoint(inputs[op]) and (entry is None or entry.rule):
-            live.update(filter(_carries, op))
-            between.append(op)
+    """Return the gradient of each of `xs`, given that of each of `ys`.
+
+    The ops go to what `graph` is building, which need not be where `xs` and `ys` are.
+    """
+    given = [(y, seed) for y, seed in zip(ys, seeds, strict=True) if seed is not None]
+    paths = Paths([y for y, _ in given], xs)
+    entries, target, scopes = registry.entries(), graph._target(), graph._scopes
+    scope = scopes.current._replace(body=target, colocated=())
     parts: dict[Output, list[Output]] = {}
-    for y, seed in zip(ys, seeds, strict=True):
-        if y in live:
-            parts.setdefault(y, []).append(seed)
+
+    def receive(x: Output, grad: Output) -> None:
+        if not x.dtype.is_opaque and (shape := x.shape) != grad.shape:
+            if not compatible(shape, grad.shape):
+                shapes = f"{shape_text(shape)}, got {shape_text(grad.shape)}"
+                raise InvalidArgumentError(f"the gradient of {x.name!r} needs shape {shapes}")
+            grad.set_shape(shape)
+        parts.setdefault(x, []).append(grad)
 
     def total(x: Output) -> Output | None:
-        if len(parts.get(x, ())) > 1:
-            with graph._only_on(x.device):
-                parts[x] = [graph.add_n(parts[x])]
-        return parts[x][0] if x in parts else None
+        if len(found := parts.get(x, [])) > 1:
+            with target._only_on(x.device or found[0].device):
+                found[:] = [values.add_up(target, found)]
+        return found[0] if found else None
 
-    for op in reversed(between):
-        grads = [total(y) for y in op]
-        if all(grad is None for grad in grads):
-            continue
-        entry = entries.get(op.type)
-        if entry is None or entry.rule is None:
-            raise GradientError(f"no gradient is registered for {op.type} ({op.name!r})")
-        with graph._only_on(op.device), graph.name_scope(f"{op.name}_grad"):
-            for i, y in enumerate(op):
-                if grads[i] is None and entry.zeros and _carries(y) and not y.dtype.is_opaque:
-                    grads[i] = graph.zeros_like(y)
-            found = entry.rule(op, *grads)
-        found = found if isinstance(found, list | tuple) else [found]
-        for x, grad in zip(inputs[op], found, strict=True):
-            if grad is not None and x in live:
-                if not x.dtype.is_opaque:
-                    grad.set_shape(x.shape)
-                parts.setdefault(x, []).append(grad)
-    return [total(x) for x in xs]
+    with scopes.changed(body=target):
+        for y, seed in given:
+            if y in paths.live:
+                receive(y, target._capture(seed))
+        for op, inputs in reversed(paths.inputs.items()):
+            prefix = f"{scope.prefix}{as_name(op.name)}_grad/"
+            scopes.current = scope._replace(prefix=prefix, devices=(parse_device(op.device),))
+            grads = [total(y) for y in op]
+            if any(grad is not None for grad in grads):
+                wanted = [x in paths.live for x in inputs]
+                found = _apply(_entry(entries, op), op, grads, wanted)
+                for x, grad, is_wanted in zip(inputs, found, wanted, strict=True):
+                    if is_wanted and grad is not None:
+                        receive(x, _checked(target, op, x, grad))
+        scopes.current = scope
+        return [total(x) for x in xs]
+
+
+def _entry(entries: dict[str, Entry], op: Operation) -> Entry:
+    op_type = op.type
+    if op_type == "Placeholder":
+        return _PASS_ON
+    if op_type == "IdentityN":
+        _warn_of_custom_gradient(op)
+    entry = entries.get(op_type)
+    if entry is None and op_type in op.graph._function_defs():
+        entry = entries["PartitionedCall"]
+    if entry is None:
+        raise GradientError(
+            f"no gradient is registered for {op_type}, the type of {op.name!r}. Add one with "
+            f"tfc.register_gradient({op_type!r}), or cut the path with Graph.stop_gradient."
+        )
+    return entry
+
+
+def _warn_of_custom_gradient(op: Operation) -> None:
+    try:
+        op.get_attr("_gradient_op_type")
+    except NotFoundError:
+        return
+    warnings.warn(
+        "the graph uses tf.custom_gradient, whose Python code is not in it; "
+        "the ops of the forward pass are differentiated instead",
+        ModelWarning,
+        stacklevel=2,
+    )
+
+
+def _apply(entry: Entry, op: Operation, grads: list[Output | None], wanted: list[bool]) -> Any:
+    assert entry.rule is not None  # `Paths` leaves out the ops that have none.
+    for i, grad in enumerate(grads if entry.zeros else ()):
+        if grad is None and carries(op[i]) and not op[i].dtype.is_opaque:
+            grads[i] = values.zeros_for(op[i])
+    found = entry.rule(op, grads, wanted) if entry.selective else entry.rule(op, *grads)
+    if found is None:
+        return [None] * len(wanted)
+    found = found if isinstance(found, list | tuple) else [found]
+    if len(found) != len(wanted):
+        raise GradientError(
+            f"the rule for {op.type} gave {len(found)} gradients, but {op.name!r} has "
+            f"{len(wanted)} inputs. Give None for an input that has no gradient."
+        )
+    return found
+
+
+def _checked(target: Graph, op: Operation, x: Output, grad: Any) -> Output:
+    if isinstance(grad, GradientError):
+        raise grad
+    dtype = None if x.dtype is dtypes.resource else x.dtype
+    if type(grad) is Output and grad.graph is target and (dtype is None or grad.dtype is dtype):
+        return grad
+    what = f"the gradient that the rule for {op.type} gave for {x.name!r}"
+    return constants.convert(target, grad, dtype, "Const", what)

@@ -1,0 +1,47 @@
+"""Gradients of function calls."""
+
+from __future__ import annotations
+
+from tfc.graph import bodies, function, unfolding, walk
+from tfc.graph.bodies import Body
+from tfc.graph.gradients import replay, values
+from tfc.graph.gradients.registry import register_selective
+from tfc.graph.operation import Operation, Output
+
+
+@register_selective("PartitionedCall", "StatefulPartitionedCall")
+def _call(op: Operation, grads: list[Output | None], wanted: list[bool]) -> list[Output | None]:
+    graph, inputs = op.graph, op.inputs
+    functions = graph._function_defs()
+    name = op.type if op.type in functions else op.get_attr("f")
+    if backward := _stated_gradient(op, name):
+        filled = [
+            values.zeros_for(y) if dy is None else dy for y, dy in zip(op, grads, strict=True)
+        ]
+        return list(function.call(graph, backward, [*inputs, *filled], graph._unique("call")))
+    forward = unfolding.unfold(graph, name, inputs, [x.shape for x in inputs])
+    nodes = walk.called_nodes([op.node_def], functions)
+    # The tapes of a loop have no fixed length, which XLA needs.
+    if not function.is_compiled(functions[name]) or any(n.op.endswith("While") for n in nodes):
+        return replay.through(op, forward, inputs, grads, wanted)
+    body = Body(graph, compiled=True)
+    with body.entered():
+        found = replay.through(op, forward, inputs, grads, wanted)
+    results = [grad for grad in found if grad is not None]
+    captured = bodies.captured_by([body])
+    definition = body.fold("gradient", results, captured)
+    function.mark_compiled(definition, f"{name}_gradient")
+    graph._root._add_function(definition)
+    outputs = iter(function.call(graph, definition.signature.name, captured, graph._unique("call")))
+    return [None if grad is None else unfolding.inherit(next(outputs), grad) for grad in found]
+
+
+def _stated_gradient(op: Operation, name: str) -> str | None:
+    attr = op.graph._function_defs()[name].attr
+    if function.GRADIENT in attr:
+        return str(attr[function.GRADIENT].s.decode())
+    if op.type != name:
+        return None
+    # TensorFlow 1 lists the gradients of directly called functions in the graph's library.
+    stated = op.graph._root.to_graph_def().library.gradient
+    return next((pair.gradient_func for pair in stated if pair.function_name == name), None)

@@ -1,0 +1,162 @@
+"""From a FunctionDef back to a graph, and copying ops from one graph to another."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, NamedTuple
+
+from tfc.capi import protos
+from tfc.errors import InvalidArgumentError, UnimplementedError
+from tfc.graph.importing import ImportGraphDefOptions
+from tfc.graph.operation import Operation, Output
+from tfc.graph.scopes import as_name
+from tfc.handles import dtypes, shapes
+from tfc.handles.shapes import Shape
+
+if TYPE_CHECKING:
+    from tfc.graph.graph import Graph
+
+
+class Unfolded(NamedTuple):
+    """A function as a graph of its own."""
+
+    name: str
+    graph: Graph
+    parameters: list[Output]
+    results: list[Output]
+    must_run: list[Operation]
+
+
+def parameter_shapes(function: protos.Message) -> list[Shape]:
+    """Return the static shapes that a FunctionDef states for its parameters."""
+    count = len(function.signature.input_arg)
+    listed = function.attr["_input_shapes"].list.shape if "_input_shapes" in function.attr else ()
+    found = [shapes.from_proto(shape) for shape in listed] if len(listed) == count else None
+    found = found or [None] * count
+    for i in function.arg_attr.keys() & range(count):
+        stated = function.arg_attr[i].attr.get("_output_shapes")
+        if stated is not None and stated.list.shape:
+            found[i] = shapes.from_proto(stated.list.shape[0])
+    return found
+
+
+def unfold(
+    around: Graph, name: str, arguments: Sequence[Output | None], known: Sequence[Shape]
+) -> Unfolded:
+    """Return a function of `around` as a graph, with what its caller knows of the parameters."""
+    functions = around._function_defs()
+    function = functions[name]
+    if function.signature.attr:
+        raise UnimplementedError(f"function {name!r} is a template: it has attributes of its own")
+    graph, parameters = type(around)(), []
+    stated = parameter_shapes(function)
+    for i, argument in enumerate(function.signature.input_arg):
+        dtype = dtypes.from_code(argument.type)
+        shape = () if dtype is dtypes.resource else known[i]
+        parameters.append(graph._stand_in(f"parameter.{i}", dtype, shape, arguments[i]))
+        # TensorFlow states the shape of a variable for its handle.
+        if not dtype.is_opaque and shapes.compatible(shape, stated[i]):
+            parameters[-1].set_shape(stated[i])
+    names = [argument.name for argument in function.signature.input_arg]
+    tensors = _tensor_names(around, function)
+    graph_def = protos.GraphDef(node=function.node_def)
+    graph_def.versions.producer = around._root.producer
+    for node in graph_def.node:
+        node.input[:] = [tensors.get(source, source) for source in node.input]
+        node.attr.pop("_class", None)
+    called = {node.op for node in graph_def.node} & functions.keys()
+    graph_def.library.function.extend(functions[callee] for callee in called)
+    mapped = dict(zip(names, parameters, strict=True))
+    waits = {f"^{name}": parameter for name, parameter in mapped.items()}
+    graph.import_graph_def(graph_def, ImportGraphDefOptions(input_map=mapped | waits))
+    sources = [
+        function.ret.get(result.name, result.name) for result in function.signature.output_arg
+    ]
+    results = [mapped[s] if s in mapped else graph.output(tensors.get(s, s)) for s in sources]
+    must_run = [graph.operation(node) for node in sorted(function.control_ret.values())]
+    graph._outer, graph._scopes = around, around._scopes
+    return Unfolded(name, graph, parameters, results, must_run)
+
+
+def _tensor_names(graph: Graph, function: protos.Message) -> dict[str, str]:
+    """Map a function's "node:output:i" to a graph's "node:j"."""
+    names = {argument.name: argument.name for argument in function.signature.input_arg}
+    for node in function.node_def:
+        record, index = graph._root._record(node.op), 0
+        for output in record.outputs:
+            count = 1
+            if key := output.number_attr or output.type_list_attr:
+                if key in node.attr:
+                    count = node.attr[key].i or len(node.attr[key].list.type)
+                else:
+                    default = record.attributes[key].default
+                    count = default if output.number_attr else len(default)
+            for i in range(count):
+                names[f"{node.name}:{output.name}:{i}"] = f"{node.name}:{index + i}"
+            index += count
+    return names
+
+
+def copy_op(
+    graph: Graph, op: Operation, inputs: Sequence[Output], waits: Sequence[Operation] = ()
+) -> Operation:
+    """Add an op like `op`, with other inputs, to what `graph` is building."""
+    node = op.node_def
+    description = graph._describe_op(node.op, graph._unique(as_name(node.name)))
+    start = 0
+    for argument in description._record.inputs:
+        if key := argument.number_attr or argument.type_list_attr:
+            count = node.attr[key].i or len(node.attr[key].list.type)
+            description.add_input_list(inputs[start : start + count])
+        else:
+            count = 1
+            description.add_input(inputs[start])
+        start += count
+    for key in node.attr.keys() - {"_class"}:
+        if key.startswith("_") or key in description._record.attributes:
+            description.set_attr(key, node.attr[key])
+    copy = description.set_device(node.device).add_control_input(waits).finish()
+    for original, output in zip(op, copy, strict=True):
+        inherit(output, original)
+    return copy
+
+
+def inherit(output: Output, original: Output) -> Output:
+    """Give `output` what is known of `original`, which has the same value, and return it."""
+    if (shape := original.shape) != output.shape:
+        output.set_shape(shape)
+    output._share_contents(original)
+    return output
+
+
+def copy_subgraph(
+    graph: Graph, outputs: Sequence[Output], given: Mapping[Output, Output]
+) -> list[Output]:
+    """Copy what lies between the keys of `given` and `outputs`. Variables stay where they are."""
+    copies: dict[Operation, Operation] = {}
+    started: set[Operation] = set()
+
+    def copied(x: Output) -> Output:
+        return given[x] if x in given else copies[x.operation][x.index]
+
+    pending = [y.operation for y in outputs if y not in given]
+    cut = {x.operation for x in given}
+    while pending:
+        op = pending[-1]
+        waits = [other for other in op.control_inputs if other not in cut]
+        if op in copies:
+            pending.pop()
+        elif op.type in ("VarHandleOp", "HashTableV2", "MutableHashTableV2"):
+            copies[op] = op
+        elif op in started:
+            inputs = [copied(x) for x in op.inputs]
+            copies[op] = copy_op(graph, op, inputs, [copies[w] for w in waits if copies[w] != w])
+        elif op.type in ("Placeholder", "NextIteration") or any(y._is_ref for y in op):
+            raise InvalidArgumentError(
+                f"the outputs depend on {op.name!r}, a {op.type}, which a function cannot hold. "
+                "Add it, or a tensor that follows it, to the inputs."
+            )
+        else:
+            started.add(op)
+            pending += [x.operation for x in op.inputs if x not in given] + waits
+    return [copied(y) for y in outputs]
