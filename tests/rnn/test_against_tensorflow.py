@@ -8,6 +8,8 @@ import pytest
 import tfc
 from tfc import rnn
 
+pytestmark = pytest.mark.filterwarnings("ignore:.*is deprecated:UserWarning")
+
 X = np.random.default_rng(0).normal(size=(3, 5, 4)).astype("f")
 LENGTHS = [4, 0, 2]
 CELLS = {

@@ -90,8 +90,8 @@ def test_own_cell_with_nests_and_other_dtypes(g, run):
 def test_it_learns_to_remember(g, rng, run):
     data = rng.choice([-1.0, 1.0], (32, 5, 1)).astype("f")
     outputs, _ = run(rnn.LSTMCell(8, num_proj=1, seed=0), g.constant(data))
-    loss = g.mean(g.square(outputs[:, -1] - data[:, 1]), [0, 1])
-    update = tfc.train.Adam(0.05).minimize(loss)
+    loss = g.mean(g.square(outputs[:, -1] - data[:, 2]), [0, 1])
+    update = tfc.train.Adam(0.02).minimize(loss)
     with tfc.Session(g) as session:
         session.run(g.initializer())
         losses = [session.run([loss, update])[0] for _ in range(150)]

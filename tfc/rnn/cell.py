@@ -54,7 +54,7 @@ class RNNCell(Layer):
         """Add one step for `inputs`, [batch, features], and return the output and the new state.
 
         `state` is zero by default. Rows where the boolean `mask` is false keep their state and
-        give zeros. Raises `InvalidArgumentError` for what does not fit `input_spec` or `state_size`.
+        give zeros. Raises `InvalidArgumentError` if `input_spec` or `state_size` is not met.
         """
         g = tensors.graph_of([inputs, state], f"the input of {self.name}")
         inputs = nest.map_leaves(g.convert, inputs)
@@ -125,7 +125,7 @@ class RNNCell(Layer):
             self._graph, self._dtype = g, self._dtype or dtype
         elif self._graph is not g:
             raise InvalidArgumentError(
-                f"{self.scope_name!r} has its weights in another graph; make a new cell for this one"
+                f"{self.scope_name!r} has its weights in another graph; make a new cell here"
             )
 
     def _recorded_step(self, g: Graph, node: Node, state: Any) -> tuple[Any, Any]:

@@ -72,7 +72,7 @@ class DropoutWrapper(Wrapper):
                 # Noise is a pure function of this seed, so a gradient sees what the loss saw.
                 seed = running.once((self, site), self._new_stream)
                 if not self.variational_recurrent:
-                    seed += [0, 1] * g.cast(running.time, dtypes.int64)
+                    seed += g.cast(running.time, dtypes.int64) * [0, 1]
             noise = g.stateless_random_uniform(g.shape(x), seed, dtype=dtypes.float32)
             kept = g.cast(noise < as_tensor(g, keep, dtypes.float32), x.dtype)
             return x * g.div_no_nan(kept, as_tensor(g, keep, x.dtype))

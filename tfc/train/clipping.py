@@ -1,4 +1,4 @@
-"""Gradient clipping. Each function takes a list as `add_gradients` gives it, and keeps its Nones."""
+"""Gradient clipping. Each function takes a list from `add_gradients`, and keeps its Nones."""
 
 from __future__ import annotations
 

@@ -159,7 +159,7 @@ def _truncated(rng: np.random.Generator, dims: _Dims) -> NDArray[Any]:
 
 
 def _unit_truncated(rng: np.random.Generator, dims: _Dims) -> NDArray[Any]:
-    return _truncated(rng, dims) / _STDDEV_AFTER_CUT
+    return np.asarray(_truncated(rng, dims) / _STDDEV_AFTER_CUT)
 
 
 def _unit_uniform(rng: np.random.Generator, dims: _Dims) -> NDArray[Any]:

@@ -111,7 +111,7 @@ class Optimizer:
     def compute_gradients(
         self, loss: Output, variables: Variable | Iterable[Variable] | None = None
     ) -> list[tuple[Output | None, Variable]]:
-        """Return (gradient, variable) pairs, not yet clipped; None where `loss` does not use one."""
+        """Return (gradient, variable) pairs, not yet clipped; None for an unused variable."""
         if not isinstance(loss, Output):
             raise TypeError(f"the loss must be an Output, got {type(loss).__name__}")
         if not loss.dtype.is_floating:
