@@ -39,12 +39,7 @@ def save_checkpoint(
     if os.path.basename(given) in ("", os.curdir, os.pardir):
         example = os.path.join(given, "model")
         raise InvalidArgumentError(f"{given!r} is a folder; give a prefix in it, like {example!r}")
-    values = checkpoint_values.read(session, list(chosen.values()), ", or choose with variables=")
-    tensors = {
-        key + part.suffix: (part.dtype, array)
-        for (key, op), arrays in zip(chosen.items(), values, strict=True)
-        for part, array in zip(parts(op), arrays, strict=True)
-    }
+    tensors = checkpoint_values.snapshot(session, chosen, ", or choose with variables=")
     prefix = os.path.abspath(given)
     with checkpoint_files.staging(os.path.dirname(prefix), given) as scratch:
         staged = os.path.join(scratch, "new")

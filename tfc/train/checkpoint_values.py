@@ -10,7 +10,13 @@ from collections.abc import Iterator, Mapping, Sequence
 from itertools import islice
 from typing import Any, NamedTuple
 
-from tfc.errors import ConversionError, FailedPreconditionError, NotFoundError, listing
+from tfc.errors import (
+    AbortedError,
+    ConversionError,
+    FailedPreconditionError,
+    NotFoundError,
+    listing,
+)
 from tfc.graph.operation import Operation, Output
 from tfc.handles import dtypes
 from tfc.handles.convert import Array
@@ -22,7 +28,10 @@ VARIABLES = frozenset({"VarHandleOp", "VariableV2", "Variable"})
 _MUTABLE = ("MutableHashTable", "MutableHashTableOfTensors", "MutableDenseHashTable")
 MUTABLE_TABLES = frozenset({*_MUTABLE, *(f"{name}V2" for name in _MUTABLE)})
 TABLES = MUTABLE_TABLES | {"HashTable", "HashTableV2"}
+HELPER_SCOPE = "tfc_state/"
 _MOST_NAMED = 12
+# How an uninitialised reference variable, resource variable and table fail.
+_UNSET = (FailedPreconditionError, NotFoundError, AbortedError)
 
 
 class Part(NamedTuple):
@@ -51,7 +60,7 @@ def read(session: Session, ops: Sequence[Operation], cure: str = "") -> list[lis
     readers = {op: _reader(op) for op in ops}
     try:
         values: list[list[Array]] = session.run([readers[op] for op in ops]) if ops else []
-    except (FailedPreconditionError, NotFoundError):
+    except _UNSET:
         session.handle  # noqa: B018 - raises if closed
         unset = list(islice(_unset(session, list(ops), readers), _MOST_NAMED + 1))
         if not unset:
@@ -64,13 +73,25 @@ def read(session: Session, ops: Sequence[Operation], cure: str = "") -> list[lis
     return values
 
 
+def snapshot(
+    session: Session, ops: Mapping[str, Operation], cure: str = ""
+) -> dict[str, tuple[DType, Array]]:
+    """Read variables and tables that are given by key, as the entries of a checkpoint."""
+    values = read(session, list(ops.values()), cure)
+    return {
+        key + part.suffix: (part.dtype, array)
+        for (key, op), arrays in zip(ops.items(), values, strict=True)
+        for part, array in zip(parts(op), arrays, strict=True)
+    }
+
+
 def _unset(
     session: Session, ops: list[Operation], readers: Mapping[Operation, list[Output]]
 ) -> Iterator[Operation]:
     """Halve the search, since each distinct run has its graph optimised anew."""
     try:
         session.run([readers[op] for op in ops])
-    except (FailedPreconditionError, NotFoundError):
+    except _UNSET:
         if len(ops) == 1:
             yield ops[0]
         else:
@@ -128,6 +149,6 @@ def _users(op: Operation, op_type: str) -> Iterator[Operation]:
 
 
 def _helper(op: Operation, role: str, op_type: str, *inputs: Any, **attrs: Any) -> Operation:
-    graph, name = op.graph, f"tfc_state/{op.name}/{role.replace('-', '_')}"
+    graph, name = op.graph, f"{HELPER_SCOPE}{op.name}/{role.replace('-', '_')}"
     with graph._lock, graph._outermost(), graph.name_scope(None), graph._only_on(op.device):
         return graph._find(name) or graph.op(op_type, *inputs, name=name, **attrs)
