@@ -43,6 +43,13 @@ _LINEAR = (
     "Add AddV2 Sub Mul Div RealDiv DivNoNan MulNoNan SquaredDifference Pow Xlogy Xlog1py Xdivy"
 )
 _ORDERED = "Maximum Minimum Atan2 FloorMod Mod TruncateMod FloorDiv Igamma Igammac"
+# Some of these operands are sure to have one batch size, and some only seem to.
+_ENTANGLED = [
+    lambda g, x, y: g.tanh(x) * (x + y) * g.sigmoid(y),
+    lambda g, x, y: g.concat_v2([x, y], -2) * g.sum(x, 0, keep_dims=True),
+    lambda g, x, y: x * g.mean(x, -2, keep_dims=True) + y * g.mean(y, -1, keep_dims=True),
+    lambda g, x, y: g.mat_mul(x[:, :1], x, transpose_a=True) * x * y,
+]
 BINARY = [
     *(op(t, *pair, span=POSITIVE) for t in ("Sub", "Mul", "RealDiv") for pair in _PAIRS),
     *(
@@ -52,6 +59,11 @@ BINARY = [
     ),
     *(op(t, (2, 1, 3), (4, 1), span=POSITIVE, order=2 - ("gamma" in t)) for t in _ORDERED.split()),
     *(op(t, (7,), (3, 1), span=(-3, 3)) for t in ("FloorMod", "Mod")),
+    *(
+        case(f"shared batch {i}", build, *shapes, views=("static", "unknown batch"))
+        for i, build in enumerate(_ENTANGLED)
+        for shapes in [((1, 2), (3, 2)), ((3, 2), (1, 2))]
+    ),
     case("Mul by itself", lambda g, x: x * x, (2, 3)),
     *(op("Pow", np.array([-1.5, 0, 2]), then=[power]) for power in (0.0, 2.0, 3.0)),
     op("Xlogy", np.array([0.0, 1]), np.array([2.0, 3])),

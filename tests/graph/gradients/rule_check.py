@@ -3,6 +3,7 @@
 import dataclasses
 import zlib
 from collections.abc import Callable
+from itertools import chain
 
 import numpy as np
 
@@ -117,7 +118,7 @@ def check(case):
         single = any(np.finfo(v.dtype).bits < 64 for v in values)
         tolerance = 5e-3 if single else 1e-6
         for view, found in zip(case.views[1:], results[1:], strict=True):
-            for got, expected in zip(sum(found, []), sum(results[0], []), strict=True):
+            for got, expected in zip(chain(*found), chain(*results[0]), strict=True):
                 assert got.shape == expected.shape, view
                 np.testing.assert_allclose(got, expected, tolerance, tolerance, err_msg=view)
         step = case.step or (2e-3 if single else 1e-6)

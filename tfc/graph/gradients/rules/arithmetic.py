@@ -3,16 +3,8 @@
 from __future__ import annotations
 
 from tfc.graph.gradients.registry import register_gradient
-from tfc.graph.gradients.rules.common import (
-    Grads,
-    conj,
-    fitted,
-    known,
-    real,
-    refusal,
-    unbroadcast,
-    where,
-)
+from tfc.graph.gradients.rules.broadcasting import fitted, unbroadcast
+from tfc.graph.gradients.rules.common import Grads, conj, known, real, refusal, where
 from tfc.graph.operation import Operation, Output
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from tfc.graph.gradients.registry import register_gradient
+from tfc.graph.gradients.rules.broadcasting import unbroadcast
 from tfc.graph.gradients.rules.common import (
     Grads,
     Size,
@@ -15,7 +16,6 @@ from tfc.graph.gradients.rules.common import (
     shape_of,
     size_of,
     sum_all,
-    unbroadcast,
 )
 from tfc.graph.operation import Operation, Output
 from tfc.handles import dtypes
@@ -77,7 +77,7 @@ def _gather_nd(op: Operation, grad: Output) -> Grads:
     return op.graph.scatter_nd(indices, grad, cast(shape, indices.dtype)), None
 
 
-@register_gradient("TopK", "TopKV2")
+@register_gradient("TopKV2")
 def _top_k(op: Operation, grad: Output, _: None) -> Grads:
     x = op.inputs[0]
     last = rank_of(x) - 1

@@ -15,7 +15,6 @@ not_differentiable("Bitcast", "DrawBoundingBoxes", "DrawBoundingBoxesV2")
 
 @register_gradient(
     "Identity",
-    "RefIdentity",
     "Snapshot",
     "DeepCopy",
     "EnsureShape",

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from tfc.graph.gradients.registry import register_gradient
+from tfc.graph.gradients.rules.broadcasting import unbroadcast
 from tfc.graph.gradients.rules.common import (
     Grads,
     attrs,
@@ -13,7 +14,6 @@ from tfc.graph.gradients.rules.common import (
     reshape_like,
     shape_of,
     sum_all,
-    unbroadcast,
 )
 from tfc.graph.operation import Operation, Output
 from tfc.handles import dtypes

@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from tfc.graph.gradients.registry import register_gradient
+from tfc.graph.gradients.rules.broadcasting import unbroadcast
 from tfc.graph.gradients.rules.common import (
     Grads,
     attrs,
@@ -15,7 +16,6 @@ from tfc.graph.gradients.rules.common import (
     refusal,
     size_of,
     sum_all,
-    unbroadcast,
 )
 from tfc.graph.operation import Operation, Output
 

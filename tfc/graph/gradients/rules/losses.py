@@ -4,14 +4,8 @@ from __future__ import annotations
 
 from tfc.graph.gradients.registry import register_gradient
 from tfc.graph.gradients.rules.activations import through_softmax
-from tfc.graph.gradients.rules.common import (
-    Grads,
-    first_only,
-    fitted,
-    refusal,
-    shape_of,
-    total,
-)
+from tfc.graph.gradients.rules.broadcasting import fitted
+from tfc.graph.gradients.rules.common import Grads, first_only, refusal, shape_of, total
 from tfc.graph.operation import Operation, Output
 
 
@@ -54,7 +48,7 @@ def _all_classes(x: Output, full: Output) -> Output:
     return x.graph.broadcast_to(x, shape_of(full))
 
 
-@register_gradient("CTCLoss", "CTCLossV2", zeros=False)
+@register_gradient("CTCLoss", zeros=False)
 def _ctc_loss(op: Operation, grad: Output | None, second: Output | None) -> Grads:
     if grad is None or second is not None:
         raise refusal(op, "the fused kernel has no second derivative")

@@ -3,14 +3,8 @@
 from __future__ import annotations
 
 from tfc.graph.gradients.registry import register_gradient
-from tfc.graph.gradients.rules.common import (
-    Grads,
-    cast,
-    conj,
-    shape_of,
-    size_of,
-    unbroadcast,
-)
+from tfc.graph.gradients.rules.broadcasting import unbroadcast
+from tfc.graph.gradients.rules.common import Grads, cast, conj, shape_of, size_of
 from tfc.graph.operation import Operation, Output
 
 

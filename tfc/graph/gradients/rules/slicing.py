@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from tfc.graph.gradients.registry import register_gradient
+from tfc.graph.gradients.rules.broadcasting import unbroadcast
 from tfc.graph.gradients.rules.common import (
     Grads,
     attrs,
@@ -14,7 +15,6 @@ from tfc.graph.gradients.rules.common import (
     shape_of,
     size_of,
     sum_all,
-    unbroadcast,
 )
 from tfc.graph.operation import Operation, Output
 from tfc.handles import dtypes
