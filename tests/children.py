@@ -24,8 +24,9 @@ _SECONDS = 180
 
 
 class Child:
-    """A decorator for tests without fixtures. They share one process, for as long as it lives.
+    """A decorator for tests, which then share one process for as long as it lives.
 
+    Parameters and fixtures reach it as JSON.
     With `isolated`, it has a network namespace with only loopback, where the machine allows one.
     """
 

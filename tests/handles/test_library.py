@@ -2,8 +2,6 @@
 
 import inspect
 import os
-import tempfile
-from functools import cache
 
 import numpy as np
 import pytest
@@ -16,14 +14,12 @@ from tests.support import evaluate, run_python
 child = Child(isolated=True)
 
 
-@cache
-def compiled():
-    folder = tempfile.TemporaryDirectory()
-    return add_offset_library(folder.name), folder
+@pytest.fixture(scope="module")
+def path(tmp_path_factory):
+    return str(add_offset_library(tmp_path_factory.mktemp("ops")))
 
 
-def test_ops_appear_on_a_graph_that_was_in_use_before(tmp_path):
-    add_offset_library(tmp_path)
+def test_ops_appear_on_a_graph_that_was_in_use_before(path):
     code = """
         import os, sys
         g = tfc.Graph()
@@ -36,13 +32,13 @@ def test_ops_appear_on_a_graph_that_was_in_use_before(tmp_path):
         assert "tfc_add_offset" in dir(g)
         print(session.run(g.tfc_add_offset(x, offset=0.5)).tolist())
     """
-    assert run_python(code, tmp_path).stdout == "[1.5, 2.5]\n"
+    assert run_python(code, os.path.dirname(path)).stdout == "[1.5, 2.5]\n"
 
 
 @child
-def test_a_library_describes_its_ops_however_often_it_is_loaded():
+def test_a_library_describes_its_ops_however_often_it_is_loaded(path):
     for _ in range(2):
-        with tfc.Library(compiled()[0]) as library:
+        with tfc.Library(path) as library:
             assert library.op_types == ["TfcAddOffset"]
             assert list(tfc.ApiDefMap(library.op_list)) == ["TfcAddOffset"]
     with pytest.raises(tfc.ClosedError):
@@ -52,8 +48,8 @@ def test_a_library_describes_its_ops_however_often_it_is_loaded():
 
 
 @child
-def test_a_custom_op_outlives_its_library_handle():
-    tfc.Library(compiled()[0]).close()
+def test_a_custom_op_outlives_its_library_handle(path):
+    tfc.Library(path).close()
     g = tfc.Graph()
     y = g.tfc_add_offset(np.zeros((2, 3), "f"))
     assert y.shape == (2, 3)
@@ -61,8 +57,7 @@ def test_a_custom_op_outlives_its_library_handle():
 
 
 @child
-def test_workers_load_op_libraries():
-    path = compiled()[0]
+def test_workers_load_op_libraries(path):
     tfc.Library(path)
     y = tfc.Graph().tfc_add_offset([1.0])
     with tfc.LocalCluster(1, op_libraries=[path], listen_on_all_interfaces=True) as cluster:

@@ -12,6 +12,7 @@ import pytest
 
 import tfc
 from tests.children import Child
+from tests.support import evaluate
 
 child = Child(isolated=True)
 OPEN = {"listen_on_all_interfaces": True}
@@ -69,10 +70,13 @@ def test_layers_run_on_their_workers_until_one_is_lost():
         assert placement["layer0"] == "/job:ps/replica:0/task:0/device:CPU:0"
         assert placement["layer1"] == "/job:worker/replica:0/task:0/device:CPU:1"
 
-        with g.device("/job:worker/task:5"):
-            misplaced = -y
+        run = session.partial_run(x, ["layer0", y])
+        assert run.run("layer0", feeds).tolist() == [[2, 4]]
+        assert run.run(y).tolist() == [[4, 8]]
+
+        _, other_x, misplaced = across(["/job:worker/task:5"])
         with pytest.raises(tfc.InvalidArgumentError, match="not there"):
-            session.run(misplaced, feeds)
+            evaluate(misplaced, {other_x: [[1, 2]]}, target=cluster.target)
 
         # A stopped process keeps its connections open, as a machine does that has lost power.
         for lose in signal.SIGSTOP, signal.SIGKILL:

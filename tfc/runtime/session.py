@@ -267,10 +267,10 @@ def _new_session(graph: Graph, options: SessionOptions) -> CData:
 def _settings(
     options: SessionOptions | protos.ProtoLike | None, keywords: dict[str, Any]
 ) -> SessionOptions:
-    place_pruned = keywords.pop("_place_pruned", True)
     settings = resolve(options, **keywords)
-    optimizer_set = settings._config.graph_options.HasField("rewrite_options")
-    if place_pruned and settings._whole_graph is None and not optimizer_set:
+    # A server always places the whole graph, and the optimiser runs only on a whole one.
+    whole = settings.target or settings._config.graph_options.HasField("rewrite_options")
+    if settings._whole_graph is None and not whole:
         # Otherwise one op without a kernel fails every run, even those that do not need it.
         settings._config.graph_options.place_pruned_graph = True
         settings._apply()
