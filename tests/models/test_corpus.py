@@ -34,7 +34,8 @@ def test_finds_the_inputs_by_itself(name):
     [
         ("cppflow_frozen", ["x"], ["Identity"]),
         ("konduit_lenet", ["input"], ["output"]),
-        ("mlnet_cifar_ckpt", ["Input"], ["Output"]),
+        ("mlnet_cifar_ckpt", ["Input"], ["add_1"]),
+        ("fsrcnn_ckpt", ["IteratorGetNext"], ["NCHW_output"]),
         ("minigo", ["pos_tensor"], ["policy_output", "value_output"]),
         ("kws_ds_cnn", ["wav_data"], ["labels_softmax"]),
         ("haskell_mnist_init", ["x-input"], ["Wx_b/Softmax"]),

@@ -25,6 +25,8 @@ def all_ops() -> protos.Message:
 
 def one_op(op_type: str) -> protos.Message | None:
     """Return one op's OpDef, or None if it is not registered."""
+    if isinstance(op_type, str) and "\0" in op_type:
+        return None
     name = c_string(op_type, "an op type")
     # Look-up is only offered through a graph.
     with Pointer(lib.TF_NewGraph(), lib.TF_DeleteGraph) as graph:

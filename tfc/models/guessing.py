@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Collection, Iterable
+from collections.abc import Callable, Collection, Iterable
 
 from tfc.graph import registry
+from tfc.handles import dtypes
 from tfc.models import graphdef
 from tfc.models.graphdef import Nodes, closure, data_inputs, node_name, tensor_name
 
@@ -24,6 +25,7 @@ _MACHINERY = re.compile(
     r"|QueueEnqueue\w*|Queue(Size|Close)\w*|Iterator(To|From)StringHandle\w*|\w+Dataset(V\d)?"
 )
 _TRAINING_SCOPE = re.compile(r"(^|/)gradient(s(_\d+)?|_tape)/")
+_ASSERTION_SCOPE = re.compile(r"(^|/)(Assert|assert_\w+)(_\d+)?/")
 _NOT_RESULTS = re.compile(
     r"(Ref)?(Switch|Enter|NextIteration)|LoopCond|Variable(V2)?|Assign\w*|TensorArray(Write)?V\d"
 )
@@ -75,12 +77,12 @@ def likely_outputs(nodes: Nodes, inputs: Collection[str] | None) -> list[str]:
     if any("Apply" in nodes[n].op or _TRAINING_SCOPE.search(n) for n in machinery):
         ends = _predictions(nodes, readers, machinery, sources, ends) or ends
     fed = after(sources if inputs is None else map(node_name, inputs))
-    preferences = [
-        lambda name: not _is_source(nodes[name].op),
+    preferences: list[Callable[[str], bool]] = [
+        lambda name: not _is_source(nodes[name].op) and not _ASSERTION_SCOPE.search(name),
         fed.__contains__,
         lambda name: nodes[name].op != "Const",
         lambda name: "Exit" not in nodes[name].op and not re.search(r"/Exit(_\d+)?$", name),
-        lambda name: not readers[name],
+        lambda name: all(nodes[reader].op != "ScalarSummary" for reader in readers[name]),
     ]
     if inputs is not None:
         cut = set(map(node_name, inputs))
@@ -120,7 +122,9 @@ def _can_be_result(nodes: Nodes, name: str) -> bool:
 
 def _results(node: graphdef.Node) -> list[str]:
     types = graphdef.output_types(node)
-    if not types and registry.find(node.op) is None:
+    record = registry.find(node.op)
+    # Screening says what is wrong with a node whose op or type is unknown.
+    if record is None or (record.outputs and not all(map(dtypes.is_known, types))):
         return [f"{node.name}:0"]
     if node.op == "Merge" or node.op.startswith("FusedBatchNorm"):
         types = types[:1]
@@ -146,7 +150,7 @@ def _predictions(
                 node_name(r) in fed and tensor_name(r) not in features for r in data_inputs(node)
             )
         ),
-        readers.__getitem__,
+        lambda name: (reader for reader in readers[name] if reader not in fed),
     )
     learnt = closure(layers, lambda n: (r for r in readers[n] if nodes[r].op not in _SHAPE_OPS))
     learnt -= labelled | machinery

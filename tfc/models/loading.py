@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 from collections import Counter
 from collections.abc import Iterable
 from typing import Any
@@ -188,7 +189,8 @@ class _Loader:
                 cause = str(error)
             source.graph_def = graph_def = protos.parse(protos.GraphDef, data)
             self._session = Session(Graph(), self._arguments["options"])
-            if self._arguments["repair"] and (dropped := metadata.drop_recorded_shapes(graph_def)):
+            about_shapes = self._arguments["repair"] and re.search(r"(?i)shape|dimension", cause)
+            if about_shapes and (dropped := metadata.drop_recorded_shapes(graph_def)):
                 self._changed(*dropped)
             elif not pruned:
                 outputs, fed = list(chosen.outputs.values()), set(chosen.inputs.values())
@@ -196,7 +198,7 @@ class _Loader:
                 needed = graphdef.ancestors(nodes, outputs, fed)
                 pruning.cut_at(graph_def, fed, needed | graphdef.ancestors(nodes, setup.roots))
                 count = pruning.keep_needed(graph_def, [*outputs, *fed, *setup.roots])
-                self._note_left_out(count, f"an error in them ({cause.splitlines()[0][:160]})")
+                self._note_left_out(count, f"an error in them ({_gist(cause)})")
                 pruned = True
             else:
                 raise ModelFormatError(f"{source.label} is not a valid graph: {cause}")
@@ -205,3 +207,7 @@ class _Loader:
 def _plain(node: graphdef.Node) -> bool:
     """Whether a fed node stays as it is when the graph is cut there."""
     return not node.input and node.op in ("Placeholder", "PlaceholderV2")
+
+
+def _gist(message: str) -> str:
+    return re.sub(r"\{\{node (.*?)\}\}", r"'\1'", re.split(r"\n| with these attrs", message)[0])

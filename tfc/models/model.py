@@ -261,13 +261,23 @@ class Model:
     def _feed(self, name: str) -> Feed:
         return Feed.of(self._tensor(name, self._input_tensors, "input"), name)
 
+    def _feeds(self, names: _Keys) -> list[Feed]:
+        """Some signatures give one tensor two keys. As in TensorFlow, the later key counts."""
+        counted = {t: key for key, t in self._input_tensors.items() if key in names}
+        feeds = list(map(self._feed, names))
+        for position, (name, feed) in enumerate(zip(names, feeds, strict=True)):
+            if self.signature and name in self.inputs and counted[feed.output] != name:
+                unread = self.graph.placeholder(feed.dtype, name="tfc_unread")
+                feeds[position] = feed._replace(output=unread)
+        return feeds
+
     def _plan(self, inputs: _Keys, outputs: _Keys | None) -> tuple[Plan, _Keys]:
         found = self._plans.get((inputs, outputs))
         if found is None:
             self.session.handle  # noqa: B018 - raises if closed
             keys = tuple(self.outputs) if outputs is None else outputs
             fetches = [self._tensor(key, self._output_tensors, "output") for key in keys]
-            plan = Plan(self.session, list(map(self._feed, inputs)), fetches)
+            plan = Plan(self.session, self._feeds(inputs), fetches)
             self._refuse_starved(plan)
             with self._lock:
                 plans = self._plans
@@ -277,11 +287,11 @@ class Model:
         return found
 
     def _refuse_starved(self, plan: Plan) -> None:
-        starved = starving.starved(plan.traits.operations, self._primed)
+        fed = {feed.output for feed in plan.feeds}
+        starved = starving.starved(plan.traits.operations, fed, self._primed)
         if not starved:
             return
         running = {op for ops in plan.traits.operations.values() for op in ops}
-        fed = {feed.output for feed in plan.feeds}
         unfed = [key for key in self._required if self._input_tensors[key] not in fed]
         keys = [key for key in unfed if self._input_tensors[key].operation in running]
         names = listing([self.inputs[key] for key in keys] or [repr(op.name) for op in starved])

@@ -18,18 +18,24 @@ from tfc.models.graphdef import Node
 from tfc.models.source import Source
 
 _ORIGINS = {
-    r"TRT\w+|\w+TRTResource\w*|GetCalibrationDataOp": "TensorRT (TF-TRT); load the model from before that conversion",
-    r"TFText>.*|Sentencepiece\w+|\w*Tokenize\w*|Wordpiece\w+|CaseFoldUTF8|Normalize\w*UTF8\w*"
-    r"|RegexSplit\w+|SentenceFragments\w*|FastBert\w+|ConstrainedSequence|MaxSpanningTree": "tensorflow-text",
-    r"Addons>.*": "tensorflow-addons",
-    r"IO>.*|Io[A-Z]\w+": "tensorflow-io",
-    r"SimpleML\w+": "tensorflow-decision-forests",
-    r"Horovod\w+": "Horovod",
-    r"TFLite\w+|edgetpu\S+": "TensorFlow Lite",
-    r"GatherTree|Resampler\w*|ImageProjectiveTransform|ImageConnectedComponents|PeriodicResample\w*"
-    r"|FusedConv2DBiasActivation|DecodeAudio\w*|DecodeVideo|SparseFeatureCross\w*|ZeroInitializer"
-    r"|SingleImageRandomDotStereograms|\w*DecisionTree\w*|\w*FertileStats\w*|TreePredictionsV4"
-    r"|AdjustHsvInYiq|BipartiteMatch|ReduceSlice\w+|SkipGram\w+": "tf.contrib of TensorFlow 1",
+    "TensorRT, so load the model from before that conversion": (
+        r"TRT\w+|\w+TRTResource\w*|GetCalibrationDataOp"
+    ),
+    "tensorflow-text": (
+        r"TFText>.*|Sentencepiece\w+|\w*Tokenize\w*|Wordpiece\w+|CaseFoldUTF8|Normalize\w*UTF8\w*"
+        r"|RegexSplit\w+|SentenceFragments\w*|FastBert\w+|ConstrainedSequence|MaxSpanningTree"
+    ),
+    "tensorflow-addons": r"Addons>.*",
+    "tensorflow-io": r"IO>.*|Io[A-Z]\w+",
+    "tensorflow-decision-forests": r"SimpleML\w+",
+    "Horovod": r"Horovod\w+",
+    "TensorFlow Lite": r"TFLite\w+|edgetpu\S+",
+    "tf.contrib of TensorFlow 1": (
+        r"GatherTree|Resampler\w*|ImageProjectiveTransform|ImageConnectedComponents"
+        r"|PeriodicResample\w*|FusedConv2DBiasActivation|SparseFeatureCross\w*|ZeroInitializer"
+        r"|SingleImageRandomDotStereograms|\w*DecisionTree\w*|\w*FertileStats\w*|TreePredictionsV4"
+        r"|AdjustHsvInYiq|BipartiteMatch|ReduceSlice\w+|SkipGram\w+|DecodeAudio\w*|DecodeVideo"
+    ),
 }
 _OPENCV_OPS = frozenset({"PriorBox", "DetectionOutput", "Flatten"})
 _LAST_TYPE = 33
@@ -73,9 +79,10 @@ class Screening:
         label = self._source.label
         weightless = inputs or any("holds no value" in detail for detail in corrupt)
         if self._source.is_text and (weightless or not _OPENCV_OPS.isdisjoint(ops)):
+            lacking = listing(inputs or corrupt or ops, 3)
             raise ModelFormatError(
-                f"{label} is a text graph without its weights ({listing(inputs or corrupt or ops, 3)}"
-                "), like those written for OpenCV's dnn module. Load the frozen .pb that goes with it."
+                f"{label} is a text graph without its weights ({lacking}), like those written for "
+                "OpenCV's dnn module. Load the frozen .pb that goes with it."
             )
         if ops:
             raise ModelFormatError(_missing_ops_message(label, ops))
@@ -104,7 +111,7 @@ class Screening:
             warnings.warn(
                 f"{self._source.label} ({writer}) has attributes that libtensorflow "
                 f"{library_version()} (GraphDef version {Graph().producer}) does not know and "
-                f"ignores: {listing(sorted(pairs), 30)}. If results look wrong, upgrade tensorflow.",
+                f"ignores: {listing(sorted(pairs), 30)}. If results look off, upgrade tensorflow.",
                 ModelWarning,
                 stacklevel=5,
             )
@@ -147,7 +154,7 @@ def _signature_faults(function: protos.Message) -> list[Fault]:
 def _missing_ops_message(label: str, ops: list[str]) -> str:
     groups: dict[str, list[str]] = {}
     for op in ops:
-        origin = next((o for sign, o in _ORIGINS.items() if re.fullmatch(sign, op)), None)
+        origin = next((o for o, sign in _ORIGINS.items() if re.fullmatch(sign, op)), None)
         groups.setdefault(origin or "a custom op library or a newer TensorFlow", []).append(op)
     parts = (f"{', '.join(names)} (usually from {origin})" for origin, names in groups.items())
     return (
@@ -214,7 +221,7 @@ def _tensor_problem(tensor: protos.Message) -> str | None:
 def _constant_problem(node: Node) -> str | None:
     if "value" not in node.attr or not node.attr["value"].HasField("tensor"):
         return "holds no value"
-    declared = node.attr["dtype"] if "dtype" in node.attr else None
+    declared = node.attr.get("dtype")
     if declared is not None and declared.type not in (0, node.attr["value"].tensor.dtype):
         return "holds a value of another type than it declares"
     return None

@@ -11,18 +11,19 @@ from tfc.models.guessing import ITERATORS, PLACEHOLDERS, QUEUE_READS
 _FILLERS = ("QueueEnqueue", "MakeIterator", "Stage", "MapStage", "OrderedMapStage", "BarrierInsert")
 
 
-def starved(operations: Mapping[str, list[Operation]], primed: Container[str]) -> list[Operation]:
+def starved(
+    operations: Mapping[str, list[Operation]], fed: Container[Output], primed: Container[str]
+) -> list[Operation]:
     """Return those of a run's ops (given by type) that nothing supplies with data.
 
     `primed` names the queues and iterators that an init op has filled.
     """
-    found = []
-    filled = supplied(
-        op for ops in operations.values() for op in ops if ops[0].type.startswith(_FILLERS)
-    )
+    found: list[Operation] = []
+    filled = supplied(op for t in operations if t.startswith(_FILLERS) for op in operations[t])
     for op_type, ops in operations.items():
         if op_type in PLACEHOLDERS:
-            found += ops
+            # Waiting for a placeholder is satisfied by feeding it.
+            found += (op for op in ops if op[0] not in fed)
         elif op_type in ITERATORS or QUEUE_READS.fullmatch(op_type):
             for op in ops:
                 stores = {s.operation.name: s.operation.type for s in op.inputs} or {"": ""}
@@ -50,4 +51,4 @@ def can_go_unfed(tensor: Output, others: Container[Output], primed: Container[st
     by_type: dict[str, list[Operation]] = {}
     for ancestor in walk.ancestors([op], others):
         by_type.setdefault(ancestor.type, []).append(ancestor)
-    return not starved(by_type, primed)
+    return not starved(by_type, others, primed)

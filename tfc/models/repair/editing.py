@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from functools import cached_property
 from typing import Any
 
 from tfc.capi import protos
@@ -27,6 +28,13 @@ class Body:
         self._names = {node.name for node in self.nodes}
         self._renamed: dict[str, str] = {}
 
+    @cached_property
+    def _in_loops(self) -> set[str]:
+        nodes = {node.name: node for node in self.nodes}
+        readers = graphdef.consumers(nodes)
+        entries = (name for name, node in nodes.items() if node.op in ("Enter", "RefEnter"))
+        return graphdef.closure(entries, readers.__getitem__)
+
     def add(
         self, beside: Node, suffix: str, op_type: str, inputs: Sequence[str], **types: int
     ) -> Node:
@@ -43,7 +51,8 @@ class Body:
         """Add a Const (a float, an int or a list of ints) and return how to refer to it."""
         code = (dtypes.float32 if isinstance(value, float) else dtypes.int32).code
         # Waiting for the data puts the constant into the same Switch/Merge loop.
-        anchor = [] if self._is_function else [f"^{graphdef.node_name(beside.input[0])}"]
+        data = graphdef.node_name(beside.input[0])
+        anchor = [f"^{data}"] if data in self._in_loops else []
         node = self.add(beside, suffix, "Const", anchor, dtype=code)
         tensor = node.attr["value"].tensor
         tensor.dtype = code

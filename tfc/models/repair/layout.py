@@ -29,7 +29,7 @@ def run_as_channels_last(graph_def: protos.Message, present: set[str]) -> list[s
     for body in () if present.isdisjoint(_INPUTS) else bodies(graph_def):
         for node in list(body.nodes):
             if _is_channels_first(node):
-                changed.append(f"{node.op} {node.name}")
+                changed.append(node.name)
                 _convert(body, node)
     return [
         f"Ran {counted(changed, 'NCHW op')} as NHWC between transposes, since the CPU has no "

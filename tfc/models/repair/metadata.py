@@ -46,7 +46,7 @@ def drop_shapes_if_inputs_disagree(graph_def: protos.Message) -> list[str]:
         if node.op == "Placeholder" and "_output_shapes" in node.attr and "shape" in node.attr:
             declared = shapes.from_proto(node.attr["shape"].shape)
             recorded = [shapes.from_proto(s) for s in node.attr["_output_shapes"].list.shape]
-            if declared != () and recorded not in ([declared], [None]):
+            if declared and recorded not in ([declared], [None]):
                 return drop_recorded_shapes(graph_def)
     return []
 

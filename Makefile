@@ -1,0 +1,55 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+OLDEST := .venv-oldest
+STANDALONE := .venv-standalone
+CONDA ?= micromamba
+
+.PHONY: demo test lint generate bench matrix
+
+demo: $(VENV)/.base tfc/capi/_ffi.py
+	$(BIN)/tfc run examples/digits.pb examples/digit.png --top 3 --labels examples/digit_labels.txt
+
+test: $(VENV)/.test tfc/capi/_ffi.py
+	$(BIN)/python -m pytest $(ARGS)
+
+lint: $(VENV)/.lint tfc/capi/_ffi.py
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/python tools/check_layers.py
+	for tool in tools/generate_*.py; do $(BIN)/python $$tool --check || exit 1; done
+
+generate: $(VENV)/.lint tfc/capi/_ffi.py
+	for tool in tools/generate_*.py; do $(BIN)/python $$tool || exit 1; done
+
+bench: $(VENV)/.test tfc/capi/_ffi.py
+	$(BIN)/python -m benchmarks $(ARGS)
+
+# The newest wheel, the oldest supported one, and conda-forge's library without Python TensorFlow.
+matrix: test $(OLDEST)/.ready $(STANDALONE)/lib
+	$(OLDEST)/bin/python -m pytest $(ARGS)
+	TFC_LIBRARY=$(abspath $(STANDALONE)) $(BIN)/python -m pytest $(ARGS)
+
+$(VENV)/.base: pyproject.toml
+	$(PYTHON) -m venv $(VENV)
+	$(BIN)/python -m pip install --quiet --editable .
+	touch $@
+
+$(VENV)/.test $(VENV)/.lint: $(VENV)/.%: $(VENV)/.base
+	$(BIN)/python -m pip install --quiet --editable '.[$*]'
+	touch $@
+
+tfc/capi/_ffi.py: build_ffi.py $(wildcard tfc/capi/headers/*.h) | $(VENV)/.base
+	$(BIN)/python build_ffi.py
+	touch $@
+
+$(OLDEST)/.ready: pyproject.toml
+	$(PYTHON) -m venv $(OLDEST)
+	$(OLDEST)/bin/python -m pip install --quiet 'tensorflow-cpu==2.16.*' cffi tqdm \
+		hypothesis pillow psutil pytest pytest-timeout scikit-learn matplotlib
+	$(OLDEST)/bin/python -m pip install --quiet --no-deps --editable .
+	touch $@
+
+$(STANDALONE)/lib:
+	$(CONDA) create --yes --quiet --prefix $(abspath $(STANDALONE)) --channel conda-forge 'libtensorflow=*=cpu*'

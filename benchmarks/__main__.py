@@ -1,0 +1,13 @@
+"""Print every table of docs/performance.md, or only those of the benchmarks named."""
+
+import subprocess
+import sys
+
+from benchmarks.harness import ROOT
+
+NAMES = ("small_network", "corpus", "large_graph", "building", "builders", "training", "soak")
+
+if __name__ == "__main__":
+    # A process each, so that none inherits another's memory or thread pools.
+    commands = ([sys.executable, "-m", f"benchmarks.{name}"] for name in sys.argv[1:] or NAMES)
+    sys.exit(max([abs(subprocess.run(command, cwd=ROOT).returncode) for command in commands]))

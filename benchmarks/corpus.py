@@ -1,0 +1,105 @@
+"""One call of every runnable frozen graph in the corpus, with each side in a process of its own."""
+
+import json
+import statistics
+import sys
+
+import numpy as np
+
+from benchmarks.harness import duration, in_child, print_table, seconds_per_call, verdict
+from tests.support import CORPUS, Case, corpus_names
+
+
+def with_tfc(case):
+    model, feeds = case.load(), case.feed_values()
+    return lambda: list(model.run(feeds).values())
+
+
+def with_tensorflow(case):
+    import tensorflow as tf
+    from google.protobuf import text_format
+
+    graph_def, data = tf.compat.v1.GraphDef(), case.path.read_bytes()
+    if case.kind == "graphdef_text":
+        text_format.Parse(data, graph_def)
+    else:
+        graph_def.ParseFromString(data)
+    for node in graph_def.node:
+        node.device = ""
+    with tf.Graph().as_default() as graph:
+        tf.import_graph_def(graph_def, name="")
+    session = tf.compat.v1.Session(graph=graph)
+    session.run(case.init_ops)
+    fetches = list(map(graph.get_tensor_by_name, case.fetches))
+    feeds = {graph.get_tensor_by_name(name): value for name, value in case.feed_values().items()}
+    return lambda: session.run(fetches, feeds)
+
+
+def with_opencv(case):
+    import cv2
+
+    net = cv2.dnn.readNetFromTensorflow(str(case.path))
+    (value,) = case.feed_values().values()
+    blob = np.ascontiguousarray(value.transpose(0, 3, 1, 2)) if value.ndim == 4 else value
+    names = [name.removesuffix(":0") for name in case.fetches]
+
+    def call():
+        net.setInput(blob)
+        return net.forward(names)
+
+    # OpenCV has its own layout, so only the values can be compared.
+    with np.load(case.folder / "io.npz") as data:
+        for i, result in enumerate(call()):
+            expected = np.sort(data[f"fetch_{i}"], None)
+            np.testing.assert_allclose(np.sort(result, None), expected, case.rtol, case.atol)
+    return call
+
+
+SIDES = {"tfc": with_tfc, "tensorflow": with_tensorflow, "opencv": with_opencv}
+
+
+def measure(side, name):
+    case = Case(name)
+    call = SIDES[side](case)
+    if side != "opencv":
+        case.check(list(map(np.asarray, call())))
+    return seconds_per_call(call, seconds=0.7, rounds=10)
+
+
+def opencv_time(name):
+    """OpenCV refuses most of these files, and may crash on one."""
+    try:
+        return in_child("benchmarks.corpus", "opencv", name)[0]
+    except RuntimeError:
+        return None
+
+
+def main(rounds=2):
+    if not CORPUS.is_dir():
+        print(f"\nSkipped the real models: there is no corpus at {CORPUS}.")
+        return
+    names = corpus_names(expect=("runs",), kind=("graphdef", "graphdef_text"))
+    runs = [
+        [in_child("benchmarks.corpus", side, *names) for side in ("tfc", "tensorflow")]
+        for _ in range(rounds)
+    ]
+    ours, theirs = np.min(runs, axis=0)
+    ratios = ours / theirs
+    rows = [
+        [name, duration(a), duration(b), f"{a / b:.2f}", duration(opencv_time(name))]
+        for name, a, b in zip(names, ours, theirs, strict=True)
+    ]
+    print_table(
+        "Real frozen graphs", ["model", "tfc", "`Session.run`", "ratio", "OpenCV dnn"], rows
+    )
+    mean = verdict(statistics.geometric_mean(ratios), 0.45)
+    print(
+        f"\nThe geometric mean of the ratios is {mean}; the worst is {verdict(ratios.max(), 1.1)}."
+    )
+
+
+if __name__ == "__main__":
+    if len(sys.argv) == 1:
+        main()
+    else:
+        print(json.dumps([measure(sys.argv[1], name) for name in sys.argv[2:]]))
