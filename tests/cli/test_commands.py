@@ -38,7 +38,7 @@ def test_inspect_a_graph(cli, g, tmp_path):
     (tmp_path / "m.pb").write_bytes(g.to_bytes())
     report = cli("inspect", "m.pb", "--json").json
     assert report["inputs"] == [
-        {"name": "x", "tensor": "x:0", "dtype": "float32", "shape": [None, 3]}
+        {"name": "x", "tensor": "x:0", "dtype": "float32", "shape": [None, 3], "optional": False}
     ]
     assert report["outputs"][0]["shape"] == [None, 2]
     assert report["weights"]["constants"] == {"tensors": 1, "values": 6, "bytes": 24}
@@ -110,13 +110,17 @@ def test_bench(cli, echo):
     report = cli("bench", echo((None, None, 2)), "--runs", 7, "--batch", 3, "--json").json
     assert (report["runs"], report["inputs"]) == (7, {"x": [3, 64, 2]})
     assert 0 < report["fastest"] <= report["median"] <= report["p99"]
-    assert cli("bench", echo(None)).failed_with("x=FILE")
+    assert cli("bench", echo(None)).failed_with("x=FILE", "--shape")
+    assert cli("bench", echo(None), "--shape", "x=2,5", "--runs", 1, "--json").json["inputs"] == {
+        "x": [2, 5]
+    }
     assert "median" in cli("bench", echo(None), "1,2", "--seconds", 0.01).out
 
 
-def test_doctor(cli):
+def test_doctor(cli, monkeypatch):
+    monkeypatch.setenv("TF_TOKEN_example", "private")
     done = cli("doctor")
-    assert done.code == 0
+    assert done.code == 0 and "private" not in done.out
     assert all(x in done.out for x in (tfc.library_path(), tfc.library_version(), "CPU:0: works"))
     lost = run_process("-m", "tfc", "doctor", env={"TFC_LIBRARY": "absent.so"}, check=False)
     assert lost.returncode == 1 and "pip install" in lost.stderr and "Traceback" not in lost.stderr
@@ -134,7 +138,7 @@ def test_freeze(cli):
 def test_draw(cli, tmp_path, monkeypatch):
     path = Case("haskell_mnist_init").path
     text = cli("draw", path, "--outputs", "Wx_b/Softmax").out
-    assert "Softmax" in text and "?\N{MULTIPLICATION SIGN}784" in text and "train" not in text
+    assert "Softmax" in text and "?\N{MULTIPLICATION SIGN}10" in text and "train" not in text
     assert "train" in cli("draw", path, "--all").out
     assert "TRTEngineOp" in cli("draw", Case("minigo_tensorrt").path).out
     assert cli("draw", path, "-o", "a.jpg").failed_with(".svg")

@@ -27,6 +27,7 @@ def test_axes_and_range_follow_the_input(fed, pixels):
     unit = pixels.astype("f") / np.float32(255)
     for shape in [None, (None, 6, 9, 3), (1, None, None, None)]:
         assert np.array_equal(fed(shape), unit[None])
+    assert fed(None, "--channels", 1).shape == (1, 6, 9, 1)
     assert np.array_equal(fed((None, None, 3)), unit)
     assert np.array_equal(fed((None, 3, None, None)), unit.transpose(2, 0, 1)[None])
     assert np.array_equal(fed((3, 6, 9)), unit.transpose(2, 0, 1))

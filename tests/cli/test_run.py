@@ -67,8 +67,25 @@ def test_axes_are_fitted_only_where_that_has_one_meaning(cli, echo, given, shape
     if fitted is None:
         assert done.failed_with("x.npy has shape")
     else:
-        assert np.shape(done.json["y"]) == (fitted or np.shape(done.json["y"]))
+        assert np.shape(done.json["y"]) == fitted
         assert np.ravel(done.json["y"]).tolist() == list(range(np.prod(given)))
+
+
+def test_an_input_with_a_default_is_passed_over(cli, g, tmp_path):
+    gain = g.placeholder_with_default(2.0, (), name="gain")
+    g.identity(gain * g.placeholder(tfc.float32, (None,), name="x"), name="y")
+    (tmp_path / "m.pb").write_bytes(g.to_bytes())
+    assert cli("run", "m.pb", "1,2", "--json").json == {"y": [2, 4]}
+    assert cli("run", "m.pb", "1,2", "gain=3", "--json").json == {"y": [3, 6]}
+    assert "optional" in cli("inspect", "m.pb").out
+
+
+def test_a_failure_on_an_open_shape_says_what_was_fed(cli):
+    assert cli("run", Case("konduit_lenet").path, "1,2,3").failed_with("'input' as [3]")
+
+
+def test_class_numbers_are_not_taken_for_scores(cli, echo):
+    assert cli("run", echo((None,), tfc.int64), "3,7", "--top", 1).failed_with("--outputs")
 
 
 def test_strings(cli, echo, tmp_path):
@@ -108,7 +125,7 @@ def test_saving(cli, axpy, echo, tmp_path):
 @pytest.mark.parametrize(
     ("words", "expected"),
     [
-        (["a=1"], ["x"]),
+        (["a=1"], ["'x'", "NAME=FILE"]),
         (["a=1", "xx=1,2"], ["no input named 'xx'", "'x'"]),
         (["a=1", "a=2"], ["twice"]),
         (["1", "1,2", "3"], ["too many"]),

@@ -28,6 +28,7 @@ AS_PEOPLE_SAVE_IT = {
     "margins": ",1.5, -2, 3,\n,4, 0.25, 6000,\n",
     "pandas index": ",0,1,2\n0,1.5,-2,3\n1,4,0.25,6000\n",
     "row names": '"","a","b","c"\n"r",1.5,-2,3\n"s",4,0.25,6000\n',
+    "units": "a,b,c\n-,kg,m\n" + CLEAN,
     "crlf": CLEAN.replace("\n", "\r\n"),
     "cr": CLEAN.replace("\n", "\r"),
 }
@@ -79,6 +80,20 @@ def test_flags_settle_ambiguity(read):
     assert read("1.234;2;3\n", (None, 3), "--decimal", ".").json == {"y": [[1.234, 2, 3]]}
     assert read("0,1\n.5,.5\n", (None, 2), "--skip-rows", 1).json == {"y": [[0.5, 0.5]]}
     assert read("0,1\n.5,.5\n", (None, 2), "--skip-rows", 0).json == {"y": [[0, 1], [0.5, 0.5]]}
+
+
+def test_columns(read):
+    text = "name,a,b,kind\nfirst,1,2,x\nsecond,3,4,y\n"
+    done = read(text, (None, 2))
+    assert done.json == {"y": [[1, 2], [3, 4]]} and "'name', 'kind'" in done.err
+    done = read(text, (None, 2), "--columns", "b,a")
+    assert (done.json, done.err) == ({"y": [[2, 1], [4, 3]]}, "")
+    assert read(text, (None,), "--columns", "kind", dtype=tfc.string).json == {"y": ["x", "y"]}
+    assert read(text, (None, 2), "--columns", "c").failed_with("'c'", "name, a, b")
+
+
+def test_a_spoilt_first_value_is_not_taken_for_a_header(read):
+    assert read("share\n12%\n0.5\n", (None,)).failed_with("line 2", "'12%'")
 
 
 def test_the_shape_tells_a_decimal_comma_from_a_delimiter(read):

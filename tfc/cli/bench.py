@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import argparse
 import json
+import re
 import sys
 import time
 from collections.abc import Callable
@@ -35,9 +36,24 @@ def configure(parser: argparse.ArgumentParser) -> None:
     group.add_argument(
         "--size", type=flags.count, default=64, metavar="N", help="its other unknown sizes (64)"
     )
+    group.add_argument(
+        "--shape",
+        type=_named_shape,
+        action="append",
+        default=[],
+        metavar="NAME=1,8,8",
+        help="a made-up input's whole shape",
+    )
     group.add_argument("--json", action="store_true", help="print JSON, with times in seconds")
     flags.add_model(parser)
     feeds.add_flags(parser)
+
+
+def _named_shape(text: str) -> tuple[str, tuple[int, ...]]:
+    name, equals, sizes = text.rpartition("=")
+    if not equals:
+        raise argparse.ArgumentTypeError(f"expected a name and sizes, like x=1,8,8; got {text!r}")
+    return name, tuple(flags.count(size) for size in re.findall(r"[^,x\s]+", sizes))
 
 
 def execute(args: argparse.Namespace) -> int:
@@ -45,10 +61,13 @@ def execute(args: argparse.Namespace) -> int:
     start = time.perf_counter()
     with flags.load(args) as model:
         load = time.perf_counter() - start
-        given = feeds.gather(model.inputs, args)
+        given = feeds.gather(model, args)
         if given.paths:
             raise InvalidArgumentError("bench times one set of inputs; give one file for each")
-        absent = {key: spec for key, spec in model.inputs.items() if key not in given.fixed}
+        absent = {key: model.inputs[key] for key in model._required if key not in given.fixed}
+        for name, dims in args.shape:
+            key = feeds.input_named(name, model.inputs)
+            absent[key] = model.inputs[key]._replace(shape=dims)
         made_up = {key: _made_up(spec, args) for key, spec in absent.items()}
         values = {**made_up, **given.fixed}
         try:
@@ -90,7 +109,8 @@ def execute(args: argparse.Namespace) -> int:
 def _made_up(spec: TensorSpec, args: argparse.Namespace) -> Array:
     if spec.shape is None:
         raise InvalidArgumentError(
-            f"the model does not say what shape {spec.name!r} has; give it as {spec.name}=FILE"
+            f"the model does not say what shape {spec.name!r} has. "
+            f"Give it as {spec.name}=FILE, or add --shape {spec.name}=SIZE,SIZE,..."
         )
     unknown = [args.batch] + [args.size] * len(spec.shape)
     dims = [unknown[axis] if size is None else size for axis, size in enumerate(spec.shape)]

@@ -14,7 +14,9 @@ _FLAGS = {
     **{f"{name}=": f"--{name}" for name in ("inputs", "outputs", "signature", "tags")},
     **{f"{name}=": f"--{name}" for name in ("checkpoint", "device", "threads", "timeout")},
 }
-_KEYWORD = re.compile(rf"""(?<![\w/'"-])({"|".join(_FLAGS)})(\[[^\]]*\]|'[^']*'|"[^"]*"|\.\.\.)?""")
+_KEYWORD = re.compile(
+    rf"""(?<![\w/'"-])({"|".join(_FLAGS)})(\[[^\]]*\]|'[^']*'|"[^"]*"|\.\.\.|(?!\w))"""
+)
 
 
 def one_line(problem: object) -> str:

@@ -14,7 +14,8 @@ from tfc.errors import Error, InternalError, LibraryError
 from tfc.runtime import gpu
 
 _PACKAGES = ("numpy", "cffi", "protobuf")
-_VARIABLES = ("TFC_", "TF_", "CUDA_VISIBLE_DEVICES", "XLA_FLAGS")
+# Not all of TF_: Terraform keeps tokens there, and people paste this report into bug trackers.
+_VARIABLES = ("TFC_LIBRARY", "TF_CPP_", "TF_ENABLE_", "TF_NUM_", "TF_XLA_", "CUDA_VISIBLE_DEVICES")
 
 
 def configure(parser: argparse.ArgumentParser) -> None:

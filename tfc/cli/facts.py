@@ -9,11 +9,11 @@ from typing import Any
 
 from tfc.capi import protos
 from tfc.cli import reach
-from tfc.errors import NotFoundError, did_you_mean
+from tfc.errors import ModelFormatError
 from tfc.graph.importing import split_name
 from tfc.handles import dtypes, shapes
 from tfc.handles.shapes import Shape
-from tfc.models import graphdef, guessing
+from tfc.models import endpoints, graphdef
 from tfc.models.signature import Signature, choose_signature, read_signatures
 from tfc.models.source import Source
 
@@ -52,25 +52,12 @@ def choose_ends(
     """
     nodes, signatures = graphdef.index(source.graph_def), read_signatures(source.meta_graph)
     chosen = choose_signature(signatures, signature, source.label, required=False)
-    known = signatures[chosen] if chosen else Signature({}, {}, {})
-    fed = {name: _tensor(known.inputs.get(name, name), nodes) for name in inputs or ()}
-    ends = {name: _tensor(known.outputs.get(name, name), nodes) for name in outputs or ()}
-    if chosen and not ends and (source.kind == "SavedModel" or signature):
-        return Signature(fed or known.inputs, known.outputs, known.shapes)
-    if not ends:
-        declared = [tensor for found in signatures.values() for tensor in found.outputs.values()]
-        ends = _keyed(declared or guessing.likely_outputs(nodes, list(fed.values()) or None))
-    return Signature(fed or _keyed(guessing.needed_inputs(nodes, ends.values())), ends, {})
-
-
-def _keyed(tensors: list[str]) -> dict[str, str]:
-    return {tensor.removesuffix(":0"): tensor for tensor in tensors}
-
-
-def _tensor(name: str, nodes: graphdef.Nodes) -> str:
-    if graphdef.node_name(name) not in nodes:
-        raise NotFoundError(f"the graph has no tensor named {name!r}.{did_you_mean(name, nodes)}")
-    return graphdef.tensor_name(name)
+    if chosen is None and outputs is None and source.kind == "SavedModel":
+        outputs = sorted({name for found in signatures.values() for name in found.outputs.values()})
+    try:
+        return endpoints.choose(nodes, signatures.get(chosen or ""), inputs, outputs, source.label)
+    except ModelFormatError:  # Nothing looks like a result.
+        return Signature({}, {}, {})
 
 
 def ends_of(signature: Signature, nodes: graphdef.Nodes) -> dict[str, list[dict[str, Any]]]:

@@ -13,6 +13,7 @@ from tfc.errors import CallError, NotFoundError, did_you_mean, listing
 from tfc.handles import dtypes
 from tfc.handles.convert import Array
 from tfc.handles.shapes import shape_text
+from tfc.models.model import Model
 
 
 class Feeds(NamedTuple):
@@ -36,8 +37,10 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
     readers.add_flags(parser)
 
 
-def gather(specs: Specs, args: argparse.Namespace) -> Feeds:
+def gather(model: Model, args: argparse.Namespace) -> Feeds:
     """Read what the command line gives. Inputs that it leaves out are left out."""
+    # Words without a name go first to the inputs that have no default.
+    specs = {key: model.inputs[key] for key in (*model._required, *model.inputs)}
     fixed: dict[str, Array] = {}
     named: dict[str, str] = {}
     bare = []
@@ -56,7 +59,10 @@ def gather(specs: Specs, args: argparse.Namespace) -> Feeds:
             many.append((key, (word,)))
         else:
             fixed.update(readers.read(word, key, {key: specs[key]}, args))
-    if len(bare) > len(free) == 1 and any(map(os.path.exists, bare)):
+    files = sum(map(os.path.exists, bare))
+    if len(free.keys() & model._required or free) == 1 and (
+        files > 1 or (files and len(bare) > len(free))
+    ):
         many.append((next(iter(free)), tuple(bare)))
         bare = []
     for word in bare:
@@ -83,11 +89,20 @@ def _split(word: str, specs: Specs) -> tuple[str | None, str]:
         return key, os.path.expanduser(value)
     if equals and re.fullmatch(r"[\w./:-]+", name) and not os.path.exists(word):
         takes_text = any(spec.dtype is dtypes.string for spec in specs.values())
-        hint = did_you_mean(name, specs)
-        if hint or not takes_text or os.path.exists(value):
-            hint = hint or f" It takes: {describe(specs)}."
-            raise NotFoundError(f"the model has no input named {name!r}.{hint}")
+        if did_you_mean(name, specs) or not takes_text or os.path.exists(value):
+            return input_named(name, specs), value
     return None, word
+
+
+def input_named(name: str, specs: Specs) -> str:
+    """Return the key of an input. Raises `NotFoundError` with the nearest name."""
+    key = readers.key_of(name, specs)
+    if key is None:
+        hint = did_you_mean(name, specs) or f" It takes: {describe(specs)}."
+        raise NotFoundError(
+            f"the model has no input named {name!r}.{hint} --inputs makes any tensor an input."
+        )
+    return key
 
 
 def describe(specs: Specs) -> str:

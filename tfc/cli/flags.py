@@ -29,7 +29,8 @@ def seconds(text: str) -> float:
     return float(text)
 
 
-def _names(text: str) -> list[str]:
+def names(text: str) -> list[str]:
+    """A flag's value that is a list with commas."""
     return [name.strip() for name in text.split(",") if name.strip()]
 
 
@@ -37,11 +38,11 @@ def add_source(parser: argparse.ArgumentParser) -> argparse._ArgumentGroup:
     """Add the model, and the flags that choose a part of it."""
     parser.add_argument("model", metavar="MODEL", help="a model's file, folder or archive")
     group = parser.add_argument_group("the model (join several names with commas)")
-    names: dict[str, Any] = {"type": _names, "action": "extend", "metavar": "NAMES"}
-    group.add_argument("--inputs", "--input", **names, help="the tensors to feed")
-    group.add_argument("--outputs", "--output", **names, help="the tensors to compute")
+    listed: dict[str, Any] = {"type": names, "action": "extend", "metavar": "NAMES"}
+    group.add_argument("--inputs", "--input", **listed, help="the tensors to feed")
+    group.add_argument("--outputs", "--output", **listed, help="the tensors to compute")
     group.add_argument("--signature", metavar="KEY", help="a SavedModel's signature")
-    group.add_argument("--tags", **names, help="the tags of a SavedModel's graph")
+    group.add_argument("--tags", **listed, help="the tags of a SavedModel's graph")
     group.add_argument("--checkpoint", metavar="PATH", help="the weights for a MetaGraph")
     group.add_argument(
         "--op-library",
@@ -57,7 +58,7 @@ def add_model(parser: argparse.ArgumentParser) -> None:
     """Add a flag for each argument of `tfc.load`."""
     group = add_source(parser)
     group.add_argument(
-        "--init-ops", type=_names, action="extend", metavar="NAMES", help="ops to run once at first"
+        "--init-ops", type=names, action="extend", metavar="NAMES", help="ops to run once at first"
     )
     group.add_argument("--no-repair", action="store_true", help="leave an old graph as it is")
     group.add_argument("--device", help="run the whole model there: cpu, gpu, gpu:1, ...")

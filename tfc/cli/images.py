@@ -56,6 +56,9 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
     )
     group.add_argument("--mean", type=_numbers, metavar="R,G,B", help="subtract after scaling")
     group.add_argument("--std", type=_numbers, metavar="R,G,B", help="then divide by this")
+    group.add_argument(
+        "--channels", type=int, choices=_CHANNELS, help="where the model does not say how many"
+    )
     group.add_argument("--bgr", action="store_true", help="at the end, put blue first")
 
 
@@ -83,9 +86,10 @@ def is_image(data: bytes, suffix: str) -> bool:
 def prepare(data: bytes, path: str, spec: TensorSpec, args: argparse.Namespace) -> Array:
     """Return an encoded image as an array for `spec`."""
     layout = _layout(spec, path)
+    channels = layout.channels or args.channels
     try:
-        pixels: Array = tfc.image.decode(data, channels=layout.channels)
-        if layout.channels is None and pixels.shape[-1] in (2, 4):  # Models rarely want alpha.
+        pixels: Array = tfc.image.decode(data, channels=channels)
+        if channels is None and pixels.shape[-1] in (2, 4):  # Models rarely want alpha.
             pixels = pixels[..., :-1]
     except Error as error:
         raise type(error)(f"{path}: {error}") from None

@@ -13,6 +13,7 @@ from tfc.cli.console import aligned, complain, one_line, printable, size_text
 from tfc.errors import Error, listing
 from tfc.handles.shapes import shape_text
 from tfc.models import graphdef
+from tfc.models.model import Model
 from tfc.models.signature import DEFAULT
 from tfc.models.source import open_source
 
@@ -62,17 +63,28 @@ def _loaded(args: argparse.Namespace, report: dict[str, Any]) -> dict[str, Any]:
         args.signature = next(iter(report["signatures"]))
     try:
         with flags.load(args) as model:
-            sides = {
-                "inputs": (model.inputs, model._input_tensors),
-                "outputs": (model.outputs, model._output_tensors),
+            signatures = {name: _ends_of(each) for name, each in model.signatures.items()}
+            return {
+                **_ends_of(model),
+                "signatures": {**report["signatures"], **signatures},
+                "loaded": True,
+                "repairs": list(model.repairs),
             }
-            found = {
-                side: [facts.end(k, tensors[k].name, s.dtype, s.shape) for k, s in specs.items()]
-                for side, (specs, tensors) in sides.items()
-            }
-            return {**found, "loaded": True, "repairs": list(model.repairs)}
     except Error as error:
         return {"error": one_line(error)}
+
+
+def _ends_of(model: Model) -> dict[str, list[dict[str, Any]]]:
+    inputs, outputs = (
+        [facts.end(key, tensors[key].name, spec.dtype, spec.shape) for key, spec in specs.items()]
+        for specs, tensors in (
+            (model.inputs, model._input_tensors),
+            (model.outputs, model._output_tensors),
+        )
+    )
+    for end in inputs:
+        end["optional"] = end["name"] not in model._required
+    return {"inputs": inputs, "outputs": outputs}
 
 
 def _lines(report: dict[str, Any]) -> Iterator[str]:
@@ -80,7 +92,8 @@ def _lines(report: dict[str, Any]) -> Iterator[str]:
     for name, signature in report["signatures"].items():
         yield f"\nsignature {printable(name)}"
         yield from _ends(signature)
-    if not any(_same_ends(report, signature) for signature in report["signatures"].values()):
+    shown = any(_same_ends(report, signature) for signature in report["signatures"].values())
+    if report["outputs"] and not shown:
         yield ""
         yield from _ends(report, indent=0)
     if report["assets"]:
@@ -130,6 +143,7 @@ def _ends(ends: dict[str, Any], indent: int = 2) -> list[str]:
             end["dtype"] or "unknown type",
             shape_text(end["shape"]),
             "" if graphdef.tensor_name(end["name"]) == end["tensor"] else f"({end['tensor']})",
+            "optional" if end.get("optional") else "",
         )
         for side in ("inputs", "outputs")
         for end in ends[side]

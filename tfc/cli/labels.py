@@ -9,6 +9,7 @@ from typing import Any
 from tfc.cli.text import decode, parse_json, read_bytes
 from tfc.errors import InvalidArgumentError
 
+_INDEX = re.compile(r"(\d{1,9})(\.0*)?")
 _HEADING = re.compile(
     r"(?i)((class|category|display|label)[ _]?)?(labels?|names?|class(es)?|categor(y|ies))"
     r"|background|dummy|.*:"
@@ -26,8 +27,8 @@ class Labels:
         if path.lower().endswith(".json") or re.match(r'\s*[\[{]\s*"', text):
             self._numbered = self._from_json(parse_json(text, path))
         else:
-            lines = [line.strip() for line in text.rstrip().split("\n")]
-            lines = [line for line in lines if not re.match(r"(?i)# |sep=.$", line)]
+            lines = [line.replace("\xa0", " ").strip() for line in text.rstrip().split("\n")]
+            lines = [line for line in lines if not re.match(r"(?i)# |sep=.$|```", line)]
             self._numbered = _numbered([line for line in lines if _cell(line)])
             self._lines = [_cell(line) for line in lines]
 
@@ -89,7 +90,7 @@ def _json_name(item: Any) -> str:
 
 def _cell(text: str) -> str:
     """Undo what a spreadsheet does to a column of names: empty cells beside it, and quotes."""
-    text = text.strip(",;\t \xa0")
+    text = text.strip(",;\t ")
     if len(text) > 1 and text[0] == text[-1] and text[0] in "\"'" and '","' not in text:
         return text[1:-1].replace('""', '"').strip()
     return text
@@ -116,8 +117,8 @@ def _pair(line: str, delimiter: str) -> tuple[int, str] | None:
     else:
         cells = next(csv.reader([line[:10_000]], delimiter=delimiter, skipinitialspace=True))
     cells = [cell for cell in map(_cell, cells) if cell]
-    if len(cells) > 1 and re.fullmatch(r"\d{1,9}", cells[0]):
-        return int(cells[0]), ", ".join(cells[1:])
-    if len(cells) == 2 and delimiter != " " and re.fullmatch(r"\d{1,9}", cells[1]):
-        return int(cells[1]), cells[0]
+    if len(cells) > 1 and (number := _INDEX.fullmatch(cells[0])):
+        return int(number[1]), ", ".join(cells[1:])
+    if len(cells) == 2 and delimiter != " " and (number := _INDEX.fullmatch(cells[1])):
+        return int(number[1]), cells[0]
     return None

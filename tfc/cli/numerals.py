@@ -6,6 +6,8 @@ import re
 
 _PLAIN = re.compile(r"[-+]?((\d+\.?\d*|\.\d+)(e[-+]?\d+)?|nan|inf(inity)?)", re.ASCII | re.I)
 _TRUTH = {"true": "1", "false": "0"}
+# The typographic minus, and the full-width forms that East Asian keyboards type.
+_ASCII = {0x2212: ord("-"), **{code + 0xFEE0: code for code in range(0x21, 0x7F)}}
 _GROUPED = {
     mark: re.compile(rf"[-+]?[1-9]\d{{0,2}}([{other}' \xa0\u202f\u2019]\d{{3}})+(?=[{mark}]|$)")
     for mark, other in (".,", ",.")
@@ -16,7 +18,7 @@ def plain(cell: str, mark: str) -> str | None:
     """Return a cell as Python spells numbers, or None if it is none with this decimal mark."""
     if mark == "." and _PLAIN.fullmatch(cell):
         return cell
-    cell = _TRUTH.get(cell.lower(), cell).replace("\N{MINUS SIGN}", "-")
+    cell = _TRUTH.get(cell.lower(), cell).translate(_ASCII)
     if groups := _GROUPED[mark].match(cell):
         cell = re.sub(r"[^-+\d]", "", groups[0]) + cell[groups.end() :]
     if mark == ",":

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from tfc.cli import fitting, images, numerals, tables
+from tfc.cli import fitting, flags, images, numerals, tables
 from tfc.cli.text import decode, parse_json, read_bytes
 from tfc.errors import InvalidArgumentError, MissingFileError, did_you_mean, listing
 from tfc.handles import dtypes
@@ -33,6 +33,9 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
     group = parser.add_argument_group("other files")
     group.add_argument(
         "--decimal", choices=(".", ","), metavar="MARK", help="a CSV file's decimal mark: . or ,"
+    )
+    group.add_argument(
+        "--columns", type=flags.names, metavar="NAMES", help="the CSV columns to feed, in order"
     )
     group.add_argument("--skip-rows", type=int, metavar="N", help="lines above a CSV file's data")
     group.add_argument(
@@ -59,7 +62,7 @@ def read_file(path: str, key: str, specs: Specs, args: argparse.Namespace) -> di
     """As `read`, for what is known to be a file."""
     spec, data = specs[key], read_bytes(path)
     suffix = os.path.splitext(path)[1].lower()
-    options = tables.TableOptions(args.decimal, args.skip_rows)
+    options = tables.TableOptions(args.decimal, args.skip_rows, args.columns)
     value: Any
     if spec.dtype is dtypes.string and args.bytes:
         value = base64.urlsafe_b64encode(data) if args.bytes == "base64" else data

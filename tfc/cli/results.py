@@ -53,6 +53,8 @@ def _top(outputs: Outputs, count: int, labels: Labels | None) -> dict[str, list[
     # Logits may be integers, but beside floats, integers are class numbers.
     floats = {key: rows for key, rows in scores.items() if outputs[key].dtype.kind not in "iu"}
     scores = floats or scores
+    # Beside a table of scores, a vector is one number for each row.
+    scores = {key: rows for key, rows in scores.items() if outputs[key].ndim > 1} or scores
     if not scores:
         found = listing(f"{key} is {shape_text(array.shape)}" for key, array in outputs.items())
         raise InvalidArgumentError(
@@ -77,7 +79,7 @@ def _top(outputs: Outputs, count: int, labels: Labels | None) -> dict[str, list[
 
 def _scores(array: Array) -> Array | None:
     """Return rows of scores, where the array has at most one long axis after the batch."""
-    if array.dtype.kind in "Obc" or array.ndim == 0:
+    if array.dtype.kind in "Obc" or array.ndim < (2 if array.dtype.kind in "iu" else 1):
         return None
     sizes = array.shape[array.ndim > 1 :]
     if sum(size != 1 for size in sizes) != 1 or 0 in sizes:

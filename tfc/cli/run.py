@@ -8,6 +8,8 @@ from typing import TYPE_CHECKING
 
 from tfc.cli import feeds, flags, saving
 from tfc.cli.results import Report
+from tfc.errors import CallError, InvalidArgumentError, listing
+from tfc.handles.shapes import shape_text
 
 if TYPE_CHECKING:
     from tfc.models.model import Model
@@ -34,7 +36,7 @@ def execute(args: argparse.Namespace) -> int:
     """Run the model, and return the exit code."""
     report = Report(args.top, args.labels, values=not args.save)
     with flags.load(args) as model:
-        given = feeds.gather(model.inputs, args)
+        given = feeds.gather(model, args)
         if given.paths:
             from tfc.cli import folders
 
@@ -46,7 +48,19 @@ def execute(args: argparse.Namespace) -> int:
 def _run_once(model: Model, given: feeds.Feeds, report: Report, args: argparse.Namespace) -> None:
     if args.save:
         saving.format_of(args.save, model.outputs)
-    outputs = model.run(given.fixed, timeout=args.timeout)
+    try:
+        outputs = model.run(given.fixed, timeout=args.timeout)
+    except CallError as error:
+        raise CallError(f"{error}. Give an input as NAME=FILE or NAME=VALUE.") from None
+    except InvalidArgumentError as error:
+        # Nothing could be fitted to an open shape, so what was fed is the first suspect.
+        shapes = [
+            f"{key!r} as {shape_text(value.shape)}"
+            for key, value in given.fixed.items()
+            if (shape := model.inputs[key].shape) is None or None in shape[1:]
+        ]
+        hint = f" The model leaves the shape open, and got {listing(shapes)}." if shapes else ""
+        raise type(error)(f"{error}{hint}") from None
     if args.save:
         saving.save(args.save, outputs)
     print(json.dumps(report.record(outputs)) if args.json else "\n".join(report.lines(outputs)))

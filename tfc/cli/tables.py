@@ -11,12 +11,13 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from tfc.cli import numerals
-from tfc.errors import InvalidArgumentError
+from tfc.errors import InvalidArgumentError, listing
 from tfc.handles.shapes import Shape
 
 _DELIMITERS = "\t;|, "
 _SAMPLE_ROWS = 50
-_MISSING = re.compile(r"#?n/?a|null|none|[-?]|#\w+[!?]|#div/0!", re.I)
+# What stands where a number was meant: NA, #REF!, 12%, (3), $4.
+_SPOILT = re.compile(r"(#?n/?a|null|none|\?|#[\w/]+[!?])$|\W{0,2}\d", re.I)
 
 
 class TableOptions(NamedTuple):
@@ -24,6 +25,7 @@ class TableOptions(NamedTuple):
 
     decimal: str | None = None
     skip_rows: int | None = None
+    columns: list[str] | None = None
 
 
 class _Row(NamedTuple):
@@ -40,7 +42,7 @@ class _Row(NamedTuple):
 
     @property
     def is_text(self) -> bool:
-        return not self.numbers and not any(map(_MISSING.fullmatch, self.filled))
+        return not self.numbers and not all(map(_SPOILT.match, self.filled))
 
 
 def read_numbers(
@@ -52,7 +54,8 @@ def read_numbers(
     """
     lines, delimiter = _lines(text, options)
     delimiter = delimiter or _delimiter(lines, path, shape, options)
-    rows = _without_margins(_data(list(_rows(lines, delimiter, path)), path, options), path)
+    header, rows = _data(list(_rows(lines, delimiter, path)), path, options)
+    rows = _selected(rows, _columns(header, rows, path, options.columns), path)
     mark = options.decimal or _decimal_mark(rows, delimiter, path)
     table = []
     for row in rows:
@@ -70,11 +73,16 @@ def read_numbers(
 
 
 def read_strings(text: str, path: str, options: TableOptions) -> list[list[str]]:
-    """Return a table's rows of text. A header looks like any other row, so none is dropped."""
+    """Return rows of text. A header looks like any other row, so only `columns` drops it."""
     lines, delimiter = _lines(text, options, comments=False)
     filled = [line for line in lines if line.strip()]
     delimiter = delimiter or next((d for d in "\t;" if all(d in line for line in filled)), ",")
-    return [row.cells for row in _without_margins(list(_rows(lines, delimiter, path)), path)]
+    rows = list(_rows(lines, delimiter, path))
+    if not rows:
+        raise InvalidArgumentError(f"{path} has no rows")
+    header = rows.pop(0).cells if options.columns else []
+    columns = _named(header, options.columns, path) if options.columns else _used(rows)
+    return [row.cells for row in _selected(rows, columns, path)]
 
 
 def _lines(text: str, options: TableOptions, comments: bool = True) -> tuple[list[str], str]:
@@ -83,7 +91,7 @@ def _lines(text: str, options: TableOptions, comments: bool = True) -> tuple[lis
     declared = re.fullmatch(r'"?sep=(.)"?[;,\t]*', lines[0], re.I)
     skipped = max(options.skip_rows or 0, bool(declared))
     for index, line in enumerate(lines):
-        if index < skipped or (comments and re.match(r"\s*#(?!N/A|[\w/]+[!?])", line)):
+        if index < skipped or (comments and re.match(r"\s*#(?!N/A|[\w/]+[!?])|```", line)):
             lines[index] = ""
     return lines, declared[1] if declared else ""
 
@@ -143,12 +151,13 @@ def _is_one_column(rows: list[_Row], path: str, shape: Shape) -> bool:
     return False
 
 
-def _data(rows: list[_Row], path: str, options: TableOptions) -> list[_Row]:
-    """Drop titles and the header above the numbers, an index column, and notes below."""
+def _data(rows: list[_Row], path: str, options: TableOptions) -> tuple[list[str], list[_Row]]:
+    """Return the header, if any, and the rows between it and any notes below."""
     full = [index for index, row in enumerate(rows) if row.numbers == len(row.filled)]
     if not full:
-        # Row names, or a column of text: keep the rows, so that the error names a cell.
-        full = [index for index, row in enumerate(rows) if row.numbers]
+        # There is a column of text, such as the rows' names.
+        most = max((row.numbers for row in rows), default=0)
+        full = [index for index, row in enumerate(rows) if row.numbers == most > 0]
     if not full:
         raise InvalidArgumentError(f"{path} holds no numbers")
     width = Counter(len(rows[index].filled) for index in full).most_common(1)[0][0]
@@ -156,17 +165,14 @@ def _data(rows: list[_Row], path: str, options: TableOptions) -> list[_Row]:
     # A row of the data's width with a number in it is data with a mistake, not a title.
     while start and not rows[start - 1].is_text and len(rows[start - 1].filled) >= width:
         start -= 1
-    while rows[end - 1].is_text and len(rows[end - 1].filled) < width:
+    while not rows[end - 1].numbers and len(rows[end - 1].filled) < width:
         end -= 1
     header = rows[start - 1].cells if start else None
     rows = [row for row in rows[start:end] if row.cells != header]
     if header is None and options.skip_rows is None and len(rows) > 1:
         header = _numbered_header(rows, path)
         rows = rows[1:] if header else rows
-    has_index = header and not header[0] and all(row.cells[0] for row in rows)
-    if has_index and header and len(header) == len(rows[0].cells) and all(header[1:]):
-        rows = [_Row(row.line, row.cells[1:]) for row in rows]
-    return rows
+    return header or [], rows
 
 
 def _numbered_header(rows: list[_Row], path: str) -> list[str] | None:
@@ -185,18 +191,50 @@ def _numbered_header(rows: list[_Row], path: str) -> list[str] | None:
     return None
 
 
-def _without_margins(rows: list[_Row], path: str) -> list[_Row]:
-    """Drop the columns that are empty throughout, and check that the rows are equally long."""
-    used = sorted({index for row in rows for index, cell in enumerate(row.cells) if cell})
+def _used(rows: list[_Row]) -> list[int]:
+    return sorted({index for row in rows for index, cell in enumerate(row.cells) if cell})
+
+
+def _named(header: list[str], names: list[str], path: str) -> list[int]:
+    for name in names:
+        if name not in header:
+            raise InvalidArgumentError(
+                f"{path} has no column {name!r}. Its header has: {listing(filter(None, header))}."
+            )
+    return [header.index(name) for name in names]
+
+
+def _columns(header: list[str], rows: list[_Row], path: str, names: list[str] | None) -> list[int]:
+    """Return the columns that were asked for, else all but an index, empty ones and text."""
+    if names:
+        return _named(header, names, path)
+    columns = _used(rows)
+    if len(header) == len(rows[0].cells) > 1 and not header[0] and all(header[1:]):
+        columns = [column for column in columns if column]
+    words = []
+    for column in columns if len(rows) > 1 or header else ():
+        cells = (cell for row in rows for cell in row.cells[column : column + 1])
+        if not any(numerals.is_number(cell) or _SPOILT.match(cell) for cell in cells):
+            words.append(column)
+    if words:
+        found = listing(repr(header[i]) if i < len(header) else i + 1 for i in words)
+        warnings.warn(f"{path}: left out columns of text: {found}", stacklevel=1)
+    if len(words) == len(columns):
+        raise InvalidArgumentError(f"{path} has no column of numbers")
+    return [column for column in columns if column not in words]
+
+
+def _selected(rows: list[_Row], columns: list[int], path: str) -> list[_Row]:
+    """Keep some columns, and check that every row has them."""
     for row in rows:
-        if len(row.cells) <= used[-1]:
-            longest = next(other for other in rows if any(other.cells[used[-1] :]))
+        if len(row.cells) <= max(columns):
+            longest = max(rows, key=lambda other: len(other.filled))
             raise InvalidArgumentError(
                 f"{path}: line {row.line} has {len(row.filled)} values, but line {longest.line} "
                 f"has {len(longest.filled)}. Make the rows equally long; '--skip-rows' drops a "
                 "title, and '--decimal ,' reads decimal commas."
             )
-    return [_Row(row.line, [row.cells[index] for index in used]) for row in rows]
+    return [_Row(row.line, [row.cells[index] for index in columns]) for row in rows]
 
 
 def _decimal_mark(rows: list[_Row], delimiter: str, path: str) -> str:

@@ -75,6 +75,8 @@ def _cause(error: json.JSONDecodeError) -> str:
     before, rest = error.doc[: error.pos].rstrip(), error.doc[error.pos :]
     if rest.startswith(("//", "/*", "#")):
         return "JSON has no comments; remove it"
+    if rest.startswith("```"):
+        return "remove the Markdown fence"
     if before.endswith(",") and rest.startswith(("]", "}")):
         return "remove the comma before the closing bracket"
     if rest.startswith(("'", "\u201c", "\u2018")):
