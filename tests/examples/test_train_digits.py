@@ -13,7 +13,7 @@ def check_products(folder):
     picture = np.asarray(pillow.open(folder / "digit.png"), "f")[None, ..., None] / 255
     with tfc.load(folder / "digits.pb") as model:
         assert (list(model.inputs), list(model.outputs)) == (["image"], ["probabilities"])
-        assert {"Conv2D", "LRN"} <= {op.type for op in model.graph}
+        assert {"conv1", "lrn", "conv2"} <= {op.name.split("/")[0] for op in model.graph}
         assert np.mean(model(images[held_out]).argmax(1) == digits.target[held_out]) >= 0.97
         assert model(picture).argmax() == digits.target[held_out[0]]
     assert len((folder / "digit_labels.txt").read_text().split()) == 10

@@ -34,8 +34,9 @@ def check_stack_on(run, devices, **options):
     for scope, device in zip(("lstm_cell", "gru_cell"), devices, strict=True):
         assert devices_of(forward, scope, "MatMul") == {device}
         assert devices_of(everything, scope, "MatMul") == {device}
-    products = [sum("MatMul" in name for name in placed) for placed in (forward, everything)]
-    assert products[1] >= 3 * products[0]
+        assert devices_of(everything, scope, "MatMul_grad") == {device}
+        if run is rnn.dynamic_rnn:
+            assert devices_of(forward, "while/body", scope, "MatMul") == {device}
 
 
 @both

@@ -112,10 +112,7 @@ class RNNCell(Layer):
 
         For a weight that `call` itself changes, use the variable directly.
         """
-        running = sweep.current.get()
-        if running is None:
-            return weight.read()
-        return running.once(weight, lambda: weight.graph.identity(weight))
+        return sweep.once(weight, lambda: weight.graph.identity(weight))
 
     def _join(self, g: Graph, dtype: DType) -> None:
         """Settle the graph, the scope and the dtype, or check them against those settled."""

@@ -5,14 +5,17 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
+import numpy as np
+
 from tfc.errors import InvalidArgumentError, did_you_mean, listing
 from tfc.graph.operation import Output
 from tfc.graph.variable import Variable
 from tfc.handles.shapes import Shape, shape_text
+from tfc.rnn import sweep
 from tfc.rnn.cell import RNNCell
 from tfc.rnn.layer import Options, Regularizer
 from tfc.rnn.spec import InputSpec
-from tfc.rnn.tensors import positive
+from tfc.rnn.tensors import positive, size
 from tfc.train.initializers import Initializer, constant
 from tfc.train.scalars import Scalar, as_tensor, checked
 
@@ -95,9 +98,24 @@ class _DenseCell(RNNCell):
             self.add_weight(f"{prefix}bias", [columns], self._bias_initializer or constant(bias)),
         )
 
-    def _dense(self, x: Output, h: Output, weights: tuple[Variable, Variable]) -> Output:
-        g, (kernel, bias) = x.graph, map(self.read, weights)
-        return g.bias_add(g.mat_mul(g.concat_v2([x, h], 1), kernel), bias)
+    def _dense(
+        self, x: Output, h: Output, weights: tuple[Variable, Variable], offset: Any = None
+    ) -> Output:
+        """Return [x, h] @ kernel + bias + offset.
+
+        As two products, the input's waits for no earlier step and needs no gradient of its own.
+        """
+        g = x.graph
+
+        def parts() -> tuple[Output, ...]:
+            kernel, bias = map(self.read, weights)
+            rows = [size(kernel, 0) - self.output_size, self.output_size]
+            halves = g.split_v(kernel, rows, 0, 2)
+            return *halves, bias if offset is None else bias + offset
+
+        for_input, for_state, bias = sweep.once(weights, parts)
+        driven = sweep.by_rows(weights, lambda x: g.bias_add(g.mat_mul(x, for_input), bias), x)
+        return driven + g.mat_mul(h, for_state)
 
     def _activate(self, x: Output) -> Output:
         function = self.activation
@@ -191,8 +209,9 @@ class LSTMCell(_DenseCell):
 
     def call(self, inputs: Output, state: LSTMStateTuple) -> tuple[Output, LSTMStateTuple]:
         g, (c, h) = inputs.graph, state
-        write, candidate, forget, show = g.split(1, self._dense(inputs, h, self._gates), 4)
-        kept = self._gate("f", forget + self.forget_bias, c) * c
+        offset = np.repeat([0, 0, self.forget_bias, 0], self.num_units)
+        write, candidate, forget, show = g.split(1, self._dense(inputs, h, self._gates, offset), 4)
+        kept = self._gate("f", forget, c) * c
         c = _clipped(kept + self._gate("i", write, c) * self._activate(candidate), self.cell_clip)
         h = self._gate("o", show, c) * self._activate(c)
         if self.num_proj:

@@ -6,11 +6,10 @@ from typing import Any
 
 from tfc.graph import nest
 from tfc.graph.operation import Output
-from tfc.handles.dtypes import DType
-from tfc.handles.shapes import Shape
 from tfc.rnn.cell import RNNCell
 from tfc.rnn.nodes import Metric, Node
 from tfc.rnn.sequences import Sequences
+from tfc.rnn.steps import Steps
 from tfc.rnn.sweep import Sweep
 
 
@@ -21,7 +20,8 @@ class Loop:
         self._cell, self._sequences = cell, sequences
         self._graph = g = sequences.graph
         self._sweep = Sweep(g)
-        self._inputs = nest.map_leaves(_Steps.of, values)
+        self._values = values
+        self._inputs = nest.map_leaves(Steps.of, values)
 
     def run(self, state: Any) -> tuple[Any, Any]:
         """Return the time-major outputs and the last state."""
@@ -48,14 +48,14 @@ class Loop:
         with g._inside(g._new_body()):
             output, _ = self._step(g.constant(0), state, rehearsing=True)
 
-        def reserve(x: Output) -> _Steps:
+        def reserve(x: Output) -> Steps:
             inner = x.shape[1:] if x.shape else (None,)
             if None in inner and isinstance(self._cell.output_size, int):
                 inner = (self._cell.output_size,)
             sizes = g.convert([sequences.batch, *(-1 if n is None else n for n in inner)])
             with g.device(x.device):
                 handle = g.tensor_list_reserve(sizes, sequences.steps, x.dtype)
-            return _Steps(handle, sizes, (sequences.static_batch, *inner), x.dtype)
+            return Steps(handle, sizes, (sequences.static_batch, *inner), x.dtype)
 
         totals = [g.constant(0, x.dtype) for x in _side_results(self._sweep.nodes)]
         return nest.map_leaves(reserve, output), totals
@@ -63,6 +63,8 @@ class Loop:
     def _step(self, time: Output, state: Any, rehearsing: bool = False) -> tuple[Any, Any]:
         with self._sweep.at(time, rehearsing):
             inputs = nest.map_leaves(lambda steps: steps.item(time), self._inputs)
+            wholes = zip(nest.flatten(inputs), nest.flatten(self._values), strict=True)
+            self._sweep.wholes = dict(wholes)
             return self._cell(inputs, state, self._sequences.mask(time))
 
     def _body(self, time: Output, state: Any, lists: list[Output], totals: list[Output]) -> Any:
@@ -76,33 +78,6 @@ class Loop:
                 written.append(g.tensor_list_set_item(handle, time, x))
         sides = _side_results(self._sweep.nodes)
         return time + 1, new_state, written, [a + b for a, b in zip(totals, sides, strict=True)]
-
-
-class _Steps:
-    """A TensorList with one tensor per step. `sizes` is their shape as a tensor."""
-
-    def __init__(self, handle: Output, sizes: Output, shape: Shape, dtype: DType) -> None:
-        self.handle, self._sizes, self._shape, self._dtype = handle, sizes, shape or (), dtype
-
-    @classmethod
-    def of(cls, x: Output) -> _Steps:
-        g = x.graph
-        sizes = g.shape(x)[1:]
-        return cls(g.tensor_list_from_tensor(x, sizes), sizes, (x.shape or ())[1:], x.dtype)
-
-    def item(self, time: Output) -> Output:
-        static = [-1 if size is None else size for size in self._shape]
-        x = self.handle.graph.tensor_list_get_item(self.handle, time, static, self._dtype)
-        x.set_shape(self._shape)
-        return x
-
-    def stacked(self, handle: Output, steps: int | None) -> Output:
-        g = handle.graph
-        with g.device(self.handle.device):
-            count = -1 if steps is None else steps
-            x = g.tensor_list_stack(handle, self._sizes, self._dtype, num_elements=count)
-        x.set_shape((steps, *self._shape))
-        return x
 
 
 def _side_results(nodes: list[Node]) -> list[Output]:

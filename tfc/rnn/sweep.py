@@ -5,13 +5,17 @@ from __future__ import annotations
 from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TypeVar, cast
 
 from tfc.graph.operation import Output
 from tfc.rnn.nodes import Node
+from tfc.rnn.steps import Steps
+from tfc.rnn.tensors import size
 
 if TYPE_CHECKING:
     from tfc.graph.graph import Graph
+
+_T = TypeVar("_T")
 
 current: ContextVar[Sweep | None] = ContextVar("sweep", default=None)
 
@@ -24,8 +28,9 @@ class Sweep:
         self.time: int | Output = 0
         self.nodes: list[Node] = []  # The calls of the latest step.
         self.rehearsing = False  # The step is built only to see what it gives.
-        self._scope = graph._scopes.current
-        self._values: dict[Hashable, Output] = {}
+        self.wholes: dict[Output, Output] = {}  # In a loop: the sequence behind each input.
+        self._scope = graph._scopes.current._replace(body=graph._target())
+        self._values: dict[Hashable, object] = {}
 
     @contextmanager
     def at(self, time: int | Output, rehearsing: bool = False) -> Iterator[None]:
@@ -38,12 +43,36 @@ class Sweep:
         finally:
             current.reset(token)
 
-    def once(self, key: Hashable, make: Callable[[], Output]) -> Output:
-        """Return a tensor that is computed before the first step, on the current device."""
+    def once(self, key: Hashable, make: Callable[[], _T]) -> _T:
+        """Return what `make` adds before the first step, on the current device."""
         scopes, outer = self.graph._scopes, self._scope
         key = key, scopes.current.devices
         if key not in self._values:
             links = {"control_inputs": outer.control_inputs, "colocated": outer.colocated}
             with scopes.changed(body=outer.body, **links):
                 self._values[key] = make()
-        return self._values[key]
+        return cast("_T", self._values[key])
+
+
+def once(key: Hashable, make: Callable[[], _T]) -> _T:
+    """Return `make()`, which within a sweep is added only once for all steps."""
+    running = current.get()
+    return make() if running is None else running.once(key, make)
+
+
+def by_rows(key: Hashable, function: Callable[[Output], Output], x: Output) -> Output:
+    """Return `function(x)`, for a function that treats each row of a matrix by itself.
+
+    If `x` is a loop's own input, all steps are done before the loop: one large product, and one
+    for its gradient, is faster than many small ones.
+    """
+    running = current.get()
+    if running is None or x not in running.wholes:
+        return function(x)
+    g, whole = x.graph, running.wholes[x]
+
+    def all_steps() -> Steps:
+        rows = function(g.reshape(whole, [-1, size(whole, 2)]))
+        return Steps.of(g.reshape(rows, [size(whole, 0), size(whole, 1), size(rows, 1)]))
+
+    return running.once((key, whole), all_steps).item(running.time)
