@@ -65,7 +65,7 @@ BINARY = [
         for shapes in [((1, 2), (3, 2)), ((3, 2), (1, 2))]
     ),
     case("Mul by itself", lambda g, x: x * x, (2, 3)),
-    *(op("Pow", np.array([-1.5, 0, 2]), then=[power]) for power in (0.0, 2.0, 3.0)),
+    *(op("Pow", np.array([-1.5, 0, 2]), then=[power]) for power in (0.0, 2.0, 3.0, 4.0)),
     op("Xlogy", np.array([0.0, 1]), np.array([2.0, 3])),
     op("Complex", (2, 1), (3,), Tout=C),
     op("Cross", (2, 3), (2, 3)),

@@ -7,12 +7,12 @@ import tfc
 from tests.support import Case
 
 
-@pytest.mark.parametrize("name", ["dl4j_lrn", "espcn_x3", "cppflow_frozen", "tract_hey_snips"])
+@pytest.mark.parametrize("name", ["dl4j_lrn", "espcn_x3", "konduit_lenet", "tract_hey_snips"])
 def test_input_gradient_of_a_frozen_model(tf, rng, name):
     case, g = Case(name), tfc.Graph()
     data, feeds = case.path.read_bytes(), case.feed_values()
     g.import_graph_def(data)
-    x, y = g.output(case.feeds[0]), g.output(case.fetches[0])
+    x, y = g.output(case.feeds[0]), g.output(case.fetches[-1])
     feeds = {g.output(key).name: value for key, value in feeds.items()}
     with tfc.Session(g) as session:
         weights = rng.normal(size=session.run(y, feeds).shape).astype(y.dtype.numpy)

@@ -57,6 +57,8 @@ def _pow(op: Operation, grad: Output) -> Grads:
         # 0 ** 0 has the slope 0, where the formula would give 0 * inf.
         flat = g.equal(x, 0) & g.equal(y, 0)
         slope = y * g.select_v2(flat, 1, x) ** (y - 1)
+    elif exponent in (2, 3):  # Common in losses and GELU, and Pow is a slow kernel.
+        slope = y * (x if exponent == 2 else g.square(x))
     else:
         slope = y * x ** (y - 1)
     has_log = g.not_equal(x, 0) if x.dtype.is_complex else x > 0

@@ -30,8 +30,8 @@ def _cross_entropy(op: Operation, grad: Output | None, second: Output | None) ->
     if grad is not None:
         grad = g.expand_dims(grad, -1)
         # The op gives softmax - labels, which is the slope only if each label row sums to 1.
-        excess = g.sum(labels, -1, keep_dims=True) - 1
-        by_logits.append(grad * (op[1] + excess * (op[1] + labels)))
+        mass = g.sum(labels, -1, keep_dims=True)
+        by_logits.append(grad * mass * op[1] + grad * (mass - 1) * labels)
         by_labels.append(-grad * g.log_softmax(logits))
     if second is not None:
         by_logits.append(through_softmax(g.softmax(logits), second))
