@@ -15,7 +15,6 @@ from tfc.errors import (
     ConversionError,
     DataLossError,
     Error,
-    MissingFileError,
     NotFoundError,
     PermissionDeniedError,
     ResourceExhaustedError,
@@ -50,10 +49,9 @@ class CheckpointReader(Pointer, Mapping[str, Array]):
         """
         c_string(os.fspath(path), "the path")
         self.prefix = checkpoint_paths.find_prefix(os.fspath(path))
+        self._pattern = os.fsencode(self._checked_pattern())
         try:
-            handle = checked(lib.TF_NewCheckpointReader, os.fsencode(self._checked_pattern()))
-        except (DataLossError, MissingFileError, PermissionDeniedError):
-            raise
+            handle = checked(lib.TF_NewCheckpointReader, self._pattern)
         except Error as error:
             raise DataLossError(f"cannot read the checkpoint {self.prefix}: {error}") from None
         super().__init__(handle, lib.TF_DeleteCheckpointReader)

@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from tfc.capi import library_version, protos
 from tfc.errors import InvalidArgumentError, listing
+from tfc.graph.graph import Graph
 from tfc.graph.operation import Output
 from tfc.handles import shapes
 from tfc.handles.pointer import c_string
@@ -176,8 +177,7 @@ def _with_objects(
     def write_variables(prefix: str) -> None:
         session.run(saver.save_tensor_name, {saver.filename_tensor_name: os.fsencode(prefix)})
 
-    metadata = origin.folder and os.path.join(origin.folder, export_files.KERAS_METADATA)
-    export_files.write(folder, meta_graph, origin.assets, write_variables, metadata)
+    export_files.write(folder, meta_graph, origin.assets, write_variables, origin.folder)
 
 
 def _as_graph(
@@ -190,6 +190,8 @@ def _as_graph(
 ) -> None:
     """Write what the signatures need, with a saver of our own, as TensorFlow 1 would."""
     functions, body = Functions(graph_def.library), Body(graph_def.node)
+    for name in sorted(meta_graph.signature_def):
+        _mend(session.graph, body, meta_graph.signature_def[name])
     for signature in read_signatures(meta_graph).values():
         body.results += [*signature.inputs.values(), *signature.outputs.values()]
     body.effects = [graphdef.node_name(name) for name in origin.init_ops or ()]
@@ -200,7 +202,7 @@ def _as_graph(
     body.prune()
     if body.effects:
         main_op = body.add("export/main", "NoOp", [f"^{name}" for name in body.effects])
-        meta_graph.collection_def["saved_model_main_op"].node_list.value.append(main_op.name)
+        meta_graph.collection_def[export_files.MAIN_OP].node_list.value.append(main_op.name)
     for tensor, path in sorted(origin.assets.items()):
         if graphdef.node_name(tensor) in body.nodes:
             meta_graph.asset_file_def.add(filename=os.path.basename(path)).tensor_info.name = tensor
@@ -215,6 +217,23 @@ def _as_graph(
     bodies.settle_devices(meta_graph.graph_def, clear=clear_devices)
     write_variables = functools.partial(checkpoint_files.write_tensors, tensors=tensors)
     export_files.write(folder, meta_graph, origin.assets, write_variables if ops else None)
+
+
+def _mend(graph: Graph, body: Body, signature: protos.Message) -> None:
+    """Make a signature that TensorFlow 1 took one that TensorFlow 2 takes too."""
+    for infos, is_output in ((signature.inputs, False), (signature.outputs, True)):
+        for info in (infos[key] for key in sorted(infos) if infos[key].name):
+            tensor, declared = graph.output(info.name), shapes.from_proto(info.tensor_shape)
+            info.dtype = tensor.dtype.code
+            # Old exports wrote an empty shape for an unknown one.
+            if not declared or not shapes.compatible(declared, tensor.shape):
+                info.tensor_shape.Clear()
+                shapes.to_proto(tensor.shape, info.tensor_shape)
+            if tensor.operation.type == "Placeholder" and tensor.shape is None:
+                body.nodes[tensor.operation.name].attr["shape"].shape.unknown_rank = True
+            if tensor._is_ref and is_output:
+                value = body.add("export/value", "Identity", [short_name(tensor)], T=tensor.dtype)
+                info.name = f"{value.name}:0"
 
 
 def _trainable(session: Session, origin: _Origin) -> set[str]:

@@ -22,10 +22,13 @@ from tfc.graph.importing import split_name
 from tfc.handles import checkpoint_paths, dtypes
 from tfc.models import bodies
 from tfc.models.bodies import Body
+from tfc.models.graphdef import node_name
+from tfc.models.signature import INIT_OP
 from tfc.train import checkpoint_files
-from tfc.train.checkpoint_files import put, sync
+from tfc.train.checkpoint_files import put_bytes, sync
 
-KERAS_METADATA = "keras_metadata.pb"
+MAIN_OP = "saved_model_main_op"
+_KERAS = "keras_metadata.pb"
 _GRAPH = "saved_model.pb"
 _SPARE = ".pending-"
 
@@ -35,56 +38,60 @@ def write(
     meta_graph: protos.Message,
     assets: Mapping[str, str],
     write_variables: Callable[[str], object] | None,
-    keras_metadata: str | None = None,
+    original: str | None = None,
 ) -> None:
-    """Write a SavedModel. `assets` gives the file for each tensor in `asset_file_def`."""
+    """Write a SavedModel. `assets` gives the file for each tensor in `asset_file_def`.
+
+    `original` is the folder of the TensorFlow 2 model that this is, but for its variables' values.
+    """
     with checkpoint_files.staging(folder, folder) as scratch:
-        staged, prefix = (
-            os.path.join(scratch, "new"),
-            os.path.join(folder, "variables", "variables"),
-        )
+        staged = os.path.join(scratch, "new")
+        prefix = os.path.join(folder, "variables", "variables")
         if write_variables is not None:
             write_variables(staged)
-        old = _read(os.path.join(folder, _GRAPH))
         for asset in meta_graph.asset_file_def:
             if os.path.exists(source := assets[asset.tensor_info.name]):
                 asset.filename = _place_asset(source, os.path.join(folder, "assets"), scratch)
-        new, metadata = _serialized(meta_graph), _read(keras_metadata) if keras_metadata else None
+        old, new = _read(os.path.join(folder, _GRAPH)), _serialized(meta_graph)
+        old_graphs = _meta_graphs(old)
+        keras = _read(os.path.join(original, _KERAS)) if original else None
+        # Where the graph that is there can read the new checkpoint, no stand-in is needed.
+        fits = new == old or (
+            original is not None
+            and os.path.realpath(original) == os.path.realpath(folder)
+            and [meta.object_graph_def for meta in old_graphs] == [meta_graph.object_graph_def]
+        )
 
-        def put_bytes(name: str, data: bytes) -> None:
-            path = os.path.join(scratch, os.urandom(4).hex())
-            with open(path, "xb") as file:
-                file.write(data)
-            sync(path)
-            put(path, os.path.join(folder, name))
-
-        # These describe the old graph, and a model loads without them.
+        # These describe the old model, and it loads without them.
         _remove(os.path.join(folder, "fingerprint.pb"))
-        if new != old or metadata is None:
-            _remove(os.path.join(folder, KERAS_METADATA))
+        if not fits:
+            _remove(os.path.join(folder, _KERAS))
         os.makedirs(os.path.dirname(prefix), exist_ok=True)
         if write_variables is not None:
-            if new != old and os.path.exists(f"{prefix}.index"):
+            if not fits and os.path.exists(f"{prefix}.index"):
                 suffix = _SPARE + os.urandom(4).hex()
                 checkpoint_files.publish(staged, prefix + suffix)
-                put_bytes(_GRAPH, _serialized(_stand_in(meta_graph, suffix)))
+                stand_in = _serialized(_stand_in(meta_graph, suffix))
+                put_bytes(stand_in, os.path.join(folder, _GRAPH), scratch)
             checkpoint_files.publish(staged, prefix)
         if new != old:
-            put_bytes(_GRAPH, new)
-        if metadata is not None:
-            put_bytes(KERAS_METADATA, metadata)
+            put_bytes(new, os.path.join(folder, _GRAPH), scratch)
+        if keras is not None:
+            put_bytes(keras, os.path.join(folder, _KERAS), scratch)
+        _tidy(folder, prefix, old_graphs, meta_graph)
 
-        stale = [
-            os.path.join(folder, f"{_GRAPH}txt"),
-            *glob.glob(f"{glob.escape(prefix)}{_SPARE}*"),
-        ]
-        if write_variables is None:
-            stale += [f"{prefix}.index", *checkpoint_paths.data_files(prefix)]
-        for name in _asset_names(old) - {asset.filename for asset in meta_graph.asset_file_def}:
-            if name == os.path.basename(name) and name.strip("."):
-                stale.append(os.path.join(folder, "assets", name))
-        for path in stale:
-            _remove(path)
+
+def _tidy(folder: str, prefix: str, old: list[protos.Message], new: protos.Message) -> None:
+    """Remove what only the old model, or a killed export, had. Other files are the user's."""
+    stale = [os.path.join(folder, f"{_GRAPH}txt"), *glob.glob(f"{glob.escape(prefix)}{_SPARE}*")]
+    if not new.HasField("saver_def"):
+        stale += [f"{prefix}.index", *checkpoint_paths.data_files(prefix)]
+    unused = {asset.filename for meta in old for asset in meta.asset_file_def}
+    unused -= {asset.filename for asset in new.asset_file_def}
+    if unused and os.path.isdir(assets := os.path.join(folder, "assets")):
+        stale += [os.path.join(assets, name) for name in os.listdir(assets) if name in unused]
+    for path in stale:
+        _remove(path)
 
 
 def _serialized(meta_graph: protos.Message) -> bytes:
@@ -96,6 +103,12 @@ def _stand_in(meta_graph: protos.Message, suffix: str) -> protos.Message:
     """Return the model as one that adds `suffix` to the checkpoint prefix that it is given."""
     copy = protos.parse(protos.MetaGraphDef, meta_graph)
     copy.ClearField("object_graph_def")  # Its loader opens the checkpoint by itself.
+    if INIT_OP in copy.signature_def:  # Without objects, it would be taken for a signature.
+        main_ops = copy.collection_def[MAIN_OP].node_list.value
+        main_ops[:] = [
+            node_name(info.name) for info in copy.signature_def[INIT_OP].outputs.values()
+        ]
+        del copy.signature_def[INIT_OP]
     body = Body(copy.graph_def.node)
     known = len(body.nodes)
     given = bodies.edge_to(*split_name(copy.saver_def.filename_tensor_name))
@@ -139,11 +152,10 @@ def _same(first: str, second: str) -> bool:
     return os.path.isfile(second) and filecmp.cmp(first, second, shallow=False)
 
 
-def _asset_names(saved_model: bytes | None) -> set[str]:
+def _meta_graphs(saved_model: bytes | None) -> list[protos.Message]:
     with suppress(Error):
-        graphs = protos.parse(protos.SavedModel, saved_model or b"").meta_graphs
-        return {asset.filename for meta in graphs for asset in meta.asset_file_def}
-    return set()
+        return list(protos.parse(protos.SavedModel, saved_model or b"").meta_graphs)
+    return []
 
 
 def _read(path: str) -> bytes | None:

@@ -21,11 +21,12 @@ class Ends:
         self, body: Body, inputs: Mapping[str, Output], outputs: Mapping[str, Output]
     ) -> None:
         self._body = body
-        self._inputs = {tensor: key for key, tensor in reversed(inputs.items())}
+        self._keys: dict[Output, list[str]] = {}  # A signature may give one tensor several.
+        for key, tensor in inputs.items():
+            self._keys.setdefault(tensor, []).append(key)
         self._outputs = outputs
         body.results = [self._mark(key, tensor) for key, tensor in outputs.items()]
-        body.arguments = [self._cut(tensor) for tensor in dict.fromkeys(inputs.values())]
-        self._fed = list(dict.fromkeys(inputs.values()))
+        body.arguments = [self._cut(tensor) for tensor in self._keys]
 
     def _mark(self, key: str, tensor: Output) -> str:
         if len(tensor.operation) > 1 and _is_own_name(key, tensor):
@@ -49,11 +50,13 @@ class Ends:
     def name(self) -> None:
         """Name the ends, and put the inputs first and the outputs last, each in order."""
         body, taken = self._body, set[str]()
-        for position, tensor in enumerate(self._fed):
-            key, old = self._inputs[tensor], body.arguments[position]
-            new = self._claim(old, key, taken)
-            if new != old and old == tensor.operation.name and old not in body.nodes:
-                self._keep_alias(new, old, tensor)
+        for position, (key, *_) in enumerate(self._keys.values()):
+            self._claim(body.arguments[position], key, taken)
+        for name, (tensor, (_, *others)) in zip(body.arguments, self._keys.items(), strict=True):
+            own = [tensor.operation.name] if len(tensor.operation) == 1 else []
+            for alias in map(_valid, [*others, *own]):
+                if alias not in body.nodes:
+                    self._add_alias(name, alias, tensor)
         for position, (key, tensor) in enumerate(self._outputs.items()):
             marker = body.results[position]
             if len(tensor.operation) > 1 and _is_own_name(key, tensor):
@@ -79,8 +82,8 @@ class Ends:
         taken.add(wanted)
         return wanted
 
-    def _keep_alias(self, name: str, alias: str, tensor: Output) -> None:
-        """Keep the tensor's old name as well, for callers that feed by it."""
+    def _add_alias(self, name: str, alias: str, tensor: Output) -> None:
+        """Let an input be fed under a further name, such as the one that it had."""
         body = self._body
         if any(name in node.input for node in body.nodes.values()):
             body.rewire({name: alias, f"^{name}": f"^{alias}"})

@@ -11,6 +11,7 @@ from tfc.graph.graph import Graph
 from tfc.graph.operation import Operation, Output, as_operations
 from tfc.graph.variable import Variable
 from tfc.handles.checkpoint_reader import CheckpointReader
+from tfc.handles.convert import Array
 from tfc.handles.pointer import c_string
 from tfc.handles.shapes import compatible, shape_text
 from tfc.runtime.session import Session
@@ -62,12 +63,14 @@ def restore_checkpoint(
     chosen = _select(session, variables)
     with CheckpointReader(path) as reader:
         entries = _locate(session.graph, chosen, reader, exact=isinstance(variables, Mapping))
-        values = {
-            op: [reader[key][(*piece, ...)] for key, piece in found]
-            for op, found in entries.items()
-        }
+        values = {op: [_read(reader, entry) for entry in found] for op, found in entries.items()}
     checkpoint_values.write(session, values)
     return reader.prefix
+
+
+def _read(reader: CheckpointReader, entry: Entry) -> Array:
+    whole = checkpoint_files.read_tensor(reader, entry.key)
+    return whole[entry.piece] if entry.piece else whole
 
 
 def _select(session: Session, variables: Selection) -> dict[str, Operation]:

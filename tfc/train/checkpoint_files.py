@@ -8,13 +8,13 @@ import sys
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 
-from tfc.errors import Error, from_os_error
+from tfc.errors import Error, UnimplementedError, from_os_error
 from tfc.graph.graph import Graph
 from tfc.handles import checkpoint_paths, checkpoint_table, dtypes
 from tfc.handles.checkpoint_paths import data_file
+from tfc.handles.checkpoint_reader import CheckpointReader
 from tfc.handles.convert import Array
 from tfc.handles.dtypes import DType
-from tfc.handles.files import replacing
 from tfc.runtime.session import Session
 
 _STAGING = ".tfc-saving"
@@ -69,6 +69,18 @@ def write_tensors(prefix: str, tensors: Mapping[str, tuple[DType, Array]]) -> No
         session.run(save, feeds)
 
 
+def read_tensor(reader: CheckpointReader, key: str) -> Array:
+    """Read a value, also one of those in old checkpoints that only the restore op can."""
+    try:
+        return reader[key]
+    except UnimplementedError:
+        graph = Graph()
+        restore = graph.op("RestoreV2", reader._pattern, [key], [""], dtypes=[reader.dtype(key)])
+        with Session(graph, gpu_devices=0) as session:
+            value: Array = session.run(restore[0])
+        return value
+
+
 def publish(staged: str, prefix: str) -> None:
     """Make the checkpoint `staged` the one at `prefix`, which is on the same file system.
 
@@ -118,6 +130,14 @@ def put(staged: str, target: str) -> None:
         sync(os.path.dirname(target), os.O_RDONLY)
 
 
+def put_bytes(data: bytes, target: str, scratch: str) -> None:
+    """Make `data` the contents of `target`, as `put` does."""
+    with open(os.path.join(scratch, os.urandom(4).hex()), "xb") as file:
+        file.write(data)
+    sync(file.name)
+    put(file.name, target)
+
+
 def sync(path: str, flags: int = os.O_RDWR) -> None:
     """Wait until a file is on the disk."""
     descriptor = os.open(path, flags)
@@ -140,7 +160,5 @@ def record_latest(prefix: str, scratch: str) -> None:
         and (os.path.isfile(f"{full}.index") or checkpoint_paths.old_files(full))
     ]
     state = type(state)(model_checkpoint_path=name, all_model_checkpoint_paths=[*earlier, name])
-    staged = os.path.join(scratch, checkpoint_paths.STATE_FILE)
-    with replacing(staged) as file:
-        file.write(text_format.MessageToString(state, as_utf8=True).encode())
-    put(staged, os.path.join(folder, checkpoint_paths.STATE_FILE))
+    text = text_format.MessageToString(state, as_utf8=True)
+    put_bytes(text.encode(), os.path.join(folder, checkpoint_paths.STATE_FILE), scratch)
