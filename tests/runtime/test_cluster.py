@@ -92,6 +92,22 @@ def test_layers_run_on_their_workers_until_one_is_lost():
 
 
 @child
+def test_a_busy_worker_is_not_taken_for_lost_until_it_is_killed():
+    g = tfc.Graph()
+    with g.device("/job:worker/task:1"):
+        loops = [
+            g.while_loop(lambda v: v >= 0, lambda v: (v + 1,), (start,)) for start in (0.0, 1.0)
+        ]
+    with tfc.LocalCluster(2, threads=1, **OPEN) as cluster:
+        session = tfc.Session(g, target=cluster.target, threads=1, worker_timeout=2.5)
+        with pytest.raises(tfc.DeadlineExceededError):
+            session.run(loops, timeout=4)
+        threading.Timer(0.5, os.kill, (cluster.pids[1], signal.SIGKILL)).start()
+        with pytest.raises(tfc.UnavailableError):
+            session.run(loops)
+
+
+@child
 def test_loopback_traffic_avoids_a_proxy_and_dropping_ends_the_workers():
     with socket.create_server(("127.0.0.1", 0)) as proxy, pytest.MonkeyPatch.context() as patch:
         patch.setenv("grpc_proxy", f"http://127.0.0.1:{proxy.getsockname()[1]}")

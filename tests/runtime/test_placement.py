@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 
 import tfc
+from tests.support import Case, corpus_names
 
 CPU0, CPU1 = (f"/job:localhost/replica:0/task:0/device:CPU:{n}" for n in range(2))
 ONES = np.ones((2, 2), "f")
@@ -81,3 +82,14 @@ def test_an_op_without_a_gpu_kernel_runs_on_the_cpu(g, x):
         y = g.resize_area(g.reshape(g.mat_mul(x, x), [1, 2, 2, 1]), [1, 1])
     placement = place(y, x)
     assert "GPU" in placement["MatMul"] and "CPU" in placement["ResizeArea"]
+
+
+@pytest.mark.parametrize("name", corpus_names(kind=["saved_model"])[:3])
+def test_a_loaded_model_has_a_placement_and_a_profile(name):
+    case = Case(name)
+    with case.load() as model:
+        fetches = list(model._output_tensors.values())
+        feeds = {model._input_tensors[key]: value for key, value in case.feed_values().items()}
+        placement = model.session.placement(fetches, feeds)
+        profiled = {op.name for op in model.session.profile(fetches, feeds).ops}
+    assert set(placement.values()) == {CPU0} and profiled <= placement.keys()

@@ -59,3 +59,12 @@ def test_a_run_of_nothing_has_an_empty_profile(g):
     profile = tfc.Session(g).profile(x, {x: 1})
     assert (profile.results, profile.ops, profile.seconds) == (1, [], 0)
     assert profile.chrome_trace()["traceEvents"] == [] and "share" in str(profile)
+
+
+def test_a_loop_keeps_nothing_for_a_gradient_that_is_not_fetched(g):
+    x = g.placeholder(tfc.float32, ())
+    _, y = g.while_loop(lambda i, _: i < 5, lambda i, v: (i + 1, g.sin(v)), (0, x))
+    dx = g.add_gradients(y, x)
+    with tfc.Session(g) as session:
+        assert "TensorListPushBack" not in session.profile(y, {x: 1}).by_type()
+        assert "TensorListPushBack" in session.profile(dx, {x: 1}).by_type()

@@ -3,7 +3,6 @@
 import fcntl
 import socket
 import struct
-import time
 
 import numpy as np
 import pytest
@@ -140,18 +139,6 @@ def test_an_absent_task_is_an_error_in_every_call(absent):
                 call()
     with pytest.raises(ConnectionError, match=r"has not answered for 0\.5 s"):
         tfc.list_devices(**where)
-
-
-@child
-def test_a_healthy_run_may_outlast_the_worker_timeout():
-    server = tfc.Server({"a": [free_address()]}, **OPEN)
-    g = tfc.Graph()
-    waiting = g.queue_dequeue_v2(g.fifo_queue_v2([tfc.int32]), [tfc.int32])
-    with tfc.Session(g, target=server.target, worker_timeout=2) as session:
-        start = time.monotonic()
-        with pytest.raises(tfc.DeadlineExceededError):
-            session.run(waiting, timeout=4)
-        assert time.monotonic() - start > 3
 
 
 def test_the_process_exits_cleanly_with_servers_and_abandoned_calls():

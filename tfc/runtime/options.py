@@ -32,7 +32,8 @@ class SessionOptions(Pointer):
     - `xla`: compile clusters of ops with XLA.
     - `whole_graph`: place every op before the first run, not only those that a run needs. That
       allows TensorFlow's graph optimiser and partial runs, but one op that cannot be placed then
-      fails every run. It is off, unless there is a `target` or `config` tunes that optimiser.
+      fails every run. By default it is on only for a graph that already has a loop, with a
+      `target`, or if `config` tunes that optimiser.
     - `timeout`: seconds after which any run fails with `DeadlineExceededError`.
     - `target`: a server to run on, such as "grpc://localhost:2222".
     - `worker_timeout`: seconds (15 by default) for which the server, or a worker of its cluster,
@@ -68,7 +69,9 @@ class SessionOptions(Pointer):
             count = next(c for c in (count, threads, getattr(proto, name)) if c is not None)
             # -1 would make the session ignore time-outs, and shrink the process's pool for good.
             setattr(proto, name, _count(f"{field}_threads", count, 0, _MAX_THREADS))
-        if proto.inter_op_parallelism_threads and not proto.session_inter_op_thread_pool:
+        if target:  # A server has its own threads, and refuses this setting.
+            proto.use_per_session_threads = False
+        elif proto.inter_op_parallelism_threads and not proto.session_inter_op_thread_pool:
             proto.use_per_session_threads = True
         for kind, count, least in (("CPU", cpu_devices, 1), ("GPU", gpu_devices, 0)):
             count = proto.device_count.get(kind) if count is None else count

@@ -64,8 +64,9 @@ class Remote:
 
     def close(self, handle: CData) -> None:
         """Close a TF_Session, but do not wait long for a server that is gone."""
-        closing = _started(lambda: lib.TF_CloseSession(handle, Status().handle))
-        wait([closing], min(_CLOSE_SECONDS, self._timeout))
+        with suppress(RuntimeError):  # No thread can be started while the interpreter shuts down.
+            closing = _started(lambda: lib.TF_CloseSession(handle, Status().handle))
+            wait([closing], min(_CLOSE_SECONDS, self._timeout))
 
     def _outlast(self, call: Future[Any]) -> None:
         deadline = time.monotonic() + self._timeout

@@ -26,6 +26,7 @@ Cluster: TypeAlias = Mapping[str, Sequence[str] | Mapping[int, str]]
 _JOB = re.compile(r"[A-Za-z]\w*", re.ASCII)
 _ADDRESS = re.compile(r"([\w.-]+|\[[\w:.%]+\]):(\d{1,5})", re.ASCII)
 _MAX_PORT = 65535
+_LEAST_THREADS = 64
 
 
 class Server(Pointer):
@@ -53,13 +54,19 @@ class Server(Pointer):
 
         `cluster` is a ServerDef, or a dict like `{"worker": ["host1:2222", "host2:2222"]}`. `job`
         and `task` may be left out where there is only one. The keywords are those of
-        `SessionOptions`. Raises `InvalidArgumentError` without `listen_on_all_interfaces=True`,
-        and `UnavailableError` if the port is taken.
+        `SessionOptions`, but `threads` bounds only the threads within one op.
+
+        Raises `InvalidArgumentError` without `listen_on_all_interfaces=True`, and
+        `UnavailableError` if the port is taken.
         """
         require_consent(listen_on_all_interfaces)
         self.server_def = proto = server_def(cluster, job, task)
         settings = resolve(proto.default_session_config if options is None else options, **keywords)
-        proto.default_session_config.CopyFrom(settings.config)
+        config = proto.default_session_config
+        config.CopyFrom(settings.config)
+        # One pool runs ops and answers calls. With no thread to spare, a busy task seems lost.
+        config.inter_op_parallelism_threads = max(_LEAST_THREADS, 2 * (os.cpu_count() or 1))
+        config.use_per_session_threads = False
         gpu.prepare()
         process.start(settings)
         data = proto.SerializeToString()

@@ -51,7 +51,7 @@ class Session(Pointer):
         """The keywords are those of `SessionOptions`, and override `options`."""
         if not isinstance(graph, Graph):
             raise TypeError(f"a Session runs a tfc.Graph, got {type(graph).__name__}")
-        settings = _settings(options, keywords)
+        settings = _settings(options, keywords, graph)
         if settings.target:
             from tfc.runtime.remote import Remote
 
@@ -77,7 +77,7 @@ class Session(Pointer):
         names = [tags] if isinstance(tags, str) else list(tags)
         c_tags = [ffi.new("char[]", c_string(tag, "a tag")) for tag in names]
         # A saved graph names the devices of the machine that wrote it.
-        settings = _settings(options, {"soft_placement": True, **keywords})
+        settings = _settings(options, {"soft_placement": True, **keywords}, None)
         if settings.target:
             raise InvalidArgumentError("libtensorflow's loader takes no target=; use tfc.load")
         graph, meta_graph, session = Graph(), Buffer(), cls.__new__(cls)
@@ -264,13 +264,22 @@ def _new_session(graph: Graph, options: SessionOptions) -> CData:
     return checked(lib.TF_NewSession, graph.handle, options.handle)
 
 
+def _needs_whole_graph(options: SessionOptions, graph: Graph | None) -> bool:
+    """A server always places the whole graph, and the optimiser runs only on a whole one."""
+    if graph is None or options.target or options._config.graph_options.HasField("rewrite_options"):
+        return True
+    # Only the optimiser drops the part of a loop that is there for a gradient that is not fetched.
+    functions = graph._function_defs().values()
+    types = [node.op for function in functions for node in function.node_def]
+    types += [op.type for op in graph] if functions else []
+    return "While" in types or "StatelessWhile" in types
+
+
 def _settings(
-    options: SessionOptions | protos.ProtoLike | None, keywords: dict[str, Any]
+    options: SessionOptions | protos.ProtoLike | None, keywords: dict[str, Any], graph: Graph | None
 ) -> SessionOptions:
     settings = resolve(options, **keywords)
-    # A server always places the whole graph, and the optimiser runs only on a whole one.
-    whole = settings.target or settings._config.graph_options.HasField("rewrite_options")
-    if settings._whole_graph is None and not whole:
+    if settings._whole_graph is None and not _needs_whole_graph(settings, graph):
         # Otherwise one op without a kernel fails every run, even those that do not need it.
         settings._config.graph_options.place_pruned_graph = True
         settings._apply()
