@@ -100,7 +100,7 @@ _TABLE: dict[str, dict[str, Convention]] = {
     },
     "opencv": {
         "nearest": Convention(_OPENCV_CORNER, "nearest"),
-        "bilinear": _BILINEAR._replace(coordinates=_OPENCV),
+        "bilinear": _BILINEAR._replace(coordinates=_OPENCV._replace(stored=None)),
         "bicubic": Convention(_OPENCV, filters.SHARP_CUBIC),
         "area": Convention(_OPENCV_CORNER, "opencv_overlap"),
         "lanczos4": Convention(_OPENCV, filters.LANCZOS4),

@@ -24,12 +24,11 @@ _MOST_PIXELS = 2**40  # TensorFlow aborts on shapes whose element count overflow
 
 def checked_sizes(size: Any, count: int, wanted: str, symbolic: bool) -> list[Any]:
     """Return `count` sizes, outputs too if `symbolic`. `wanted` says in words what is allowed."""
+    items: list[Any] = []
     if symbolic and isinstance(size, Symbolic) and compatible((count,), size.shape):
         items = [size[index] for index in range(count)]
     elif isinstance(size, Sequence) or (isinstance(size, np.ndarray) and size.ndim):
         items = list(size)
-    else:
-        items = []
     valid = len(items) == count and all(_is_size(item, symbolic) for item in items)
     if not valid or math.prod(int(i) for i in items if not isinstance(i, Symbolic)) > _MOST_PIXELS:
         raise InvalidArgumentError(f"{wanted}, from 1 to {_LONGEST}; got {size!r}")

@@ -19,7 +19,7 @@ from tfc.runtime.forms import Value, transposed
 
 def to_batch(x: Value, first: bool) -> Value:
     """Return an HW or HWC image, or a batch of images or volumes, in the engine's layout."""
-    shape = x.shape or ()
+    shape: tuple[int | None, ...] = x.shape or ()
     rank = len(shape)
     if rank == 2:
         x = x[None, :, :, None]

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence
 from functools import lru_cache
 from typing import Any, NamedTuple
@@ -12,7 +11,7 @@ import numpy as np
 from tfc.graph.devices import parse_device
 from tfc.graph.operation import Output
 from tfc.handles.convert import Array
-from tfc.handles.dtypes import as_dtype
+from tfc.handles.dtypes import as_dtype, uint8
 from tfc.image import separable, stock
 from tfc.image.conventions import Convention
 from tfc.image.separable import Pass
@@ -45,27 +44,31 @@ def compute(convention: Convention, x: Array, result: Array, execution: Executio
         return
     device_type = parse_device(execution.device or "cpu").type or "CPU"
     has_stock = x.ndim == 4 and stock.matches(convention, as_dtype(x.dtype), device_type)
-    item_bytes = _bytes(x[0].size, result[0].size)
-    groups = pieces.spans(len(x), pieces.evened(len(x), pieces.PIECE_BYTES // item_bytes))
 
     def plan(jit: bool) -> Work:
+        # Plain ops make a float32 copy of what they read; a compiled loop does not.
+        plain_engine = not (jit or has_stock)
+        item_bytes = max(x[0].nbytes, result[0].nbytes)
+        item_bytes = max(item_bytes, 4 * x[0].size * plain_engine, 4 * result[0].size)
+        groups = pieces.spans(len(x), pieces.evened(len(x), pieces.PIECE_BYTES // item_bytes))
+        old, new = x.shape[1:-1], result.shape[1:-1]
+        rows = new[0] * pieces.PIECE_BYTES // item_bytes
         if has_stock and not jit:
-            size = np.array(result.shape[1:3], np.int32)
-            return Work(stock.apply, convention, [Piece((x[g], size), result[g]) for g in groups])
-        axes, bands = _bands(convention, x.shape[1:], result.shape[1:])
+            work, bands = (
+                Work(stock.apply, convention, ()),
+                _stock_bands(convention, old, new, rows),
+            )
+        else:
+            axes, bands = _bands(convention, old, new, rows)
+            work = Work(_engine, (convention, axes, jit), ())
         parts = [
             Piece((x[group, band.source], *band.tables), result[group, band.target])
             for group in groups
             for band in bands
         ]
-        return Work(_engine, (convention, axes, jit), parts)
+        return work._replace(pieces=parts)
 
     pieces.run(plan, execution)
-
-
-def _bytes(read: int, written: int) -> int:
-    """Roughly the memory that resampling so many values goes through."""
-    return 4 * max(read, written)
 
 
 def _engine(
@@ -75,6 +78,11 @@ def _engine(
     convention, axes, fused = settings
     each = 1 if convention.kernel == "nearest" else 2
     passes = [Pass(a, Taps(*tables[i * each : (i + 1) * each])) for i, a in enumerate(axes)]
+    if fused and not convention.votes:
+        # Fused into one loop, a pass would compute the one before it again for each tap.
+        while len(passes) > 1:
+            x = separable.step(convention, x, passes.pop(0), fused)
+            (x,) = x.graph.xla_optimization_barrier([x])
     return separable.apply(convention, x, passes, fused)
 
 
@@ -86,13 +94,28 @@ class _Band(NamedTuple):
     tables: tuple[Array, ...]
 
 
+def _stock_bands(
+    convention: Convention, old: tuple[int, ...], new: tuple[int, ...], rows: int
+) -> list[_Band]:
+    """ScaleAndTranslate keeps to one thread, but can be shifted to compute a band."""
+    # A shift moves samples by a rounding error, which only 8 bits are sure not to show.
+    if rows >= new[0] or convention.stock != "triangle" or convention.result is not uint8:
+        return [_Band(slice(None), slice(None), (np.array(new, np.int32),))]
+    scale = np.divide(new, old)
+    bands = []
+    for source, target, _ in _bands(convention, old[:1], new[:1], rows)[1]:
+        size = np.array([target.stop - target.start, new[1]], np.int32)
+        shift = np.array([source.start * scale[0] - target.start, 0], np.float32)
+        bands.append(_Band(source, target, (size, scale.astype(np.float32), shift)))
+    return bands
+
+
 @lru_cache(maxsize=32)
 def _bands(
-    convention: Convention, old: tuple[int, ...], new: tuple[int, ...]
+    convention: Convention, old: tuple[int, ...], new: tuple[int, ...], rows: int
 ) -> tuple[tuple[int, ...], list[_Band]]:
-    """Cut one image along its first axis. Returns the axes of the passes, and the bands."""
-    passes = separable.passes_for(convention, old[:-1], new[:-1])
-    rows = new[0] * pieces.PIECE_BYTES // _bytes(math.prod(old), math.prod(new))
+    """Cut one image into bands of about `rows`. Returns the passes' axes, and the bands."""
+    passes = separable.passes_for(convention, old, new)
     down = next((taps for axis, taps in passes if axis == 1), None)
     if down is not None:
         # Neighbouring bands both read the rows at their border, so thin ones would be wasteful.

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from tfc.graph.devices import parse_device
 from tfc.graph.operation import Output
 from tfc.handles import dtypes
 from tfc.image.arithmetic import for_sizes
@@ -18,7 +19,7 @@ from tfc.image.filters import Filter
 from tfc.image.taps import Taps, taps_for
 from tfc.runtime.forms import cast, sizes_of, transposed
 
-_MOST_UNROLLED = 40
+_MOST_UNROLLED = 64
 
 
 class Pass(NamedTuple):
@@ -37,9 +38,9 @@ def passes_for(convention: Convention, old: Sequence[Any], new: Sequence[Any]) -
     if convention.staged:
         pairs = _staged_order(convention, old, new)
     elif not convention.votes:
-        # Outer axes are the cheap ones, so they go where the data is largest.
+        # The innermost axis is the slow one, so it goes where the data is small.
         growing = [(axis, (a, b)) for axis, (a, b) in pairs if _known(a, b) and a < b]
-        pairs = [pair for pair in pairs if pair not in growing] + growing[::-1]
+        pairs = [pair for pair in pairs if pair not in growing] + growing[:-2] + growing[:-3:-1]
     always = convention.votes or (isinstance(convention.kernel, Filter) and convention.kernel.blurs)
     return [
         Pass(axis, taps_for(convention, a, b, all_shrink))
@@ -69,38 +70,47 @@ def _staged_order(
 
 def apply(convention: Convention, x: Output, passes: Sequence[Pass], fused: bool) -> Output:
     """Add the passes. `fused` says that XLA will compile them, which favours other ops."""
-    g = x.graph
     if convention.votes:
         return _voted(x, passes)
-    if convention.kernel == "nearest":
-        for axis, taps in passes:
-            x = g.gather_v2(x, taps.indices, axis)
-        return x
-    for axis, taps in passes:
-        order = list(range(len(x.shape or ())))
-        # Kernels are fast only along long runs of memory, which the first spatial axis has.
-        order[1], order[axis] = axis, 1
-        x = _weighted(transposed(x, order), taps, convention.working, fused)
-        x = transposed(finished(convention, x) if convention.staged else x, order)
+    for one in passes:
+        x = step(convention, x, one, fused)
     return finished(convention, x)
 
 
-def _weighted(x: Output, taps: Taps, dtype: dtypes.DType, fused: bool) -> Output:
-    """Apply taps along axis 1."""
-    g = x.graph
+def step(convention: Convention, x: Output, one: Pass, fused: bool) -> Output:
+    """Add one pass."""
+    axis, taps = one
+    if taps.weights is None:
+        return x.graph.gather_v2(x, taps.indices, axis)
+    rank = len(x.shape or ())
+    # Plain kernels are fast only along long runs of memory, and the last axis has short ones.
+    turn = axis if axis == rank - 2 and not fused else 0
+    x = _weighted(_rotated(x, turn), axis - turn, taps, convention.working, fused)
+    return _rotated(finished(convention, x) if convention.staged else x, -turn)
+
+
+def _rotated(x: Output, turn: int) -> Output:
+    axes = list(range(len(x.shape or ())))
+    return transposed(x, axes[turn:] + axes[:turn])
+
+
+def _weighted(x: Output, axis: int, taps: Taps, dtype: dtypes.DType, fused: bool) -> Output:
+    g, sizes = x.graph, sizes_of(x)
     indices, weights = g.convert(taps.indices), g.convert(taps.weights)
-    batch, size, *rest = sizes_of(x)
-    flat = g.reshape(x, [batch, size, reduce(mul, rest)])
+    outer, inner = sizes[:axis], sizes[axis + 1 :]
+    flat = g.reshape(x, [reduce(mul, outer or [1]), sizes[axis], reduce(mul, inner)])
     new, count = sizes_of(indices)
+
+    def picked(which: Output) -> Output:
+        return cast(g.gather_v2(flat, which, 1), dtype)
+
     if fused and _known(count) and count <= _MOST_UNROLLED:
-        terms = (
-            cast(g.gather_v2(flat, indices[:, tap], 1), dtype) * weights[:, tap, None]
-            for tap in range(count)
-        )
-        total = reduce(add, terms)
+        total = reduce(add, (picked(indices[:, t]) * weights[:, t, None] for t in range(count)))
+    elif parse_device(flat.device).type == "CPU":  # A GPU's matrix product may drop to 10 bits.
+        total = g.batch_mat_mul_v2(weights[:, None], picked(indices))
     else:
-        total = g.sum(cast(g.gather_v2(flat, indices, 1), dtype) * weights[..., None], 2)
-    return g.reshape(total, [batch, new, *rest])
+        total = g.sum(picked(indices) * weights[..., None], 2)
+    return g.reshape(total, [*outer, new, *inner])
 
 
 def finished(convention: Convention, x: Output) -> Output:
@@ -118,19 +128,20 @@ def finished(convention: Convention, x: Output) -> Output:
 def _voted(x: Output, passes: Sequence[Pass]) -> Output:
     """Give each voxel the label whose neighbours weigh most; the smallest one wins a tie."""
     g, rank = x.graph, len(x.shape or ())
-    corners, shares = [cast(x, dtypes.int64)], []
+    # Both types hold the labels exactly, and have every kernel on a GPU too.
+    corners, shares = [cast(x, dtypes.float32 if x.dtype.size <= 2 else dtypes.int64)], []
     for axis, taps in reversed(passes):
         indices, weights = g.convert(taps.indices), g.convert(taps.weights)
         corners = [g.gather_v2(c, indices[:, tap], axis) for c in corners for tap in (0, -1)]
         along = [-1 if other == axis else 1 for other in range(rank)]
         shares.append([g.reshape(weights[:, tap], along) for tap in (0, -1)])
     volumes = [reduce(mul, factors) for factors in product(*shares)]
-    scores = [
-        reduce(
-            add, (g.select_v2(g.equal(a, b), v, 0.0) for b, v in zip(corners, volumes, strict=True))
-        )
-        for a in corners
-    ]
+    scores: list[Output] = []
+    same: dict[tuple[int, int], Output] = {}
+    for a in range(len(corners)):
+        for b in range(a + 1, len(corners)):
+            same[a, b] = same[b, a] = cast(g.equal(corners[a], corners[b]), dtypes.float32)
+        scores.append(reduce(add, (v if a == b else same[a, b] * v for b, v in enumerate(volumes))))
     best, top = corners[0], scores[0]
     for label, score in zip(corners[1:], scores[1:], strict=True):
         wins = (score > top) | (g.equal(score, top) & (label < best))

@@ -28,6 +28,7 @@ class _Window(NamedTuple):
     first: Any
     stop: Any
     weights: Any
+    total: Any = None  # What to divide the weights by, if not by their sum.
 
 
 def taps_for(convention: Convention, old: Any, new: Any, all_shrink: Any = True) -> Taps:
@@ -48,13 +49,14 @@ def taps_for(convention: Convention, old: Any, new: Any, all_shrink: Any = True)
         window = _overlap(m, i, scale)
     else:
         window = _opencv_overlap(m, i, scale, m.divide(new, old), all_shrink)
-    first, stop, weights = (m.cast(part, np.float64) for part in window)
+    first, stop, weights = (m.cast(part, np.float64) for part in window[:3])
     pixels = _pixels(m, first, stop)
     counts = pixels < stop
     if convention.edge == "drop":
         counts = counts & (pixels >= 0.0) & (pixels < old)
     weights = m.where(counts, weights, 0.0)
-    weights = _rounded(m, convention, weights / m.row_sums(weights))
+    total = m.row_sums(weights) if window.total is None else window.total
+    weights = _rounded(m, convention, weights / total)
     # Spare taps stay inside the window, so that a NaN beyond it does not spread.
     indices = m.maximum(m.minimum(pixels, m.minimum(stop, old) - 1.0), 0.0)
     return Taps(m.cast(indices, np.int32), m.cast(weights, convention.working.numpy))
@@ -120,13 +122,14 @@ def _overlap(m: Arithmetic, i: Any, scale: Any, fewest: float = 1.0) -> _Window:
 
 def _opencv_overlap(m: Arithmetic, i: Any, scale: Any, inverse: Any, all_shrink: Any) -> _Window:
     """If any axis grows, OpenCV blends just two pixels on every axis. Else it drops slivers."""
-    first, stop, shares = _overlap(m, i, scale, fewest=2.0)
+    first, stop, shares, _ = _overlap(m, i, scale, fewest=2.0)
     second = m.maximum((i + 1.0) - (first + 1.0) * inverse, 0.0)
     second = m.cast(m.cast(second, np.float32), np.float64)
     second = second - m.floor(second)
     place = _pixels(m, first, stop) - first
     blend = m.where(place < 1.0, 1.0 - second, m.where(place < 2.0, second, 0.0))
-    return _Window(first, stop, m.where(all_shrink, m.where(shares > 1e-3, shares, 0.0), blend))
+    weights = m.where(all_shrink, m.where(shares > 1e-3, shares, 0.0), blend)
+    return _Window(first, stop, weights, m.where(all_shrink, scale, 1.0))
 
 
 def _rounded(m: Arithmetic, convention: Convention, weights: Any) -> Any:

@@ -23,7 +23,7 @@ from tfc.runtime import forms, pieces
 from tfc.runtime.pieces import Execution, Piece, Work
 
 _DTYPES = (dtypes.float16, dtypes.bfloat16, dtypes.float32, dtypes.float64)
-_PIECE_ELEMENTS = 64 * 1024
+_PIECE_ELEMENTS = 128 * 1024
 
 
 def lrn(

@@ -22,15 +22,18 @@ from tfc.handles.convert import Array
 from tfc.runtime import tracing, xla
 from tfc.runtime.prepared import PreparedCall
 
-PIECE_BYTES = 1024 * 1024
+PIECE_BYTES = 1536 * 1024
 
 _MOST_THREADS = 8  # Memory is the limit by then.
 _SMALL_BYTES = 128 * 1024  # Below this the call itself is the cost, and XLA cannot lower that.
 _COMPILE_BYTES = 64 * 1024 * 1024
-_TRIALS = 3
-_HISTORIES = 256
+_TRIALS = 4
+_TIE = 1.15  # Compiled code uses less memory, and a busy machine makes the timings rough.
+# Only the latest shapes count as repeating. So a long cycle of sizes never compiles, and a shape
+# that is remembered has not lost its compiled session.
+_HISTORIES = 8
 
-_sessions = tracing.TraceCache(24)
+_sessions = {False: tracing.TraceCache(16), True: tracing.TraceCache(_HISTORIES)}
 _histories: dict[Hashable, _History] = {}
 _lock = threading.Lock()
 
@@ -71,7 +74,7 @@ class _History:
         if self.calls < repeats or self.size < _COMPILE_BYTES:
             return False
         # Whether XLA wins depends on the CPU, so the user's own calls are timed.
-        return self.compiled_calls <= _TRIALS or self.best[True] <= self.best[False]
+        return self.compiled_calls <= _TRIALS or self.best[True] <= _TIE * self.best[False]
 
     def record(self, jit: bool, seconds: float) -> None:
         self.compiled_calls += jit
@@ -86,9 +89,9 @@ def spans(total: int, most: int) -> list[slice]:
 
 
 def evened(total: int, most: int) -> int:
-    """Return the length, at most `most`, for which `spans` overlap least."""
+    """Return the length, at most `most`, that gives an even count of `spans` with least overlap."""
     count = -(-total // max(1, most))
-    return -(-total // count)
+    return total if count == 1 else -(-total // (count + count % 2))
 
 
 def run(plan: Callable[[bool], Work], execution: Execution, repeats: int = 3) -> None:
@@ -122,7 +125,8 @@ def _size(piece: Piece) -> int:
 
 def _history(key: Hashable) -> _History:
     with _lock:
-        history = _histories[key] = _histories.pop(key, None) or _History()
+        history = _histories.pop(key) if key in _histories else _History()
+        _histories[key] = history
         if len(_histories) > _HISTORIES:
             del _histories[next(iter(_histories))]
         return history
@@ -134,7 +138,7 @@ def _prepared(work: Work, jit: bool, device: str, threads: int) -> PreparedCall:
     def build(shapes: Any) -> PreparedCall:
         spec = parse_device(device)
         # Work on the CPU has no reason to take hold of a GPU.
-        counts = {"cpu_devices": (spec.number or 0) + 1, "gpu_devices": 0}
+        counts: dict[str, Any] = {"cpu_devices": (spec.number or 0) + 1, "gpu_devices": 0}
         return tracing.prepared(
             lambda *outputs: work.builder(work.settings, *outputs),
             *(inputs, shapes, jit, device),
@@ -142,7 +146,8 @@ def _prepared(work: Work, jit: bool, device: str, threads: int) -> PreparedCall:
             **(counts if spec.type == "CPU" else {}),
         )
 
-    return _sessions.get((work.builder, work.settings, device, threads), inputs, build, exact=jit)
+    key = work.builder, work.settings, device, threads
+    return _sessions[jit].get(key, inputs, build, exact=jit)
 
 
 def _share_out(call: PreparedCall, pieces: Sequence[Piece], threads: int) -> None:

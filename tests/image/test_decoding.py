@@ -1,0 +1,97 @@
+"""Decoding against Pillow."""
+
+import io
+
+import numpy as np
+import pytest
+
+import tfc
+from tests.support import evaluate
+
+KINDS = [
+    *(("PNG", mode) for mode in ("1", "L", "LA", "P", "RGB", "RGBA")),
+    *(("JPEG", mode) for mode in ("L", "RGB")),
+    *(("BMP", mode) for mode in ("L", "P", "RGB", "RGBA")),
+    ("GIF", "P"),
+]
+
+
+@pytest.fixture
+def pillow():
+    return pytest.importorskip("PIL.Image")
+
+
+def encoded(pillow, rng, kind, mode, **options):
+    pixels = rng.integers(0, 256, (21, 34, 4 if "A" in mode else 3), "uint8")
+    file = io.BytesIO()
+    pillow.fromarray(pixels).convert(mode).save(file, kind, **options)
+    return file.getvalue()
+
+
+@pytest.mark.parametrize(("kind", "mode"), KINDS)
+def test_pixels_are_pillows(kind, mode, pillow, rng):
+    data = encoded(pillow, rng, kind, mode)
+    image = pillow.open(io.BytesIO(data))
+    own = {"1": "L", "P": "RGB"}.get(image.mode, image.mode)
+    for channels, target in [(None, own), (1, "L"), (3, "RGB"), (4, "RGBA")]:
+        expected = np.atleast_3d(image.convert(target))
+        np.testing.assert_array_equal(tfc.image.decode(data, channels), expected, strict=True)
+
+
+def test_an_animation_gives_its_first_frame(pillow, rng):
+    more = [pillow.new("P", (34, 21))]
+    data = encoded(pillow, rng, "GIF", "P", save_all=True, append_images=more)
+    expected = pillow.open(io.BytesIO(data)).convert("RGB")
+    np.testing.assert_array_equal(tfc.image.decode(data), expected)
+
+
+def test_the_fast_jpeg_decoder_is_rougher(pillow, rng):
+    data = encoded(pillow, rng, "JPEG", "RGB")
+    difference = tfc.image.decode(data, fast=True).astype(int) - tfc.image.decode(data)
+    assert 0 < np.abs(difference).mean() < 20
+
+
+def test_files_and_graphs(pillow, rng, g, tmp_path):
+    path = tmp_path / "photo.jpg"
+    path.write_bytes(encoded(pillow, rng, "JPEG", "RGB"))
+    with g.device("/gpu:0"):  # Decoding stays on the CPU, so this runs without a GPU.
+        outputs = [tfc.image.read(g.constant(str(path)), 3)]
+        outputs.append(tfc.image.decode(g.constant(path.read_bytes()), 3))
+    assert [y.shape for y in outputs] == [(None, None, 3)] * 2
+    assert all("CPU" in y.device for y in outputs)
+    for result in (tfc.image.read(path), *evaluate(outputs, soft_placement=True)):
+        np.testing.assert_array_equal(result, pillow.open(path))
+
+
+@pytest.mark.parametrize("kind", ["PNG", "JPEG", "BMP", "GIF"])
+def test_a_file_that_is_cut_short_is_named(kind, pillow, rng, tmp_path):
+    data, path = encoded(pillow, rng, kind, "RGB"), tmp_path / "broken"
+    for length in (0, 4, 20, 60, len(data) // 2):
+        path.write_bytes(data[:length])
+        with pytest.raises(tfc.InvalidArgumentError, match="broken"):
+            tfc.image.read(path)
+
+
+def test_mistakes(g, tmp_path):
+    with pytest.raises(FileNotFoundError, match="absent"):
+        tfc.image.read(tmp_path / "absent.png")
+    with pytest.raises(ValueError, match="not a PNG, JPEG, BMP or GIF"):
+        tfc.image.decode(b"<html>")
+    with pytest.raises(TypeError, match=r"use tfc\.image\.read"):
+        tfc.image.decode("photo.png")
+    with pytest.raises(ValueError, match="1, 3, 4 or None"):
+        tfc.image.decode(b"BM", 2)
+    with pytest.raises(ValueError, match="one string"):
+        tfc.image.decode(g.constant([b"a", b"b"]))
+    with pytest.raises(TypeError, match="uint8, uint16, bool or floats"):
+        tfc.image.to_float(np.int32([1]))
+
+
+@pytest.mark.parametrize("dtype", ["uint8", "uint16"])
+def test_to_float_is_a_true_division(dtype):
+    brightest = np.iinfo(dtype).max
+    x = np.arange(brightest + 1).astype(dtype)
+    expected = x.astype("f") / np.float32(brightest)
+    forms = [tfc.traced(tfc.image.to_float, jit=jit) for jit in (False, True)]
+    for form in (tfc.image.to_float, *forms):
+        np.testing.assert_array_equal(form(x), expected, strict=True)
