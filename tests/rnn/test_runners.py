@@ -129,3 +129,29 @@ def test_unrolling_needs_known_steps_and_a_graph(g):
         rnn.static_rnn(rnn.GRUCell(2), g.placeholder(tfc.float32, (2, None, 3)))
     with pytest.raises(TypeError, match="placeholder"):
         rnn.dynamic_rnn(rnn.GRUCell(2), np.ones((1, 2, 3), "f"))
+
+
+@pytest.mark.parametrize("lengths", [[0, 0], [2, 1]])
+def test_gradient_is_zero_for_steps_that_no_row_reaches(g, lengths):
+    x = g.placeholder(tfc.float32, (None, None, 3))
+    outputs, _ = rnn.dynamic_rnn(stack(), x, g.constant(lengths, tfc.int64))
+    gradient = evaluate(g.add_gradients(outputs, x), {x: np.ones((2, 4, 3), "f")})
+    assert gradient.any(axis=2).tolist() == [[t < n for t in range(4)] for n in lengths]
+
+
+@pytest.mark.parametrize("dtype", [tfc.float16, tfc.bfloat16])
+def test_half_precision_stays_near_single(g, rng, dtype):
+    x = g.constant(rng.normal(size=(2, 3, 4)).astype("f"))
+    single, _ = rnn.dynamic_rnn(rnn.LSTMCell(5, seed=0, cell_clip=3), x, [3, 2])
+    half, _ = rnn.dynamic_rnn(rnn.LSTMCell(5, seed=0, cell_clip=3), g.cast(x, dtype), [3, 2])
+    results = [[y, g.add_gradients(y, x)] for y in (single, g.cast(half, tfc.float32))]
+    for a, b in zip(*evaluate(results), strict=True):
+        np.testing.assert_allclose(a, b, atol=0.03)
+
+
+@both
+def test_inside_another_loop(g, rng, run):
+    x, cell = g.constant(rng.normal(size=(2, 3, 4)).astype("f")), rnn.GRUCell(4)
+    _, looped = g.while_loop(lambda i, y: i < 2, lambda i, y: (i + 1, run(cell, y)[0]), (0, x))
+    twice = run(cell, run(cell, x)[0])[0]
+    assert_close(*evaluate([[y, g.add_gradients(y, cell.weights)] for y in (looped, twice)]))

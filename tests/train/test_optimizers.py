@@ -175,3 +175,16 @@ def test_embedding_rows_that_are_looked_up_move(g):
 def test_mistakes_are_explained(g, make, message):
     with pytest.raises(tfc.InvalidArgumentError, match=message):
         make(g, g.variable(W, name="w"))
+
+
+def test_steps_in_a_graph_loop_equal_steps_in_runs(g):
+    w, adam = g.variable(W, name="w"), train.Adam(0.1)
+
+    def body(i):
+        adam.minimize(g.l2_loss(g.sin(w)))
+        return i + 1
+
+    looped = trained(g, g.while_loop(lambda i: i < 5, body, [0]))
+    stepped = trained(g, adam.minimize(g.l2_loss(g.sin(w))), 5)
+    assert looped["global_step"] == 5
+    np.testing.assert_allclose(looped["w"], stepped["w"], rtol=1e-5)

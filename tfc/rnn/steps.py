@@ -8,7 +8,7 @@ from tfc.handles.shapes import Shape
 
 
 class Steps:
-    """`handle` is the list. `sizes` is the shape of one step as a tensor, `shape` the static one."""
+    """`handle` is the list. One step has the shape `sizes`, of which `shape` is static."""
 
     def __init__(self, handle: Output, sizes: Output, shape: Shape, dtype: DType) -> None:
         self.handle, self._sizes, self._shape, self._dtype = handle, sizes, shape or (), dtype
