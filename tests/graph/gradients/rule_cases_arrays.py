@@ -41,6 +41,7 @@ SLICING = [
     case("Pack", lambda g, *xs: g.pack(xs, axis=-2), (2, 3), (2, 3)),
     op("Unpack", (2, 3, 2), then=[3], axis=-2, pick=[0, 2]),
     op("Slice", (3, 4), then=[np.array([1, 1]), np.array([-1, 2])]),
+    case("StridedSlice", lambda g, x: x[:, None, -1, 1:4], (2, 3, 5)),
     case("StridedSlice", lambda g, x: x[None, ..., 1, ::-2], (2, 3, 5)),
     op("StridedSlice", (4, 3), then=[np.array([1]), np.array([4]), np.array([2])]),
     case(

@@ -33,7 +33,7 @@ def test_every_rule_has_a_case(monkeypatch):
     ours = {
         name: entry
         for name, entry in entries.items()
-        if entry.rule and entry.rule.__module__.startswith(rules.__name__)
+        if entry.rule and str(entry.rule.__module__).startswith(rules.__name__)
     }
     for name, entry in ours.items():
 

@@ -108,6 +108,30 @@ def test_axis_that_is_fed(g, rng, build):
     np.testing.assert_allclose(*evaluate(grads, {axis: -2}))
 
 
+def test_random_slices_put_the_gradient_where_numpy_does(g, rng):
+    value = np.arange(60.0).reshape(3, 4, 5)
+    x = g.placeholder(value.dtype, (None, 4, 5))
+
+    def item(size):
+        ends = [None if rng.random() < 0.3 else int(rng.integers(-7, 8)) for _ in range(2)]
+        choices = [int(rng.integers(-size, size)), slice(*ends), slice(*ends), slice(*ends, -2)]
+        return choices[rng.integers(4)]
+
+    keys = []
+    for _ in range(80):
+        key = [[slice(None), item(4), item(5)], [..., item(5)], [slice(None), item(4)], [item(3)]]
+        key = key[rng.choice(4, p=[0.4, 0.25, 0.25, 0.1])]
+        for _ in range(rng.integers(3)):
+            key.insert(rng.integers(len(key) + 1), None)
+        keys.append(tuple(key))
+    grads = [g.add_gradients(g.square(x[key]), x) for key in keys]
+    assert {"Pad", "StridedSliceGrad"} <= _types_behind(grads)
+    for key, found in zip(keys, evaluate(grads, {x: value}), strict=True):
+        expected = np.zeros_like(value)
+        expected[key] = 2 * value[key]
+        np.testing.assert_array_equal(found, expected, err_msg=str(key))
+
+
 def _batch_norm(g, x, training):
     ones = np.ones(2, F)
     return g.fused_batch_norm_v3(x, ones, ones, ones, ones, is_training=training).y

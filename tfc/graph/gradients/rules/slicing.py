@@ -20,6 +20,7 @@ from tfc.graph.operation import Operation, Output
 from tfc.handles import dtypes
 
 _MASKS = ("begin_mask", "end_mask", "ellipsis_mask", "new_axis_mask", "shrink_axis_mask")
+_MAX_PAD_RANK = 6
 
 
 @register_gradient("Concat", "ConcatV2")
@@ -65,10 +66,53 @@ def _slice(op: Operation, grad: Output) -> Grads:
 
 @register_gradient("StridedSlice")
 def _strided_slice(op: Operation, grad: Output) -> Grads:
+    g, (x, *bounds) = op.graph, op.inputs
+    if (margins := _margins(op)) is None:
+        shape = shape_of(x, bounds[0].dtype)
+        return first_only(
+            op, g.op("StridedSliceGrad", shape, *bounds, grad, **attrs(op, *_MASKS))[0]
+        )
+    # On the CPU, Pad is many times faster than StridedSliceGrad.
+    pads, new_axes, dropped_axes = margins
+    if new_axes:
+        grad = g.squeeze(grad, squeeze_dims=new_axes)
+    for axis in dropped_axes:
+        grad = g.expand_dims(grad, axis)
+    return first_only(op, g.pad(grad, pads) if any(map(any, pads)) else grad)
+
+
+def _margins(op: Operation) -> tuple[list[list[int]], list[int], list[int]] | None:
+    """Describe a slice that is one static block, else return None.
+
+    Gives what is cut from both ends of each axis, the result's new axes, and the input's lost ones.
+    """
     x, *bounds = op.inputs
-    shape = shape_of(x, bounds[0].dtype)
-    spread = op.graph.op("StridedSliceGrad", shape, *bounds, grad, **attrs(op, *_MASKS))
-    return first_only(op, spread[0])
+    shape, (begins, ends, strides) = x.shape, map(known, bounds)
+    if shape is None or len(shape) > _MAX_PAD_RANK or None in (begins, ends, strides):
+        return None
+    masks = attrs(op, *_MASKS).values()
+    flags = [[bool(mask >> i & 1) for mask in masks] for i in range(len(begins))]
+    spare = len(shape) - sum(not (is_rest or is_new) for _, _, is_rest, is_new, _ in flags)
+    pads: list[list[int]] = []
+    new_axes: list[int] = []
+    dropped_axes: list[int] = []
+    for begin, end, stride, flag in zip(begins, ends, strides, flags, strict=True):
+        from_start, to_end, is_rest, is_new, is_dropped = flag
+        if is_rest:
+            pads += [[0, 0]] * spare
+        elif is_new:
+            new_axes.append(len(pads) + len(new_axes) - len(dropped_axes))
+        elif stride == 1 and from_start and to_end and not is_dropped:
+            pads.append([0, 0])
+        elif stride != 1 or (size := shape[len(pads)]) is None:
+            return None
+        elif is_dropped:
+            dropped_axes.append(len(pads))
+            pads.append([begin % size, size - begin % size - 1])
+        else:
+            kept = range(size)[None if from_start else begin : None if to_end else end]
+            pads.append([kept.start, size - kept.start - len(kept)])
+    return pads + [[0, 0]] * (len(shape) - len(pads)), new_axes, dropped_axes
 
 
 @register_gradient("StridedSliceGrad")
