@@ -33,7 +33,8 @@ def test_methods_are_spelt_as_in_tensorflow(tf):
     for module in pkgutil.iter_modules(package.__path__):
         if module.name.startswith("gen_"):
             found = vars(importlib.import_module(f"{package.__name__}.{module.name}"))
-            theirs.update(dict.fromkeys(set(found) & set(registry.methods().values()), found))
+            types = set(found) & set(registry.methods().values())
+            theirs.update({name: found for name in types if inspect.isfunction(found[name])})
     assert len(theirs) > 1200
     for op_type, module in theirs.items():
         name = registry.method_name(op_type).rstrip("_")

@@ -47,7 +47,7 @@ class _Functions:
         opened = _open()
         try:
             function = getattr(opened.functions, name)
-        except ffi.error:
+        except (AttributeError, ffi.error):
             raise UnimplementedError(
                 f"libtensorflow {opened.version} ({opened.path}) has no function {name}. "
                 "Run 'pip install --upgrade tensorflow' to get a newer one."

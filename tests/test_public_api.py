@@ -1,0 +1,35 @@
+"""The public names and signatures are a promise."""
+
+import tfc
+from tests.support import ROOT
+from tools import check_layers, public_api
+
+
+def test_names_and_signatures_are_pinned():
+    """After a compatible addition, run `python -m tools.public_api > tests/public_api.txt`."""
+    assert public_api.pinned_lines() == (ROOT / "tests/public_api.txt").read_text().splitlines()
+
+
+def test_every_public_function_and_class_is_documented():
+    assert [e.name for e in public_api.entries() if e.signature and not e.doc] == []
+
+
+def test_handles_derive_from_pointer():
+    names = """ApiDefMap Buffer CheckpointReader DeviceList Function Graph ImportGraphDefOptions
+        ImportGraphDefResults Input Library Operation OperationDescription Output Server Session
+        SessionOptions Status Tensor WhileParams"""
+    for name in names.split():
+        kind = getattr(tfc, name)
+        assert issubclass(kind, tfc.Pointer) and not hasattr(kind, "__del__"), name
+
+
+def test_the_layer_check_finds_each_kind_of_breach(tmp_path):
+    (tmp_path / "tfc/image").mkdir(parents=True)
+    lines = (
+        "from tfc.models import model",
+        "from tfc.capi import lib",
+        "import tensorflow",
+        "import tfc",
+    )
+    (tmp_path / "tfc/image/a.py").write_text("\n".join((*lines, "from tfc.graph import nest")))
+    assert len(list(check_layers.problems(tmp_path / "tfc"))) == len(lines)
