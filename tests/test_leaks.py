@@ -24,13 +24,12 @@ _libc = ctypes.CDLL(None)
 pytestmark = pytest.mark.skipif(not hasattr(_libc, "mallinfo2"), reason="needs glibc 2.33 or later")
 
 # Python's objects go on the C heap too, and no thread keeps freed blocks to itself.
-child = Child(True, {"PYTHONMALLOC": "malloc", "GLIBC_TUNABLES": "glibc.malloc.tcache_count=0"})
+child = Child(env={"PYTHONMALLOC": "malloc", "GLIBC_TUNABLES": "glibc.malloc.tcache_count=0"})
 SMALLEST_BLOCK = 32
 ROUNDS = 6
 # Bytes that libtensorflow itself keeps, also when called with no tfc code between: a record of each
-# run that it aborts or runs in part, and a little for each server.
+# run that it aborts or runs in part.
 KEPT_BY_LIBRARY = {"PartialRun": 2 * 1024, "failing runs": 1024, "timed-out runs": 1024}
-KEPT_FOR_A_SERVER = 8 * 1024
 SMALL, LARGE = np.ones((1, 4), "f"), np.ones((20_000, 4), "f")
 
 
@@ -173,6 +172,7 @@ ACTIONS = {
 def test_every_handle_class_is_covered():
     offered = {name: getattr(tfc, name) for name in tfc.__all__}
     classes = {n for n, x in offered.items() if isinstance(x, type) and issubclass(x, tfc.Pointer)}
+    # A server cannot be freed: libtensorflow aborts.
     assert classes - {"Pointer", "Server"} == HANDLES.keys()
 
 
@@ -200,15 +200,6 @@ def test_a_handle_is_freed_when_closed_or_dropped(name):
 def test_nothing_is_left_by(name):
     (repeats, action), f = ACTIONS[name], fixtures()
     leak = leak_of(lambda: action(f), repeats, KEPT_BY_LIBRARY.get(name, 0))
-    assert leak is None, leak
-
-
-@child
-def test_a_server_that_was_not_started_is_freed():
-    def make():
-        tfc.Server({"a": ["127.0.0.1:0"]}, start=False, listen_on_all_interfaces=True).close()
-
-    leak = leak_of(make, 5, KEPT_FOR_A_SERVER)
     assert leak is None, leak
 
 

@@ -7,13 +7,13 @@ import sys
 import threading
 
 import numpy as np
-import psutil
 import pytest
 
 import tfc
 from tests.children import Child
 from tests.support import evaluate
 
+psutil = pytest.importorskip("psutil")
 child = Child(isolated=True)
 OPEN = {"listen_on_all_interfaces": True}
 

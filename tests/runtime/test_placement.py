@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import tfc
-from tests.support import Case, corpus_names
+from tests.support import Case
 
 CPU0, CPU1 = (f"/job:localhost/replica:0/task:0/device:CPU:{n}" for n in range(2))
 ONES = np.ones((2, 2), "f")
@@ -84,7 +84,7 @@ def test_an_op_without_a_gpu_kernel_runs_on_the_cpu(g, x):
     assert "GPU" in placement["MatMul"] and "CPU" in placement["ResizeArea"]
 
 
-@pytest.mark.parametrize("name", corpus_names(kind=["saved_model"])[:3])
+@pytest.mark.parametrize("name", ["serving_half_plus_two_tf2", "tfnet_keras_lstm"])
 def test_a_loaded_model_has_a_placement_and_a_profile(name):
     case = Case(name)
     with case.load() as model:

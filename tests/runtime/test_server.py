@@ -1,8 +1,11 @@
 """A started server cannot be stopped, so each lives in a child with a network of its own."""
 
 import fcntl
+import os
+import signal
 import socket
 import struct
+import threading
 
 import numpy as np
 import pytest
@@ -116,13 +119,24 @@ def test_a_server_def_gives_a_server_on_which_variables_outlive_sessions():
 
 
 @child
-def test_an_unstarted_server_holds_its_port_until_it_is_closed():
+def test_a_server_holds_its_port_before_it_starts_and_after_it_is_closed():
     cluster = {"a": [free_address()]}
-    with tfc.Server(cluster, start=False, **OPEN) as server:
-        assert not server.started
+    server = tfc.Server(cluster, start=False, **OPEN)
+    assert not server.started
+    for _ in range(2):
         with pytest.raises(tfc.UnavailableError, match="port in use"):
             tfc.Server(cluster, **OPEN)
-    tfc.Server(cluster, start=False, **OPEN).close()
+        server.close()
+
+
+@child
+def test_join_starts_a_server_and_ends_on_ctrl_c():
+    server = tfc.Server({"a": [free_address()]}, start=False, **OPEN)
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    with pytest.raises(KeyboardInterrupt):
+        threading.Timer(1, os.kill, (os.getpid(), signal.SIGINT)).start()
+        server.join()
+    assert "/job:a" in tfc.list_devices(target=server.target)
 
 
 @pytest.mark.parametrize("absent", ["server", "worker"])

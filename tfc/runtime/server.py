@@ -15,7 +15,7 @@ from tfc.errors import (
     UnknownError,
     listing,
 )
-from tfc.handles.pointer import CData, Pointer, py_string
+from tfc.handles.pointer import Pointer, py_string
 from tfc.handles.status import checked
 from tfc.runtime import gpu, process
 from tfc.runtime.options import SessionOptions, resolve
@@ -33,8 +33,8 @@ class Server(Pointer):
     """Serves this process's devices to sessions, and to the other tasks of a cluster.
 
     It listens on every network interface and asks for no credentials: whoever reaches the port can
-    run any graph, and so read and write this user's files. Once started it cannot be stopped, not
-    even by `close()`, and serves until the process ends. `LocalCluster` runs servers that can be.
+    run any graph, and so read and write this user's files. It cannot be stopped, not even by
+    `close()`, and holds its port until the process ends. `LocalCluster` runs servers that can be.
 
     `server_def` is the ServerDef message in use.
     """
@@ -77,8 +77,9 @@ class Server(Pointer):
             raise UnavailableError(
                 f"cannot listen at {_own_address(proto)}: {error}. Is the port in use?"
             ) from None
-        self._state = _State()
-        super().__init__(handle, self._state.delete)
+        self._started = False
+        # Never deleted: that aborts once it has started, and with some versions even before.
+        super().__init__(handle)
         if start:
             self.start()
 
@@ -91,14 +92,14 @@ class Server(Pointer):
     @property
     def started(self) -> bool:
         """Whether the server is serving."""
-        return self._state.started
+        return self._started
 
     def start(self) -> None:
         """Begin to serve, for good. Starting twice is harmless."""
         process.check_not_forked()
         handle = self.handle
-        self._state.started = True
         checked(lib.TF_ServerStart, handle)
+        self._started = True
 
     def join(self) -> None:
         """Start if need be, and wait for ever. Ctrl-C raises `KeyboardInterrupt`."""
@@ -109,19 +110,6 @@ class Server(Pointer):
     def _describe(self) -> str:
         task = f"/job:{self.server_def.job_name}/task:{self.server_def.task_index}"
         return f"{task} at {self.target}" + ("" if self.started else ", not started")
-
-
-class _State:
-    """What the finalizer must know, apart from the `Server` that it must not keep alive."""
-
-    def __init__(self) -> None:
-        self.started = False
-        self._pid = os.getpid()
-
-    def delete(self, handle: CData) -> None:
-        # Deleting a started server aborts; in a forked child it would wait for absent threads.
-        if not self.started and os.getpid() == self._pid:
-            lib.TF_DeleteServer(handle)
 
 
 def require_consent(listen_on_all_interfaces: bool) -> None:
