@@ -20,6 +20,15 @@ def no_steps(g, x, w):
     return repeat(g, 0, lambda i, h: h @ w, x) ** 3.0 * g.sum(w * w, [0, 1])
 
 
+def wide_recurrence(g, x, w, count=3):
+    wide = g.tile(w, [30, 30]) / 30.0
+    return repeat(g, count, lambda i, h: g.tanh(h @ wide), g.tile(x, [1, 30])) @ wide
+
+
+def wide_without_steps(g, x, w):
+    return wide_recurrence(g, x, w, count=0)
+
+
 def nested_loops(g, x, w):
     return repeat(g, 3, lambda i, h: repeat(g, i, lambda j, k: g.sin(k @ w) + h, h * x), x)
 
@@ -48,7 +57,7 @@ def rotating_state(g, x, w):
 
 
 def overwritten_state(g, x, w):
-    return repeat(g, 2, lambda i, h: g.sin(w), x @ w * x) + g.sum(x**3.0, 0)
+    return repeat(g, 2, lambda i, h: g.sin(w), g.reshape(x @ w, [2, 3])) + g.sum(x**3.0, 0)
 
 
 def data_dependent_length(g, x, w):
@@ -118,6 +127,7 @@ PROGRAMS = [
     *(growing_state, rotating_state, overwritten_state, data_dependent_length, scan_over_lists),
     *(list_that_reads_itself, list_ops, function_with_captures, function_with_loop),
     *(compiled_function, compiled_loop, gradient_inside_loop),
+    *(wide_recurrence, wide_without_steps),
 ]
 
 
@@ -142,8 +152,6 @@ def total(g, y):
 @pytest.mark.parametrize("program", PROGRAMS)
 def test_first_and_second_order_after_the_session_has_run(g, rng, program):
     x, w = g.placeholder(F, (None, 3)), g.variable(rng.normal(size=(3, 3)) / 2)
-    if program is overwritten_state:
-        x = g.placeholder(F, (2, 3))
     feeds = {x: rng.normal(size=(2, 3))}
     y = total(g, program(g, x, w))
     with tfc.Session(g) as session:

@@ -53,7 +53,7 @@ def cond(
     values = iter(outputs)
     if form is None:
         return done.operation
-    actions = [None if pair == (None, None) else done.operation for pair in pairs]
+    actions = [None if a is None and b is None else done.operation for a, b in pairs]
     leaves = [a if _is_action(p[0]) else next(values) for p, a in zip(pairs, actions, strict=True)]
     return nest.pack_like(form, leaves)
 

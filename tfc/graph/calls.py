@@ -126,6 +126,8 @@ def results(record: OpRecord, op: Operation) -> Any:
     """Return what an op method gives: the op, an output, a list, or a named tuple of those."""
     if not record.outputs:
         return op
+    if len(record.outputs) == 1 and not record.outputs[0].is_list:
+        return op[0]
     groups: list[Any] = []
     start = 0
     for argument in record.outputs:

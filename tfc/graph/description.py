@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import TYPE_CHECKING, Any
 
 from tfc.capi import ffi, lib, protos
@@ -29,6 +30,9 @@ if TYPE_CHECKING:
     from tfc.graph.graph import Graph
 
 
+_ANYWHERE = DeviceSpec()
+
+
 class OperationDescription(Pointer):
     """An op in the making: give it inputs and attributes, then call `finish()`.
 
@@ -49,12 +53,12 @@ class OperationDescription(Pointer):
         self._control_inputs = list(self._scope.control_inputs)
         self._colocated = list(self._scope.colocated)
         self._attributes: dict[str, tuple[str, Any]] = {}
-        self._device = self._scoped_device = DeviceSpec()
+        self._device = self._scoped_device = _ANYWHERE
 
     @property
     def device(self) -> str:
         """The device so far. A device function sees what the scopes around it have chosen."""
-        return str(self._scoped_device.merged(self._device))
+        return _device_name(self._scoped_device, self._device)
 
     def add_input(self, value: Symbolic | Operation | Sequence[Symbolic]) -> OperationDescription:
         """Add the next input. A list or tuple is a list input, as in `add_input_list`."""
@@ -147,6 +151,8 @@ class OperationDescription(Pointer):
         return names
 
     def _own(self, value: object) -> Output:
+        if type(value) is Output:
+            return self.graph._capture(value)
         if isinstance(value, Operation) and len(value) == 1:
             value = value[0]
         if not isinstance(value, Symbolic):
@@ -189,6 +195,11 @@ class OperationDescription(Pointer):
                 )
 
     def _infer(self, argument: Argument, given: Any, inferred: dict[str, Any]) -> None:
+        name = argument.type_attr
+        if name and type(given) is Output and name not in self._attributes:  # The usual case.
+            dtype = given.dtype
+            if not argument.number_attr and inferred.setdefault(name, dtype) is dtype:
+                return
         where = f"input {argument.name!r} of {self.type}"
         if argument.is_list != isinstance(given, list):
             wanted = "a list of tensors" if argument.is_list else "one tensor"
@@ -245,6 +256,11 @@ class OperationDescription(Pointer):
 
     def _describe(self) -> str:
         return f"{self.name!r} {self.type}, {len(self._inputs)} inputs so far"
+
+
+@lru_cache(maxsize=256)
+def _device_name(outer: DeviceSpec, inner: DeviceSpec) -> str:
+    return str(outer.merged(inner))
 
 
 def _for_c(kind: str, value: Any) -> Any:

@@ -25,7 +25,8 @@ class Effect(enum.Flag):
 
 
 _KINDS = {
-    Effect.NONE: r"VarHandleOp|HashTableV2|CheckNumerics(V2)?|StatefulPartitionedCall|While|If|Case",
+    Effect.NONE: r"VarHandleOp|HashTableV2|CheckNumerics(V2)?"
+    r"|StatefulPartitionedCall|While|If|Case",
     Effect.READS: r"ReadVariableOp|ResourceGather(Nd)?|VariableShape|VarIsInitializedOp"
     r"|LookupTable(Find|Size|Export)V2",
     Effect.DRAWS: r"Random(?!ShuffleQueue|Dataset)\w+|\w*TruncatedNormal|Multinomial"

@@ -8,18 +8,19 @@ from typing import Any
 
 from tfc.capi import protos
 from tfc.errors import CallError, InvalidArgumentError, listing
-from tfc.graph import attributes, bodies, constants, effects, nest, unfolding
+from tfc.graph import attributes, bodies, constants, copying, effects, nest, unfolding
 from tfc.graph.bodies import Body
 from tfc.graph.core import function_handle
 from tfc.graph.graph import Graph
 from tfc.graph.operation import Operation, Output
+from tfc.graph.scopes import as_name
 from tfc.graph.symbolic import Symbolic
+from tfc.graph.unfolding import GRADIENT
 from tfc.handles import dtypes, shapes
 from tfc.handles.dtypes import DType
 from tfc.handles.pointer import Pointer
 from tfc.handles.shapes import Shape, shape_text
 
-GRADIENT = "_tfc_gradient"
 XLA = "_XlaMustCompile"
 
 
@@ -40,7 +41,7 @@ class Function(Pointer):
         xla: bool = False,
         graph: Graph | None = None,
     ) -> None:
-        """Call `builder` once, with an `Output` for each of `inputs`, and keep the ops that it adds.
+        """Call `builder` once, with an `Output` for each of `inputs`, and keep the ops it adds.
 
         An input is a dtype, a (dtype, shape) pair, or an `Output` or array to take both from.
         The builder may use the tensors and variables of `graph`, by default that of an `Output`
@@ -103,7 +104,7 @@ class Function(Pointer):
 
         def copy(*parameters: Output) -> Any:
             given = dict(zip(xs, parameters, strict=True))
-            return nest.pack_like(outputs, unfolding.copy_subgraph(graph, ys, given))
+            return nest.pack_like(outputs, copying.copy_between(graph, given, ys))
 
         return cls(copy, xs, name, gradient=gradient, xla=xla, graph=graph)
 
@@ -120,7 +121,13 @@ class Function(Pointer):
         )
         function = cls.__new__(cls)
         function._adopt(protos.parse(protos.FunctionDef, data), others)
-        function._unfolded()  # TensorFlow itself would look at the nodes only when they run.
+        # TensorFlow itself would look at the nodes only when they run.
+        found = [result.dtype for result in function._unfolded().results]
+        if found != function.output_dtypes:
+            raise InvalidArgumentError(
+                f"function {function.name!r} gives {listing(found)}, but its signature says "
+                f"{listing(function.output_dtypes)}"
+            )
         return function
 
     @classmethod
@@ -133,6 +140,8 @@ class Function(Pointer):
 
     def _adopt(self, definition: protos.Message, others: Iterable[protos.Message]) -> None:
         self.name: str = definition.signature.name
+        if not self.name:
+            raise InvalidArgumentError("the FunctionDef has no name, so it is empty or damaged")
         self._definition = definition
         self._library = _needed(definition, {other.signature.name: other for other in others})
         self._captured: list[Output] = []
@@ -175,18 +184,28 @@ class Function(Pointer):
             raise CallError(f"no argument of {self.name} is an Output, so give the graph as graph=")
         inputs = self._converted(graph, arguments) + self._captured
         self._add_to(graph)
+        name = graph._unique(as_name(self.name.strip("_")) if name is None else name)
+        if graph._target()._compiled and GRADIENT not in self._definition.attr:
+            body = unfolding.unfold(graph, self.name, inputs, [x.shape for x in inputs])
+            outputs = copying.inline(graph, body, inputs, range(len(body.results)))
+            op = graph.no_op()
+        else:
+            op, outputs = self._call(graph, inputs, name)
+        if not outputs:
+            return op
+        values, roles = iter(outputs), {Operation: op, None: None}
+        return nest.map_leaves(lambda r: next(values) if r is Output else roles[r], self._form)
+
+    def _call(
+        self, graph: Graph, inputs: list[Output], name: str
+    ) -> tuple[Operation, list[Output]]:
         recording, examples = self._recording
         graph._root._add_function(recording)
-        name = graph._unique(self.name.strip("_") if name is None else name)
         op = call(graph, recording.signature.name, inputs, name)
         for output, example in zip(op, examples, strict=True):
             unfolding.inherit(output, example)
         count = len(self.output_dtypes)
-        if not count:
-            return op
-        values = iter(bodies.exposed(op, range(count), name, None) if len(op) > count else op)
-        roles = {Operation: op, None: None}
-        return nest.map_leaves(lambda r: next(values) if r is Output else roles[r], self._form)
+        return op, bodies.exposed(op, range(count), name, None) if len(op) > count else list(op)
 
     def _converted(self, graph: Graph, arguments: Sequence[Any]) -> list[Output]:
         inputs, converted = self.inputs, []

@@ -108,8 +108,8 @@ class Graph(GraphCore, Ops):
         `loop_vars` is the first state, a nest; one that is no list or tuple is passed whole. Both
         functions may use outer tensors and variables, and their side effects run in program order.
         If a step changes a static shape, `body` is called again with that size unknown, unless
-        `shape_invariants` states the shapes. Raises `InvalidArgumentError` if the body's result
-        has another form or dtype than the state.
+        `shape_invariants` states the shapes; so make variables before the loop. Raises
+        `InvalidArgumentError` if the body's result has another form or dtype than the state.
         """
         from tfc.graph import loops
 

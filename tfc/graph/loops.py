@@ -159,7 +159,8 @@ def while_loop(
 
     def goes_on(step: Output, *leaves: Output) -> Output:
         verdict = predicate(graph, _call(condition, state, leaves), "the loop's condition")
-        return verdict if limit is None else verdict & (step < limit)
+        # Grappler would fold a constant test away, and with it the loop's check for a time-out.
+        return verdict & (graph.equal(step, step) if limit is None else step < limit)
 
     return nest.pack_like(state, loop.finish(goes_on, parallel_iterations).values())
 

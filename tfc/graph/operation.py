@@ -24,12 +24,15 @@ if TYPE_CHECKING:
 class Operation(Pointer):
     """A node of a graph. It indexes and unpacks to its outputs, and keeps its graph alive."""
 
-    __slots__ = ("_count", "_graph_handle", "_key", "graph")
+    __slots__ = ("_count", "_dtypes", "_graph_handle", "_key", "_shapes", "graph")
 
     graph: Graph
     _graph_handle: CData
     _key: CData
     _count: int
+    # By output: what has been read from C and cannot change. Building asks for it over and over.
+    _dtypes: dict[int, DType]
+    _shapes: dict[int, Shape]
 
     def __init__(self) -> None:
         raise TypeError("operations come from a Graph: use graph.op(...) or graph['name']")
@@ -42,6 +45,7 @@ class Operation(Pointer):
             op._handle = op._key = pointer
             op.graph, op._graph_handle = graph, graph_handle
             op._count = lib.TF_OperationNumOutputs(pointer)
+            op._dtypes, op._shapes = {}, {}
             graph._operations[pointer] = op
         return op
 
@@ -162,18 +166,24 @@ class Operation(Pointer):
 class _End(Pointer):
     """An op and a position. Equality is identity: the same kind of end, op and index."""
 
-    __slots__ = ("_hash", "index", "operation")
+    __slots__ = ("_hash", "_index", "operation")
 
     def __init__(self, operation: Operation, index: int = 0) -> None:
         if not isinstance(operation, Operation):
             raise TypeError(f"expected an Operation, got {type(operation).__name__}")
         self._handle = operation.handle
         self.operation = operation
-        self.index = index = operator.index(index)
-        if not 0 <= index < (count := self._limit()):
+        self._index = index = operator.index(index)
+        count = self._limit()
+        if not 0 <= index < count:
             kind = type(self).__name__.lower()
             raise OutOfRangeError(f"{operation.name!r} has {count} {kind}s, so no {kind} {index}")
         self._hash = hash(self._handle) + index
+
+    @property
+    def index(self) -> int:
+        """The position among the op's outputs or inputs."""
+        return self._index
 
     def _limit(self) -> int:
         raise NotImplementedError
@@ -181,7 +191,7 @@ class _End(Pointer):
     @property
     def _struct(self) -> tuple[CData, int]:
         """What cffi takes in place of the C struct."""
-        return super().handle, self.index
+        return self._handle or super().handle, self._index
 
     @property
     def handle(self) -> CData:
@@ -196,7 +206,7 @@ class _End(Pointer):
     def __eq__(self, other: object) -> bool:
         return (
             isinstance(other, type(self))
-            and self.index == other.index
+            and self._index == other._index
             and self.operation._key == other.operation._key
         )
 
@@ -218,12 +228,15 @@ class Output(_End, Symbolic):
     @property
     def name(self) -> str:
         """The op's name and the index, as in "dense/Relu:0"."""
-        return f"{self.operation.name}:{self.index}"
+        return f"{self.operation.name}:{self._index}"
 
     @property
     def dtype(self) -> DType:
         """The element type."""
-        return dtypes.from_code(lib.TF_OperationOutputType(self._struct))
+        known = self.operation._dtypes
+        if self._index not in known or self._handle is None:
+            known[self._index] = dtypes.from_code(lib.TF_OperationOutputType(self._struct))
+        return known[self._index]
 
     @property
     def _is_ref(self) -> bool:
@@ -237,13 +250,20 @@ class Output(_End, Symbolic):
     @property
     def shape(self) -> Shape:
         """The static shape: None for a size, or in place of the tuple, where it is unknown."""
-        graph, end = self.operation._graph_handle, self._struct
+        op, end = self.operation, self._struct
+        if self._index in op._shapes:
+            return op._shapes[self._index]
+        graph = op._graph_handle
         rank = checked(lib.TF_GraphGetTensorNumDims, graph, end)
-        if rank <= 0:
-            return None if rank else ()
+        if rank < 0:
+            return None
         dims = ffi.new("int64_t[]", rank)
-        checked(lib.TF_GraphGetTensorShape, graph, end, dims, rank)
-        return tuple([None if size < 0 else size for size in dims])
+        if rank:
+            checked(lib.TF_GraphGetTensorShape, graph, end, dims, rank)
+        shape = tuple([None if size < 0 else size for size in dims])
+        if None not in shape:
+            op._shapes[self._index] = shape
+        return shape
 
     def set_shape(self, shape: ShapeLike) -> None:
         """Add to the static shape. Raises `InvalidArgumentError` if the two contradict."""
@@ -312,7 +332,7 @@ class Input(_End):
         return self.source.dtype
 
     def _describe(self) -> str:
-        return f"{self.index} of {self.operation.name!r}, from {self.source.name!r}"
+        return f"{self._index} of {self.operation.name!r}, from {self.source.name!r}"
 
 
 def as_operations(items: Any) -> list[Operation]:

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
 from tfc.capi import protos
-from tfc.errors import InvalidArgumentError, UnimplementedError
+from tfc.errors import UnimplementedError
 from tfc.graph.importing import ImportGraphDefOptions
 from tfc.graph.operation import Operation, Output
 from tfc.graph.scopes import as_name
@@ -15,6 +15,9 @@ from tfc.handles.shapes import Shape
 
 if TYPE_CHECKING:
     from tfc.graph.graph import Graph
+
+
+GRADIENT = "_tfc_gradient"  # The attribute in which a function names its own gradient.
 
 
 class Unfolded(NamedTuple):
@@ -127,36 +130,3 @@ def inherit(output: Output, original: Output) -> Output:
         output.set_shape(shape)
     output._share_contents(original)
     return output
-
-
-def copy_subgraph(
-    graph: Graph, outputs: Sequence[Output], given: Mapping[Output, Output]
-) -> list[Output]:
-    """Copy what lies between the keys of `given` and `outputs`. Variables stay where they are."""
-    copies: dict[Operation, Operation] = {}
-    started: set[Operation] = set()
-
-    def copied(x: Output) -> Output:
-        return given[x] if x in given else copies[x.operation][x.index]
-
-    pending = [y.operation for y in outputs if y not in given]
-    cut = {x.operation for x in given}
-    while pending:
-        op = pending[-1]
-        waits = [other for other in op.control_inputs if other not in cut]
-        if op in copies:
-            pending.pop()
-        elif op.type in ("VarHandleOp", "HashTableV2", "MutableHashTableV2"):
-            copies[op] = op
-        elif op in started:
-            inputs = [copied(x) for x in op.inputs]
-            copies[op] = copy_op(graph, op, inputs, [copies[w] for w in waits if copies[w] != w])
-        elif op.type in ("Placeholder", "NextIteration") or any(y._is_ref for y in op):
-            raise InvalidArgumentError(
-                f"the outputs depend on {op.name!r}, a {op.type}, which a function cannot hold. "
-                "Add it, or a tensor that follows it, to the inputs."
-            )
-        else:
-            started.add(op)
-            pending += [x.operation for x in op.inputs if x not in given] + waits
-    return [copied(y) for y in outputs]

@@ -38,8 +38,8 @@ def _call(op: Operation, grads: list[Output | None], wanted: list[bool]) -> list
 
 def _stated_gradient(op: Operation, name: str) -> str | None:
     attr = op.graph._function_defs()[name].attr
-    if function.GRADIENT in attr:
-        return str(attr[function.GRADIENT].s.decode())
+    if unfolding.GRADIENT in attr:
+        return str(attr[unfolding.GRADIENT].s.decode())
     if op.type != name:
         return None
     # TensorFlow 1 lists the gradients of directly called functions in the graph's library.

@@ -93,7 +93,8 @@ class Replay:
 
     def _argument(self, value: Output) -> Output:
         op = self._op
-        if value.dtype is not dtypes.resource or op.graph._replay or not op.control_inputs:
+        is_outermost = value.graph is op.graph and op.graph._replay is None
+        if not (value.dtype is dtypes.resource and is_outermost and op.control_inputs):
             return value
         # Reading the variable again must not overtake what the op itself waited for.
         with op.graph._inside(op.graph), op.graph.control_dependencies(op.control_inputs):
@@ -129,8 +130,9 @@ class Replay:
         handle = origin(handle)
         if handle not in self._passed:
             return bool(effects.of_functions(self._op.graph, self._functions) & Effect.WRITES)
-        around = self._op.graph._replay
-        return handle in self._written or bool(around and around._may_change(self._passed[handle]))
+        around, parameters = self._op.graph._replay, self._body.parameters
+        outer = self._op.inputs[parameters.index(handle) - len(parameters)]
+        return handle in self._written or bool(around and around._may_change(outer))
 
 
 def through(
