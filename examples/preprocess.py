@@ -1,4 +1,4 @@
-"""Put Pillow-style preprocessing in front of a frozen graph, so that it takes an image file's bytes.
+"""Put Pillow-style preprocessing in front of a frozen graph, so that it takes a file's bytes.
 
     python examples/preprocess.py examples/digits.pb from_bytes.pb examples/digit.png
     python examples/preprocess.py mobilenet.pb from_bytes.pb photo.jpg --fit crop --range -1 1

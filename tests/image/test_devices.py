@@ -1,6 +1,6 @@
 """Image and LRN builders under device scopes."""
 
-from functools import partial
+from functools import cache, partial
 
 import numpy as np
 import pytest
@@ -31,14 +31,20 @@ BUILDERS = {
 }
 
 
+@cache
+def gpu_kernels(op_type):
+    return [k for k in tfc.kernels(op_type) if k.device_type in ("GPU", "DEFAULT")]
+
+
 def has_gpu_kernel(op):
-    kernels = [k for k in tfc.kernels(op.type) if k.device_type in ("GPU", "DEFAULT")]
-    return any(k.accepts(**{name: op.get_attr(name) for name in k.constraints}) for k in kernels)
+    kernels = gpu_kernels(op.type)
+    attrs = {name: op.get_attr(name) for name in {n for k in kernels for n in k.constraints}}
+    return any(k.accepts(**attrs) for k in kernels)
 
 
 @pytest.mark.parametrize("name", BUILDERS)
 def test_every_op_under_a_gpu_scope_has_a_gpu_kernel(name, g):
-    if not tfc.kernels("Conv2D", "GPU"):
+    if not gpu_kernels("Conv2D"):
         pytest.skip("this libtensorflow was built without GPU kernels")
     builder, rank, dtypes = BUILDERS[name]
     for dtype in dtypes:

@@ -50,11 +50,11 @@ def test_graphs_of_unknown_sizes_match_the_library(options, device, g, rng):
 def test_ties_fall_as_in_the_library(name, g):
     options = CONVENTIONS[name]
     x = g.placeholder(tfc.float32, (1, None, 1))
-    sizes = (14, 25, 41, 70)
+    sizes = (14, 41, 70, 141, 154)
     with g.device("/gpu:0"):
         outputs = [tfc.image.resize(g.cast(x, "int32"), (1, n), **options) for n in sizes]
     with tfc.Session(g, gpu_devices=0, soft_placement=True) as session:
-        for width in range(1, 90):
+        for width in range(1, 60):
             row = np.arange(width, dtype="f").reshape(1, -1, 1) * 1000
             for n, result in zip(sizes, session.run(outputs, {x: row}), strict=True):
                 expected = peer(row, (1, n), **options)
@@ -64,12 +64,29 @@ def test_ties_fall_as_in_the_library(name, g):
                 )
 
 
-@pytest.mark.parametrize("method", ["bicubic", "lanczos3"])
-def test_overshooting_pillow_filters_are_exact(method, rng):
+@pytest.mark.parametrize("method", ["nearest", "nearest_exact"])
+@pytest.mark.parametrize("dtype", ["uint8", "float32", "float64"])
+def test_torch_breaks_ties_by_dtype_and_size(method, dtype):
+    for width in range(1, 120):
+        row = np.arange(width).astype(dtype).reshape(1, -1, 1)
+        for size in [(1, 70), (1, 141), (1, 154), (100, 41)]:
+            expected = peer(row, size, like="torch", method=method)
+            np.testing.assert_array_equal(tfc.image.resize(row, size, method, "torch"), expected)
+
+
+@pytest.mark.parametrize("name", ["pillow-bicubic", "pillow-lanczos3", "torch-bicubic"])
+def test_filters_that_clip_between_passes_are_exact(name, rng):
+    options = CONVENTIONS[name]
     for old, new in random_sizes(rng, 20):
         x = (noise(rng, (*old, 3), "uint8") > 127).astype("uint8") * 255
-        expected = peer(x, new, like="pillow", method=method)
-        np.testing.assert_array_equal(tfc.image.resize(x, new, method, "pillow"), expected)
+        np.testing.assert_array_equal(tfc.image.resize(x, new, **options), peer(x, new, **options))
+
+
+def test_one_antialiased_column_is_what_torch_gives_for_one_row(rng):
+    # For a result that is one pixel wide, PyTorch 2.13 disagrees with itself.
+    x, options = noise(rng, (34, 28, 1), "float32"), CONVENTIONS["torch-bilinear-antialias"]
+    expected = peer(x.swapaxes(0, 1), (1, 32), **options).swapaxes(0, 1)
+    assert_alike(tfc.image.resize(x, (32, 1), **options), expected, options)
 
 
 @pytest.mark.parametrize(

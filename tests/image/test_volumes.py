@@ -34,7 +34,8 @@ def test_voxels_repeat_in_any_dtype(dtype, data_format, axis, rng):
 
 def test_voxels_repeat_as_in_keras(tf, rng):
     x = rng.random((1, 2, 3, 4, 2), "f")
-    expected = pytest.importorskip("tf_keras").backend.resize_volumes(x, 3, 2, 2, "channels_last")
+    keras = pytest.importorskip("tf_keras")
+    expected = keras.backend.resize_volumes(tf.constant(x), 3, 2, 2, "channels_last")
     np.testing.assert_array_equal(tfc.image.resize_volumes(x, 3, 2, 2), expected)
 
 

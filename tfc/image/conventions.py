@@ -18,7 +18,8 @@ class Coordinates(NamedTuple):
     """Where output pixel i is sampled. Even the rounding counts: it picks the nearest pixel."""
 
     # "centre" is (i + 0.5) * scale, "corner" is i * scale, "stepped" adds up the scale i times.
-    origin: Literal["centre", "corner", "stepped"]
+    # "fused" is "centre", but rounded only after half a pixel has been taken off.
+    origin: Literal["centre", "corner", "stepped", "fused"]
     precision: DType
     inverted: bool = False  # The scale is 1 / (new / old), not old / new.
     aligned: bool = False  # The scale is (old - 1) / (new - 1).
@@ -42,6 +43,7 @@ class Convention(NamedTuple):
     # "pillow" and "torch" round and clip integers after each pass; all three round the weights.
     rounding: Literal["pillow", "torch", "opencv"] | None = None
     result: DType = float32
+    large: Coordinates | None = None  # PyTorch picks by this for volumes and large images.
     votes: bool = False  # Values are labels: the weights choose one, rather than mix them.
 
     @property
@@ -64,14 +66,13 @@ _OPENCV = Coordinates("centre", float64, inverted=True, stored=float32)
 _OPENCV_CORNER = Coordinates("corner", float64, inverted=True)
 
 _NEAREST = Convention(_CORNER, "nearest", stock="ResizeNearestNeighbor")
-_NEAREST_EXACT = _NEAREST._replace(coordinates=_CENTRE)
 _BILINEAR = Convention(_CENTRE, filters.TRIANGLE, stock="ResizeBilinear")
 _AREA = Convention(_CORNER, "overlap", stock="ResizeArea")
 
 # A name that ends in "+" is the row for antialias=True, where that differs by more than width.
 _TABLE: dict[str, dict[str, Convention]] = {
     "tensorflow": {
-        "nearest": _NEAREST_EXACT,
+        "nearest": _NEAREST._replace(coordinates=_CENTRE),
         "bilinear": _BILINEAR,
         "bilinear+": Convention(_SCALED, filters.TRIANGLE, "drop", "triangle"),
         "bicubic": Convention(_CENTRE._replace(steps=1024), filters.CUBIC, "drop", "ResizeBicubic"),
@@ -106,8 +107,10 @@ _TABLE: dict[str, dict[str, Convention]] = {
         "lanczos4": Convention(_OPENCV, filters.LANCZOS4),
     },
     "torch": {
-        "nearest": _NEAREST,
-        "nearest_exact": _NEAREST_EXACT,
+        "nearest": _NEAREST._replace(large=_CORNER),
+        "nearest_exact": Convention(
+            _CENTRE, "nearest", large=Coordinates("fused", float32, stored=float32)
+        ),
         "bilinear": _BILINEAR,
         "bilinear+": Convention(_CENTRE, filters.TRIANGLE, "drop"),
         "bicubic": Convention(_CENTRE, filters.SHARP_CUBIC),
@@ -163,6 +166,8 @@ def _completed(like: str, method: str, antialias: bool, aligned: bool, dtype: DT
         # With antialias, PyTorch takes the aligned scale and yet keeps to pixel centres.
         origin = coordinates.origin if antialias else "corner"
         coordinates = coordinates._replace(origin=origin, aligned=True)
+    if row.large and dtype is float64:
+        row = row._replace(large=row.large._replace(precision=float64, stored=float32))
     if row.kernel == "nearest":
         return row._replace(coordinates=coordinates, result=dtype)
     if not (dtype.is_integer or dtype.is_floating):

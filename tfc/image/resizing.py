@@ -17,6 +17,7 @@ from tfc.handles.shapes import shape_text
 from tfc.image import conventions, fitting, layout, resampling
 from tfc.image.conventions import Convention
 from tfc.runtime import forms
+from tfc.runtime.forms import Value
 from tfc.runtime.pieces import Execution
 
 
@@ -128,7 +129,7 @@ def _add(x: Output, request: _Request) -> Output:
     scaled = box if fit == "stretch" else fitting.scaled_size(fit, forms.sizes_of(batch)[1:3], box)
     result = resampling.add(convention, batch, scaled, request.execution.jit)
     if fit == "crop":
-        result = g.slice(result, [0, *fitting.margins(box, scaled), 0], [-1, *box, -1])
+        result = _middle(result, scaled, box)
     elif fit == "pad":
         sides = zip(fitting.margins(scaled, box), scaled, box, strict=True)
         padding = [[0, 0], *([m, outer - inner - m] for m, inner, outer in sides), [0, 0]]
@@ -151,14 +152,14 @@ def _compute(x: Array, request: _Request) -> Array:
     source, target = layout.paired(x, result, first)
     if fit == "pad":
         result[...] = _fill(request, convention.result)
-        target = _middle(target, scaled)
+        target = _middle(target, box, scaled)
     resampling.compute(convention, source, target, request.execution)
     if fit == "crop":
         whole, result = layout.to_batch(result, first), blank(box)
-        layout.to_batch(result, first)[...] = _middle(whole, box)
+        layout.to_batch(result, first)[...] = _middle(whole, scaled, box)
     return result
 
 
-def _middle(batch: Array, size: list[int]) -> Array:
-    top, left = fitting.margins(size, batch.shape[1:3])
-    return batch[:, top : top + size[0], left : left + size[1]]
+def _middle(batch: Value, outer: list[Any], inner: list[Any]) -> Value:
+    top, left = fitting.margins(inner, outer)
+    return batch[:, top : top + inner[0], left : left + inner[1]]

@@ -17,9 +17,10 @@ from tfc.image.arithmetic import for_sizes
 from tfc.image.conventions import Convention
 from tfc.image.filters import Filter
 from tfc.image.taps import Taps, taps_for
-from tfc.runtime.forms import cast, sizes_of, transposed
+from tfc.runtime.forms import cast, device_type, sizes_of, transposed
 
 _MOST_UNROLLED = 64
+_TORCH_SMALL = 128  # Up to this height plus width, PyTorch runs other kernels.
 
 
 class Pass(NamedTuple):
@@ -35,6 +36,7 @@ def passes_for(convention: Convention, old: Sequence[Any], new: Sequence[Any]) -
     all_shrink = True
     if convention.kernel == "opencv_overlap":
         all_shrink = reduce(and_, [a >= b for _, (a, b) in pairs])
+    large = convention.large is not None and (len(new) == 3 or reduce(add, new) > _TORCH_SMALL)
     if convention.staged:
         pairs = _staged_order(convention, old, new)
     elif not convention.votes:
@@ -43,7 +45,7 @@ def passes_for(convention: Convention, old: Sequence[Any], new: Sequence[Any]) -
         pairs = [pair for pair in pairs if pair not in growing] + growing[:-2] + growing[:-3:-1]
     always = convention.votes or (isinstance(convention.kernel, Filter) and convention.kernel.blurs)
     return [
-        Pass(axis, taps_for(convention, a, b, all_shrink))
+        Pass(axis, taps_for(convention, a, b, all_shrink, large))
         for axis, (a, b) in pairs
         if always or not (_known(a, b) and a == b)
     ]
@@ -81,12 +83,21 @@ def step(convention: Convention, x: Output, one: Pass, fused: bool) -> Output:
     """Add one pass."""
     axis, taps = one
     if taps.weights is None:
-        return x.graph.gather_v2(x, taps.indices, axis)
+        return gathered(x, taps.indices, axis, x.dtype)
     rank = len(x.shape or ())
     # Plain kernels are fast only along long runs of memory, and the last axis has short ones.
     turn = axis if axis == rank - 2 and not fused else 0
     x = _weighted(_rotated(x, turn), axis - turn, taps, convention.working, fused)
     return _rotated(finished(convention, x) if convention.staged else x, -turn)
+
+
+def gathered(x: Output, indices: Any, axis: int, dtype: dtypes.DType) -> Output:
+    """Return the slices of `x` at `indices`, as `dtype`."""
+    if x.dtype.is_integer and device_type(x) != "CPU":
+        # A GPU gathers only some integer types; these hold the same values or bits.
+        exact = dtypes.float32 if x.dtype.size <= 2 else dtypes.int64
+        x = cast(x, dtype if dtype.is_floating else exact)
+    return cast(x.graph.gather_v2(x, indices, axis), dtype)
 
 
 def _rotated(x: Output, turn: int) -> Output:
@@ -102,7 +113,7 @@ def _weighted(x: Output, axis: int, taps: Taps, dtype: dtypes.DType, fused: bool
     new, count = sizes_of(indices)
 
     def picked(which: Output) -> Output:
-        return cast(g.gather_v2(flat, which, 1), dtype)
+        return gathered(flat, which, 1, dtype)
 
     if fused and _known(count) and count <= _MOST_UNROLLED:
         total = reduce(add, (picked(indices[:, t]) * weights[:, t, None] for t in range(count)))

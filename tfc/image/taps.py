@@ -31,16 +31,23 @@ class _Window(NamedTuple):
     total: Any = None  # What to divide the weights by, if not by their sum.
 
 
-def taps_for(convention: Convention, old: Any, new: Any, all_shrink: Any = True) -> Taps:
-    """Return the taps from size `old` to `new`; `all_shrink` says that no axis grows."""
-    m = for_sizes(old, new, all_shrink)
+def taps_for(
+    convention: Convention, old: Any, new: Any, all_shrink: Any = True, large: Any = False
+) -> Taps:
+    """Return the taps from size `old` to `new`.
+
+    Two rules look beyond one axis: `all_shrink` says that none grows, and `large` that the
+    convention's rule of that name holds.
+    """
+    m = for_sizes(old, new, all_shrink, large)
     old, new = m.number(old), m.number(new)
     rule, kernel = convention.coordinates, convention.kernel
-    scale = _scale(m, rule, old, new)
-    i = m.cast(m.count(new)[:, None], rule.precision.numpy)
     if kernel == "nearest":
-        picked = m.cast(_nearest(m, rule, i, scale), np.float64)
+        picked = _nearest(m, rule, old, new)
+        if convention.large and convention.large != rule:
+            picked = m.where(large, _nearest(m, convention.large, old, new), picked)
         return Taps(m.cast(m.minimum(picked, old - 1.0), np.int32)[:, 0])
+    i, scale = _positions(m, rule, new), _scale(m, rule, old, new)
     if isinstance(kernel, Filter):
         window = _filtered(m, convention, kernel, i, scale)
     elif kernel == "touched":
@@ -56,7 +63,10 @@ def taps_for(convention: Convention, old: Any, new: Any, all_shrink: Any = True)
         counts = counts & (pixels >= 0.0) & (pixels < old)
     weights = m.where(counts, weights, 0.0)
     total = m.row_sums(weights) if window.total is None else window.total
-    weights = _rounded(m, convention, weights / total)
+    weights = weights / total
+    if convention.staged and convention.edge == "repeat":
+        weights = _folded(m, weights, pixels, old - 1.0)
+    weights = _rounded(m, convention, weights)
     # Spare taps stay inside the window, so that a NaN beyond it does not spread.
     indices = m.maximum(m.minimum(pixels, m.minimum(stop, old) - 1.0), 0.0)
     return Taps(m.cast(indices, np.int32), m.cast(weights, convention.working.numpy))
@@ -71,12 +81,22 @@ def _scale(m: Arithmetic, rule: Coordinates, old: Any, new: Any) -> Any:
     return m.divide(1.0, m.divide(new, old)) if rule.inverted else m.divide(old, new)
 
 
-def _nearest(m: Arithmetic, rule: Coordinates, i: Any, scale: Any) -> Any:
+def _positions(m: Arithmetic, rule: Coordinates, new: Any) -> Any:
+    return m.cast(m.count(new)[:, None], rule.precision.numpy)
+
+
+def _nearest(m: Arithmetic, rule: Coordinates, old: Any, new: Any) -> Any:
+    i, scale = _positions(m, rule, new), _scale(m, rule, old, new)
     if rule.origin == "stepped":
-        return m.floor(m.running_sum(m.where(i < 1.0, scale * 0.5, scale)))
-    if rule.origin == "centre":
-        return m.floor((i + 0.5) * scale)
-    return m.floor(m.cast(i * scale, np.float64) + (0.5 if rule.aligned else 0.0))
+        sample = m.running_sum(m.where(i < 1.0, scale * 0.5, scale))
+    elif rule.origin == "fused":
+        exact = m.cast(i + 0.5, np.float64) * m.cast(scale, np.float64) - 0.5
+        sample = m.cast(m.cast(exact, rule.precision.numpy), np.float64) + 0.5
+    else:
+        sample = (i + 0.5) * scale if rule.origin == "centre" else i * scale
+    if rule.stored:
+        sample = m.cast(sample, rule.stored.numpy)
+    return m.floor(m.cast(sample, np.float64) + (0.5 if rule.aligned else 0.0))
 
 
 def _pixels(m: Arithmetic, first: Any, stop: Any) -> Any:
@@ -132,6 +152,14 @@ def _opencv_overlap(m: Arithmetic, i: Any, scale: Any, inverse: Any, all_shrink:
     return _Window(first, stop, weights, m.where(all_shrink, scale, 1.0))
 
 
+def _folded(m: Arithmetic, weights: Any, pixels: Any, last: Any) -> Any:
+    """Move the weight beyond each edge onto the edge, as PyTorch does before it rounds."""
+    for beyond, reached in ((pixels < 0.0, pixels <= 0.0), (pixels > last, pixels >= last)):
+        moved = m.row_sums(m.where(beyond, weights, 0.0))
+        weights = m.where(beyond, 0.0, m.where(reached, weights + moved, weights))
+    return weights
+
+
 def _rounded(m: Arithmetic, convention: Convention, weights: Any) -> Any:
     """Round weights as the library's fixed point does, where that could add up to a level."""
     overshoots = isinstance(convention.kernel, Filter) and convention.kernel.overshoots
@@ -143,4 +171,7 @@ def _rounded(m: Arithmetic, convention: Convention, weights: Any) -> Any:
         unit = m.rint(m.exp(m.minimum(bits, 22.0) * math.log(2)))
     else:
         unit = float(2 ** _WEIGHT_BITS[convention.rounding])
-    return m.rint(weights * unit) / unit
+    if convention.rounding == "opencv":
+        return m.rint(weights * unit) / unit
+    size = m.floor(abs(weights) * unit + 0.5) / unit  # Halves go away from zero.
+    return m.where(weights < 0.0, -size, size)

@@ -11,7 +11,7 @@ from tfc.graph.operation import Output
 from tfc.graph.symbolic import Symbolic
 from tfc.handles import dtypes
 from tfc.handles.convert import Array
-from tfc.image import conventions, fitting, layout, resampling
+from tfc.image import conventions, fitting, layout, resampling, separable
 from tfc.image.conventions import Convention
 from tfc.runtime import forms, pieces
 from tfc.runtime.pieces import Execution, Piece, Work
@@ -95,7 +95,8 @@ def _repeated(settings: tuple[tuple[int, ...], bool], x: Output) -> Output:
     # Inner axes first: their short copies are the slow ones, and the data is still small.
     for axis in reversed(range(len(factors))):
         if factors[axis] > 1:
-            x = g.gather_v2(x, g.range(0, sizes[axis] * factors[axis], 1) // factors[axis], axis)
+            indices = g.range(0, sizes[axis] * factors[axis], 1) // factors[axis]
+            x = separable.gathered(x, indices, axis, x.dtype)
     return x
 
 
