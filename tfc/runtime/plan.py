@@ -18,6 +18,7 @@ from tfc.handles import dtypes, memory
 from tfc.handles.buffer import Buffer
 from tfc.handles.convert import Array
 from tfc.handles.pointer import CData
+from tfc.handles.shapes import compatible
 from tfc.handles.status import Status, error_of
 from tfc.runtime.executor import Choice
 from tfc.runtime.feeds import Feed
@@ -30,26 +31,35 @@ if TYPE_CHECKING:
 
 _COPY_BYTES = 32 * 1024  # Up to here a copy is cheaper than sharing memory with NumPy.
 _KEEP_BYTES = 32 * 1024 * 1024  # A larger input tensor is not held between calls.
-_NO_SLOT = (None, None, None)
+_NO_SLOT: tuple[Any, Any, Any] = (None, None, None)
+_NO_SHORTCUT: tuple[int, Any, Any] = (-1, None, None)
 _NULL = ffi.NULL
-_ndarray, _empty, _memmove = np.ndarray, np.empty, ffi.memmove
+_ndarray, _memmove = np.ndarray, ffi.memmove
 
 
 class _Frame:
     """The C memory of one call in flight, which later calls use again."""
 
-    __slots__ = ("choice", "inputs", "outputs", "sizes", "slots", "status", "tensors", "transient")
+    __slots__ = (
+        *("arguments", "choice", "inputs", "outputs", "shortcuts"),
+        *("sizes", "slots", "status", "tensors", "transient"),
+    )
 
     def __init__(self, feeds: int, fetches: int, choice: Choice) -> None:
         self.status = Status().handle
         self.inputs = ffi.new("TF_Tensor*[]", feeds)
         self.outputs = ffi.new("TF_Tensor*[]", fetches)
         self.tensors: list[Any] = [None] * feeds  # Owns what `inputs` points at.
-        # For a tensor that may be overwritten by the next call: its shape, dtype and memory.
-        self.slots: list[tuple[Any, Any, Any]] = [_NO_SLOT] * feeds
-        self.transient: list[int] = []  # The feeds whose tensors are dropped after this call.
+        # For a tensor that the next call may overwrite: position, shape, dtype and memory.
+        self.slots = [(position, *_NO_SLOT) for position in range(feeds)]
+        # The position, tensor and memory of each feed that is for this call alone.
+        self.transient: list[tuple[int, CData, Array | None]] = []
         self.sizes = [0] * feeds
         self.choice = choice
+        self.arguments: tuple[Any, ...] | None = None  # Of TF_SessionRun, once they are settled.
+        # For a small result whose size tells its shape: position, size, a pointer, and a function
+        # that copies what was put there into a new array.
+        self.shortcuts = [(position, *_NO_SHORTCUT) for position in range(fetches)]
 
 
 class Plan:
@@ -84,18 +94,14 @@ class Plan:
         # In the calling thread a run ignores time-outs, and a waiting op would hold it for good.
         timed = session._options._config.operation_timeout_in_ms > 0
         self._may_run_in_caller = not (self.traits.may_block or remote or timed)
-        self._plain = not self._may_wait and bool(self._operations)
         self._choices: dict[int, Choice] = {}
         self._frames: list[_Frame] = []
-        self._result_types = [None if f.dtype is dtypes.string else f.dtype.numpy for f in computed]
+        self._static_shapes = [fetch.shape for fetch in computed]
         self._c_feeds = ffi.new("TF_Output[]", [feed.output._struct for feed in feeds])
         self._c_fetches = ffi.new("TF_Output[]", [fetch._struct for fetch in computed])
         self._c_targets = ffi.new("TF_Operation*[]", [target.handle for target in targets])
         self._counts = len(feeds), len(computed), len(targets)
-        self._c = (
-            *(lib.TF_SessionRun, lib.TF_GetCode, lib.TF_NumDims),
-            *(lib.TF_Dim, lib.TF_TensorData, lib.TF_DeleteTensor),
-        )
+        self._c = lib.TF_SessionRun, lib.TF_TensorByteSize, lib.TF_TensorData, lib.TF_DeleteTensor
 
     def run(
         self,
@@ -112,50 +118,34 @@ class Plan:
             frame = self._frames.pop()
         except IndexError:
             frame = _Frame(*self._counts[:2], self._choice(0))
-        position = 0
-        for shape, dtype, slot in frame.slots:
+        for position, shape, dtype, slot in frame.slots:
             value = values[position]
             if type(value) is _ndarray and value.shape == shape and value.dtype is dtype:
-                if value.nbytes <= _COPY_BYTES or not self._lend(frame, position, value):
-                    slot[...] = value
+                slot[...] = value
             else:
                 self._load(frame, position, value)
-            position += 1  # noqa: SIM113 - enumerate is slower
 
-        run, code_of, rank_of, size_of, data_of, delete = self._c
-        outputs, status, choice = frame.outputs, frame.status, frame.choice
-        if self._plain and choice.settled and timeout is None and traced is None:
-            feeds, fetches, targets = self._counts
-            run(
-                handle, choice.options, self._c_feeds, frame.inputs, feeds, self._c_fetches,
-                outputs, fetches, self._c_targets, targets, _NULL, status,
-            )  # fmt: skip
+        run, size_of, data_of, delete = self._c
+        arguments, outputs = frame.arguments, frame.outputs
+        if arguments is not None and timeout is None and traced is None:
+            run(handle, *arguments)
         elif self._operations:
             self._run_with_care(handle, frame, timeout, traced)
-        if code_of(status):
-            raise error_of(status)
 
         results = []
-        position = 0
-        try:
-            for dtype in self._result_types:
-                tensor = outputs[position]
-                position += 1
-                if dtype is not None and (rank := rank_of(tensor)) <= 4:
-                    if rank == 2:
-                        result = _empty((size_of(tensor, 0), size_of(tensor, 1)), dtype)
-                    else:
-                        result = _empty([size_of(tensor, axis) for axis in range(rank)], dtype)
-                    if (size := result.nbytes) <= _COPY_BYTES and dtype.isbuiltin == 1:
-                        _memmove(result, data_of(tensor), size)
-                        delete(tensor)
-                        results.append(result)
-                        continue
-                results.append(memory.taken(tensor))
-        except BaseException:
-            for rest in range(position, len(outputs)):
-                delete(outputs[rest])
-            raise
+        for position, size, staging, copy in frame.shortcuts:
+            tensor = outputs[position]
+            if not tensor:  # A failed run leaves its results NULL, which saves asking.
+                raise error_of(frame.status)
+            outputs[position] = _NULL
+            if size_of(tensor) == size:
+                _memmove(staging, data_of(tensor), size)
+                delete(tensor)
+                results.append(copy())
+            else:
+                results.append(self._take(frame, position, tensor))
+        if not results and lib.TF_GetCode(frame.status):
+            raise error_of(frame.status)
         if frame.transient or not self._may_lend:
             self._release(frame)
         self._frames.append(frame)
@@ -179,47 +169,63 @@ class Plan:
         return self._choices[key]
 
     def _load(self, frame: _Frame, position: int, value: object) -> None:
-        """Feed a value that does not exactly fit the tensor of the last call."""
+        """Feed a value that is large, or does not exactly fit the tensor of the last call."""
         feed = self.feeds[position]
         array = feed.accept(value)
         if array.nbytes != frame.sizes[position]:
             frame.sizes[position] = array.nbytes
-            frame.choice = self._choice(sum(frame.sizes))
-        if array.nbytes > _COPY_BYTES and self._lend(frame, position, array):
+            frame.choice, frame.arguments = self._choice(sum(frame.sizes)), None
+        large = array.nbytes > _COPY_BYTES
+        if (
+            large
+            and self._may_lend
+            and feed.dtype.size
+            and (lent := memory.lent(array, feed.dtype))
+        ):
+            frame.inputs[position] = lent
+            frame.transient.append((position, lent, array))
             return
-        shape, _, slot = frame.slots[position]
+        _, shape, _, slot = frame.slots[position]
         if array.shape == shape:
             slot[...] = array
             return
-        frame.slots[position] = _NO_SLOT
-        tensor = frame.inputs[position] = frame.tensors[position] = memory.copied(array, feed.dtype)
+        if shape is not None:  # A static shape may be wrong for the new one.
+            frame.shortcuts = [(place, *_NO_SHORTCUT) for place in range(len(frame.shortcuts))]
+        tensor = frame.inputs[position] = memory.copied(array, feed.dtype)
         if feed.dtype is dtypes.string or array.nbytes > _KEEP_BYTES:
-            frame.transient.append(position)
-        else:
-            numpy = feed.dtype.numpy
-            frame.slots[position] = array.shape, numpy, memory.view(tensor, numpy, array.shape)
-
-    def _lend(self, frame: _Frame, position: int, array: Array) -> bool:
-        """Feed the array's own memory, if it is aligned and the graph cannot keep it."""
-        dtype = self.feeds[position].dtype
-        tensor = memory.lent(array, dtype) if self._may_lend and dtype.size else None
-        if tensor is None:
-            return False
-        frame.inputs[position] = tensor
-        frame.tensors[position] = tensor, array, frame.tensors[position]
-        frame.transient.append(position)
-        return True
+            frame.transient.append((position, tensor, None))
+            return
+        frame.tensors[position] = tensor
+        view = memory.view(tensor, feed.dtype.numpy, array.shape)
+        # Without a dtype the slot never matches, so a large array comes here to be lent.
+        frame.slots[position] = position, array.shape, None if large else view.dtype, view
 
     def _release(self, frame: _Frame) -> None:
         """Let go of the input tensors that the next call must not overwrite."""
-        for position in frame.transient:
-            held = frame.tensors[position]
-            own = frame.tensors[position] = held[2] if type(held) is tuple else None
-            frame.inputs[position] = own or _NULL
+        for position, _, _ in frame.transient:
+            frame.inputs[position] = frame.tensors[position] or _NULL
         frame.transient.clear()
         for position, tensor in enumerate(() if self._may_lend else frame.tensors):
             if tensor is not None and not lib.TF_TensorMaybeMove(tensor):  # A variable kept it.
-                frame.tensors[position], frame.slots[position] = None, _NO_SLOT
+                frame.tensors[position], frame.slots[position] = None, (position, *_NO_SLOT)
+
+    def _take(self, frame: _Frame, position: int, tensor: CData) -> Array:
+        """Read a result in full, and set up the shortcut for the next one of its size."""
+        try:
+            array = memory.taken(tensor)
+        except BaseException:
+            for rest in range(position + 1, len(frame.outputs)):
+                lib.TF_DeleteTensor(frame.outputs[rest])
+            raise
+        static = self._static_shapes[position]
+        determined = (
+            static is not None and static.count(None) < 2 and compatible(static, array.shape)
+        )
+        if determined and 0 < array.nbytes <= _COPY_BYTES and not array.dtype.hasobject:
+            staging = np.empty(array.nbytes, np.uint8)
+            copy = np.ndarray(array.shape, array.dtype, staging).copy
+            frame.shortcuts[position] = position, array.nbytes, ffi.from_buffer(staging), copy
+        return array
 
     def _run_with_care(
         self,
@@ -237,13 +243,16 @@ class Plan:
                 proto.timeout_in_ms = milliseconds(timeout)
             options, metadata = Buffer(proto).handle, traced[1].handle if traced else _NULL
         feeds, fetches, targets = self._counts
+        arguments = (
+            *(options, self._c_feeds, frame.inputs, feeds, self._c_fetches, frame.outputs),
+            *(fetches, self._c_targets, targets, metadata, frame.status),
+        )
+        if usual and choice.settled and not self._may_wait:
+            frame.arguments = arguments
 
         def call() -> list[CData]:
             start = time.perf_counter()
-            lib.TF_SessionRun(
-                handle, options, self._c_feeds, frame.inputs, feeds, self._c_fetches,
-                frame.outputs, fetches, self._c_targets, targets, metadata, frame.status,
-            )  # fmt: skip
+            lib.TF_SessionRun(handle, *arguments)
             if usual:
                 choice.record(options, time.perf_counter() - start)
             return [ffi.gc(tensor, lib.TF_DeleteTensor) for tensor in frame.outputs if tensor]
