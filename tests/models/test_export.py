@@ -1,4 +1,5 @@
 import os
+import re
 import shutil
 import sys
 
@@ -159,9 +160,14 @@ def test_real_models(tf, name, tmp_path):
     with case.load() as model:
         tfc.export_saved_model(model, tmp_path, tags="serve")
         signature = model.signature or "serving_default"
-    # That signature gives one tensor two keys, which TensorFlow 2 refuses in the original too.
-    for run in (in_tfc, in_v1) if name == "mlnet_types" else (in_tfc, in_v1, in_v2):
-        results = run(tf, tmp_path, case.feed_values(), signature)
+    for run in (in_tfc, in_v1, in_v2):
+        try:
+            results = run(tf, tmp_path, case.feed_values(), signature)
+        except (AttributeError, tf.errors.InvalidArgumentError) as error:
+            # Excused only where TensorFlow 2 refuses the original in the same words.
+            with pytest.raises(type(error), match=re.escape(str(error)[:40])):
+                tf.saved_model.load(str(case.path))
+            continue
         arrays = [results[key] for key in case.fetches]
         case.check([np.asarray(x, object if isinstance(x, bytes) else None) for x in arrays])
 

@@ -9,6 +9,7 @@ from __future__ import annotations
 import functools
 import os
 from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import BinaryIO
 
 from tfc.capi import protos
@@ -19,13 +20,11 @@ _FOOTER_BYTES = 48
 _TRAILER_BYTES = 5  # After each block: how it is compressed, and its checksum.
 
 
-def check_table(path: str, *, contents: bool) -> None:
-    """Raise `DataLossError` unless the file is a table; with `contents`, one with sound blocks."""
+@contextmanager
+def _opened(path: str) -> Iterator[BinaryIO]:
     try:
         with open(path, "rb") as file:
-            for offset, size in _data_blocks(file):
-                if contents:
-                    _block(file, offset, size)
+            yield file
     except OSError as error:
         raise from_os_error(error, f"read {path}") from None
     except (ValueError, IndexError) as error:
@@ -34,14 +33,19 @@ def check_table(path: str, *, contents: bool) -> None:
         ) from None
 
 
-def shard_count(index: str) -> int:
-    """Return the number of data files that an index names. Raises as `check_table` does."""
-    check_table(index, contents=True)
-    with open(index, "rb") as file:
+def check_table(path: str, *, contents: bool) -> None:
+    """Raise `DataLossError` unless the file is a table; with `contents`, one with sound blocks."""
+    with _opened(path) as file:
         for offset, size in _data_blocks(file):
-            for header in _values(_block(file, offset, size)):
-                return int(protos.parse(protos.BundleHeaderProto, header).num_shards)
-    raise DataLossError(f"{index} has no header. Copy or download it again.")
+            if contents:
+                _block(file, offset, size)
+
+
+def shard_count(index: str) -> int:
+    """Return the number of data files that an index names. Raises `DataLossError`."""
+    with _opened(index) as file:
+        header = next(_values(_block(file, *_data_blocks(file)[0])), b"")
+        return int(protos.parse(protos.BundleHeaderProto, header).num_shards)
 
 
 def with_shard_count(index: str, count: int) -> bytes:

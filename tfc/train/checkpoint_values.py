@@ -6,9 +6,11 @@ name, so that a program may save and restore as often as it likes.
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+import functools
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from itertools import islice
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
+from weakref import WeakKeyDictionary
 
 from tfc.errors import (
     AbortedError,
@@ -17,7 +19,8 @@ from tfc.errors import (
     NotFoundError,
     listing,
 )
-from tfc.graph.operation import Operation, Output
+from tfc.graph.graph import Graph
+from tfc.graph.operation import Operation
 from tfc.handles import dtypes
 from tfc.handles.convert import Array
 from tfc.handles.dtypes import DType
@@ -29,6 +32,7 @@ _MUTABLE = ("MutableHashTable", "MutableHashTableOfTensors", "MutableDenseHashTa
 MUTABLE_TABLES = frozenset({*_MUTABLE, *(f"{name}V2" for name in _MUTABLE)})
 TABLES = MUTABLE_TABLES | {"HashTable", "HashTableV2"}
 HELPER_SCOPE = "tfc_state/"
+_T = TypeVar("_T")
 _MOST_NAMED = 12
 # How an uninitialised reference variable, resource variable and table fail.
 _UNSET = (FailedPreconditionError, NotFoundError, AbortedError)
@@ -42,6 +46,21 @@ class Part(NamedTuple):
     shape: Shape
 
 
+def _remembered(find: Callable[[Operation], _T]) -> Callable[[Operation], _T]:
+    """Ask C once per op. A result must not hold an op, which would keep its graph alive."""
+    by_graph: WeakKeyDictionary[Graph, dict[object, _T]] = WeakKeyDictionary()
+
+    @functools.wraps(find)
+    def lookup(op: Operation) -> _T:
+        known = by_graph.setdefault(op.graph, {})
+        if op._key not in known:
+            known[op._key] = find(op)
+        return known[op._key]
+
+    return lookup
+
+
+@_remembered
 def parts(op: Operation) -> list[Part]:
     """Return the tensors that make up the state of a variable or table."""
     if op.type in TABLES:
@@ -86,7 +105,7 @@ def snapshot(
 
 
 def _unset(
-    session: Session, ops: list[Operation], readers: Mapping[Operation, list[Output]]
+    session: Session, ops: list[Operation], readers: Mapping[Operation, list[str]]
 ) -> Iterator[Operation]:
     """Halve the search, since each distinct run has its graph optimised anew."""
     try:
@@ -101,13 +120,14 @@ def _unset(
 
 def write(session: Session, values: Mapping[Operation, Sequence[Array]]) -> None:
     """Give each variable or table its parts, in one run."""
-    writers = {op: _writer(op) for op in values}
-    feeds = [(writers[op].inputs[1:], arrays) for op, arrays in values.items()]
-    if writers:
-        session.run(list(writers.values()), feeds)
+    writers = [_writer_names(op) for op in values]
+    feeds = [(fed, arrays) for (_, fed), arrays in zip(writers, values.values(), strict=True)]
+    session.run([session.graph.operation(name) for name, _ in writers], feeds)
 
 
-def _reader(op: Operation) -> list[Output]:
+@_remembered
+def _reader(op: Operation) -> list[str]:
+    """Name the tensors that give the parts of `op`."""
     types = [part.dtype for part in parts(op)]
     if opaque := [dtype for dtype in types if dtype.is_opaque]:
         raise ConversionError(f"{op.name!r} holds a {opaque[0]}, which cannot leave its session")
@@ -116,9 +136,15 @@ def _reader(op: Operation) -> list[Output]:
     elif op[0].dtype is dtypes.resource:
         op_type, attrs = "ReadVariableOp", {"dtype": types[0]}
     else:
-        return [op[0]]
+        return [op[0].name]
     found = next(_users(op, op_type), None)
-    return list(found or _helper(op, "read", op_type, op, **attrs))
+    return [output.name for output in found or _helper(op, "read", op_type, op, **attrs)]
+
+
+@_remembered
+def _writer_names(op: Operation) -> tuple[str, list[str]]:
+    writer = _writer(op)
+    return writer.name, [source.name for source in writer.inputs[1:]]
 
 
 def _writer(op: Operation) -> Operation:
