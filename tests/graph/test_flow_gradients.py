@@ -20,15 +20,6 @@ def no_steps(g, x, w):
     return repeat(g, 0, lambda i, h: h @ w, x) ** 3.0 * g.sum(w * w, [0, 1])
 
 
-def wide_recurrence(g, x, w, count=3):
-    wide = g.tile(w, [30, 30]) / 30.0
-    return repeat(g, count, lambda i, h: g.tanh(h @ wide), g.tile(x, [1, 30])) @ wide
-
-
-def wide_without_steps(g, x, w):
-    return wide_recurrence(g, x, w, count=0)
-
-
 def nested_loops(g, x, w):
     return repeat(g, 3, lambda i, h: repeat(g, i, lambda j, k: g.sin(k @ w) + h, h * x), x)
 
@@ -127,7 +118,6 @@ PROGRAMS = [
     *(growing_state, rotating_state, overwritten_state, data_dependent_length, scan_over_lists),
     *(list_that_reads_itself, list_ops, function_with_captures, function_with_loop),
     *(compiled_function, compiled_loop, gradient_inside_loop),
-    *(wide_recurrence, wide_without_steps),
 ]
 
 

@@ -61,7 +61,7 @@ def test_from_graph_cuts_at_the_inputs_and_shares_variables(g):
 
 
 def test_from_graph_takes_a_long_imported_chain(g):
-    x = y = g.placeholder(tfc.float32, (), name="x")
+    y = g.placeholder(tfc.float32, (), name="x")
     for _ in range(1500):
         y = g.neg(y)
     source = tfc.Graph()

@@ -246,3 +246,14 @@ def test_bodies_do_not_keep_their_graph_alive():
         assert alive() is None
     finally:
         gc.enable()
+
+
+def test_a_variable_may_start_from_a_loop_over_another(g):
+    first = g.variable(g.random_uniform([], tfc.float32) + 1.0)
+    second = g.variable(g.while_loop(lambda h: h < 1.0, lambda h: h + first, 0.0))
+    with tfc.Session(g) as session:
+        session.run(g.initializer())
+        assert session.run(second) == session.run(first)
+        session.run(first.assign(7.0))
+        session.run(second.initializer)
+        assert session.run([first, second]) == [7, 7]

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING
 
 from tfc.errors import InvalidArgumentError
-from tfc.graph import branches, unfolding
+from tfc.graph import branches, unfolding, walk
 from tfc.graph.bodies import Body
 from tfc.graph.loops import Loop
 from tfc.graph.operation import Operation, Output
@@ -44,24 +44,17 @@ def copy_between(
 def _needed(roots: list[Operation], given: Mapping[Output, Output]) -> list[Operation]:
     """Return the ops that `roots` need, each after its inputs."""
     cut = {x.operation for x in given}
-    started: set[Operation] = set()
-    order: list[Operation] = []
-    stack = [(op, False) for op in roots]
-    while stack:
-        op, leaving = stack.pop()
-        if leaving:
-            order.append(op)
-        elif op not in started:
-            if op.type in ("Placeholder", "NextIteration") or any(y._is_ref for y in op):
-                raise InvalidArgumentError(
-                    f"the outputs depend on {op.name!r}, a {op.type}, which a function cannot "
-                    "hold. Add it, or a tensor that follows it, to the inputs."
-                )
-            started.add(op)
-            stack.append((op, True))
-            stack += [(x.operation, False) for x in op.inputs if x not in given]
-            stack += [(other, False) for other in op.control_inputs if other not in cut]
-    return order
+
+    def sources(op: Operation) -> list[Operation]:
+        if op.type in ("Placeholder", "NextIteration") or any(y._is_ref for y in op):
+            raise InvalidArgumentError(
+                f"the outputs depend on {op.name!r}, a {op.type}, which a function cannot hold. "
+                "Add it, or a tensor that follows it, to the inputs."
+            )
+        waits = [other for other in op.control_inputs if other not in cut]
+        return [x.operation for x in op.inputs if x not in given] + waits
+
+    return walk.post_order(roots, sources, set())
 
 
 def inline(

@@ -31,6 +31,9 @@ class Function(Pointer):
     It also serves as the value of an op's function attribute.
     """
 
+    _captured: list[Output]  # Outer tensors, which each call passes after its arguments.
+    _form: Any  # The results as the builder nested them, with each one's `_role` as the leaves.
+
     def __init__(
         self,
         builder: Callable[..., Any],
@@ -144,9 +147,9 @@ class Function(Pointer):
             raise InvalidArgumentError("the FunctionDef has no name, so it is empty or damaged")
         self._definition = definition
         self._library = _needed(definition, {other.signature.name: other for other in others})
-        self._captured: list[Output] = []
+        self._captured = []
         count = len(definition.signature.output_arg)
-        self._form: Any = Output if count == 1 else (Output,) * count or None
+        self._form = Output if count == 1 else (Output,) * count or None
         Pointer.__init__(self, function_handle(definition))
 
     @property

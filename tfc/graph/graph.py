@@ -78,8 +78,10 @@ class Graph(GraphCore, Ops):
 
     def initializer(self) -> Operation:
         """Return an op that gives every variable made so far its initial value."""
+        from tfc.graph import initializing
+
         with self._outermost(), self._scopes.changed(prefix="", devices=()):
-            return self.group([variable.initializer for variable in self.variables], name="init")
+            return self.group(initializing.assignments(self, self.variables), name="init")
 
     def group(self, operations: Any, name: str = "group") -> Operation:
         """Return one op that is done when all of `operations` are."""

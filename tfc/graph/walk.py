@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Container, Iterable, Iterator
+from collections.abc import Callable, Container, Iterable, Iterator
 
 from tfc.capi import protos
 from tfc.graph import attributes, registry
@@ -21,6 +21,33 @@ def ancestors(roots: Iterable[Operation], fed: Container[Output] = ()) -> list[O
                 found[source] = None
                 pending.append(source)
     return list(found)
+
+
+def producers(op: Operation) -> list[Operation]:
+    """Return the op behind each input."""
+    return [x.operation for x in op.inputs]
+
+
+def post_order(
+    roots: Iterable[Operation],
+    sources: Callable[[Operation], Iterable[Operation]],
+    seen: set[Operation],
+) -> list[Operation]:
+    """Return the ops that `roots` lead to, each after its `sources`.
+
+    Those in `seen` are left out, and the others are added to it.
+    """
+    order = []
+    stack = [(op, False) for op in roots]
+    while stack:
+        op, leaving = stack.pop()
+        if leaving:
+            order.append(op)
+        elif op not in seen:
+            seen.add(op)
+            stack.append((op, True))
+            stack += [(source, False) for source in sources(op)]
+    return order
 
 
 def called_nodes(

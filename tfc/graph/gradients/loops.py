@@ -10,11 +10,9 @@ from tfc.graph.gradients import reverse, values
 from tfc.graph.gradients.paths import Paths, origin
 from tfc.graph.gradients.registry import register_selective
 from tfc.graph.gradients.replay import Replay, Sources
-from tfc.graph.loops import Loop, empty_list
+from tfc.graph.loops import Loop
 from tfc.graph.operation import Operation, Output
 from tfc.handles import dtypes
-
-_USUAL_BATCH = 32  # Stands for a batch size that is not known yet.
 
 
 class _Forward:
@@ -105,7 +103,6 @@ def _backward(
     steps = steps if steps.dtype is dtypes.int32 else graph.cast(steps, dtypes.int32)
     loop = Loop(graph, graph._unique("while"))
     state: dict[int, Output] = {}
-    deferred: dict[int, _Product] = {}
     for i in carried:
         with graph._only_on(body.results[i].device or op.device):
             grad = grads[i]
@@ -120,15 +117,10 @@ def _backward(
         for i, x, grad in zip(carried + summed, xs, found, strict=True):
             if i in state:
                 loop.update(state[i], values.zeros_for(x) if grad is None else grad)
-            elif grad is not None and _is_worth_deferring(grad):
-                deferred[i] = _Product(loop, grad.operation)
             elif grad is not None:
                 state[i] = _accumulated(loop, inputs[i], grads[i], grad)
     finals = loop.finish(lambda step, *_: step < steps, op.get_attr("parallel_iterations"))
-    results = [finals[state[i]] if i in state else grad for i, grad in enumerate(grads)]
-    for i, product in deferred.items():
-        results[i] = product.total(finals, grads[i])
-    return results
+    return [finals[state[i]] if i in state else grad for i, grad in enumerate(grads)]
 
 
 def _popped(loop: Loop, tape: Output, like: Output) -> Output:
@@ -153,46 +145,6 @@ def _accumulated(loop: Loop, x: Output, start: Output | None, part: Output) -> O
     with graph._only_on(device):
         loop.update(total, values.add_up(graph, [total, part]))
     return total
-
-
-def _is_worth_deferring(part: Output) -> bool:
-    """Whether a step's gradient is a weight matrix's, and larger than its two factors."""
-    op = part.operation
-    if op.type != "MatMul" or not op.get_attr("transpose_a") or op.get_attr("transpose_b"):
-        return False
-    (height, width), rows = part.shape or (None, None), (op.inputs[0].shape or (None,))[0]
-    if height is None or width is None:
-        return False
-    return (rows or _USUAL_BATCH) * (height + width) <= height * width
-
-
-class _Product:
-    """The sum of transpose(a) @ b over all steps, as one product of the stacked factors.
-
-    That spares each step a thin product and a pass over the whole matrix.
-    """
-
-    def __init__(self, loop: Loop, op: Operation) -> None:
-        graph, self._op = op.graph, op
-        self._lists: list[Output] = []
-        for factor in op.inputs:
-            with loop.outside(), graph._only_on(op.device):
-                start = empty_list(graph, factor.dtype, "factors")
-            self._lists.append(state := loop.carry(start, ()))
-            with graph._only_on(op.device):
-                loop.update(state, graph.tensor_list_push_back(state, factor))
-
-    def total(self, finals: dict[Output, Output], start: Output | None) -> Output:
-        lists, like = [finals[state] for state in self._lists], self._op[0]
-        graph = lists[0].graph
-        with graph._only_on(like.device):
-            any_rows = graph.constant([], dtypes.int64)
-            a, b = (
-                graph.tensor_list_concat_v2(items, [-1, size], any_rows, like.dtype).tensor
-                for items, size in zip(lists, like.shape or (), strict=True)
-            )
-            product = graph.mat_mul(a, b, transpose_a=True)
-            return product if start is None else start + product
 
 
 def _through_second_run(

@@ -6,6 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING
 
+from tfc.graph import walk
 from tfc.graph.gradients import registry
 from tfc.graph.operation import Operation, Output
 
@@ -56,21 +57,17 @@ class Paths:
         self.inputs = {op: inputs for op, inputs in upstream.items() if op in between}
 
     def _walk_back(self, ys: Iterable[Output]) -> dict[Operation, tuple[Output, ...]]:
-        started: dict[Operation, tuple[Output, ...]] = {}
-        finished: dict[Operation, tuple[Output, ...]] = {}
-        stack = [(y.operation, False) for y in ys if self._use(y)]
-        while stack:
-            op, leaving = stack.pop()
-            if leaving:
-                finished[op] = started[op]
-            elif op not in started:
-                started[op] = inputs = self._sources(op)
-                stack.append((op, True))
-                for x in inputs:
-                    if self._use(x):
-                        self._readers[x].append(op)
-                        stack.append((x.operation, False))
-        return finished
+        inputs: dict[Operation, tuple[Output, ...]] = {}
+
+        def sources(op: Operation) -> list[Operation]:
+            inputs[op] = self._sources(op)
+            carrying = list(filter(self._use, inputs[op]))
+            for x in carrying:
+                self._readers[x].append(op)
+            return [x.operation for x in carrying]
+
+        order = walk.post_order([y.operation for y in ys if self._use(y)], sources, set())
+        return {op: inputs[op] for op in order}
 
     def _use(self, x: Output) -> bool:
         if x not in self._readers:

@@ -1,0 +1,40 @@
+"""Initialising all variables in one run, though some start from the values of others."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+from tfc.graph import bodies, unfolding, walk
+from tfc.graph.operation import Operation, Output
+from tfc.graph.variable import Variable
+
+if TYPE_CHECKING:
+    from tfc.graph.graph import Graph
+
+
+def assignments(graph: Graph, variables: Sequence[Variable]) -> list[Operation]:
+    """Return an initialiser for each variable, which reads other variables after theirs.
+
+    A variable's own `initializer` reads them as they are, so it is copied and not changed.
+    """
+    assigned: dict[Output, Operation] = {}
+    later: dict[Output, Output] = {}
+    seen: set[Operation] = set()
+
+    def ordered(x: Output) -> Output:
+        if x in assigned and x not in later:
+            with graph.control_dependencies(assigned[x]):
+                later[x] = bodies.identity(x)
+        return later.get(x, x)
+
+    for variable in variables:
+        for op in walk.post_order([variable.initial_value.operation], walk.producers, seen):
+            # A loop of Switch and Merge ops is a cycle, which cannot be copied op by op.
+            if op.type != "Enter" and (inputs := tuple(map(ordered, op.inputs))) != op.inputs:
+                copy = unfolding.copy_op(graph, op, inputs, op.control_inputs)
+                later.update(zip(op, copy, strict=True))
+        value = later.get(variable.initial_value)
+        own = variable.initializer
+        assigned[variable.resource] = own if value is None else variable.assign(value)
+    return list(assigned.values())
