@@ -86,6 +86,26 @@ def test_changing_shapes_and_layouts(g, session, rng):
             assert result.shape == value.shape and (result == value + added).all()
 
 
+def test_a_result_whose_shape_follows_the_values(g, session):
+    x = g.placeholder(tfc.int32, (2,))
+    call = session.prepare(x, g.reshape(g.range(0, x[0] * x[1], 1), x))
+    for dims in [(2, 3)] * 30 + [(3, 2), (2, 3), (1, 6), (0, 4)]:
+        assert call(np.array(dims, np.int32)).shape == dims
+
+
+def test_a_warm_call_still_reports_errors_and_closing(g, session):
+    x = g.placeholder(tfc.float32, (None,))
+    call = session.prepare(x, g.check_numerics(x, "bad"))
+    results = [call(np.full(2, i, "f")) for i in range(30)]
+    assert [result.tolist() for result in results] == [[i, i] for i in range(30)]
+    with pytest.raises(tfc.InvalidArgumentError, match="bad"):
+        call(np.full(2, np.nan, "f"))
+    assert [call(np.ones(2, "f")).sum() for _ in range(3)] == [2, 2, 2]
+    session.close()
+    with pytest.raises(tfc.ClosedError):
+        call(np.ones(2, "f"))
+
+
 def test_options():
     options = tfc.SessionOptions(
         threads=3, cpu_devices=2, xla=True, timeout=1.5, gpu_memory_fraction=0.5

@@ -68,18 +68,24 @@ class Model:
         self._single = len(self.outputs) == 1
         # The plan of the latest call by position, and how many values it takes.
         self._direct: tuple[int, Any] = -1, None
+        self._unary: Plan | None = None  # The same, for one value and one result.
 
     def __call__(self, /, *values: Any, **named: Any) -> Any:
         """Run on inputs given in order or by key. Returns one array, or a tuple of several.
 
         Inputs with a default may be left out. Raises as `run` does.
         """
+        if self._unary is not None and len(values) == 1 and not named:
+            return self._unary.run_one(self.session, values[0])
         count, run = self._direct
         if len(values) != count or named:
             keys = self._positional(len(values), named)
-            run = self._plan((*keys, *named), None)[0].run
+            plan, _ = self._plan((*keys, *named), None)
+            run = plan.run
             if named:
                 values += tuple(named.values())
+            elif self._single and len(values) == 1:
+                self._unary = plan
             else:
                 self._direct = len(values), run
         results = run(self.session, values)
@@ -165,7 +171,7 @@ class Model:
         self.graph.close()
         self._loaded.source.close()
         for model in (self, *vars(self).get("signatures", {}).values()):
-            model._plans, model._direct = {}, (-1, None)
+            model._plans, model._direct, model._unary = {}, (-1, None), None
             model._input_tensors, model._output_tensors = {}, {}
 
     def __enter__(self) -> Model:

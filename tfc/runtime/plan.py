@@ -151,6 +151,35 @@ class Plan:
         self._frames.append(frame)
         return results if self._order is None else self._spread(values, results, self._order)
 
+    def run_one(self, session: Session, value: Any) -> Array:
+        """`run` for one feed and one fetch, without its loops and lists where all is as before."""
+        handle = session._handle
+        try:
+            frame = self._frames.pop()
+        except IndexError:
+            return self.run(session, (value,))[0]
+        ((_, shape, dtype, slot),), arguments = frame.slots, frame.arguments
+        same = type(value) is _ndarray and value.shape == shape and value.dtype is dtype
+        if not (same and arguments and self._may_lend and handle is not None):
+            self._frames.append(frame)
+            return self.run(session, (value,))[0]
+        slot[...] = value
+        run, size_of, data_of, delete = self._c
+        run(handle, *arguments)
+        ((_, size, staging, copy),), outputs = frame.shortcuts, frame.outputs
+        tensor, outputs[0] = outputs[0], _NULL
+        if not tensor:
+            raise error_of(frame.status)
+        result: Array
+        if size_of(tensor) == size:
+            _memmove(staging, data_of(tensor), size)
+            delete(tensor)
+            result = copy()
+        else:
+            result = self._take(frame, 0, tensor)
+        self._frames.append(frame)
+        return result
+
     def compile(self, session: Session) -> None:
         """Have TensorFlow optimise the graph and make its kernels, without running any op."""
         if self.feeds and self._operations and not session._options.target:

@@ -39,7 +39,7 @@ class Binding:
 class PreparedCall:
     """What `Session.prepare` gives: call it with one value per feed. Threads may share it."""
 
-    __slots__ = ("_binding", "_count", "_fetches", "_run", "_session", "_single")
+    __slots__ = ("_binding", "_count", "_fetches", "_run", "_session", "_single", "_unary")
 
     def __init__(self, session: Session, feeds: Any, fetches: Any) -> None:
         flat = [] if feeds is None else nest.flatten(feeds)
@@ -48,10 +48,13 @@ class PreparedCall:
         self._fetches = nest.map_leaves(lambda _: None, fetches)
         self._single = self._fetches is None and self._binding._is_value == [True]
         self._count = len(flat)
+        self._unary = self._single and self._count == 1
         self._run = self._binding.plan.run
 
     def __call__(self, *values: Any, timeout: float | None = None) -> Any:
         """Run, and return arrays in the form of the fetches. Raises as `Session.run` does."""
+        if self._unary and timeout is None and len(values) == 1:
+            return self._binding.plan.run_one(self._session, values[0])
         if len(values) != self._count:
             names = listing(feed.output.name for feed in self._binding.plan.feeds)
             raise CallError(f"expected {self._count} values ({names}), got {len(values)}")

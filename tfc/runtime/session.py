@@ -268,11 +268,12 @@ def _needs_whole_graph(options: SessionOptions, graph: Graph | None) -> bool:
     """A server always places the whole graph, and the optimiser runs only on a whole one."""
     if graph is None or options.target or options._config.graph_options.HasField("rewrite_options"):
         return True
-    # Only the optimiser drops the part of a loop that is there for a gradient that is not fetched.
     functions = graph._function_defs().values()
-    types = [node.op for function in functions for node in function.node_def]
-    types += [op.type for op in graph] if functions else []
-    return "While" in types or "StatelessWhile" in types
+    types = {node.op for function in functions for node in function.node_def}
+    types.update(op.type for op in graph)
+    # Only the optimiser drops the part of a loop that is there for a gradient that is not fetched,
+    # and a training step runs often enough to repay it.
+    return any(name.endswith("While") or name.startswith("ResourceApply") for name in types)
 
 
 def _settings(
