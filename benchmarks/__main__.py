@@ -5,7 +5,16 @@ import sys
 
 from benchmarks.harness import ROOT
 
-NAMES = ("small_network", "corpus", "large_graph", "building", "builders", "training", "soak")
+NAMES = (
+    "small_network",
+    "corpus",
+    "large_graph",
+    "building",
+    "builders",
+    "training",
+    "saving",
+    "soak",
+)
 
 if __name__ == "__main__":
     # A process each, so that none inherits another's memory or thread pools.
