@@ -157,3 +157,15 @@ def test_state_that_x_does_not_reach_needs_no_rule(g, rules):
     assert g.add_gradients(state[1], x) is None
     with pytest.raises(tfc.GradientError, match="Exp"):
         g.add_gradients(state[0], other)
+
+
+def test_rows_gathered_in_a_loop_have_a_dense_gradient(g):
+    table = g.variable(np.arange(6, dtype="f").reshape(3, 2))
+
+    def body(i, product):
+        row = g.cond(i > 0, lambda: g.resource_gather(table, i, tfc.float32), lambda: product)
+        return i + 1, product * row
+
+    grad = g.add_gradients(g.while_loop(lambda i, _: i < 3, body, (0, np.ones(2, "f")))[1], table)
+    assert grad.shape == (3, 2)
+    assert evaluate(grad).tolist() == [[0, 0], [4, 5], [2, 3]]

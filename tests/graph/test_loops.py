@@ -257,3 +257,8 @@ def test_a_variable_may_start_from_a_loop_over_another(g):
         session.run(first.assign(7.0))
         session.run(second.initializer)
         assert session.run([first, second]) == [7, 7]
+
+
+def test_a_loop_without_state_is_refused(g):
+    with pytest.raises(tfc.InvalidArgumentError, match="needs state"):
+        g.while_loop(lambda: True, lambda: (), ())

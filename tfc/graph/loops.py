@@ -139,6 +139,10 @@ def while_loop(
         constants.convert(graph, leaf, None, f"{name}/initial", "the loop's initial state")
         for leaf in nest.flatten(state)
     ]
+    if not initial:
+        raise InvalidArgumentError(
+            "a loop needs state, or it has no result to run; count its steps"
+        )
     limit = None if maximum_iterations is None else _limit(graph, maximum_iterations)
     carried = _initial_shapes(state, initial, shape_invariants)
     while True:
@@ -200,8 +204,6 @@ def _next_state(graph: Graph, state: Any, returned: Any, initial: list[Output]) 
     is_single = isinstance(state, list | tuple) and len(state) == 1
     if is_single and not (isinstance(returned, list | tuple) and len(returned) == 1):
         returned = [returned]
-    if returned is None and not initial:
-        return []
     leaves = nest.flatten_like(state, returned, "what the loop's body returns")
     return [
         constants.convert(graph, leaf, x.dtype, "Const", f"part {i} of the body's result")

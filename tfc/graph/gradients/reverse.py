@@ -38,7 +38,11 @@ def add_gradients(graph: Graph, ys: Any, xs: Any, grad_ys: Any) -> Any:
         weights = nest.flatten_like(_opened(ys), grad_ys, "grad_ys, one for each y")
     with graph.name_scope(graph._unique("gradients")):
         seeds = [_seed(graph, y, weight) for y, weight in zip(flat_ys, weights, strict=True)]
-        return nest.pack_like(_opened(xs), backpropagate(graph, flat_ys, seeds, flat_xs))
+        grads = backpropagate(graph, flat_ys, seeds, flat_xs)
+    for x, grad in zip(_leaves(xs), grads, strict=True):
+        if isinstance(x, Variable) and grad is not None:
+            grad.set_shape(x.shape)
+    return nest.pack_like(_opened(xs), grads)
 
 
 def _opened(items: Any) -> Any:
