@@ -29,7 +29,8 @@ bench: $(VENV)/.test tfc/capi/_ffi.py
 # The newest wheel, the oldest supported one, and conda-forge's library without Python TensorFlow.
 matrix: test $(OLDEST)/.ready $(STANDALONE)/lib
 	$(OLDEST)/bin/python -m pytest $(ARGS)
-	TFC_LIBRARY=$(abspath $(STANDALONE)) $(BIN)/python -m pytest $(ARGS)
+	TFC_LIBRARY=$(abspath $(STANDALONE)) LD_LIBRARY_PATH=$(abspath $(STANDALONE))/lib \
+		$(BIN)/python -m pytest $(ARGS)
 
 $(VENV)/.base: pyproject.toml
 	$(PYTHON) -m venv $(VENV)

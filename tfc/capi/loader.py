@@ -94,7 +94,7 @@ def _first_usable() -> _Opened:
                 version = ffi.string(functions.TF_Version()).decode()
             except OSError as error:
                 if os.path.exists(path):
-                    outcome = str(error).split(".  Additionally")[0]
+                    outcome = _why_not(path, error)
                 continue
             except ffi.error:
                 outcome = f"{path} is not libtensorflow: it has no TF_Version"
@@ -105,6 +105,14 @@ def _first_usable() -> _Opened:
             raise _failure([*report, f"{place.label}: {path} is version {version}, too old"])
         report.append(f"{place.label}: {outcome}")
     raise _failure(report)
+
+
+def _why_not(path: str, error: OSError) -> str:
+    cause = str(error).split(".  Additionally")[0]
+    # Python or NumPy has loaded the system's older copy of a library that this build brings along.
+    if re.search(r"version `.*' not found", cause):
+        return f"{cause}. Start Python with LD_LIBRARY_PATH={os.path.dirname(path)}"
+    return cause
 
 
 def _failure(report: list[str]) -> LibraryError:
