@@ -15,7 +15,7 @@ from tfc.handles.pointer import CData, Pointer
 from tfc.handles.status import Status
 from tfc.runtime.options import SessionOptions
 
-_QUIET_SINCE = (2, 21)
+_QUIET_SINCE = (2, 22)
 
 _lock = threading.Lock()
 _started = False
@@ -50,14 +50,13 @@ def _start_runtime(options: SessionOptions) -> None:
     """Make a throwaway session, so that what TensorFlow does only once happens here."""
     local = options.replace(target="")
     graph, status = Graph(), Status().handle
-    nothing = graph.op("NoOp")
     session = lib.TF_NewSession(graph.handle, local.handle, status)
     if not session:
         return  # The caller's own attempt reports the cause.
     if version_tuple(library_version()) < _QUIET_SINCE:
-        # These versions read the log level, and print a banner, only when a graph first runs.
+        # These versions read the log level, and print a banner, only when a run first logs.
         null = ffi.NULL
-        targets = [nothing.handle]
+        targets = [graph.placeholder("float32").operation.handle]  # Unfed, so it fails and logs.
         lib.TF_SessionRun(session, null, null, null, 0, null, null, 0, targets, 1, null, status)
     delete_session(session)
 
