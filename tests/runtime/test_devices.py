@@ -71,6 +71,19 @@ def test_gpu_memory_grows_on_demand_by_default():
     assert tfc.SessionOptions().config.gpu_options.allow_growth
 
 
+def test_an_op_without_a_kernel_breaks_no_session_of_a_loop(g):
+    good = g.while_loop(lambda i: i < 3, lambda i: (i + 1,), (0,))[0]
+    small = g.placeholder(tfc.qint8)
+    other = tfc.Graph()
+    other.import_graph_def(g.to_bytes())
+    with tfc.Session(g) as session:
+        with pytest.raises(tfc.UnimplementedError, match="AddN with T=qint8"):
+            g.add_n([small, small])
+        assert session.run(good) == 3
+    other.add_n([other[small.name]] * 2)
+    assert evaluate(other[good.name]) == 3
+
+
 def test_whole_graph_decides_whether_an_unrelated_bad_op_matters(g):
     good = g.constant(1)
     small = g.placeholder(tfc.qint8)

@@ -54,6 +54,7 @@ class GraphCore(Pointer):
         self._function_cache: dict[str, protos.Message] = {}
         self._variables: list[Variable] = []
         self._scopes = Scopes()
+        self._placed_whole = False  # Whether a session needs a kernel for every op.
         # Set on a function's body: the graph around it, and placeholders for that graph's tensors.
         self._outer: Graph | None = None
         self._captures: dict[Output, Output] = {}

@@ -12,11 +12,13 @@ from tfc.errors import (
     Error,
     InvalidArgumentError,
     NotFoundError,
+    UnimplementedError,
     did_you_mean,
     listing,
 )
 from tfc.graph import attributes, effects, registry
 from tfc.graph.devices import DeviceSpec, parse_device
+from tfc.graph.kernels import lacks_kernel
 from tfc.graph.operation import Operation, Output, as_operations
 from tfc.graph.registry import Argument, Attribute
 from tfc.graph.scopes import check_name
@@ -193,6 +195,20 @@ class OperationDescription(Pointer):
                 raise InvalidArgumentError(
                     f"{self.type} needs the attribute {attribute.name!r} ({attribute.kind})"
                 )
+        if self.graph._placed_whole:
+            self._check_kernel(inferred)
+
+    def _check_kernel(self, inferred: dict[str, Any]) -> None:
+        values = {name: attribute.default for name, attribute in self._record.attributes.items()}
+        for name, (kind, value) in self._attributes.items():
+            values[name] = attributes.decode(value) if kind == "message" else value
+        values.update(inferred)
+        if lacks_kernel(self.type, values.get, on_gpu=True):
+            types = (f"{name}={v}" for name, v in values.items() if isinstance(v, DType))
+            raise UnimplementedError(
+                f"no device has a kernel for {self.type} with {listing(types)}, and the op would "
+                f"fail every run of this graph's session. tfc.kernels({self.type!r}) lists them."
+            )
 
     def _infer(self, argument: Argument, given: Any, inferred: dict[str, Any]) -> None:
         name = argument.type_attr

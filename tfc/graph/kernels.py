@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 from tfc.capi import lib, protos
 from tfc.graph import attributes, registry
+from tfc.handles import op_list
 from tfc.handles.buffer import Buffer
 from tfc.handles.pointer import c_string
 from tfc.handles.status import checked
@@ -49,6 +52,23 @@ def kernels(op_type: str, device_type: str | None = None) -> list[Kernel]:
         found = [kernel for kernel in found if kernel.device_type == device_type.upper()]
     # The registry is a hash table, whose order changes from process to process.
     return sorted(found, key=repr)
+
+
+def lacks_kernel(op_type: str, attribute: Callable[[str], Any], on_gpu: bool = False) -> bool:
+    """Whether an op has kernels, but none for the CPU (nor, if asked, a GPU) with its attributes."""
+    options = _constraints(op_type, on_gpu, op_list.generation)
+    return options is not None and not any(
+        kernel.accepts(**{name: attribute(name) for name in kernel.constraints})
+        for kernel in options
+    )
+
+
+@lru_cache(maxsize=2048)
+def _constraints(op_type: str, on_gpu: bool, _generation: int) -> list[Kernel] | None:
+    # An op without any kernel is a function, or is rewritten before it is placed.
+    found = kernels(op_type) if registry.find(op_type) else []
+    devices = ("CPU", "DEFAULT", "GPU") if on_gpu else ("CPU", "DEFAULT")
+    return [kernel for kernel in found if kernel.device_type in devices] if found else None
 
 
 def _kernel(kernel: protos.Message) -> Kernel:

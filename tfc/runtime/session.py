@@ -20,6 +20,7 @@ from tfc.runtime import gpu, process
 from tfc.runtime.device_list import DeviceList
 from tfc.runtime.options import SessionOptions, resolve
 from tfc.runtime.prepared import Binding, PreparedCall
+from tfc.runtime.whole_graph import needs_whole_graph
 from tfc.runtime.workers import interruptibly
 
 if TYPE_CHECKING:
@@ -94,6 +95,7 @@ class Session(Pointer):
         delete = self._remote.delete_session if self._remote else process.delete_session
         Pointer.__init__(self, handle, delete)
         self.graph = graph
+        graph._placed_whole |= not options._config.graph_options.place_pruned_graph
         self._options = options
         self._bindings: dict[tuple[Any, ...], Binding] = {}
         self._present_devices: set[str] = set()
@@ -264,23 +266,11 @@ def _new_session(graph: Graph, options: SessionOptions) -> CData:
     return checked(lib.TF_NewSession, graph.handle, options.handle)
 
 
-def _needs_whole_graph(options: SessionOptions, graph: Graph | None) -> bool:
-    """A server always places the whole graph, and the optimiser runs only on a whole one."""
-    if graph is None or options.target or options._config.graph_options.HasField("rewrite_options"):
-        return True
-    functions = graph._function_defs().values()
-    types = {node.op for function in functions for node in function.node_def}
-    types.update(op.type for op in graph)
-    # Only the optimiser drops the part of a loop that is there for a gradient that is not fetched,
-    # and a training step runs often enough to repay it.
-    return any(name.endswith("While") or name.startswith("ResourceApply") for name in types)
-
-
 def _settings(
     options: SessionOptions | protos.ProtoLike | None, keywords: dict[str, Any], graph: Graph | None
 ) -> SessionOptions:
     settings = resolve(options, **keywords)
-    if settings._whole_graph is None and not _needs_whole_graph(settings, graph):
+    if settings._whole_graph is None and not needs_whole_graph(settings, graph):
         # Otherwise one op without a kernel fails every run, even those that do not need it.
         settings._config.graph_options.place_pruned_graph = True
         settings._apply()
