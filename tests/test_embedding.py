@@ -119,7 +119,8 @@ def test_neighbours(tf, tfc_first):
     theirs = """
 import tempfile, cv2, onnxruntime, tensorflow as tf, torch
 from benchmarks.small_network import write_networks
-assert tf.function(lambda x: x * 2)(tf.constant(2.0)) == 4 and (torch.eye(9) @ torch.eye(9)).sum() == 9
+assert tf.function(lambda x: x * 2)(tf.constant(2.0)) == 4
+assert (torch.eye(9) @ torch.eye(9)).sum() == 9
 assert cv2.resize(np.ones((2, 2), "f"), (4, 4)).sum() == 16
 with tempfile.TemporaryDirectory() as folder:
     expected = write_networks(folder)
@@ -155,7 +156,8 @@ def test_http_service_example():
         server = uvicorn.Server(uvicorn.Config(create_app({DIGITS!r}), log_level="error"))
         thread = threading.Thread(target=server.run, args=([listener],), daemon=True)
         thread.start()
-        client = httpx.Client(base_url=f"http://127.0.0.1:{{listener.getsockname()[1]}}", trust_env=False, timeout=60)
+        url = f"http://127.0.0.1:{{listener.getsockname()[1]}}"
+        client = httpx.Client(base_url=url, trust_env=False, timeout=60)
         image = np.random.default_rng(0).random((2, 8, 8, 1))
         answer = client.post("/predict", json={{"image": image.tolist()}}).json()
         np.testing.assert_allclose(answer["probabilities"], tfc.load({DIGITS!r})(image), 1e-5)

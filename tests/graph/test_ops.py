@@ -103,9 +103,19 @@ def test_a_failed_op_leaves_the_graph_and_its_session_usable(g, mistake, kind, s
 def test_description_and_every_kind_of_attribute(g):
     x, before = g.constant([1.0], name="x"), g.no_op()
     values = {
-        **{"_s": "text", "_raw": b"\xff\0", "_i": 2**40, "_f": 0.5, "_b": True, "_t": tfc.int8},
-        **{"_ss": ["a", ""], "_is": [1, -2], "_fs": [0.25], "_bs": [True, False], "_none": []},
-        **{"_ts": [tfc.bool, tfc.string], "_shapes": [(2, None), (), None]},
+        "_s": "text",
+        "_raw": b"\xff\0",
+        "_i": 2**40,
+        "_f": 0.5,
+        "_b": True,
+        "_t": tfc.int8,
+        "_ss": ["a", ""],
+        "_is": [1, -2],
+        "_fs": [0.25],
+        "_bs": [True, False],
+        "_none": [],
+        "_ts": [tfc.bool, tfc.string],
+        "_shapes": [(2, None), (), None],
     }
     description = tfc.OperationDescription(g, "ConcatV2", "joined").add_input([x, x])
     description.add_input(g.constant(0)).add_control_input(before).set_device("cpu:0")

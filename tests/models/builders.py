@@ -34,7 +34,8 @@ def node_named(graph_def, name):
 def typed(name, op, inputs, extra="", key="T", dtype="DT_FLOAT"):
     """The text of a node with one type attribute."""
     references = " ".join(f'input: "{reference}"' for reference in inputs)
-    return f'name: "{name}" op: "{op}" {references} attr {{ key: "{key}" value {{ type: {dtype} }} }} {extra}'
+    attribute = f'attr {{ key: "{key}" value {{ type: {dtype} }} }}'
+    return f'name: "{name}" op: "{op}" {references} {attribute} {extra}'
 
 
 def write_v1(tf, folder, kind, version=2):

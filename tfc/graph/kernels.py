@@ -55,7 +55,7 @@ def kernels(op_type: str, device_type: str | None = None) -> list[Kernel]:
 
 
 def lacks_kernel(op_type: str, attribute: Callable[[str], Any], on_gpu: bool = False) -> bool:
-    """Whether an op has kernels, but none for the CPU (nor, if asked, a GPU) with its attributes."""
+    """Whether an op has kernels, but none for its attributes on the CPU (or, if asked, a GPU)."""
     options = _constraints(op_type, on_gpu, op_list.generation)
     return options is not None and not any(
         kernel.accepts(**{name: attribute(name) for name in kernel.constraints})

@@ -32,8 +32,8 @@ class SessionOptions(Pointer):
     - `xla`: compile clusters of ops with XLA.
     - `whole_graph`: place every op before the first run, not only those that a run needs. That
       allows TensorFlow's graph optimiser and partial runs, but one op that cannot be placed then
-      fails every run, so the graph refuses new ones. By default it is on only for a graph that already has a loop or a
-      training step, with a `target`, or if `config` tunes that optimiser.
+      fails every run, so the graph refuses new ones. By default it is on only for a graph that
+      already has a loop or a training step, with a `target`, or if `config` tunes that optimiser.
     - `timeout`: seconds after which any run fails with `DeadlineExceededError`.
     - `target`: a server to run on, such as "grpc://localhost:2222".
     - `worker_timeout`: seconds (15 by default) for which the server, or a worker of its cluster,

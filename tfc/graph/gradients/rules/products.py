@@ -15,6 +15,9 @@ def _mat_mul(op: Operation, grad: Output) -> Grads:
     turn_a, turn_b = op.get_attr("transpose_a"), op.get_attr("transpose_b")
     if turn_a:
         da = g.mat_mul(b, grad, transpose_a=turn_b, transpose_b=True)
+    elif not turn_b and _is_short(grad, b):
+        # Packing a large transposed operand takes Eigen longer than the product itself.
+        da = g.transpose(g.mat_mul(b, grad, transpose_b=True), [1, 0])
     else:
         da = g.mat_mul(grad, b, transpose_b=not turn_b)
     if turn_b:
@@ -22,6 +25,12 @@ def _mat_mul(op: Operation, grad: Output) -> Grads:
     else:
         db = g.mat_mul(a, grad, transpose_a=not turn_a)
     return cast(da, inputs[0].dtype), cast(db, inputs[1].dtype)
+
+
+def _is_short(grad: Output, weights: Output) -> bool:
+    """Whether `grad` is known to have far fewer rows than a large matrix of weights."""
+    rows, (height, width) = (grad.shape or (None,))[0], weights.shape or (None, None)
+    return bool(rows and height and width and 2 * rows <= height and height * width >= 2**16)
 
 
 @register_gradient("BatchMatMul", "BatchMatMulV2", "BatchMatMulV3")
