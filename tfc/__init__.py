@@ -94,10 +94,10 @@ if _typing.TYPE_CHECKING:
     from tfc.handles.checkpoint_reader import CheckpointReader
     from tfc.handles.library import Library
     from tfc.models.batches import BatchResult
-    from tfc.models.export import export_saved_model
-    from tfc.models.freeze import freeze
     from tfc.models.loading import load
     from tfc.models.model import Model
+    from tfc.models.saving.export import export_saved_model
+    from tfc.models.saving.freeze import freeze
     from tfc.models.signature import TensorSpec
     from tfc.runtime.cluster import LocalCluster
     from tfc.runtime.devices import list_devices
@@ -224,8 +224,8 @@ _LAZY = {
     "Server": "runtime.server",
     "TensorSpec": "models.signature",
     "WhileParams": "graph.while_params",
-    "export_saved_model": "models.export",
-    "freeze": "models.freeze",
+    "export_saved_model": "models.saving.export",
+    "freeze": "models.saving.freeze",
     "kernels": "graph.kernels",
     "list_devices": "runtime.devices",
     "load": "models.loading",

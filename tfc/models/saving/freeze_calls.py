@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from tfc.capi import protos
 from tfc.handles import dtypes
-from tfc.models.bodies import (
+from tfc.models.graphdef import data_inputs, node_name
+from tfc.models.saving.bodies import (
     ARGUMENT,
     Body,
     Functions,
@@ -13,7 +14,6 @@ from tfc.models.bodies import (
     drop_attributes,
     edge_to,
 )
-from tfc.models.graphdef import data_inputs, node_name
 
 CALLS = frozenset({"PartitionedCall", "StatefulPartitionedCall", "BatchFunction"})
 # Hints for the place that a node had, which an import would take as facts about the new one.

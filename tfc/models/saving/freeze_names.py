@@ -7,9 +7,9 @@ from collections.abc import Container, Mapping
 
 from tfc.graph.operation import Output
 from tfc.handles import shapes
-from tfc.models.bodies import Body, become, drop_attributes
 from tfc.models.graphdef import node_name
-from tfc.models.tensor_keys import short_name
+from tfc.models.saving.bodies import Body, become, drop_attributes
+from tfc.models.saving.tensor_keys import short_name
 
 _PLACEHOLDERS = ("Placeholder", "PlaceholderV2", "PlaceholderWithDefault")
 

@@ -17,16 +17,17 @@ from tfc.errors import (
 )
 from tfc.graph.operation import Output
 from tfc.handles.convert import Array
-from tfc.models import bodies, graphdef, guessing, session_state
-from tfc.models.bodies import Body, Functions
-from tfc.models.freeze_calls import Inliner
-from tfc.models.freeze_names import Ends
-from tfc.models.freeze_variables import Freezer
+from tfc.models import graphdef, guessing
 from tfc.models.loading import load
 from tfc.models.model import Model
+from tfc.models.saving import bodies, session_state
+from tfc.models.saving.bodies import Body, Functions
+from tfc.models.saving.freeze_calls import Inliner
+from tfc.models.saving.freeze_names import Ends
+from tfc.models.saving.freeze_variables import Freezer
+from tfc.models.saving.tensor_keys import Tensors, by_key
 from tfc.models.signature import choose_signature, read_signatures
 from tfc.models.source import SourceLike
-from tfc.models.tensor_keys import Tensors, by_key
 from tfc.runtime.session import Session
 from tfc.train import checkpoint_values
 from tfc.train.checkpoint_values import HELPER_SCOPE, TABLES, VARIABLES

@@ -13,12 +13,13 @@ from tfc.graph.graph import Graph
 from tfc.graph.operation import Output
 from tfc.handles import shapes
 from tfc.handles.pointer import c_string
-from tfc.models import bodies, export_files, graphdef, session_state
-from tfc.models.bodies import Body, Functions
-from tfc.models.export_saver import add_saver
+from tfc.models import graphdef
 from tfc.models.model import Model
+from tfc.models.saving import bodies, export_files, session_state
+from tfc.models.saving.bodies import Body, Functions
+from tfc.models.saving.export_saver import add_saver
+from tfc.models.saving.tensor_keys import Tensors, by_key, short_name
 from tfc.models.signature import DEFAULT, read_signatures
-from tfc.models.tensor_keys import Tensors, by_key, short_name
 from tfc.runtime.session import Session
 from tfc.train import checkpoint_files, checkpoint_values
 from tfc.train.checkpoint_values import HELPER_SCOPE, MUTABLE_TABLES, TABLES, VARIABLES

@@ -20,9 +20,9 @@ from tfc.capi import protos
 from tfc.errors import Error
 from tfc.graph.importing import split_name
 from tfc.handles import checkpoint_paths, dtypes
-from tfc.models import bodies
-from tfc.models.bodies import Body
 from tfc.models.graphdef import node_name
+from tfc.models.saving import bodies
+from tfc.models.saving.bodies import Body
 from tfc.models.signature import INIT_OP
 from tfc.train import checkpoint_files
 from tfc.train.checkpoint_files import put_bytes, sync

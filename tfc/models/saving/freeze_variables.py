@@ -19,7 +19,8 @@ from tfc.graph import attributes
 from tfc.handles import dtypes, shapes
 from tfc.handles.convert import Array
 from tfc.handles.dtypes import DType
-from tfc.models.bodies import (
+from tfc.models.graphdef import data_inputs, node_name
+from tfc.models.saving.bodies import (
     Body,
     Functions,
     become,
@@ -28,9 +29,8 @@ from tfc.models.bodies import (
     drop_attributes,
     edge_to,
 )
-from tfc.models.freeze_calls import CALLS, Inliner
-from tfc.models.graphdef import data_inputs, node_name
-from tfc.models.session_state import state_key
+from tfc.models.saving.freeze_calls import CALLS, Inliner
+from tfc.models.saving.session_state import state_key
 from tfc.train.checkpoint_values import VARIABLES
 
 # For each op that passes its first input on: on how many outputs.

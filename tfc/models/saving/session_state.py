@@ -8,8 +8,8 @@ from collections.abc import Iterable
 from tfc.capi import protos
 from tfc.errors import FailedPreconditionError
 from tfc.graph.operation import Operation
-from tfc.models.bodies import Body, drop_attributes
 from tfc.models.graphdef import node_name
+from tfc.models.saving.bodies import Body, drop_attributes
 from tfc.runtime.session import Session
 from tfc.train import checkpoint_values
 from tfc.train.checkpoint_values import HELPER_SCOPE

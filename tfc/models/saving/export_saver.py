@@ -9,7 +9,7 @@ import numpy as np
 from tfc.capi import protos
 from tfc.graph.operation import Operation
 from tfc.handles import dtypes
-from tfc.models.bodies import Body, edge_to
+from tfc.models.saving.bodies import Body, edge_to
 from tfc.train.checkpoint_values import TABLES, parts, table_op
 
 

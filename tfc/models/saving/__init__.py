@@ -1,0 +1,1 @@
+"""Writing models: frozen graphs and SavedModels."""
