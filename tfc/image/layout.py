@@ -20,13 +20,12 @@ from tfc.runtime.forms import Value, transposed
 def to_batch(x: Value, first: bool) -> Value:
     """Return an HW or HWC image, or a batch of images or volumes, in the engine's layout."""
     shape: tuple[int | None, ...] = x.shape or ()
-    rank = len(shape)
-    if rank == 2:
+    if len(shape) == 2:
         x = x[None, :, :, None]
-    elif rank == 3:
+    elif len(shape) == 3:
         x = x[None]
-    if first and rank > 2:
-        x = transposed(x, [0, *range(2, max(rank, 4)), 1])
+    if first and len(shape) > 2:
+        x = transposed(x, [0, *range(2, max(len(shape), 4)), 1])
     if 0 in (x.shape or ())[1:-1]:
         raise InvalidArgumentError(f"there are no pixels to resize in shape {shape_text(shape)}")
     return x

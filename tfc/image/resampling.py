@@ -78,12 +78,7 @@ def _engine(
     convention, axes, fused = settings
     each = 1 if convention.kernel == "nearest" else 2
     passes = [Pass(a, Taps(*tables[i * each : (i + 1) * each])) for i, a in enumerate(axes)]
-    if fused and not convention.votes:
-        # Fused into one loop, a pass would compute the one before it again for each tap.
-        while len(passes) > 1:
-            x = separable.step(convention, x, passes.pop(0), fused)
-            (x,) = x.graph.xla_optimization_barrier([x])
-    return separable.apply(convention, x, passes, fused)
+    return separable.apply(convention, x, passes, fused, fenced=fused)
 
 
 class _Band(NamedTuple):

@@ -20,6 +20,7 @@ from tfc.image.taps import Taps, taps_for
 from tfc.runtime.forms import cast, device_type, sizes_of, transposed
 
 _MOST_UNROLLED = 64
+_MANY_TAPS = 8
 _TORCH_SMALL = 128  # Up to this height plus width, PyTorch runs other kernels.
 
 
@@ -70,25 +71,34 @@ def _staged_order(
     return [(1, (height, between)), across, (1, (between, new_height))]
 
 
-def apply(convention: Convention, x: Output, passes: Sequence[Pass], fused: bool) -> Output:
-    """Add the passes. `fused` says that XLA will compile them, which favours other ops."""
+def apply(
+    convention: Convention, x: Output, passes: Sequence[Pass], fused: bool, fenced: bool = False
+) -> Output:
+    """Add the passes. `fused` says that XLA will compile them, which favours other ops.
+
+    `fenced` keeps XLA from merging passes, which would compute one again for each tap of the next.
+    It is faster, but has no gradient.
+    """
     if convention.votes:
         return _voted(x, passes)
-    for one in passes:
-        x = step(convention, x, one, fused)
+
+    def fence(value: Output) -> Output:
+        return value.graph.xla_optimization_barrier([value])[0] if fenced else value
+
+    for position, (axis, taps) in enumerate(passes):
+        x = fence(x) if position else x
+        if taps.weights is None:
+            x = gathered(x, taps.indices, axis, x.dtype)
+            continue
+        # Loops are fast only along long runs of memory, and the last axis has short ones. In
+        # compiled code, turning pays only for many taps over the whole input.
+        heavy = fenced and not position and taps.weights.shape[1] >= _MANY_TAPS
+        turn = axis if axis == len(x.shape or ()) - 2 and (heavy or not fused) else 0
+        x = fence(_rotated(x, turn)) if turn else x
+        x = _weighted(x, axis - turn, taps, convention.working, fused)
+        x = finished(convention, x) if convention.staged else x
+        x = _rotated(fence(x), -turn) if turn else x
     return finished(convention, x)
-
-
-def step(convention: Convention, x: Output, one: Pass, fused: bool) -> Output:
-    """Add one pass."""
-    axis, taps = one
-    if taps.weights is None:
-        return gathered(x, taps.indices, axis, x.dtype)
-    rank = len(x.shape or ())
-    # Plain kernels are fast only along long runs of memory, and the last axis has short ones.
-    turn = axis if axis == rank - 2 and not fused else 0
-    x = _weighted(_rotated(x, turn), axis - turn, taps, convention.working, fused)
-    return _rotated(finished(convention, x) if convention.staged else x, -turn)
 
 
 def gathered(x: Output, indices: Any, axis: int, dtype: dtypes.DType) -> Output:

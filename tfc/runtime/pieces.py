@@ -22,7 +22,7 @@ from tfc.handles.convert import Array
 from tfc.runtime import tracing, xla
 from tfc.runtime.prepared import PreparedCall
 
-PIECE_BYTES = 1536 * 1024
+PIECE_BYTES = 2 * 1024 * 1024
 
 _MOST_THREADS = 8  # Memory is the limit by then.
 _SMALL_BYTES = 128 * 1024  # Below this the call itself is the cost, and XLA cannot lower that.
