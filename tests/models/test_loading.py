@@ -173,3 +173,48 @@ def test_low_level_saved_model():
     with tfc.Session.from_saved_model(Case("serving_half_plus_two_tf2").path) as session:
         ends = session.meta_graph.signature_def["serving_default"]
         assert session.run(ends.outputs["y"].name, {ends.inputs["x"].name: [6.0]}) == 5
+
+
+def test_a_dead_end_in_a_branch_is_not_an_output(g):
+    x, flag = g.placeholder(tfc.float32, (), name="x"), g.placeholder(tfc.bool, (), name="flag")
+    graph_def = x.graph.to_graph_def()
+    for text in (
+        typed("fork", "Switch", ["x", flag.name]),
+        typed("negative", "Neg", ["fork:1"]),
+        typed("unused", "Square", ["fork:1"]),
+        typed("y", "Merge", ["fork", "negative"], 'attr { key: "N" value { i: 2 } }'),
+    ):
+        add_node(graph_def, text)
+    assert tfc.load(graph_def).run({"x": 2.0, "flag": False}) == {"y": 2}
+
+
+def test_a_loops_unused_state_is_not_an_output(tf):
+    with tf.Graph().as_default() as graph:
+        x = tf.compat.v1.placeholder(tf.float32, (), name="x")
+        tf.identity(tf.while_loop(lambda i, _: i < 3, lambda i, h: (i + 1, 2 * h), [0, x])[1], "y")
+    assert tfc.load(graph.as_graph_def()).run(1.0) == {"y": 8}
+
+
+def test_warns_of_variables_that_the_saver_left_out(tf, tmp_path):
+    v1 = tf.compat.v1
+    with tf.Graph().as_default(), v1.Session() as session:
+        early, saver = v1.Variable(2.0, name="early"), v1.train.Saver()
+        tf.multiply(v1.placeholder(tf.float32, ()) * early, v1.Variable(3.0, name="late"), "y")
+        session.run(early.initializer)
+        saver.save(session, str(tmp_path / "net"))
+    with pytest.warns(tfc.ModelWarning, match="no values for late"):
+        tfc.load(tmp_path, outputs="y")
+    assert tfc.load(tmp_path, outputs="y", init_ops="late/Assign")(1.0) == 6
+
+
+def test_names_a_missing_asset(tf, tmp_path):
+    (tmp_path / "words.txt").write_text("a\nb\n")
+    module = tf.Module()
+    words = tf.lookup.TextFileInitializer(str(tmp_path / "words.txt"), "string", -2, "int64", -1)
+    module.table = tf.lookup.StaticHashTable(words, -1)
+    module.find = tf.function(lambda x: module.table[x], [tf.TensorSpec([None], tf.string)])
+    tf.saved_model.save(module, str(tmp_path / "saved"), module.find)
+    assert tfc.load(tmp_path / "saved")(["b"]) == 1
+    (tmp_path / "saved/assets/words.txt").unlink()
+    with pytest.raises(tfc.MissingFileError, match=r"words\.txt.*assets/"):
+        tfc.load(tmp_path / "saved")

@@ -150,3 +150,10 @@ def test_pytorch_tensors_are_feeds(model):
     x = torch.from_numpy(X)
     for value in (x, x.clone().requires_grad_(), x.bfloat16(), x.repeat(1, 1).T.T):
         np.testing.assert_array_equal(model(value), Y)
+
+
+def test_batches_stop_at_a_closed_model():
+    model = tfc.load(dense_graph().to_bytes())
+    model.close()
+    with pytest.raises(tfc.ClosedError):
+        list(model.run_batches([X[0]], batch_size=2))

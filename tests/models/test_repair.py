@@ -192,3 +192,21 @@ def test_unknown_attribute_warns_with_both_versions():
     ) as w:
         np.testing.assert_array_equal(tfc.load(graph_def)(X), Y)
     assert w[0].filename == __file__
+
+
+def test_a_moving_average_of_resource_variables_frozen_by_tensorflow(tf):
+    v1 = tf.compat.v1
+    with tf.Graph().as_default() as graph, v1.Session() as session:
+        x, training = v1.placeholder(tf.float32, (), "x"), v1.placeholder(tf.bool, (), "training")
+        mean = v1.Variable(10.0, use_resource=True)
+        infer, train = tf.raw_ops.Switch(data=mean.handle, pred=training)
+        x_infer, x_train = tf.raw_ops.Switch(data=x, pred=training)
+        update = tf.raw_ops.AssignSubVariableOp(resource=train, value=x_train)
+        with tf.control_dependencies([update]):
+            trained = tf.identity(x_train)
+        centred = x_infer - tf.raw_ops.ReadVariableOp(resource=infer, dtype=tf.float32)
+        tf.raw_ops.Merge(inputs=[trained, centred], name="y")
+        session.run(mean.initializer)
+        frozen = v1.graph_util.convert_variables_to_constants(session, graph.as_graph_def(), ["y"])
+    assert repaired(frozen, "AssignSubVariableOp", 3.0, False) == -7
+    assert tfc.load(frozen)(3.0, True) == 3

@@ -226,3 +226,75 @@ def test_checkpoint_without_graph(files):
     (files / "run/net-7.meta").unlink()
     with pytest.raises(tfc.ModelFormatError, match="weights but no graph"):
         tfc.load(files / "run")
+
+
+def test_the_checkpoint_may_be_in_an_archive(files, tmp_path):
+    graph_def = saved_model_message(files / "saved").meta_graphs[0].graph_def
+    archive = shutil.make_archive(tmp_path / "weights", "gztar", files, "run")
+    for path in (archive, f"{archive}/run", f"{archive}/run/net-7"):
+        works(graph_def, checkpoint=path)
+
+
+def test_a_compressed_graph_finds_the_weights_beside_it(files):
+    for name in ("run/net-7.meta", "saved/saved_model.pb"):
+        (files / f"{name}.gz").write_bytes(gzip.compress((files / name).read_bytes()))
+        (files / name).unlink()
+        works(files / f"{name}.gz")
+
+
+def test_errors_spell_paths_as_inside_the_archive(files, tmp_path):
+    (files / "run/net-7.meta").unlink()
+    archive = shutil.make_archive(tmp_path / "zoo", "zip", files, "run")
+    with pytest.raises(tfc.ModelFormatError, match=r"zoo\.zip/run/net-7 is a checkpoint"):
+        tfc.load(archive)
+    with pytest.raises(tfc.MissingFileError, match=r"zoo\.zip/run holds: checkpoint"):
+        tfc.load(f"{archive}/run/frozen.pb")
+
+
+def test_a_hard_link_in_a_tar_is_a_copy(tmp_path):
+    (tmp_path / "first").write_bytes(dense_graph().to_bytes())
+    os.link(tmp_path / "first", tmp_path / "second")
+    with tarfile.open(tmp_path / "zoo.tar", "w") as archive:
+        for name in ("first", "second"):
+            archive.add(tmp_path / name, name)
+    works(tmp_path / "zoo.tar/second")
+
+
+def test_versions_may_be_links_and_an_unfinished_export_is_ignored(files, tmp_path):
+    shutil.copytree(files / "saved", tmp_path / "served/temp-2")
+    (tmp_path / "served/1").symlink_to(files / "saved")
+    (tmp_path / "served/again").symlink_to(tmp_path / "served")
+    works(tmp_path / "served")
+
+
+def test_a_saved_model_may_start_with_any_field(files):
+    meta_graph = saved_model_message(files / "saved").meta_graphs[0].SerializeToString()
+    body = b"\x3a\x02\x0a\x00" + meta_graph  # An object graph with one empty node.
+    assert 2**7 <= len(body) < 2**14
+    length = bytes([len(body) & 127 | 128, len(body) >> 7])
+    folder = shutil.move(files / "saved", files / "served/1")
+    (folder / "saved_model.pb").rename(folder / "model.bin")
+    (folder / "model.bin").write_bytes(b"\x08\x01\x12" + length + body)
+    np.savez(files / "served/examples.npz", x=X)
+    works(files / "served")
+
+
+def test_tags_with_commas(files):
+    message = saved_model_message(files / "saved")
+    message.meta_graphs[0].meta_info_def.tags.append("gpu")
+    (files / "saved/saved_model.pb").write_bytes(message.SerializeToString())
+    works(files / "saved", tags="serve,gpu")
+
+
+@pytest.mark.parametrize("name", ["variables.index", "variables.data-00000-of-00001"])
+def test_weights_that_are_a_git_lfs_pointer(files, name):
+    (files / "saved/variables" / name).write_text("version https://git-lfs.github.com/spec/v1\n")
+    with pytest.raises(tfc.ModelFormatError, match="git lfs pull"):
+        tfc.load(files / "saved")
+
+
+def test_a_damaged_saver_is_done_without(files):
+    message = saved_model_message(files / "saved")
+    message.meta_graphs[0].saver_def.filename_tensor_name = "a\0b"
+    (files / "saved/saved_model.pb").write_bytes(message.SerializeToString())
+    works(files / "saved")

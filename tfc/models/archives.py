@@ -91,11 +91,15 @@ class Unpacker:
 
     def _untar(self, stream: IO[bytes], target: str, label: str) -> None:
         os.mkdir(target)
+        regular: dict[str, tarfile.TarInfo] = {}
         with tarfile.open(fileobj=stream, mode="r:") as archive:
             for member in archive:
                 self._spend(member.size, label, members=1)
-                # Links and devices are left out, so nothing can point outside the folder.
-                if member.isreg() and (content := archive.extractfile(member)):
+                # No link or device is made, so nothing can point outside the folder.
+                original = regular.get(member.linkname) if member.islnk() else member
+                if original and original.isreg() and (content := archive.extractfile(original)):
+                    self._spend(original.size - member.size, label)
+                    regular[member.name] = original
                     _write(content, target, member.name, label)
 
     def _spend(self, size: int, label: str, members: int = 0) -> None:

@@ -70,6 +70,8 @@ def _results(
             try:
                 feeds = model._as_feeds(item if read is None else read(item))
                 ready.append((index, feeds if batch_size is None else _batch_of_one(model, feeds)))
+            except _ABOUT_THE_MODEL:
+                raise
             except Exception as error:
                 done.append(BatchResult(index, None, error))
         for _, group in itertools.groupby(ready, lambda pair: batch_size and _layout(pair[1])):

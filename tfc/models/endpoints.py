@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 from tfc.errors import InvalidArgumentError, ModelFormatError, NotFoundError, listing, nearest
 from tfc.graph import registry
 from tfc.graph.importing import split_name
+from tfc.graph.operation import Output
 from tfc.handles import shapes
 from tfc.models import graphdef, guessing
 from tfc.models.graphdef import Nodes, tensor_name
@@ -20,7 +21,8 @@ def as_names(names: Names, what: str) -> list[str] | None:
     """Return one name, or several, as a list."""
     if names is None:
         return None
-    found = list(names) if isinstance(names, Iterable) and not isinstance(names, str) else [names]
+    several = isinstance(names, Iterable) and not isinstance(names, str | Output)
+    found: list[Any] = list(names) if several else [names]
     if not all(isinstance(name, str) for name in found):
         raise TypeError(f"{what} must be a name or a sequence of names, got {names!r}")
     if len(set(found)) < len(found):

@@ -57,6 +57,16 @@ def weights_at(prefix: str) -> str | None:
     return None
 
 
+def refuse_stand_ins(prefix: str) -> None:
+    """Raise `ModelFormatError` if a checkpoint's file is a Git LFS pointer or a web page."""
+    folder = os.path.dirname(prefix)
+    for path in (os.path.join(folder, name) for name in _names(folder)):
+        if prefix_of(path) == prefix and os.path.isfile(path):
+            what = sniffing.foreign(head_of(path), os.path.getsize(path))
+            if what and what.startswith(("a Git LFS", "an HTML")):
+                raise ModelFormatError(f"{path} is {what}")
+
+
 def _names(folder: str) -> list[str]:
     return sorted(os.listdir(folder or ".")) if os.path.isdir(folder or ".") else []
 
@@ -85,6 +95,14 @@ def _prefixes(folder: str) -> list[str]:
     return sorted({prefix_of(path) for path in paths if is_table(path)})
 
 
+def _prefixes_below(folder: str) -> list[str]:
+    found = []
+    for parent in dict.fromkeys(map(os.path.dirname, _files(folder, folder))):
+        latest = latest_prefix(parent)
+        found += [latest] if latest else _prefixes(parent) or _prefixes(f"{parent}/variables")
+    return sorted(set(found))
+
+
 def find_weights(path: str) -> str:
     """Resolve a `checkpoint=` argument: a prefix, any of its files, or its folder."""
     if os.path.isfile(path) and os.path.basename(path) == "checkpoint" and not is_table(path):
@@ -92,7 +110,7 @@ def find_weights(path: str) -> str:
     prefixes = [path, prefix_of(path)]
     if os.path.isdir(path) and not weights_at(path):
         latest = latest_prefix(path)
-        prefixes = [latest] if latest else _prefixes(path) or _prefixes(f"{path}/variables")
+        prefixes = [latest] if latest else _prefixes(path) or _prefixes_below(path)
         if len(prefixes) > 1:
             raise ModelFormatError(
                 f"{path} holds several checkpoints. Name one: {listing(prefixes)}"
@@ -148,7 +166,8 @@ def find_model(folder: str, label: str) -> str:
             f"{label} holds several models: {listing(names, 30)}. "
             f"Name one, as in {os.path.join(label, names[0])}."
         )
-    if len(archives := [path for path in files if sniffing.archive_kind(head_of(path))]) == 1:
+    archives = [path for path in files if sniffing.archive_kind(head_of(path))]
+    if len(archives := [path for path in archives if not path.endswith(".npz")]) == 1:
         return archives[0]
     tables = list(filter(is_table, files))
     if tables or len(files) == 1:
@@ -168,12 +187,18 @@ def find_model(folder: str, label: str) -> str:
 
 def _files(folder: str, label: str) -> Iterator[str]:
     """Yield the files below `folder`. Of a SavedModel, only its graph."""
-    count = 0
-    for parent, folders, names in os.walk(folder):
+    count, seen = 0, set()
+    for parent, folders, names in os.walk(folder, followlinks=True):
         deep = os.path.relpath(parent, folder).count(os.sep) >= limits.FOLDER_DEPTH - 1
+        if (real := os.path.realpath(parent)) in seen:
+            folders.clear()
+            continue
+        seen.add(real)
         folders[:] = sorted(f for f in folders if not deep and not f.startswith((".", "__MACOSX")))
         versions = [f for f in folders if f.isdecimal() and saved_model_file(f"{parent}/{f}")]
-        for older in sorted(versions, key=int)[:-1]:
+        # An export that was cut short leaves temp-<version> behind.
+        stale = [f for f in folders if versions and re.fullmatch(r"temp-(b')?\d+'?", f)]
+        for older in (*sorted(versions, key=int)[:-1], *stale):
             folders.remove(older)
         if found := saved_model_file(parent):
             folders.clear()
@@ -188,7 +213,12 @@ def _files(folder: str, label: str) -> Iterator[str]:
 
 
 def _candidates(files: list[str]) -> list[str]:
-    graphs = [path for path in files if parsing.looks_like_model(head_of(path))]
+    graphs = [
+        path
+        for path in files
+        if path == saved_model_file(os.path.dirname(path))
+        or parsing.looks_like_model(head_of(path))
+    ]
     found = []
     for folder in dict.fromkeys(map(os.path.dirname, graphs)):
         here = [path for path in graphs if os.path.dirname(path) == folder]

@@ -29,6 +29,7 @@ _ASSERTION_SCOPE = re.compile(r"(^|/)(Assert|assert_\w+)(_\d+)?/")
 _NOT_RESULTS = re.compile(
     r"(Ref)?(Switch|Enter|NextIteration)|LoopCond|Variable(V2)?|Assign\w*|TensorArray(Write)?V\d"
 )
+_JOINS = re.compile(r"(Ref)?(Merge|Exit)")
 _LAYERS = re.compile(r"(Batch|Quantized)?MatMul(V\d)?|Conv[23]D\w*|DepthwiseConv2dNative|Einsum")
 # What a loss or a metric does to a prediction before it meets the labels.
 _TOWARD_LOSS = frozenset(
@@ -77,11 +78,13 @@ def likely_outputs(nodes: Nodes, inputs: Collection[str] | None) -> list[str]:
     if any("Apply" in nodes[n].op or _TRAINING_SCOPE.search(n) for n in machinery):
         ends = _predictions(nodes, readers, machinery, sources, ends) or ends
     fed = after(sources if inputs is None else map(node_name, inputs))
+    inner = _inside_control_flow(nodes)
     preferences: list[Callable[[str], bool]] = [
         lambda name: not _is_source(nodes[name].op) and not _ASSERTION_SCOPE.search(name),
         fed.__contains__,
         lambda name: nodes[name].op != "Const",
-        lambda name: "Exit" not in nodes[name].op and not re.search(r"/Exit(_\d+)?$", name),
+        lambda name: name not in inner,
+        lambda name: not _is_loop_state(nodes, name),
         lambda name: all(nodes[reader].op != "ScalarSummary" for reader in readers[name]),
     ]
     if inputs is not None:
@@ -92,6 +95,24 @@ def likely_outputs(nodes: Nodes, inputs: Collection[str] | None) -> list[str]:
     for prefer in preferences:
         ends = list(filter(prefer, ends)) or ends
     return [tensor for name in ends for tensor in _results(nodes[name])]
+
+
+def _inside_control_flow(nodes: Nodes) -> set[str]:
+    """Name the nodes of old branches and loop bodies, which have no value in some runs."""
+    switches = [name for name, node in nodes.items() if node.op in ("Switch", "RefSwitch")]
+    readers = graphdef.consumers(nodes) if switches else {}
+    return closure(
+        switches, lambda name: (r for r in readers[name] if not _JOINS.fullmatch(nodes[r].op))
+    )
+
+
+def _is_loop_state(nodes: Nodes, name: str) -> bool:
+    """A loop hands back its counter and all its other variables, wanted or not."""
+    node = nodes[name]
+    source = nodes.get(node_name(node.input[0])) if node.op == "Identity" and node.input else None
+    if source is not None and source.op in ("While", "StatelessWhile"):
+        return name.startswith(f"{source.name}/")
+    return "Exit" in node.op or re.search(r"/Exit(_\d+)?$", name) is not None
 
 
 def _machinery(nodes: Nodes, readers: dict[str, list[str]]) -> set[str]:

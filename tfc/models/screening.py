@@ -13,7 +13,7 @@ from tfc.errors import ModelFormatError, ModelWarning, listing
 from tfc.graph import attributes, registry, walk
 from tfc.graph.graph import Graph
 from tfc.handles import dtypes, shapes
-from tfc.models import graphdef, limits
+from tfc.models import graphdef, hazards, limits
 from tfc.models.graphdef import Node
 from tfc.models.source import Source
 
@@ -54,10 +54,12 @@ class Screening:
         self._source, self._nodes = source, nodes
         self._functions = graphdef.functions(source.graph_def)
         self.unknown_attributes: list[tuple[Node, str]] = []
+        self._scope = hazards.Scope(nodes.values(), self._functions)
         self.faults = {name: found for name, node in nodes.items() if (found := self._top(node))}
         self._inner: dict[str, list[Fault]] = {}
         for name, function in self._functions.items():
-            found = [fault for node in function.node_def for fault in self._faults_of(node)]
+            scope = hazards.Scope(function.node_def, self._functions)
+            found = [fault for node in function.node_def for fault in self._faults_of(node, scope)]
             if found := found + _signature_faults(function):
                 self._inner[name] = found
         for name, node in nodes.items() if self._inner else ():
@@ -117,10 +119,12 @@ class Screening:
             )
 
     def _top(self, node: Node) -> list[Fault]:
-        found = self._faults_of(node)
+        found = self._faults_of(node, self._scope)
         for reference in node.input:
             if graphdef.node_name(reference) not in self._nodes:
                 found.append(Fault("input", repr(graphdef.node_name(reference))))
+            elif ":" in reference and not re.fullmatch(r"[^:^]+:[0-9]{1,6}", reference):
+                found.append(Fault("corrupt", f"{node.name!r} reads {reference!r}"))
         return found
 
     def _called_faults(self, node: Node) -> list[Fault]:
@@ -128,7 +132,7 @@ class Screening:
         names = {n for caller in callers for n in (caller.op, *attributes.function_names(caller))}
         return [fault for name in names for fault in self._inner.get(name, ())]
 
-    def _faults_of(self, node: Node) -> list[Fault]:
+    def _faults_of(self, node: Node, scope: hazards.Scope) -> list[Fault]:
         record = registry.find(node.op) if re.fullmatch(r"[\w>.-]+", node.op) else None
         if record is None and node.op not in self._functions:
             return [Fault("op", node.op)]
@@ -141,6 +145,8 @@ class Screening:
                 found.append(Fault("corrupt", f"attribute {key!r} of {node.name!r} {problem}"))
         if node.op == "Const" and not found and (problem := _constant_problem(node)):
             found.append(Fault("corrupt", f"the constant {node.name!r} {problem}"))
+        elif (check := hazards.CHECKS.get(node.op)) and (problem := check(node, scope)):
+            found.append(Fault("corrupt", f"the {node.op} {node.name!r} {problem}"))
         return found
 
 
@@ -178,6 +184,9 @@ def _value_problem(
             return f"is not a {known.kind}"
     if field == "type":
         return None if _is_type(value.type) else f"has the unknown type {value.type}"
+    if field == "s" and known and known.allowed and known.name in ("data_format", "padding"):
+        text = value.s.decode(errors="replace")  # Inside a function, nothing else checks it.
+        return None if text in known.allowed else f"has the unknown value {text!r}"
     if field == "shape":
         return _shape_problem(value.shape)
     if field == "tensor":
@@ -187,6 +196,8 @@ def _value_problem(
         return f"asks for {value.i} tensors" if counts else None
     if field == "list":
         items = value.list
+        if known and known.name in ("strides", "dilations") and min(items.i, default=1) < 1:
+            return f"must be positive, not {list(items.i)}"
         if not all(map(_is_type, items.type)):
             return "has an unknown type"
         problems = (*map(_shape_problem, items.shape), *map(_tensor_problem, items.tensor))

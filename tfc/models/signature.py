@@ -71,6 +71,8 @@ def choose_signature(
     signatures: dict[str, Signature], wanted: str | None, label: str, required: bool
 ) -> str | None:
     """Return the signature that was asked for, or the one sensible choice."""
+    if not isinstance(wanted, str | None):
+        raise TypeError(f"signature must be a name, got {wanted!r}")
     if wanted in signatures:
         return wanted
     if not signatures and (required or wanted is not None):

@@ -93,7 +93,11 @@ def starts_like_meta_graph(head: bytes) -> bool:
 def starts_like_saved_model(head: bytes) -> bool:
     """Whether these are the first bytes of a binary SavedModel."""
     start = re.match(rb"\x08\x01\x12" + _LENGTH, head)
-    return start is not None and starts_like_meta_graph(head[start.end() :])
+    if start is None:
+        return False
+    # Fields may come in any order, and some writers put the object graph first.
+    rest = head[start.end() :]
+    return starts_like_meta_graph(rest) or re.match(rb":" + _LENGTH + rb"\n", rest) is not None
 
 
 def archive_kind(head: bytes) -> str | None:

@@ -45,6 +45,7 @@ class Source:
         self._temporary: TemporaryDirectory[str] | None = None
         self._unpacker: Unpacker | None = None
         self._depth = 0
+        self._archives: dict[str, str] = {}  # Each unpacked path, and the file that it came from.
 
     def forget_graph(self) -> None:
         """Free the parsed graph, once libtensorflow has its own copy."""
@@ -82,7 +83,22 @@ class Source:
                 "Unpack it yourself."
             )
         self._unpacker = self._unpacker or Unpacker(self._scratch())
-        return self._unpacker.unpack(path, kind, self.label)
+        target = self._unpacker.unpack(path, kind, self.label)
+        self._archives[target] = path
+        return target
+
+    def _as_named(self, text: str) -> str:
+        """Spell temporary paths as the paths inside archives that `load` takes."""
+        for target, archive in reversed(self._archives.items()):
+            text = text.replace(target, archive)
+        return text
+
+    def _beside(self, path: str) -> str:
+        """Return where a file lay before it was decompressed, less an ending such as ".gz"."""
+        while path in self._archives:
+            packed = self._archives[path]
+            path = packed if packed in self._archives else os.path.splitext(packed)[0]
+        return os.path.abspath(path)
 
 
 def open_source(
@@ -99,9 +115,11 @@ def open_source(
                 data = file.read()
         _read(opened, data, path, tags)
         if checkpoint is not None:
-            opened.checkpoint = folders.find_weights(os.path.abspath(checkpoint))
+            opened.checkpoint = _given_weights(opened, os.path.expanduser(checkpoint))
     except BaseException as error:
         opened.close()
+        if isinstance(error, Error) and opened._archives:
+            raise type(error)(opened._as_named(str(error))) from None
         if isinstance(error, OSError) and not isinstance(error, Error):
             raise from_os_error(error, f"read {error.filename or opened.label}") from None
         raise
@@ -165,16 +183,32 @@ def _locate(opened: Source, path: str) -> str:
             return path
 
 
-def _inside_archive(opened: Source, path: str) -> str:
-    """Resolve a path such as zoo.tar.gz/net/frozen.pb."""
+def _given_weights(opened: Source, path: str) -> str:
+    """Resolve `checkpoint=`, which may be an archive or lie in one."""
+    outer, inner = _split_at_existing(path)
+    packed = os.path.isfile(outer) and not folders.is_checkpoint_part(outer)
+    if packed and (kind := sniffing.archive_kind(folders.head_of(outer))):
+        opened._depth = 0
+        path = os.path.join(opened._unpack(outer, kind), inner)
+    return folders.find_weights(os.path.abspath(path))
+
+
+def _split_at_existing(path: str) -> tuple[str, str]:
     outer = os.path.abspath(path)
     while not os.path.exists(outer):
         outer = os.path.dirname(outer)
-    inner = os.path.relpath(path, outer)
+    return outer, os.path.relpath(path, outer)
+
+
+def _inside_archive(opened: Source, path: str) -> str:
+    """Resolve a path such as zoo.tar.gz/net/frozen.pb."""
+    outer, inner = _split_at_existing(path)
     if os.path.isfile(outer) and (kind := sniffing.archive_kind(folders.head_of(outer))):
         return os.path.join(opened._unpack(outer, kind), inner)
     names = os.listdir(outer) if os.path.isdir(outer) else []
     hint = did_you_mean(inner.split(os.sep)[0], names)
+    if not hint and opened._archives:
+        hint = f" {outer} holds: {listing(sorted(names), 30)}."
     raise MissingFileError(f"there is no file or folder {opened.label}.{hint}")
 
 
@@ -193,7 +227,7 @@ def _read(opened: Source, data: bytes, path: str | None, tags: str | Iterable[st
     opened.kind = "SavedModel" if kind == "SavedModel" else "MetaGraph"
     if path is None:
         return
-    path = os.path.abspath(path)
+    path = opened._beside(path)
     folder = os.path.dirname(path)
     if kind == "SavedModel":
         opened.checkpoint = folders.weights_at(os.path.join(folder, "variables", "variables"))
@@ -212,7 +246,7 @@ def _choose(opened: Source, tags: str | Iterable[str] | None) -> int:
             if len(candidates) == 1:
                 return sets.index(candidates[0])
         raise ModelFormatError(f"{opened.label} holds several graphs. Choose with tags=: {choices}")
-    wanted = sorted(set(tags.split(",") if isinstance(tags, str) else tags))
+    wanted = sorted(set((tags if isinstance(tags, str) else ",".join(tags)).split(",")) - {""})
     wider = [found for found in sets if set(wanted) <= set(found)]
     if wanted not in sets and len(wider) != 1:
         raise NotFoundError(f"{opened.label} has no graph with tags {wanted}. It has: {choices}")

@@ -4,17 +4,20 @@ from __future__ import annotations
 
 import os
 import re
+import warnings
 
 from tfc.capi import protos
 from tfc.errors import (
     Error,
     MissingFileError,
     ModelFormatError,
+    ModelWarning,
     NotFoundError,
     did_you_mean,
     listing,
 )
-from tfc.models import graphdef, guessing
+from tfc.graph.importing import split_name
+from tfc.models import folders, graphdef, guessing
 from tfc.models.graphdef import Nodes, node_name
 from tfc.models.signature import INIT_OP
 from tfc.models.source import Source
@@ -48,9 +51,15 @@ class Setup:
             self._refuse_unset_variables(nodes, needed | covered)
         saver = source.meta_graph.saver_def if source.meta_graph is not None else None
         self._restore: tuple[str, str] | None = None
-        if source.checkpoint and saver and node_name(saver.restore_op_name) in nodes:
-            self._restore = node_name(saver.restore_op_name), saver.filename_tensor_name
-        self.assets = {t: path for t, path in source.assets.items() if node_name(t) in nodes}
+        if source.checkpoint and saver:
+            op, file_name = node_name(saver.restore_op_name), saver.filename_tensor_name
+            if op in nodes and split_name(file_name)[0] in nodes:
+                self._restore = op, file_name
+        self._unsaved: list[str] = []
+        if self._restore and source.kind == "MetaGraph" and not self._given:
+            # A saver knows only the variables that were made before it, or given to it.
+            self._unsaved = self._unset(nodes, needed | covered, self._restore[0])
+        self.assets = {t: path for t, path in source.assets.items() if split_name(t)[0] in nodes}
 
     @property
     def roots(self) -> list[str]:
@@ -68,15 +77,48 @@ class Setup:
         for name in self._given:
             session.run(session.graph.operation(name), feeds)
         if self._source.checkpoint is not None:
-            self._restore_variables(session, self._source.checkpoint, feeds)
+            try:
+                self._restore_variables(session, self._source.checkpoint, feeds)
+            except Error:
+                folders.refuse_stand_ins(self._source.checkpoint)
+                raise
         if self.init_ops:
-            session.run([session.graph.operation(name) for name in self.init_ops], feeds)
+            self._run_init_ops(session, feeds)
         for name in filter(session.graph.__contains__, self._spare):
             try:
                 session.run(session.graph.operation(name), feeds)
                 self.init_ops.append(name)
             except Error:
                 continue  # The chosen outputs do not read this table.
+
+    def _run_init_ops(self, session: Session, feeds: dict[str, bytes]) -> None:
+        try:
+            session.run([session.graph.operation(name) for name in self.init_ops], feeds)
+        except Error:
+            lost = sorted(
+                {os.path.basename(p) for p in self.assets.values() if not os.path.exists(p)}
+            )
+            if not lost:
+                raise
+            raise MissingFileError(
+                f"{self._source.label} lacks files that it reads while loading: {listing(lost)}. "
+                "Load the whole folder, with assets/."
+            ) from None
+
+    def _restore_unsaved(self, session: Session, prefix: str) -> None:
+        from tfc.train.checkpoint import restore_checkpoint
+
+        try:
+            restore_checkpoint(session, prefix, [session.graph[name] for name in self._unsaved])
+        except Error:
+            # Only a warning, since a branch that inference never takes may be their one reader.
+            warnings.warn(
+                f"the checkpoint of {self._source.label} has no values for "
+                f"{listing(self._unsaved, 5)}, so a run that reads them will fail. Choose earlier "
+                "outputs=, or give them their initial values with init_ops=.",
+                ModelWarning,
+                stacklevel=6,
+            )
 
     def _restore_variables(self, session: Session, prefix: str, feeds: dict[str, bytes]) -> None:
         failure = None
@@ -87,6 +129,8 @@ class Setup:
             op, file_name = self._restore
             try:
                 session.run(session.graph.operation(op), {**feeds, file_name: os.fsencode(prefix)})
+                if self._unsaved:
+                    self._restore_unsaved(session, prefix)
                 return
             except Error as error:
                 failure = error
@@ -104,20 +148,24 @@ class Setup:
                     f"which must be complete and of the same model: {cause}"
                 ) from None
 
-    def _refuse_unset_variables(self, nodes: Nodes, running: set[str]) -> None:
+    def _unset(self, nodes: Nodes, running: set[str], *restore: str) -> list[str]:
+        """Name the needed variables that neither these nodes nor a restore op assign."""
         written = {
             node_name(node.input[0])
-            for name in running
+            for name in running | graphdef.ancestors(nodes, restore)
             if (node := nodes.get(name)) is not None and node.op in _WRITES and node.input
         }
-        unset = [name for name in self._variables if name not in written]
+        return [name for name in self._variables if name not in written]
+
+    def _refuse_unset_variables(self, nodes: Nodes, running: set[str]) -> None:
+        unset = self._unset(nodes, running)
         if not unset:
             return
         source, names = self._source, listing(unset, 3)
         if source.kind == "SavedModel":
             raise ModelFormatError(
                 f"{source.label} is a SavedModel without its variables ({names}): there is no "
-                "variables/variables.index beside saved_model.pb. Load the whole folder."
+                "variables/variables.index beside saved_model.pb. Load the whole folder, by path."
             )
         if source.kind == "MetaGraph":
             raise ModelFormatError(

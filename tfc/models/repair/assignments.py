@@ -15,6 +15,7 @@ _CARRIERS = {"RefSwitch": "Switch", "RefEnter": "Enter", "RefIdentity": "Identit
 _PURE = {"Assign": "Identity", "AssignSub": "Sub", "AssignAdd": "Add"}
 _RESOURCE_WRITES = frozenset({"AssignVariableOp", "AssignSubVariableOp", "AssignAddVariableOp"})
 _RESOURCE_READS = frozenset({"ReadVariableOp", "ResourceGather"})
+_PASS_ON = frozenset({*_CARRIERS, *_CARRIERS.values(), *_PURE})
 _AFFECTED = frozenset({*_CARRIERS, *_PURE, *_RESOURCE_WRITES, *_RESOURCE_READS})
 
 
@@ -34,28 +35,33 @@ def repair(
     for name, constant in users.items():
         node, before = nodes[name], nodes[name].op
         _rewrite(body, node, nodes[constant].attr["dtype"].type)
-        changes.setdefault((before, node.op), []).append(name)
+        if before != node.op:
+            changes.setdefault((before, node.op), []).append(name)
     return [
         f"Turned {before} into {after} in {counted(names)}, whose variable was frozen into a "
         "constant." + " No value is carried to the next call." * before.startswith("Assign")
         for (before, after), names in changes.items()
-    ]
+    ] or [f"Retyped {counted(list(users))}, whose variable was frozen into a constant."]
 
 
 def _users_of_constants(nodes: Nodes) -> dict[str, str]:
-    """Map each op that wants a variable and gets a constant to that constant."""
-    first_readers: dict[str, list[Node]] = {}
-    for node in nodes.values():
-        if (node.op in _AFFECTED or _carries_resource(node)) and data_inputs(node):
-            first_readers.setdefault(node_name(node.input[0]), []).append(node)
+    """Map each op that wants a variable and gets a constant, or hands it on, to that constant."""
     users: dict[str, str] = {}
-    pending = [(n, n) for n in first_readers if n in nodes and nodes[n].op == "Const"]
-    while pending:
-        name, constant = pending.pop()
-        for node in first_readers.get(name, ()):
-            users[node.name] = constant
-            if node.op not in _RESOURCE_READS:
-                pending.append((node.name, constant))
+    healthy: set[str] = set()
+    for name, node in nodes.items():
+        if not (node.op in _AFFECTED or _carries_resource(node)) or not data_inputs(node):
+            continue
+        # Freezing may have retyped a carrier already, so only its reader shows what it carries.
+        chain, name = {name: None}, node_name(node.input[0])
+        while name in nodes and nodes[name].op in _PASS_ON and data_inputs(nodes[name]):
+            if name in users or name in healthy or name in chain:
+                break
+            chain[name] = None
+            name = node_name(nodes[name].input[0])
+        if name in users or (name in nodes and nodes[name].op == "Const"):
+            users.update(dict.fromkeys(chain, users.get(name, name)))
+        else:
+            healthy.update(chain)
     return users
 
 
@@ -78,7 +84,7 @@ def _refuse_if_outputs_change(
     value_readers = graphdef.consumers(nodes, control=False)
     views: dict[str, set[str]] = {}  # The nodes that stand for each variable.
     for name, constant in users.items():
-        if nodes[name].op in _CARRIERS or _carries_resource(nodes[name]):
+        if nodes[name].op in (*_CARRIERS, *_CARRIERS.values()):
             views.setdefault(constant, set()).add(name)
     for name, constant in users.items():
         if not nodes[name].op.startswith("Assign"):
