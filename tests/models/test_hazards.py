@@ -67,6 +67,8 @@ BOTH = [
         *((functional, *case) for functional in (False, True) for case in BOTH),
         (False, "Enter", attribute("parallel_iterations", i=-7), "in parallel"),
         (False, "Merge", lambda node: node.input.append(node.input[0]), "several values"),
+        (False, "Less", reads("while/Merge:1"), "in place of its value"),
+        (False, "NextIteration_1", reads("while/Merge_1"), "whatever the loop's condition"),
         (True, "StatelessWhile", attribute("parallel_iterations", i=2**40), "in parallel"),
     ],
 )

@@ -16,6 +16,7 @@ import pytest
 
 import tfc
 from tests.models.builders import X, Y, as_text, dense_graph, saved_model_message, write_v1
+from tests.support import run_python
 from tfc.models import limits
 
 
@@ -298,3 +299,17 @@ def test_a_damaged_saver_is_done_without(files):
     message.meta_graphs[0].saver_def.filename_tensor_name = "a\0b"
     (files / "saved/saved_model.pb").write_bytes(message.SerializeToString())
     works(files / "saved")
+
+
+def test_a_forked_child_leaves_the_unpacked_files(files, tmp_path):
+    code = """
+import os, sys
+from tfc.models.source import open_source
+source = open_source(sys.argv[1])
+if not os.fork():
+    sys.exit()
+os.wait()
+print(os.path.exists(source.checkpoint + ".index"))
+"""
+    archive = shutil.make_archive(tmp_path / "zoo", "zip", files, "saved")
+    assert run_python(code, archive).stdout.strip() == "True"

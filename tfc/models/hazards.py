@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterable, Mapping
 from functools import cached_property
 
 from tfc.capi import protos
+from tfc.graph.importing import split_name
 from tfc.handles import dtypes, shapes
 from tfc.models import graphdef, limits
 from tfc.models.graphdef import Node, Nodes, data_inputs, node_name
@@ -43,6 +44,12 @@ class Scope:
             return None
         return node.attr["value"].tensor
 
+    def back_edges(self, name: str) -> int:
+        """Count the inputs of a node that come from a loop's previous round."""
+        inputs = data_inputs(self.nodes[name]) if name in self.nodes else []
+        sources = (self.nodes.get(node_name(reference)) for reference in inputs)
+        return sum(s is not None and s.op.endswith("NextIteration") for s in sources)
+
     def operands(self, references: Iterable[str]) -> set[str]:
         """Name what is broadcast together into these tensors."""
 
@@ -75,8 +82,26 @@ def _iterations(node: Node, scope: Scope) -> str | None:
 
 
 def _condition(node: Node, scope: Scope) -> str | None:
-    wrong = scope.any_non_scalar(scope.operands(data_inputs(node)))
-    return _NOT_ONE_VALUE if wrong else None
+    names = scope.operands(data_inputs(node))
+    for name in names & scope.nodes.keys():
+        for source, position in map(split_name, data_inputs(scope.nodes[name])):
+            if position and scope.back_edges(source):
+                return "tests the position that a Merge reports, in place of its value"
+    return _NOT_ONE_VALUE if scope.any_non_scalar(names) else None
+
+
+def _next_iteration(node: Node, scope: Scope) -> str | None:
+    """Unless a Switch holds a value back, it circles for good, deaf to timeouts and closing."""
+    seen, pending = {node.name}, [node]
+    while pending:
+        for name in set(map(node_name, pending.pop().input)) - seen:
+            seen.add(name)
+            source = scope.nodes.get(name)
+            if source is None or source.op in ("Switch", "RefSwitch"):
+                return None
+            if source.op not in ("Enter", "RefEnter") and not scope.back_edges(name):
+                pending.append(source)
+    return "goes on whatever the loop's condition says"
 
 
 def _functional_loop(node: Node, scope: Scope) -> str | None:
@@ -105,9 +130,9 @@ def _functional_loop(node: Node, scope: Scope) -> str | None:
 
 
 def _merge(node: Node, scope: Scope) -> str | None:
-    sources = [scope.nodes.get(node_name(reference)) for reference in data_inputs(node)]
-    back = sum(source is not None and source.op.endswith("NextIteration") for source in sources)
-    return "starts a loop from several values" if back and len(sources) - back > 1 else None
+    back = scope.back_edges(node.name)
+    wrong = back and len(data_inputs(node)) - back > 1
+    return "starts a loop from several values" if wrong else None
 
 
 def _gather(node: Node, scope: Scope) -> str | None:
@@ -138,6 +163,7 @@ CHECKS: dict[str, Callable[[Node, Scope], str | None]] = {
     **dict.fromkeys(("While", "StatelessWhile"), _functional_loop),
     **dict.fromkeys(("Merge", "RefMerge"), _merge),
     **dict.fromkeys(("TensorArrayV2", "TensorArrayV3", "TensorListReserve"), _array),
+    **dict.fromkeys(("NextIteration", "RefNextIteration"), _next_iteration),
     "LoopCond": _condition,
     "GatherV2": _gather,
     "SplitV": _split,

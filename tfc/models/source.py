@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterable
+import weakref
+from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, BinaryIO, TypeAlias
 
 from tfc.capi import protos
@@ -19,8 +20,6 @@ from tfc.errors import (
 from tfc.models import folders, limits, parsing, sniffing
 
 if TYPE_CHECKING:
-    from tempfile import TemporaryDirectory
-
     from tfc.models.archives import Unpacker
 
 PathLike: TypeAlias = str | os.PathLike[str]
@@ -42,7 +41,8 @@ class Source:
         self.tags: list[str] = []
         self.tag_sets: list[list[str]] = []
         self.assets: dict[str, str] = {}  # The tensor to feed, and the file's path.
-        self._temporary: TemporaryDirectory[str] | None = None
+        self._temporary: str | None = None
+        self._remove_temporary: Callable[[], object] | None = None
         self._unpacker: Unpacker | None = None
         self._depth = 0
         self._archives: dict[str, str] = {}  # Each unpacked path, and the file that it came from.
@@ -57,8 +57,8 @@ class Source:
 
     def close(self) -> None:
         """Remove the temporary folder, if there is one."""
-        if self._temporary is not None:
-            self._temporary.cleanup()
+        if self._remove_temporary is not None:
+            self._remove_temporary()
 
     def __enter__(self) -> Source:
         return self
@@ -70,8 +70,9 @@ class Source:
         if self._temporary is None:
             import tempfile
 
-            self._temporary = tempfile.TemporaryDirectory(prefix="tfc-")
-        return self._temporary.name
+            self._temporary = tempfile.mkdtemp(prefix="tfc-")
+            self._remove_temporary = weakref.finalize(self, _remove, self._temporary, os.getpid())
+        return self._temporary
 
     def _unpack(self, path: str, kind: str) -> str:
         from tfc.models.archives import Unpacker
@@ -99,6 +100,14 @@ class Source:
             packed = self._archives[path]
             path = packed if packed in self._archives else os.path.splitext(packed)[0]
         return os.path.abspath(path)
+
+
+def _remove(folder: str, owner: int) -> None:
+    import shutil
+
+    # A forked child that exits must leave its parent's assets alone.
+    if os.getpid() == owner:
+        shutil.rmtree(folder, ignore_errors=True)
 
 
 def open_source(
