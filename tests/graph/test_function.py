@@ -76,8 +76,7 @@ def test_captures_tie_a_function_to_its_graph(g):
     assert evaluate(f([2.0])) == 6
     with pytest.raises(tfc.InvalidArgumentError, match="another graph"):
         f(tfc.Graph().constant([1.0]))
-    with pytest.raises(tfc.InvalidArgumentError, match="graph="):
-        tfc.Function(lambda x: x * w, [VECTOR])
+    assert evaluate(tfc.Function(lambda x: x * w, [VECTOR])([2.0])) == 6
 
 
 def test_a_variable_can_be_an_argument(g):

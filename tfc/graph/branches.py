@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import reduce
 from typing import TYPE_CHECKING, Any
 
@@ -12,6 +12,7 @@ from tfc.errors import InvalidArgumentError
 from tfc.graph import bodies, constants, loops, nest
 from tfc.graph.bodies import Body
 from tfc.graph.operation import Operation, Output
+from tfc.graph.symbolic import Symbolic
 from tfc.handles import dtypes
 
 if TYPE_CHECKING:
@@ -30,23 +31,21 @@ def cond(
     for body, build in zip(branches, (if_true, if_false), strict=True):
         with body.entered():
             returned.append(build())
-    form = returned[0]
-    other = nest.flatten_like(form, returned[1], "what the false branch returns")
-    pairs = list(zip(nest.flatten(form), other, strict=True))
+    form = _shared_form(*returned)
+    sides = [nest.flatten_like(form, side, "what the false branch returns") for side in returned]
+    pairs = list(zip(*sides, strict=True))
     results: list[list[Output]] = [[], []]
     for i, pair in enumerate(pairs):
         if _is_action(pair[0]) != _is_action(pair[1]):
             raise InvalidArgumentError(
                 f"result {i} of cond is a value in one branch only: {pair[0]!r} and {pair[1]!r}"
             )
-        symbol = next(constants.symbols_in(pair), None)
-        dtype = None if symbol is None else symbol.dtype
+        dtype = _shared_dtype(pair)
         for body, leaf, found in zip(branches, pair, results, strict=True):
             with body.entered():
                 if not _is_action(leaf):
                     what = f"result {i} of each branch of cond"
                     found.append(constants.convert(graph, leaf, dtype, "Const", what))
-                    dtype = found[-1].dtype
                 elif leaf is not None:
                     body.require(leaf)
     *outputs, done = choose(graph, selector, branches, results, name)
@@ -56,6 +55,42 @@ def cond(
     actions = [None if a is None and b is None else done.operation for a, b in pairs]
     leaves = [a if _is_action(p[0]) else next(values) for p, a in zip(pairs, actions, strict=True)]
     return nest.pack_like(form, leaves)
+
+
+def _shared_form(first: Any, second: Any) -> Any:
+    """Return `first`, less its lists that spell a tensor which `second` has in their place."""
+    for items, tensor in ((first, second), (second, first)):
+        if isinstance(items, list | tuple) and isinstance(tensor, Symbolic | np.ndarray):
+            has_tensors = next(constants.symbols_in(items), None) is not None
+            if has_tensors and (tensor.shape is None or len(tensor.shape) != _rank(items)):
+                raise InvalidArgumentError(
+                    f"what the branches of cond return: expected {len(items)} items from both, "
+                    f"got {items!r} and {tensor!r}"
+                )
+            return tensor
+    if isinstance(first, list | tuple) and isinstance(second, list | tuple):
+        if len(first) == len(second):
+            return nest.sequence_like(first, list(map(_shared_form, first, second)))
+    elif isinstance(first, Mapping) and isinstance(second, Mapping):
+        return {key: _shared_form(item, second.get(key)) for key, item in first.items()}
+    return first
+
+
+def _rank(value: Any) -> int:
+    if isinstance(value, list | tuple):
+        return 1 + max(map(_rank, value), default=0)
+    return len(getattr(value, "shape", None) or ())
+
+
+def _shared_dtype(pair: tuple[Any, Any]) -> dtypes.DType | None:
+    """Choose by a tensor, else by a NumPy value, else by the wider of Python's numbers."""
+    if _is_action(pair[0]):
+        return None
+    if (symbol := next(constants.symbols_in(pair), None)) is not None:
+        return symbol.dtype
+    typed = list(filter(constants.is_typed, pair))
+    found = [constants.natural_dtype(leaf, "a result of cond") for leaf in typed[:1] or pair]
+    return max(found, key=lambda d: (d.is_complex, d.is_floating, d is dtypes.int64))
 
 
 def _is_action(leaf: Any) -> bool:

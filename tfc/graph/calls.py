@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from collections import namedtuple
+from collections.abc import Iterator, ValuesView
 from functools import cache
 from typing import TYPE_CHECKING, Any
 
 from tfc.capi import lib
 from tfc.errors import CallError, ConversionError, did_you_mean, listing
-from tfc.graph import constants
-from tfc.graph.description import OperationDescription
+from tfc.graph import attributes, constants
+from tfc.graph.description import CONSTANT_TYPES, OperationDescription
 from tfc.graph.operation import Operation
 from tfc.graph.registry import Argument, Attribute, OpRecord
 from tfc.graph.symbolic import Symbolic
@@ -17,6 +18,7 @@ from tfc.handles import dtypes
 from tfc.handles.convert import to_array
 from tfc.handles.dtypes import DType
 from tfc.handles.status import checked
+from tfc.handles.tensor import Tensor
 
 if TYPE_CHECKING:
     from tfc.graph.graph import Graph
@@ -29,6 +31,8 @@ def add_op(
 ) -> Operation:
     """Add an op, given its inputs and then its attributes."""
     given = _bind(record, args, kwargs)
+    if record.type in CONSTANT_TYPES and not attributes.is_message(given["value"]):
+        given["value"] = Tensor(given["value"], given["dtype"])
     values = [(a, _items(record, a, given.pop(a.name))) for a in record.inputs]
     name = graph._unique(record.type.lstrip("_").replace(">", "") if name is None else name)
     description = OperationDescription(graph, record.type, name)
@@ -87,7 +91,7 @@ def _bind(record: OpRecord, args: tuple[Any, ...], kwargs: dict[str, Any]) -> di
 def _items(record: OpRecord, argument: Argument, value: Any) -> list[Any]:
     if not argument.is_list or isinstance(value, Symbolic):
         return [value]
-    if isinstance(value, list | tuple | Operation):
+    if isinstance(value, list | tuple | Operation | range | Iterator | ValuesView):
         return list(value)
     raise ConversionError(f"input {argument.name!r} of {record.type} must be a list of tensors")
 

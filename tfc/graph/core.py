@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, cast
 
 from tfc.capi import ffi, lib, protos
 from tfc.errors import InvalidArgumentError, NotFoundError, nearest
-from tfc.graph import registry
+from tfc.graph import discovery, registry
 from tfc.graph.description import OperationDescription
 from tfc.graph.devices import parse_device
 from tfc.graph.importing import split_name
@@ -45,6 +45,7 @@ class GraphCore(Pointer):
 
     def __init__(self) -> None:
         super().__init__(lib.TF_NewGraph(), lib.TF_DeleteGraph)
+        self._serial = next(discovery.serials)
         # C reads edges without its own lock, so walking must not overlap with adding.
         self._lock = threading.RLock()
         # Weak, so that a dropped graph frees its weights at once rather than at a collection.
@@ -212,13 +213,15 @@ class GraphCore(Pointer):
 
     def _target(self) -> Graph:
         """Return where new ops go: the body that this thread is building, else this graph."""
+        if self._serial < discovery.scratch_serial.get():
+            raise discovery.GraphFound(self._root)
         return self._scopes.current.body or self._self
 
     def _new_body(self) -> Graph:
         """Return an empty graph for a function that is nested in the current target."""
         body = type(self._self)()
         body._outer, body._scopes = self._target(), self._scopes
-        body._compiled = body._outer._compiled
+        body._compiled, body._serial = body._outer._compiled, self._serial
         return body
 
     def _inside(self, body: Graph) -> AbstractContextManager[object]:
@@ -241,12 +244,13 @@ class GraphCore(Pointer):
         if source._replay is not None:
             return self._capture(source._replay.recall(output))
         if self._outer is None:
+            source._target()  # A builder on a scratch graph starts again in that one.
             inner = output.graph._outer is not None and output.graph._root is self
             raise InvalidArgumentError(
                 f"{output.name!r} was made inside a loop, branch or function; return it from there"
                 if inner
                 else f"{output.name!r} belongs to another graph. Build it in this one, or bring "
-                "that graph in with import_graph_def. A Function can use it if given graph=."
+                "that graph in with import_graph_def."
             )
         outer = self._outer._capture(output)
         if outer not in self._captures:
@@ -260,6 +264,26 @@ class GraphCore(Pointer):
         if like is not None:
             placeholder._share_contents(like)
         return placeholder
+
+    def _awaitable(self, items: Any) -> list[Operation]:
+        """Return ops of this graph that end after those behind `items`, which may be outer ones."""
+        found = []
+        for op in as_operations(items):
+            if op.graph is not self and op.graph._encloses(self._self):
+                # Only tensors cross into a body, so one is made that waits for the op.
+                with self._scopes.changed(**Scope(control_inputs=(op,), body=op.graph)._asdict()):
+                    token = op.graph.constant(True, name="awaited")
+                with self._scopes.changed(**Scope(body=self._self)._asdict()):
+                    found.append(self._self.op("Identity", token, name="awaited"))
+            else:
+                found.append(op)
+        return self._own_operations(found)
+
+    def _encloses(self, graph: Graph | None) -> bool:
+        """Whether `graph` is this one, or a body at any depth within it."""
+        while graph is not None and graph is not self:
+            graph = graph._outer
+        return graph is not None
 
     def _own_operations(self, items: Any) -> list[Operation]:
         """Return the ops behind `items`, which must be in this very graph."""

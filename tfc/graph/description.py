@@ -32,6 +32,7 @@ if TYPE_CHECKING:
     from tfc.graph.graph import Graph
 
 
+CONSTANT_TYPES = ("Const", "HostConst")
 _ANYWHERE = DeviceSpec()
 
 
@@ -76,7 +77,7 @@ class OperationDescription(Pointer):
 
     def add_control_input(self, operations: Any) -> OperationDescription:
         """Make this op wait for an op, or for a sequence of them."""
-        self._control_inputs += self.graph._own_operations(operations)
+        self._control_inputs += self.graph._awaitable(operations)
         return self
 
     def set_device(self, device: str) -> OperationDescription:
@@ -195,8 +196,18 @@ class OperationDescription(Pointer):
                 raise InvalidArgumentError(
                     f"{self.type} needs the attribute {attribute.name!r} ({attribute.kind})"
                 )
+        if self.type in CONSTANT_TYPES:
+            self._check_constant()
         if self.graph._placed_whole:
             self._check_kernel(inferred)
+
+    def _check_constant(self) -> None:
+        (kind, value), (stated, dtype) = self._attributes["value"], self._attributes["dtype"]
+        if (kind, stated) == ("tensor", "type") and value[0].dtype != dtype:
+            raise ConversionError(
+                f"the value of {self.type} {self.name!r} is {value[0].dtype}, but its dtype is "
+                f"{dtype}. Graph.constant converts values."
+            )
 
     def _check_kernel(self, inferred: dict[str, Any]) -> None:
         values = {name: attribute.default for name, attribute in self._record.attributes.items()}

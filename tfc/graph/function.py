@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import weakref
 from collections.abc import Callable, Iterable, Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 from tfc.capi import protos
 from tfc.errors import CallError, InvalidArgumentError, listing
-from tfc.graph import attributes, bodies, constants, copying, effects, nest, unfolding
+from tfc.graph import attributes, bodies, constants, copying, discovery, effects, nest, unfolding
 from tfc.graph.bodies import Body
 from tfc.graph.core import function_handle
 from tfc.graph.graph import Graph
@@ -32,6 +33,7 @@ class Function(Pointer):
     """
 
     _captured: list[Output]  # Outer tensors, which each call passes after its arguments.
+    _home: weakref.ref[Graph] | None  # Where it was built, for a call that names no graph.
     _form: Any  # The results as the builder nested them, with each one's `_role` as the leaves.
 
     def __init__(
@@ -44,11 +46,12 @@ class Function(Pointer):
         xla: bool = False,
         graph: Graph | None = None,
     ) -> None:
-        """Call `builder` once, with an `Output` for each of `inputs`, and keep the ops it adds.
+        """Call `builder` with an `Output` for each of `inputs`, and keep the ops it adds.
 
         An input is a dtype, a (dtype, shape) pair, or an `Output` or array to take both from.
         The builder may use the tensors and variables of `graph`, by default that of an `Output`
-        among `inputs`; if it does, the function can be called in that graph only.
+        among `inputs`; if it does, the function can be called in that graph only. With neither,
+        the builder is started again in the first graph that it turns to.
         `gradient(*inputs, *output_gradients)` gives one gradient per input, in place of the derived
         ones. With `xla`, calls are compiled by XLA.
         """
@@ -56,20 +59,15 @@ class Function(Pointer):
             raise TypeError("expected a Python function; Function.from_function_def takes bytes")
         if not isinstance(inputs, list | tuple):
             inputs = [inputs]
+        build = partial(_built, builder, inputs, xla)
+        graph = graph or next((x.graph for x in inputs if isinstance(x, Symbolic)), None)
+        scratch = None
         if graph is None:
-            graph = next((x.graph for x in inputs if isinstance(x, Symbolic)), None) or Graph()
-        body = Body(graph, compiled=xla)
-        parameters = [body.parameter(*_specification(item)) for item in inputs]
-        with body.entered(), graph._scopes.changed(prefix="", devices=()):
-            returned = builder(*parameters)
-            form = nest.map_leaves(_role, returned)
-            results = []
-            for leaf in nest.flatten(returned):
-                if _role(leaf) is Output:
-                    results.append(constants.convert(graph, leaf, None, "Const", "a result"))
-                elif leaf is not None:
-                    body.require(leaf)
-            results = body.sealed(results)
+            body, results, form = discovery.in_its_graph(build, scratch := Graph())
+        else:
+            body, results, form = build(graph)
+        graph, parameters = body.graph._root, body.parameters
+        home = None if graph is scratch else weakref.ref(graph)
         captured = bodies.captured_by([body])
         label = getattr(builder, "__name__", "function") if name is None else name
         definition = body.fold(label, results, captured)
@@ -80,7 +78,7 @@ class Function(Pointer):
             library.update(backward._library)
         (mark_compiled if xla else bodies.rename)(definition, label)
         self._adopt(definition, library.values())
-        self._form, self._captured = form, captured
+        self._form, self._captured, self._home = form, captured, home
 
     @classmethod
     def from_graph(
@@ -147,7 +145,7 @@ class Function(Pointer):
             raise InvalidArgumentError("the FunctionDef has no name, so it is empty or damaged")
         self._definition = definition
         self._library = _needed(definition, {other.signature.name: other for other in others})
-        self._captured = []
+        self._captured, self._home = [], None
         count = len(definition.signature.output_arg)
         self._form = Output if count == 1 else (Output,) * count or None
         Pointer.__init__(self, function_handle(definition))
@@ -179,10 +177,13 @@ class Function(Pointer):
     def __call__(self, *arguments: Any, graph: Graph | None = None, name: str | None = None) -> Any:
         """Add a call and return its outputs, nested as the builder returned them.
 
-        `graph` is needed only if no argument is a tensor. Without outputs, the op is returned.
+        If no argument is a tensor, the call goes to `graph`, by default the one in which the
+        function was built. Without outputs, the op is returned.
         """
         symbols = constants.symbols_in([*arguments, *self._captured])
         graph = graph or next((symbol.graph for symbol in symbols), None)
+        if graph is None and self._home is not None:
+            graph = self._home()
         if graph is None:
             raise CallError(f"no argument of {self.name} is an Output, so give the graph as graph=")
         inputs = self._converted(graph, arguments) + self._captured
@@ -260,6 +261,23 @@ class Function(Pointer):
         return f"{self.name}({inputs})"
 
 
+def _built(
+    builder: Callable[..., Any], inputs: Sequence[Any], xla: bool, graph: Graph
+) -> tuple[Body, list[Output], Any]:
+    """Run a builder in a new body of `graph`. Return that, its results and their form."""
+    body = Body(graph, compiled=xla)
+    parameters = [body.parameter(*_specification(item)) for item in inputs]
+    with body.entered(), graph._scopes.changed(prefix="", devices=()):
+        returned = builder(*parameters)
+        results = []
+        for leaf in nest.flatten(returned):
+            if _role(leaf) is Output:
+                results.append(constants.convert(graph, leaf, None, "Const", "a result"))
+            elif leaf is not None:
+                body.require(leaf)
+        return body, body.sealed(results), nest.map_leaves(_role, returned)
+
+
 def call(graph: Graph, function: str, inputs: Sequence[Output], name: str) -> Operation:
     """Add an op that calls one of the graph's functions."""
     definition = graph._function_defs()[function]
@@ -329,7 +347,7 @@ def _gradient_function(
             f"{listing(x.name for x in captured)}. Make inputs of them."
         )
     signature = [(x.dtype, x.shape) for x in parameters + results]
-    backward = Function(filled, signature, f"{label}_gradient", graph=parameters[0].graph._root)
+    backward = Function(filled, signature, f"{label}_gradient")
     if backward._captured:
         names = listing(x.name for x in backward._captured)
         raise InvalidArgumentError(f"the gradient of {label} can use only its inputs, not {names}")

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from typing import Any
 
 from tfc.capi import protos
@@ -62,9 +63,14 @@ class Graph(GraphCore, Ops):
     ) -> Variable:
         """Add a variable whose initial value is data, an `Output`, or a function that gives one.
 
-        It is trainable by default if it holds floating-point or complex numbers.
+        It is trainable by default if it holds floating-point or complex numbers. One that is made
+        inside a body belongs to the outermost graph, and keeps its value from step to step.
         """
-        return Variable(self, value, _optional(dtype), name, trainable)
+        make = partial(Variable, self, value, _optional(dtype), name, trainable)
+        scope = self._scopes.current
+        if scope.variables is None:
+            return make()
+        return scope.variables.get(f"{scope.prefix}{name}", make)
 
     @property
     def variables(self) -> list[Variable]:
@@ -110,8 +116,8 @@ class Graph(GraphCore, Ops):
         `loop_vars` is the first state, a nest; one that is no list or tuple is passed whole. Both
         functions may use outer tensors and variables, and their side effects run in program order.
         If a step changes a static shape, `body` is called again with that size unknown, unless
-        `shape_invariants` states the shapes; so make variables before the loop. Raises
-        `InvalidArgumentError` if the body's result has another form or dtype than the state.
+        `shape_invariants` states the shapes. Raises `InvalidArgumentError` if the body's result
+        has another form or dtype than the state.
         """
         from tfc.graph import loops
 
@@ -188,7 +194,7 @@ class Graph(GraphCore, Ops):
         """Make new ops wait for an op, or for a sequence of them. None leaves all such scopes."""
         waits: tuple[Operation, ...] = ()
         if operations is not None:
-            own = self._target()._own_operations(operations)
+            own = self._target()._awaitable(operations)
             waits = (*self._scopes.current.control_inputs, *own)
         with self._scopes.changed(control_inputs=waits):
             yield

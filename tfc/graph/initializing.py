@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
+from tfc.errors import InvalidArgumentError
 from tfc.graph import bodies, unfolding, walk
 from tfc.graph.operation import Operation, Output
 from tfc.graph.variable import Variable
@@ -38,3 +39,29 @@ def assignments(graph: Graph, variables: Sequence[Variable]) -> list[Operation]:
         own = variable.initializer
         assigned[variable.resource] = own if value is None else variable.assign(value)
     return list(assigned.values())
+
+
+def lifted(value: Output, what: str) -> Output:
+    """Copy the ops behind a tensor of a body to the outermost graph, which must be the target."""
+    root = value.graph._root
+    copies: dict[Output, Output] = {}
+
+    def inputs(op: Operation) -> Sequence[Output]:
+        if op.type != "Placeholder":
+            return op.inputs
+        captured = [outer for outer, inner in op.graph._captures.items() if inner == op[0]]
+        if not captured:
+            raise InvalidArgumentError(
+                f"{what} depends on a loop's state or a function's input, which has no value when "
+                "variables are initialised. Start it from other values, then assign to it."
+            )
+        return captured
+
+    def sources(op: Operation) -> list[Operation]:
+        return [x.operation for x in inputs(op) if x.graph is not root]
+
+    for op in walk.post_order([value.operation], sources, set()):
+        given = [copies.get(x, x) for x in inputs(op)]
+        made = given if op.type == "Placeholder" else list(unfolding.copy_op(root, op, given))
+        copies.update(zip(op, made, strict=True))
+    return copies[value]

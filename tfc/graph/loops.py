@@ -7,13 +7,17 @@ tapes, from the start. TensorFlow prunes every tape that the fetches of a run do
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
+
+import numpy as np
 
 from tfc.errors import ConversionError, InvalidArgumentError
 from tfc.graph import bodies, constants, nest
 from tfc.graph.bodies import Body
 from tfc.graph.operation import Output
+from tfc.graph.remaking import MadeVariables
+from tfc.graph.symbolic import Symbolic
 from tfc.handles import dtypes, shapes
 from tfc.handles.shapes import Shape, shape_text
 
@@ -145,10 +149,12 @@ def while_loop(
         )
     limit = None if maximum_iterations is None else _limit(graph, maximum_iterations)
     carried = _initial_shapes(state, initial, shape_invariants)
+    variables = MadeVariables(graph._scopes.current.variables)
     while True:
+        variables.rewind()
         loop = Loop(graph, name)
         current = [loop.carry(x, shape) for x, shape in zip(initial, carried, strict=True)]
-        with loop.body.entered():
+        with loop.body.entered(), graph._scopes.changed(variables=variables):
             values = _next_state(graph, state, _call(body, state, current), initial)
         pairs = list(zip(carried, values, strict=True))
         if shape_invariants is not None:
@@ -200,10 +206,21 @@ def _check_invariants(pairs: list[tuple[Shape, Output]]) -> None:
             )
 
 
+def _is_row(item: Any, shape: Shape) -> bool:
+    """Whether `[item]` spells a tensor of this rank, rather than a sequence of one result."""
+    if not shape or isinstance(item, Mapping):
+        return False
+    inner = item.shape if isinstance(item, Symbolic | np.ndarray) else shape[1:]
+    return inner is not None and len(inner) == len(shape) - 1
+
+
 def _next_state(graph: Graph, state: Any, returned: Any, initial: list[Output]) -> list[Output]:
-    is_single = isinstance(state, list | tuple) and len(state) == 1
-    if is_single and not (isinstance(returned, list | tuple) and len(returned) == 1):
-        returned = [returned]
+    is_wrapped = isinstance(returned, list | tuple) and len(returned) == 1
+    if isinstance(state, list | tuple):
+        if len(state) == 1 and not is_wrapped:
+            returned = [returned]
+    elif is_wrapped and not _is_row(returned[0], initial[0].shape):
+        (returned,) = returned
     leaves = nest.flatten_like(state, returned, "what the loop's body returns")
     return [
         constants.convert(graph, leaf, x.dtype, "Const", f"part {i} of the body's result")

@@ -35,13 +35,17 @@ def flatten_like(nest: Any, other: Any, what: str) -> list[Any]:
     return [leaf for item, match in pairs for leaf in flatten_like(item, match, what)]
 
 
+def sequence_like(sequence: Any, items: list[Any]) -> Any:
+    """Return `items` as a list, tuple or named tuple, whichever `sequence` is."""
+    if isinstance(sequence, list):
+        return items
+    return type(sequence)(*items) if hasattr(sequence, "_fields") else tuple(items)
+
+
 def map_leaves(function: Callable[[Any], Any], nest: Any) -> Any:
     """Return a nest of the same form, with `function` applied to each leaf in order."""
     if isinstance(nest, list | tuple):
-        items = [map_leaves(function, item) for item in nest]
-        if isinstance(nest, list):
-            return items
-        return type(nest)(*items) if hasattr(nest, "_fields") else tuple(items)
+        return sequence_like(nest, [map_leaves(function, item) for item in nest])
     if isinstance(nest, Mapping):
         return {key: map_leaves(function, item) for key, item in nest.items()}
     return function(nest)

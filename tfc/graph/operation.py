@@ -134,6 +134,14 @@ class Operation(Pointer):
             return [memory.taken(tensor) for tensor in found]
         return attributes.decode(message)
 
+    def _gradient_override(self) -> str:
+        """Return the name that TensorFlow noted in place of the op's own gradient, or ""."""
+        try:
+            data = filled(lib.TF_OperationGetAttrValueProto, self.handle, b"_gradient_op_type")
+        except InvalidArgumentError:
+            return ""
+        return str(protos.AttrValue.FromString(data).s.decode(errors="replace"))
+
     def __len__(self) -> int:
         return self._count
 

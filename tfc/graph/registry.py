@@ -13,6 +13,9 @@ from tfc.graph import attributes
 from tfc.handles import dtypes, op_list
 from tfc.handles.dtypes import DType
 
+# TensorFlow's Python modules call these `axis`, so that keyword is taken too.
+_AXES = ("reduction_indices", "split_dim", "concat_dim", "squeeze_dims", "dim")
+
 
 class Argument(NamedTuple):
     """An input or output. Its type is fixed (`dtype`), or given by the attribute named."""
@@ -70,7 +73,8 @@ class OpRecord:
     @cached_property
     def keywords(self) -> dict[str, str]:
         """The registered name for each accepted keyword."""
-        return {**{n: n for n in self.parameters}, **{p: n for n, p in self.parameters.items()}}
+        axis = next(({"axis": name} for name in _AXES if name in self.parameters), {})
+        return axis | {n: n for n in self.parameters} | {p: n for n, p in self.parameters.items()}
 
 
 def _argument(arg: protos.Message) -> Argument:

@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from tfc.graph.description import OperationDescription
     from tfc.graph.graph import Graph
     from tfc.graph.operation import Operation
+    from tfc.graph.remaking import MadeVariables
 
 DeviceFunction: TypeAlias = Callable[["OperationDescription"], str | None]
 
@@ -27,6 +28,7 @@ class Scope(NamedTuple):
     control_inputs: tuple[Operation, ...] = ()
     colocated: tuple[Operation, ...] = ()
     body: Graph | None = None  # The function body that new ops go to, in place of the graph.
+    variables: MadeVariables | None = None  # Set in a loop's body, which may be built again.
 
 
 class Scopes(threading.local):

@@ -37,6 +37,14 @@ class Variable(Symbolic):
             self._name = graph._scopes.current.prefix + name
             what = f"the initial value of {self._name!r}"
             value = value() if callable(value) else value
+            if (
+                isinstance(value, Output)
+                and value.graph is not graph
+                and graph._encloses(value.graph)
+            ):
+                from tfc.graph import initializing
+
+                value = initializing.lifted(value, what)
             initial = constants.convert(graph, value, dtype, f"{name}/initial_value", what)
             self._dtype, self._shape = initial.dtype, initial.shape
             description = graph._describe_op("VarHandleOp", name)

@@ -121,6 +121,7 @@ class RNNCell(Layer):
                 self._scope_name = g._scopes.current.prefix + g._unique(self.name)
             self._graph, self._dtype = g, self._dtype or dtype
         elif self._graph is not g:
+            self._graph._target()  # A Function's builder starts again in the cell's graph.
             raise InvalidArgumentError(
                 f"{self.scope_name!r} has its weights in another graph; make a new cell here"
             )

@@ -40,7 +40,7 @@ class Paths:
         xs: Iterable[Output],
         feedback: Mapping[Output, Output] | None = None,
     ) -> None:
-        self._entries = registry.entries()
+        registry.entries()
         self._links: dict[Graph, dict[Output, Output]] = {}
         self._feedback = feedback or {}
         self._readers: dict[Output, list[Operation]] = defaultdict(list)
@@ -80,7 +80,7 @@ class Paths:
     def _sources(self, op: Operation) -> tuple[Output, ...]:
         op_type, graph = op.type, op.graph
         if op_type != "Placeholder":
-            entry = self._entries.get(op_type)
+            entry = registry.entry_of(op)
             return op.inputs if entry is None or entry.rule else ()
         # A gradient that is taken inside a body follows what the body captured back out.
         if graph not in self._links:

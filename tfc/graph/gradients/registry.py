@@ -3,8 +3,12 @@
 from __future__ import annotations
 
 import importlib
+import warnings
 from collections.abc import Callable
 from typing import Any, NamedTuple, TypeVar
+
+from tfc.errors import GradientError, ModelWarning
+from tfc.graph.operation import Operation
 
 __all__ = ["not_differentiable", "register_gradient"]
 
@@ -59,6 +63,35 @@ def entries() -> dict[str, Entry]:
     for name in _BUILT_IN:
         importlib.import_module(f"{__package__}.{name}")
     return _entries
+
+
+def entry_of(op: Operation) -> Entry | None:
+    """Return an op's entry: that of the name which its graph gives for it, else of its type.
+
+    `entries` must have been called, which loads the rules.
+    """
+    own, override = _entries.get(op.type), op._gradient_override()
+    # TensorFlow marks each call of a function so, and means its ordinary gradient.
+    if not override or override.startswith("PartitionedCall"):
+        return own
+    if override in _entries:
+        return _entries[override]
+
+    def rule(*arguments: Any) -> Any:
+        if override.startswith("CustomGradient"):
+            problem = "the graph uses tf.custom_gradient, whose Python code is not in it"
+        else:
+            problem = (
+                f"the graph overrides the gradient of {op.type} with {override!r}, which has no "
+                f"rule until you add one with tfc.register_gradient({override!r})"
+            )
+        if own is None:
+            raise GradientError(f"{op.name!r} has no gradient: {problem}")
+        instead = "the ops of the forward pass are differentiated instead"
+        warnings.warn(f"{problem}; {instead}", ModelWarning, stacklevel=2)
+        return None if own.rule is None else own.rule(*arguments)
+
+    return Entry(rule, zeros=False) if own is None else own._replace(rule=rule)
 
 
 def _add(op_types: tuple[str, ...], entry: Entry) -> None:

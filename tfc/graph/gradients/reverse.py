@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
-from tfc.errors import GradientError, InvalidArgumentError, ModelWarning, NotFoundError
+import numpy as np
+
+from tfc.errors import GradientError, InvalidArgumentError
 from tfc.graph import constants, nest
 from tfc.graph.devices import parse_device
 from tfc.graph.gradients import registry, values
@@ -28,11 +29,12 @@ def add_gradients(graph: Graph, ys: Any, xs: Any, grad_ys: Any) -> Any:
     """See `Graph.add_gradients`."""
     flat_xs = [_tensor(graph, x.resource if isinstance(x, Variable) else x) for x in _leaves(xs)]
     flat_ys = [_tensor(graph, y.read() if isinstance(y, Variable) else y) for y in _leaves(ys)]
-    if isinstance(grad_ys, list | tuple) and not isinstance(ys, list | tuple | dict):
-        symbolic = len(grad_ys) == 1 and isinstance(grad_ys[0], Output | None)
-        grad_ys = grad_ys[0] if symbolic else grad_ys
-    elif isinstance(ys, list | tuple) and len(ys) == 1 and not isinstance(grad_ys, list | tuple):
-        grad_ys = [grad_ys]
+    is_wrapped = isinstance(grad_ys, list | tuple) and len(grad_ys) == 1
+    if isinstance(ys, list | tuple):
+        if len(ys) == len(flat_ys) == 1 and not is_wrapped:
+            grad_ys = [grad_ys]
+    elif is_wrapped and len(flat_ys) == 1 and _is_whole(grad_ys[0], flat_ys[0]):
+        (grad_ys,) = grad_ys
     weights = [None] * len(flat_ys)
     if grad_ys is not None:
         weights = nest.flatten_like(_opened(ys), grad_ys, "grad_ys, one for each y")
@@ -43,6 +45,14 @@ def add_gradients(graph: Graph, ys: Any, xs: Any, grad_ys: Any) -> Any:
         if isinstance(x, Variable) and grad is not None:
             grad.set_shape(x.shape)
     return nest.pack_like(_opened(xs), grads)
+
+
+def _is_whole(item: Any, y: Output) -> bool:
+    """Whether `[item]` lists the weights of `y`, rather than spells them as a single row."""
+    if item is None or next(constants.symbols_in(item), None) is not None:
+        return True
+    rank = np.ndim(item)
+    return constants.is_typed(item) if y.shape is None else rank != len(y.shape) - 1
 
 
 def _opened(items: Any) -> Any:
@@ -61,10 +71,7 @@ def _leaves(items: Any) -> list[Any]:
 def _tensor(graph: Graph, item: Any) -> Output:
     if not isinstance(item, Output):
         raise TypeError(f"ys and xs are Outputs or Variables, got {item!r}")
-    around: Graph | None = graph._target()
-    while around is not None and around is not item.graph:
-        around = around._outer
-    if around is None:
+    if not item.graph._encloses(graph._target()):
         graph._target()._capture(item)  # Raises, and says where the tensor belongs.
     return item
 
@@ -84,6 +91,10 @@ def _seed(graph: Graph, y: Output, weight: Any) -> Output | None:
     if not compatible(seed.shape, y.shape):
         shapes = f"{shape_text(y.shape)}, got {shape_text(seed.shape)}"
         raise InvalidArgumentError(f"{what} must be a scalar or have shape {shapes}")
+    if seed.shape != y.shape and seed.operation.type == "Const":
+        # The sizes of `y` show only in a run, where data of other sizes must not be summed as is.
+        with graph._only_on(y.device):
+            return graph.broadcast_to(seed, values.shape_of(y))
     return seed
 
 
@@ -96,7 +107,7 @@ def backpropagate(
     """
     given = [(y, seed) for y, seed in zip(ys, seeds, strict=True) if seed is not None]
     paths = Paths([y for y, _ in given], xs)
-    entries, target, scopes = registry.entries(), graph._target(), graph._scopes
+    target, scopes = graph._target(), graph._scopes
     scope = scopes.current._replace(body=target, colocated=())
     parts: dict[Output, list[Output]] = {}
 
@@ -124,7 +135,7 @@ def backpropagate(
             grads = [total(y) for y in op]
             if any(grad is not None for grad in grads):
                 wanted = [x in paths.live for x in inputs]
-                found = _apply(_entry(entries, op), op, grads, wanted)
+                found = _apply(_entry(op), op, grads, wanted)
                 for x, grad, is_wanted in zip(inputs, found, wanted, strict=True):
                     if is_wanted and grad is not None:
                         receive(x, _checked(target, op, x, grad))
@@ -132,34 +143,17 @@ def backpropagate(
         return [total(x) for x in xs]
 
 
-def _entry(entries: dict[str, Entry], op: Operation) -> Entry:
+def _entry(op: Operation) -> Entry:
     op_type = op.type
-    if op_type == "Placeholder":
-        return _PASS_ON
-    if op_type == "IdentityN":
-        _warn_of_custom_gradient(op)
-    entry = entries.get(op_type)
+    entry = _PASS_ON if op_type == "Placeholder" else registry.entry_of(op)
     if entry is None and op_type in op.graph._function_defs():
-        entry = entries["PartitionedCall"]
+        entry = registry.entries()["PartitionedCall"]
     if entry is None:
         raise GradientError(
             f"no gradient is registered for {op_type}, the type of {op.name!r}. Add one with "
             f"tfc.register_gradient({op_type!r}), or cut the path with Graph.stop_gradient."
         )
     return entry
-
-
-def _warn_of_custom_gradient(op: Operation) -> None:
-    try:
-        op.get_attr("_gradient_op_type")
-    except NotFoundError:
-        return
-    warnings.warn(
-        "the graph uses tf.custom_gradient, whose Python code is not in it; "
-        "the ops of the forward pass are differentiated instead",
-        ModelWarning,
-        stacklevel=2,
-    )
 
 
 def _apply(entry: Entry, op: Operation, grads: list[Output | None], wanted: list[bool]) -> Any:
