@@ -26,8 +26,11 @@ generate: $(VENV)/.lint tfc/capi/_ffi.py
 bench: $(VENV)/.test tfc/capi/_ffi.py
 	$(BIN)/python -m benchmarks $(ARGS)
 
-# The newest wheel, the oldest supported one, and conda-forge's library without Python TensorFlow.
-matrix: test $(OLDEST)/.ready $(STANDALONE)/lib
+# The newest wheel with both kinds of CPU kernels, the oldest supported wheel, and conda-forge's
+# library without Python TensorFlow.
+matrix: $(VENV)/.test tfc/capi/_ffi.py $(OLDEST)/.ready $(STANDALONE)/lib
+	TF_ENABLE_ONEDNN_OPTS=0 $(BIN)/python -m pytest $(ARGS)
+	TF_ENABLE_ONEDNN_OPTS=1 $(BIN)/python -m pytest $(ARGS)
 	$(OLDEST)/bin/python -m pytest $(ARGS)
 	TFC_LIBRARY=$(abspath $(STANDALONE)) LD_LIBRARY_PATH=$(abspath $(STANDALONE))/lib \
 		$(BIN)/python -m pytest $(ARGS)

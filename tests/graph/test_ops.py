@@ -88,6 +88,8 @@ def test_values_get_the_right_dtype(g, build, dtype):
         (lambda g, x: g.placeholder("f", (-5,)), TypeError, "negative size"),
         (lambda g, x: tfc.Output(x.operation, 1), IndexError, "no output 1"),
         (lambda g, x: g["Cosnt:0"], KeyError, r"Did you mean 'Const:0' \(float32, \[2, 2\]\)"),
+        (lambda g, x: g.split(0, x, 2**30), ValueError, "'num_split' of Split can be at most"),
+        (lambda g, x: g.gather_v2(x, [0], 0, batch_dims=5), ValueError, "at most 1 here"),
         (lambda g, x: bool(x > 0), TypeError, "no truth value"),
     ],
 )

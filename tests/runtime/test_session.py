@@ -106,6 +106,15 @@ def test_a_warm_call_still_reports_errors_and_closing(g, session):
         call(np.ones(2, "f"))
 
 
+def test_runs_that_would_end_the_process_are_refused(g, session):
+    with pytest.raises(tfc.InvalidArgumentError, match="Abort"):
+        session.run(g.abort())
+    inside = g.neg(g.enter(1.0, "frame"))
+    with pytest.raises(tfc.InvalidArgumentError, match="inside a Switch/Merge loop"):
+        session.run(inside)
+    assert session.run(g.exit(inside)) == -1
+
+
 def test_options():
     options = tfc.SessionOptions(
         threads=3, cpu_devices=2, xla=True, timeout=1.5, gpu_memory_fraction=0.5

@@ -25,6 +25,7 @@ from tfc.graph.scopes import check_name
 from tfc.graph.symbolic import Symbolic
 from tfc.handles.dtypes import DType
 from tfc.handles.pointer import CData, Pointer, c_string
+from tfc.handles.shapes import MAX_RANK
 from tfc.handles.status import Status, checked
 from tfc.handles.tensor import Tensor
 
@@ -34,6 +35,8 @@ if TYPE_CHECKING:
 
 CONSTANT_TYPES = ("Const", "HostConst")
 _ANYWHERE = DeviceSpec()
+
+MAX_LIST_LENGTH = 2**20  # Of an op's inputs or outputs.
 
 
 class OperationDescription(Pointer):
@@ -196,10 +199,23 @@ class OperationDescription(Pointer):
                 raise InvalidArgumentError(
                     f"{self.type} needs the attribute {attribute.name!r} ({attribute.kind})"
                 )
+        self._check_counts()
         if self.type in CONSTANT_TYPES:
             self._check_constant()
         if self.graph._placed_whole:
             self._check_kernel(inferred)
+
+    def _check_counts(self) -> None:
+        """Shape inference ends the process on these."""
+        limits = {a.number_attr: MAX_LIST_LENGTH for a in self._record.outputs if a.number_attr}
+        if self.type == "GatherV2" and isinstance(indices := self._inputs[1], Output):
+            limits["batch_dims"] = MAX_RANK if indices.shape is None else len(indices.shape)
+        for name, limit in limits.items():
+            kind, count = self._attributes.get(name, ("int", 0))
+            if abs(count.i if kind == "message" else count) > limit:
+                raise InvalidArgumentError(
+                    f"{name!r} of {self.type} can be at most {limit} here, got {count}"
+                )
 
     def _check_constant(self) -> None:
         (kind, value), (stated, dtype) = self._attributes["value"], self._attributes["dtype"]

@@ -7,6 +7,7 @@ import re
 from collections.abc import Iterator
 
 from tfc.errors import MissingFileError, ModelFormatError, listing
+from tfc.handles import checkpoint_paths
 from tfc.models import limits, parsing, sniffing
 
 _PART = re.compile(r"(\.meta|\.index|\.data-\d+-of-\d+|-\d{5}-of-\d{5})$")
@@ -73,14 +74,8 @@ def _names(folder: str) -> list[str]:
 
 def latest_prefix(folder: str) -> str | None:
     """Return the checkpoint that the folder's `checkpoint` file names, if it is there."""
-    state = os.path.join(folder, "checkpoint")
-    if not os.path.isfile(state) or sniffing.text_message_type(head_of(state)) != "CheckpointState":
-        return None
-    with open(state, "rb") as file:
-        data = file.read()
-    try:
-        named = parsing.parse(data, state).message.model_checkpoint_path
-    except ModelFormatError:
+    named = checkpoint_paths.recorded(folder).model_checkpoint_path
+    if not named:
         return None
     # The path is often another machine's, so the file beside this one comes first.
     for path in (re.split(r"[/\\]", named)[-1], named):

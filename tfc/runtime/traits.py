@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Container, Iterable
+from collections.abc import Container, Sequence
 from typing import NamedTuple
 
+from tfc.errors import InvalidArgumentError
 from tfc.graph import registry, walk
 from tfc.graph.graph import Graph
 from tfc.graph.operation import Operation, Output
 
+_ENTERS, _EXITS = ("Enter", "RefEnter"), ("Exit", "RefExit")
 _LOOPS = frozenset({"NextIteration", "RefNextIteration", "While", "StatelessWhile", "For"})
 # Stateful ops that neither change anything that outlives the run nor keep an input.
 _READERS = re.compile(
@@ -32,8 +34,11 @@ class Traits(NamedTuple):
     devices: dict[str, str]  # Each device that is asked for, and the name of one op that asks.
 
 
-def traits_of(graph: Graph, roots: Iterable[Operation], fed: Container[Output]) -> Traits:
-    """Look through the ops that `roots` need, and the functions that those call."""
+def traits_of(graph: Graph, roots: Sequence[Operation], fed: Container[Output]) -> Traits:
+    """Look through the ops that `roots` need, and the functions that those call.
+
+    Raises `InvalidArgumentError` for a run that libtensorflow would not survive.
+    """
     operations: dict[str, list[Operation]] = {}
     devices: dict[str, str] = {}
     for op in walk.ancestors(roots, fed):
@@ -48,6 +53,14 @@ def traits_of(graph: Graph, roots: Iterable[Operation], fed: Container[Output]) 
             types.add(node.op)
             if node.device:
                 devices.setdefault(node.device, node.name)
+    if "Abort" in types:
+        raise InvalidArgumentError("the run needs an Abort op, which would end this process")
+    if not operations.keys().isdisjoint(_ENTERS):
+        for op in filter(_is_inside_loop, roots):
+            raise InvalidArgumentError(
+                f"{op.name!r} is inside a Switch/Merge loop, so it has no one value to fetch. "
+                "Fetch one of the loop's Exit ops, or what follows them."
+            )
     records = [record for record in map(registry.find, types) if record is not None]
     stateful = [r.type for r in records if r.is_stateful and not _READERS.fullmatch(r.type)]
     writes = any(
@@ -61,6 +74,17 @@ def traits_of(graph: Graph, roots: Iterable[Operation], fed: Container[Output]) 
         may_block=any(not _PROMPT.fullmatch(op_type) for op_type in stateful),
         devices=devices,
     )
+
+
+def _is_inside_loop(op: Operation | None) -> bool:
+    """Any path back to a source crosses as many more Enter than Exit ops as `op` is deep."""
+    depth, seen = 0, set()
+    while op is not None and op not in seen:
+        seen.add(op)
+        depth += (op.type in _ENTERS) - (op.type in _EXITS)
+        sources = (*(tensor.operation for tensor in op.inputs), *op.control_inputs)
+        op = next((s for s in sources if not s.type.endswith("NextIteration")), None)
+    return depth > 0
 
 
 def _writes_ref(op_type: str) -> bool:
