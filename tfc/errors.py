@@ -208,9 +208,8 @@ def nearest(name: str, choices: Iterable[str]) -> str | None:
     wanted = name.lower()
     close = difflib.get_close_matches(wanted, folded, n=1)
     # A name typed without its scope, or cut short, is far away by edit distance.
-    close = close or sorted(
-        (text for text in folded if len(wanted) > 2 and wanted in text), key=len
-    )
+    if not close and len(wanted) > 2:
+        close = sorted((text for text in folded if wanted in text), key=len)
     return folded[close[0]] if close else None
 
 

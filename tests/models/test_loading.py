@@ -125,6 +125,15 @@ def test_a_run_never_waits_on_an_input_queue(g):
         tfc.load(g.to_bytes(), inputs=[], outputs="y")
 
 
+def test_a_large_graph_gets_fewer_optimiser_passes(monkeypatch):
+    monkeypatch.setattr("tfc.models.loading._LARGE_BYTES", 10)
+    model = tfc.load(dense_graph().to_bytes(), threads=1)
+    config = model.session._options.config
+    assert "remap" in config.graph_options.rewrite_options.optimizers
+    assert config.intra_op_parallelism_threads == 1 and config.allow_soft_placement
+    np.testing.assert_array_equal(model(X), Y)
+
+
 def test_device_moves_the_whole_model():
     options = tfc.SessionOptions(cpu_devices=2)
     model = tfc.load(dense_graph().to_bytes(), device="cpu:1", options=options)

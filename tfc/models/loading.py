@@ -24,6 +24,8 @@ from tfc.models.state import Setup
 from tfc.runtime.options import SessionOptions, resolve
 from tfc.runtime.session import Session
 
+_LARGE_BYTES = 2**28
+
 
 def load(
     source: SourceLike,
@@ -85,7 +87,8 @@ class _Loader:
     def __init__(self, source: Source, arguments: dict[str, Any]) -> None:
         self._source, self._arguments = source, arguments
         self._repairs: list[str] = []
-        self._session = Session(Graph(), arguments["options"])
+        self._options = _suited_to_size(arguments["options"], len(source.data or b""))
+        self._session = Session(Graph(), self._options)
 
     def load(self, wanted: str | None) -> Model:
         source, arguments = self._source, self._arguments
@@ -188,7 +191,7 @@ class _Loader:
             except Error as error:
                 cause = str(error)
             source.graph_def = graph_def = protos.parse(protos.GraphDef, data)
-            self._session = Session(Graph(), self._arguments["options"])
+            self._session = Session(Graph(), self._options)
             about_shapes = self._arguments["repair"] and re.search(r"(?i)shape|dimension", cause)
             if about_shapes and (dropped := metadata.drop_recorded_shapes(graph_def)):
                 self._changed(*dropped)
@@ -207,6 +210,16 @@ class _Loader:
 def _plain(node: graphdef.Node) -> bool:
     """Whether a fed node stays as it is when the graph is cut there."""
     return not node.input and node.op in ("Placeholder", "PlaceholderV2")
+
+
+def _suited_to_size(options: SessionOptions, size: int) -> SessionOptions:
+    """Each pass of the graph optimiser copies the weights, so a large graph gets only the best."""
+    config = options.config
+    if size < _LARGE_BYTES or config.graph_options.HasField("rewrite_options"):
+        return options
+    config.graph_options.rewrite_options.optimizers.extend(("constfold", "remap", "layout"))
+    config.allow_soft_placement = False  # The keyword carries the user's choice.
+    return options.replace(config=config)
 
 
 def _gist(message: str) -> str:

@@ -9,7 +9,8 @@ from tfc.handles.buffer import Buffer
 from tfc.handles.pointer import CData
 
 _FEWEST_TRIALS, _MOST_TRIALS = 3, 9
-_CLEAR_WIN = 0.7
+# Only a short run is decided early: in a long one the pool's first turns are slow to warm up.
+_CLEAR_WIN, _SHORT_SECONDS = 0.7, 3e-4
 # The calling thread wins a tie, since it leaves the other cores to the host.
 _TIE = 1.03
 
@@ -45,7 +46,8 @@ class Choice:
         use_caller = len(caller) <= len(pool)
         if trials >= _FEWEST_TRIALS:
             ratio = _typical(caller) / max(_typical(pool), 1e-9)
-            if trials >= _MOST_TRIALS or ratio < _CLEAR_WIN:
+            clear = ratio < _CLEAR_WIN and _typical(caller) < _SHORT_SECONDS
+            if trials >= _MOST_TRIALS or clear:
                 use_caller, self.settled = ratio < _TIE, True
         self.options = _in_caller() if use_caller else ffi.NULL
 
