@@ -10,6 +10,20 @@ def test_names_and_signatures_are_pinned():
     assert public_api.pinned_lines() == (ROOT / "tests/public_api.txt").read_text().splitlines()
 
 
+def test_documented_attributes_exist(g):
+    """These live on instances, where the pinned list cannot see them."""
+    x, w = g.placeholder(tfc.float32, name="x"), g.variable(1.0)
+    model = tfc.load(g.to_bytes(), outputs=x.name)
+    for owner, names in (
+        (model, "graph inputs outputs repairs session signature tags"),
+        (model.session, "graph meta_graph"),
+        (w, "initial_value initializer resource trainable"),
+        (x, "index operation"),
+        (x.dtype, "code name"),
+    ):
+        assert [name for name in names.split() if not hasattr(owner, name)] == []
+
+
 def test_every_public_function_and_class_is_documented():
     assert [e.name for e in public_api.entries() if e.signature and not e.doc] == []
 

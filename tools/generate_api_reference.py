@@ -10,7 +10,8 @@ HEADER = """\
 # API reference
 
 Made from the docstrings by `make generate`. A class lists what it adds to its public bases: every
-handle also has the members of `tfc.Pointer`. For an op method, see `help(tfc.Graph.conv2d)`.
+handle also has the members of `tfc.Pointer`. A class shown with `(...)` is made only by tfc.
+For an op method, see `help(tfc.Graph.conv2d)`.
 """
 
 

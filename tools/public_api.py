@@ -9,6 +9,11 @@ from tfc.graph.op_methods import OpMethods
 
 PROPERTIES = (property, functools.cached_property)
 SPECIAL = ("__call__", "__getitem__", "__contains__", "__iter__", "__len__")
+# Only tfc makes these, so their constructors are no part of the promise.
+MADE_BY_TFC = (
+    *(tfc.DeviceList, tfc.DType, tfc.ImportGraphDefResults, tfc.Model, tfc.Operation),
+    *(tfc.PartialRun, tfc.PreparedCall, tfc.Profile, tfc.rnn.Node),
+)
 
 
 class Entry(NamedTuple):
@@ -58,6 +63,8 @@ def _own_doc(kind):
 def _class_signature(kind):
     if issubclass(kind, BaseException):
         return f" < {', '.join(base.__name__ for base in kind.__bases__)}"
+    if kind in MADE_BY_TFC:
+        return "(...)"
     if issubclass(kind, tuple):
         return f"({', '.join(kind._fields)})"
     return signature_of(kind.__init__) if inspect.isfunction(kind.__init__) else "()"
