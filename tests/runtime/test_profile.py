@@ -19,7 +19,8 @@ def profile(g):
 def test_each_op_has_its_time_and_output_size(profile):
     assert profile.results["y"].shape == (64, 64)
     (op,) = [op for op in profile.ops if op.name == "product2"]
-    assert (op.type, op.calls, op.output_bytes) == ("MatMul", 1, 64 * 64 * 4)
+    assert op.type in ("MatMul", "_MklMatMul")  # The second where oneDNN is on.
+    assert (op.calls, op.output_bytes) == (1, 64 * 64 * 4)
     assert op.device.endswith("CPU:1") and 0 < op.seconds <= profile.seconds
     times = [op.seconds for op in profile.ops]
     assert times == sorted(times, reverse=True)
