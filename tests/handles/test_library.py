@@ -64,6 +64,21 @@ def test_workers_load_op_libraries(path):
         assert evaluate(y, target=cluster.target) == [2]
 
 
+def test_a_model_loads_with_its_op_library_and_not_without(path, tmp_path):
+    write = """
+        import pathlib, sys
+        tfc.Library(sys.argv[1])
+        g = tfc.Graph()
+        g.tfc_add_offset(g.placeholder(tfc.float32), offset=0.5)
+        pathlib.Path(sys.argv[2]).write_bytes(g.to_bytes())
+    """
+    run_python(write, path, model := tmp_path / "custom.pb")
+    with pytest.raises(tfc.ModelFormatError, match=r"TfcAddOffset.*op_libraries"):
+        tfc.load(model)
+    load = "import sys; print(tfc.load(sys.argv[2], op_libraries=[sys.argv[1]])([1.0]).tolist())"
+    assert run_python(load, path, model).stdout == "[1.5]\n"
+
+
 def test_a_file_that_is_no_library_is_an_error(tmp_path):
     with pytest.raises(FileNotFoundError, match=r"absent\.so"):
         tfc.Library(tmp_path / "absent.so")
