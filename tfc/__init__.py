@@ -10,6 +10,7 @@ The `tensorflow` Python package is never imported, and libtensorflow opens at fi
 import importlib as _importlib
 import typing as _typing
 
+from tfc import _moved as _moved
 from tfc.capi import library_path, library_version
 from tfc.errors import (
     AbortedError,
@@ -86,25 +87,25 @@ from tfc.runtime.session import Session
 
 if _typing.TYPE_CHECKING:
     from tfc import image, nn, rnn, train
-    from tfc.graph.function import Function
+    from tfc.checkpoint.reader import CheckpointReader
+    from tfc.graph.flow.function import Function
+    from tfc.graph.flow.while_params import WhileParams
     from tfc.graph.gradients.registry import register_gradient
-    from tfc.graph.kernels import Kernel, kernels
-    from tfc.graph.while_params import WhileParams
+    from tfc.graphdef.kernels import Kernel, kernels
     from tfc.handles.api_def_map import ApiDefMap
-    from tfc.handles.checkpoint_reader import CheckpointReader
     from tfc.handles.library import Library
     from tfc.models.batches import BatchResult
+    from tfc.models.export.saved_model import export_saved_model
+    from tfc.models.freezing import freeze
     from tfc.models.loading import load
     from tfc.models.model import Model
-    from tfc.models.saving.export import export_saved_model
-    from tfc.models.saving.freeze import freeze
     from tfc.models.signature import TensorSpec
-    from tfc.runtime.cluster import LocalCluster
+    from tfc.runtime.arrays.tracing import traced
+    from tfc.runtime.cluster.local import LocalCluster
+    from tfc.runtime.cluster.server import Server
     from tfc.runtime.devices import list_devices
     from tfc.runtime.partial_run import PartialRun
     from tfc.runtime.profile import Profile
-    from tfc.runtime.server import Server
-    from tfc.runtime.tracing import traced
 
 __version__ = "0.1.0"
 __all__ = [
@@ -213,24 +214,24 @@ _SUBPACKAGES = ("image", "nn", "rnn", "train")
 _LAZY = {
     "ApiDefMap": "handles.api_def_map",
     "BatchResult": "models.batches",
-    "CheckpointReader": "handles.checkpoint_reader",
-    "Function": "graph.function",
-    "Kernel": "graph.kernels",
+    "CheckpointReader": "checkpoint.reader",
+    "Function": "graph.flow.function",
+    "Kernel": "graphdef.kernels",
     "Library": "handles.library",
-    "LocalCluster": "runtime.cluster",
+    "LocalCluster": "runtime.cluster.local",
     "Model": "models.model",
     "PartialRun": "runtime.partial_run",
     "Profile": "runtime.profile",
-    "Server": "runtime.server",
+    "Server": "runtime.cluster.server",
     "TensorSpec": "models.signature",
-    "WhileParams": "graph.while_params",
-    "export_saved_model": "models.saving.export",
-    "freeze": "models.saving.freeze",
-    "kernels": "graph.kernels",
+    "WhileParams": "graph.flow.while_params",
+    "export_saved_model": "models.export.saved_model",
+    "freeze": "models.freezing",
+    "kernels": "graphdef.kernels",
     "list_devices": "runtime.devices",
     "load": "models.loading",
     "register_gradient": "graph.gradients.registry",
-    "traced": "runtime.tracing",
+    "traced": "runtime.arrays.tracing",
 }
 
 

@@ -5,7 +5,7 @@ import inspect
 from typing import NamedTuple
 
 import tfc
-from tfc.graph.op_methods import OpMethods
+from tfc.graph.ops.methods import OpMethods
 
 PROPERTIES = (property, functools.cached_property)
 SPECIAL = ("__call__", "__getitem__", "__contains__", "__iter__", "__len__")

@@ -97,13 +97,13 @@ def test_inspect_does_not_load_a_model_that_writes_on_loading(cli, g, tmp_path):
 
 def test_every_op_with_a_file_name_is_flagged():
     from tfc.capi import protos
-    from tfc.cli import reach
+    from tfc.cli.commands import side_effects
     from tfc.handles.op_list import all_ops
 
     places = {"filename", "filenames", "file_pattern", "path", "logdir", "ckpt_path", "address"}
     ops = [op.name for op in all_ops().op if places & {a.name for a in (*op.input_arg, *op.attr)}]
     assert len(ops) > 20
-    assert [name for name in ops if not reach.effect_of(protos.NodeDef(op=name))] == []
+    assert [name for name in ops if not side_effects.effect_of(protos.NodeDef(op=name))] == []
 
 
 def test_bench(cli, echo):

@@ -1,6 +1,6 @@
 import pytest
 
-from tfc.cli.labels import Labels
+from tfc.cli.inputs.labels import Labels
 from tfc.errors import InvalidArgumentError
 
 NAMES = {0: "café", 1: "tabby, tabby cat", 2: "dog"}

@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 import tfc
-from tfc.cli import readers
-from tfc.cli.labels import Labels
+from tfc.cli.inputs import readers
+from tfc.cli.inputs.labels import Labels
 
 PIECES = [*'0123,,;;..\n\n\n\t "[]{}:#-é', "x", '"x"', "nan", "1e999", "9" * 400, "true", "sep=;"]
 

@@ -228,4 +228,4 @@ def test_as_a_process_it_is_quiet_and_lean(echo):
     lines = done.stderr.splitlines()
     assert all(line.startswith("import time:") for line in lines)
     imported = {line.split("|")[-1].strip() for line in lines}
-    assert not imported & {"tensorflow", "tqdm", "PIL", "tfc.image", "tfc.graph.dot"}
+    assert not imported & {"tensorflow", "tqdm", "PIL", "tfc.image", "tfc.graphdef.drawing.dot"}

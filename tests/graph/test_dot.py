@@ -7,8 +7,8 @@ import pytest
 
 import tfc
 from tests.support import Case
-from tfc.graph import dot
-from tfc.graph.dot_nodes import Node
+from tfc.graphdef.drawing import dot
+from tfc.graphdef.drawing.nodes import Node
 
 
 def laid_out(text):

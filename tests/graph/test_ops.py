@@ -10,7 +10,7 @@ import pytest
 
 import tfc
 from tests.support import evaluate
-from tfc.graph import registry
+from tfc.graphdef import registry
 
 
 def test_every_registered_op_is_a_documented_method(g):

@@ -5,7 +5,7 @@ import pytest
 
 import tfc
 from tfc.capi import protos
-from tfc.models import graphdef
+from tfc.graphdef import messages
 
 
 @pytest.fixture(scope="module")
@@ -74,7 +74,7 @@ BOTH = [
 )
 def test_refused(originals, functional, target, change, says):
     graph_def = protos.GraphDef.FromString(originals[functional])
-    nodes = graphdef.all_nodes(graph_def)
+    nodes = messages.all_nodes(graph_def)
     change(next(node for node in nodes if target in (node.op, node.name.rpartition("/")[2])))
     with pytest.raises(tfc.ModelFormatError, match=f"corrupt.*{says}"):
         tfc.load(graph_def, outputs="y")

@@ -17,7 +17,7 @@ import pytest
 import tfc
 from tests.models.builders import X, Y, as_text, dense_graph, saved_model_message, write_v1
 from tests.support import run_python
-from tfc.models import limits
+from tfc.graphdef import limits
 
 
 def works(source, **arguments):
@@ -304,7 +304,7 @@ def test_a_damaged_saver_is_done_without(files):
 def test_a_forked_child_leaves_the_unpacked_files(files, tmp_path):
     code = """
 import os, sys
-from tfc.models.source import open_source
+from tfc.formats.source import open_source
 source = open_source(sys.argv[1])
 if not os.fork():
     sys.exit()

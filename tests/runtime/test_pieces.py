@@ -5,7 +5,7 @@ import pytest
 
 import tfc
 from tests.support import run_python
-from tfc.runtime import pieces, xla
+from tfc.runtime.arrays import tiling, xla
 
 
 @pytest.fixture
@@ -24,16 +24,16 @@ def compiles(monkeypatch):
 def test_spans_have_one_length_and_cover_everything():
     for total in range(1, 40):
         for most in range(12):
-            parts = [range(total)[s] for s in pieces.spans(total, pieces.evened(total, most))]
+            parts = [range(total)[s] for s in tiling.spans(total, tiling.evened(total, most))]
             assert len({len(part) for part in parts}) == 1
             assert len(parts[0]) <= max(most, 1)
             assert set().union(*parts) == set(range(total))
 
 
 def test_photos_of_different_sizes_are_neither_compiled_nor_rebuilt(compiles, monkeypatch):
-    graphs, prepared = [], pieces.tracing.prepared
+    graphs, prepared = [], tiling.tracing.prepared
     monkeypatch.setattr(
-        pieces.tracing, "prepared", lambda *a, **k: graphs.append(1) or prepared(*a, **k)
+        tiling.tracing, "prepared", lambda *a, **k: graphs.append(1) or prepared(*a, **k)
     )
     for extra in [*range(12)] * 3:
         photo = np.zeros((1000 + 7 * extra, 1500 + extra, 3), "uint8")
@@ -61,10 +61,10 @@ def test_without_xla_plain_ops_stand_in(compiles, monkeypatch, g):
 def test_an_error_in_any_piece_reaches_the_caller(broken):
     x, result = np.ones((8, 1000), "f"), np.zeros((8, 1000), "f")
     x[broken] = np.nan
-    parts = [pieces.Piece((row,), target) for row, target in zip(x, result, strict=True)]
-    work = pieces.Work(lambda text, row: row.graph.check_numerics(row, text), "a bad row", parts)
+    parts = [tiling.Piece((row,), target) for row, target in zip(x, result, strict=True)]
+    work = tiling.Work(lambda text, row: row.graph.check_numerics(row, text), "a bad row", parts)
     with pytest.raises(tfc.InvalidArgumentError, match="a bad row"):
-        pieces.run(lambda _: work, pieces.Execution(threads=3))
+        tiling.run(lambda _: work, tiling.Execution(threads=3))
 
 
 def test_it_still_works_at_exit_and_fails_cleanly_after_a_fork():

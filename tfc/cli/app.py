@@ -12,7 +12,7 @@ from collections.abc import Sequence
 from typing import NoReturn
 
 import tfc
-from tfc.cli.console import complain
+from tfc.cli.outputs.console import complain
 from tfc.errors import did_you_mean, listing
 
 # Each is a module here with `configure(parser)` and `execute(args)`, imported only when chosen.
@@ -78,7 +78,7 @@ def _dispatch(words: list[str]) -> int:
     if name not in _COMMANDS:
         hint = did_you_mean(name, _COMMANDS) or f" The commands are: {listing(_COMMANDS)}."
         raise _UsageError(f"there is no command {name!r}.{hint}")
-    command = importlib.import_module(f"tfc.cli.{name}")
+    command = importlib.import_module(f"tfc.cli.commands.{name}")
     parser = _Parser(prog=f"tfc {name}", description=_COMMANDS[name])
     command.configure(parser)
     return int(command.execute(parser.parse_intermixed_args(words[1:])))

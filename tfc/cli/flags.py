@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import tfc
 from tfc.capi import protos
-from tfc.cli.text import read_bytes
+from tfc.cli.inputs.text import read_bytes
 from tfc.errors import InvalidArgumentError
 
 if TYPE_CHECKING:

@@ -10,13 +10,14 @@ from typing import TYPE_CHECKING, Any, cast
 
 from tfc.capi import ffi, lib, protos
 from tfc.errors import InvalidArgumentError, NotFoundError, nearest
-from tfc.graph import discovery, registry
 from tfc.graph.description import OperationDescription
-from tfc.graph.devices import parse_device
-from tfc.graph.importing import split_name
+from tfc.graph.flow import discovery
 from tfc.graph.operation import Operation, Output, as_operations
-from tfc.graph.registry import OpRecord
 from tfc.graph.scopes import Scope, Scopes, check_name
+from tfc.graphdef import registry
+from tfc.graphdef.devices import parse_device
+from tfc.graphdef.names import split_name
+from tfc.graphdef.registry import OpRecord
 from tfc.handles.buffer import filled
 from tfc.handles.dtypes import DType
 from tfc.handles.pointer import CData, Pointer, c_string, py_string
@@ -24,7 +25,7 @@ from tfc.handles.shapes import Shape, shape_text
 from tfc.handles.status import checked
 
 if TYPE_CHECKING:
-    from tfc.graph.effects import ProgramOrder
+    from tfc.graph.flow.effects import ProgramOrder
     from tfc.graph.gradients.replay import Replay
     from tfc.graph.graph import Graph
     from tfc.graph.variable import Variable

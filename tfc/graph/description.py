@@ -16,13 +16,14 @@ from tfc.errors import (
     did_you_mean,
     listing,
 )
-from tfc.graph import attributes, effects, registry
-from tfc.graph.devices import DeviceSpec, parse_device
-from tfc.graph.kernels import lacks_kernel
+from tfc.graph.flow import effects
 from tfc.graph.operation import Operation, Output, as_operations
-from tfc.graph.registry import Argument, Attribute
 from tfc.graph.scopes import check_name
 from tfc.graph.symbolic import Symbolic
+from tfc.graphdef import attributes, registry
+from tfc.graphdef.devices import DeviceSpec, parse_device
+from tfc.graphdef.kernels import lacks_kernel
+from tfc.graphdef.registry import Argument, Attribute
 from tfc.handles.dtypes import DType
 from tfc.handles.pointer import CData, Pointer, c_string
 from tfc.handles.shapes import MAX_RANK

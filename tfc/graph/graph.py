@@ -8,14 +8,14 @@ from functools import partial
 from typing import Any
 
 from tfc.capi import protos
-from tfc.graph import calls, constants, importing
+from tfc.graph import constants, importing
 from tfc.graph.core import GraphCore
-from tfc.graph.devices import parse_device
 from tfc.graph.importing import ImportGraphDefOptions, ImportGraphDefResults
 from tfc.graph.operation import Operation, Output, as_operations
-from tfc.graph.ops import Ops
+from tfc.graph.ops import Ops, calls
 from tfc.graph.scopes import DeviceFunction, check_name
 from tfc.graph.variable import Variable
+from tfc.graphdef.devices import parse_device
 from tfc.handles.dtypes import DType, DTypeLike, as_dtype
 from tfc.handles.shapes import ShapeLike
 
@@ -119,7 +119,7 @@ class Graph(GraphCore, Ops):
         `shape_invariants` states the shapes. Raises `InvalidArgumentError` if the body's result
         has another form or dtype than the state.
         """
-        from tfc.graph import loops
+        from tfc.graph.flow import loops
 
         options = shape_invariants, maximum_iterations, parallel_iterations
         return loops.while_loop(self, cond, body, loop_vars, *options, name or "while")
@@ -137,7 +137,7 @@ class Graph(GraphCore, Ops):
         an `Operation` give an `Operation`. Raises `InvalidArgumentError` if the results differ in
         form or dtype.
         """
-        from tfc.graph import branches
+        from tfc.graph.flow import branches
 
         return branches.cond(self, pred, true_fn, false_fn, name or "cond")
 
@@ -157,7 +157,7 @@ class Graph(GraphCore, Ops):
 
         Without `depth`, scopes are opened as far as `max_nodes` boxes allow.
         """
-        from tfc.graph import dot
+        from tfc.graphdef.drawing import dot
 
         return dot.to_dot(self, depth, max_nodes)
 

@@ -7,24 +7,17 @@ from typing import TYPE_CHECKING, Any
 
 from tfc.capi import ffi, lib, protos
 from tfc.errors import InvalidArgumentError
-from tfc.graph.devices import DeviceSpec, parse_device
 from tfc.graph.operation import Operation, Output, as_operations
 from tfc.graph.scopes import check_name
 from tfc.graph.symbolic import Symbolic
+from tfc.graphdef.devices import DeviceSpec, parse_device
+from tfc.graphdef.names import split_name
 from tfc.handles.buffer import Buffer
 from tfc.handles.pointer import CData, Pointer, c_string, py_string
 from tfc.handles.status import checked
 
 if TYPE_CHECKING:
     from tfc.graph.graph import Graph
-
-
-def split_name(name: str) -> tuple[str, int]:
-    """Split "op:1" into the op's name and the index; "op" is output 0."""
-    op_name, colon, index = name.rpartition(":")
-    if colon and index.isascii() and index.isdigit() and len(index) < 10:
-        return op_name, int(index)
-    return name, 0
 
 
 def _names(names: str | Sequence[str]) -> list[str]:

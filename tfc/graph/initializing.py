@@ -6,9 +6,11 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from tfc.errors import InvalidArgumentError
-from tfc.graph import bodies, unfolding, walk
+from tfc.graph import walk
+from tfc.graph.flow import bodies, unfolding
 from tfc.graph.operation import Operation, Output
 from tfc.graph.variable import Variable
+from tfc.graphdef.walk import post_order
 
 if TYPE_CHECKING:
     from tfc.graph.graph import Graph
@@ -30,7 +32,7 @@ def assignments(graph: Graph, variables: Sequence[Variable]) -> list[Operation]:
         return later.get(x, x)
 
     for variable in variables:
-        for op in walk.post_order([variable.initial_value.operation], walk.producers, seen):
+        for op in post_order([variable.initial_value.operation], walk.producers, seen):
             # A loop of Switch and Merge ops is a cycle, which cannot be copied op by op.
             if op.type != "Enter" and (inputs := tuple(map(ordered, op.inputs))) != op.inputs:
                 copy = unfolding.copy_op(graph, op, inputs, op.control_inputs)
@@ -60,7 +62,7 @@ def lifted(value: Output, what: str) -> Output:
     def sources(op: Operation) -> list[Operation]:
         return [x.operation for x in inputs(op) if x.graph is not root]
 
-    for op in walk.post_order([value.operation], sources, set()):
+    for op in post_order([value.operation], sources, set()):
         given = [copies.get(x, x) for x in inputs(op)]
         made = given if op.type == "Placeholder" else list(unfolding.copy_op(root, op, given))
         copies.update(zip(op, made, strict=True))

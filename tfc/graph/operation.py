@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, Any, overload
 
 from tfc.capi import ffi, lib, protos
 from tfc.errors import InvalidArgumentError, NotFoundError, OutOfRangeError, did_you_mean, listing
-from tfc.graph import attributes
 from tfc.graph.symbolic import Symbolic
+from tfc.graphdef import attributes
 from tfc.handles import dtypes, memory
 from tfc.handles.buffer import Buffer, filled
 from tfc.handles.dtypes import DType

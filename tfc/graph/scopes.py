@@ -9,13 +9,13 @@ from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
 from tfc.errors import InvalidArgumentError
-from tfc.graph.devices import DeviceSpec
+from tfc.graphdef.devices import DeviceSpec
 
 if TYPE_CHECKING:
     from tfc.graph.description import OperationDescription
+    from tfc.graph.flow.remaking import MadeVariables
     from tfc.graph.graph import Graph
     from tfc.graph.operation import Operation
-    from tfc.graph.remaking import MadeVariables
 
 DeviceFunction: TypeAlias = Callable[["OperationDescription"], str | None]
 

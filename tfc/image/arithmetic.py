@@ -8,7 +8,7 @@ import numpy as np
 
 from tfc.graph.graph import Graph
 from tfc.graph.operation import Output
-from tfc.runtime import forms
+from tfc.runtime.arrays import operands
 
 
 class Arithmetic:
@@ -65,7 +65,7 @@ class GraphArithmetic(Arithmetic):
         return self.cast(self._graph.convert(size), np.float64)
 
     def cast(self, x: Any, dtype: Any) -> Output:
-        return forms.cast(x, dtype)
+        return operands.cast(x, dtype)
 
     def count(self, stop: Any) -> Output:
         return self.cast(self._graph.range(0, self.cast(stop, np.int32), 1), np.float64)
@@ -82,7 +82,7 @@ class GraphArithmetic(Arithmetic):
 
     def running_sum(self, x: Any) -> Output:
         # A GPU adds in another order, and the rounding decides which pixel is picked.
-        with self._graph.device("/cpu:0" if forms.device_type(x) != "CPU" else ""):
+        with self._graph.device("/cpu:0" if operands.device_type(x) != "CPU" else ""):
             return self._graph.cumsum(x, 0)
 
     def largest(self, x: Any) -> Output:

@@ -11,7 +11,7 @@ from tfc.errors import ConversionError, InvalidArgumentError, listing
 from tfc.handles.dtypes import DType, float32, float64, int32, uint8, uint16
 from tfc.image import filters
 from tfc.image.filters import Filter
-from tfc.runtime.forms import one_of
+from tfc.runtime.arrays.operands import one_of
 
 
 class Coordinates(NamedTuple):

@@ -13,9 +13,9 @@ from tfc.graph.symbolic import Symbolic
 from tfc.handles import dtypes, memory
 from tfc.handles.convert import Array
 from tfc.handles.dtypes import float32, float64, int32, uint8
-from tfc.runtime import forms
-from tfc.runtime.pieces import Execution
-from tfc.runtime.tracing import traced
+from tfc.runtime.arrays import operands
+from tfc.runtime.arrays.tiling import Execution
+from tfc.runtime.arrays.tracing import traced
 
 _JPEG, _BMP = b"\xff\xd8", b"BM"
 _SIGNATURES = (_JPEG, _BMP, b"\x89PNG", b"GIF8")
@@ -30,7 +30,7 @@ def read(path: Any, channels: int | None = None, *, fast: bool = False) -> Any:
     """
     _check_channels(channels)
     if isinstance(path, Symbolic):
-        with forms.building(path, "read", _on_cpu(path)) as name:
+        with operands.building(path, "read", _on_cpu(path)) as name:
             return _decoded(name.graph.read_file(name), channels=channels, fast=fast)
     label = os.fsdecode(path)
     try:
@@ -50,7 +50,7 @@ def decode(data: Any, channels: int | None = None, *, fast: bool = False) -> Any
     """
     _check_channels(channels)
     if isinstance(data, Symbolic):
-        with forms.building(data, "decode", _on_cpu(data)) as contents:
+        with operands.building(data, "decode", _on_cpu(data)) as contents:
             return _decoded(contents, channels=channels, fast=fast)
     if isinstance(data, str | os.PathLike):
         raise ConversionError("decode takes a file's bytes; for a path, use tfc.image.read")
@@ -67,15 +67,15 @@ def to_float(x: Any) -> Any:
     Floats are only cast, since their range is unknown. Raises `ConversionError` for other dtypes.
     """
     if not isinstance(x, Symbolic):
-        array = forms.as_array(x, "the image")
+        array = operands.as_array(x, "the image")
         divisor, result = np.float32(_brightest(array)), memory.empty(array.shape, float32)
         return np.divide(array, divisor, out=result, dtype=np.float32)
-    with forms.building(x, "to_float", Execution()) as pixels:
+    with operands.building(x, "to_float", Execution()) as pixels:
         brightest = _brightest(pixels)
         if brightest == 1:
-            return forms.cast(pixels, float32)
+            return operands.cast(pixels, float32)
         # Optimisers turn a division into a product, which in float32 is off in the last bit.
-        return forms.cast(forms.cast(pixels, float64) * (1 / brightest), float32)
+        return operands.cast(operands.cast(pixels, float64) * (1 / brightest), float32)
 
 
 def _brightest(x: Output | Array) -> int:
@@ -95,7 +95,7 @@ def _on_cpu(x: Symbolic) -> Execution:
     if x.dtype is not dtypes.string or x.shape:
         raise InvalidArgumentError(f"expected one string, of shape []; got {x!r}")
     probe = x.graph.constant(0, name="device")
-    return Execution(device=None if forms.device_type(probe) == "CPU" else "/cpu:0")
+    return Execution(device=None if operands.device_type(probe) == "CPU" else "/cpu:0")
 
 
 def _pixels(data: bytes, channels: int | None, fast: bool, label: str) -> Any:

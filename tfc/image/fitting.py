@@ -14,7 +14,7 @@ from tfc.graph.operation import Output
 from tfc.graph.symbolic import Symbolic
 from tfc.handles.dtypes import int32
 from tfc.handles.shapes import compatible
-from tfc.runtime.forms import cast
+from tfc.runtime.arrays.operands import cast
 
 FITS = ("stretch", "pad", "crop", "shorter_side")
 

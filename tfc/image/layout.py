@@ -14,7 +14,7 @@ from tfc.handles import memory
 from tfc.handles.convert import Array
 from tfc.handles.dtypes import DTypeLike, as_dtype
 from tfc.handles.shapes import shape_text
-from tfc.runtime.forms import Value, transposed
+from tfc.runtime.arrays.operands import Value, transposed
 
 
 def to_batch(x: Value, first: bool) -> Value:

@@ -8,16 +8,16 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tfc.graph.devices import parse_device
 from tfc.graph.operation import Output
+from tfc.graphdef.devices import parse_device
 from tfc.handles.convert import Array
 from tfc.handles.dtypes import as_dtype, uint8
 from tfc.image import separable, stock
 from tfc.image.conventions import Convention
 from tfc.image.separable import Pass
 from tfc.image.taps import Taps
-from tfc.runtime import forms, pieces
-from tfc.runtime.pieces import Execution, Piece, Work
+from tfc.runtime.arrays import operands, tiling
+from tfc.runtime.arrays.tiling import Execution, Piece, Work
 
 
 def add(convention: Convention, x: Output, size: Sequence[Any], jit: bool | None) -> Output:
@@ -25,15 +25,15 @@ def add(convention: Convention, x: Output, size: Sequence[Any], jit: bool | None
     shape = x.shape or ()
     # ResizeArea has no gradient.
     usable = not (jit or (convention.stock == "ResizeArea" and x.dtype.is_floating))
-    if usable and len(size) == 2 and stock.matches(convention, x.dtype, forms.device_type(x)):
+    if usable and len(size) == 2 and stock.matches(convention, x.dtype, operands.device_type(x)):
         result = stock.apply(convention, x, list(size))
     else:
         known = [*shape[1:-1], *(None if isinstance(s, Output) else s for s in size)]
-        passes = separable.passes_for(convention, forms.sizes_of(x)[1:-1], size)
+        passes = separable.passes_for(convention, operands.sizes_of(x)[1:-1], size)
         # XLA needs the tables' sizes as constants, and cannot help a mere gather.
         wanted = None not in known and convention.kernel != "nearest" and bool(passes)
-        fused = wanted and forms.compiles(x, jit)
-        result = forms.built(lambda x: separable.apply(convention, x, passes, fused), [x], fused)
+        fused = wanted and operands.compiles(x, jit)
+        result = operands.built(lambda x: separable.apply(convention, x, passes, fused), [x], fused)
     result.set_shape([shape[0], *(None if isinstance(s, Output) else s for s in size), shape[-1]])
     return result
 
@@ -50,9 +50,9 @@ def compute(convention: Convention, x: Array, result: Array, execution: Executio
         plain_engine = not (jit or has_stock)
         item_bytes = max(x[0].nbytes, result[0].nbytes)
         item_bytes = max(item_bytes, 4 * x[0].size * plain_engine, 4 * result[0].size)
-        groups = pieces.spans(len(x), pieces.evened(len(x), pieces.PIECE_BYTES // item_bytes))
+        groups = tiling.spans(len(x), tiling.evened(len(x), tiling.PIECE_BYTES // item_bytes))
         old, new = x.shape[1:-1], result.shape[1:-1]
-        rows = new[0] * pieces.PIECE_BYTES // item_bytes
+        rows = new[0] * tiling.PIECE_BYTES // item_bytes
         if has_stock and not jit:
             work, bands = (
                 Work(stock.apply, convention, ()),
@@ -68,7 +68,7 @@ def compute(convention: Convention, x: Array, result: Array, execution: Executio
         ]
         return work._replace(pieces=parts)
 
-    pieces.run(plan, execution)
+    tiling.run(plan, execution)
 
 
 def _engine(
@@ -115,7 +115,7 @@ def _bands(
     if down is not None:
         # Neighbouring bands both read the rows at their border, so thin ones would be wasteful.
         rows = max(rows, 2 * down.indices[0].size * new[0] // old[0])
-    targets = pieces.spans(new[0], pieces.evened(new[0], rows))
+    targets = tiling.spans(new[0], tiling.evened(new[0], rows))
     sources = targets
     if down is not None:
         reads = [(int(down.indices[t].min()), int(down.indices[t].max()) + 1) for t in targets]

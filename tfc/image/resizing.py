@@ -16,9 +16,9 @@ from tfc.handles.dtypes import DType, as_dtype
 from tfc.handles.shapes import shape_text
 from tfc.image import conventions, fitting, layout, resampling
 from tfc.image.conventions import Convention
-from tfc.runtime import forms
-from tfc.runtime.forms import Value
-from tfc.runtime.pieces import Execution
+from tfc.runtime.arrays import operands
+from tfc.runtime.arrays.operands import Value
+from tfc.runtime.arrays.tiling import Execution
 
 
 class _Request(NamedTuple):
@@ -59,8 +59,8 @@ def resize(
     request = _Request(
         partial(conventions.choose, like, method, antialias, align_corners),
         size,
-        forms.channels_first(data_format),
-        forms.one_of(fit, fitting.FITS, "fit"),
+        operands.channels_first(data_format),
+        operands.one_of(fit, fitting.FITS, "fit"),
         fill,
         Execution(jit, device, threads),
     )
@@ -78,16 +78,16 @@ def _is_image(item: object) -> bool:
 
 def _resized(x: Any, request: _Request) -> Any:
     if isinstance(x, Symbolic):
-        with forms.building(x, "resize", request.execution) as x:
+        with operands.building(x, "resize", request.execution) as x:
             return _add(x, request)
-    return _compute(forms.as_array(x, "the image"), request)
+    return _compute(operands.as_array(x, "the image"), request)
 
 
 def _batched(images: Any, request: _Request) -> Any:
     g = next((image.graph for image in images if isinstance(image, Symbolic)), None)
-    images = [g.convert(x) if g else forms.as_array(x, "an image of the list") for x in images]
+    images = [g.convert(x) if g else operands.as_array(x, "an image of the list") for x in images]
     for image in images:
-        forms.shape_of(image, (2, 3), "a list holds single images, of rank 2 or 3")
+        operands.shape_of(image, (2, 3), "a list holds single images, of rank 2 or 3")
     results = [_resized(image, request) for image in images]
     kinds = dict.fromkeys(f"{result.dtype} {shape_text(result.shape)}" for result in results)
     if not results or (len(kinds) > 1 and g is None):
@@ -103,7 +103,7 @@ def _batched(images: Any, request: _Request) -> Any:
 
 def _checked(x: Output | Array, request: _Request) -> tuple[Convention, list[Any]]:
     """Return the convention, and the size that was asked for as two numbers."""
-    forms.shape_of(x, (2, 3, 4), "resize takes rank 2 (HW), 3 (HWC or CHW) or 4 (NHWC or NCHW)")
+    operands.shape_of(x, (2, 3, 4), "resize takes rank 2 (HW), 3 (HWC or CHW) or 4 (NHWC or NCHW)")
     convention, symbolic = request.convention(as_dtype(x.dtype)), isinstance(x, Output)
     if request.fit == "shorter_side":
         wanted = "with fit='shorter_side', size is one integer"
@@ -126,7 +126,9 @@ def _add(x: Output, request: _Request) -> Output:
     g, fit = x.graph, request.fit
     convention, box = _checked(x, request)
     batch = layout.to_batch(x, request.first)
-    scaled = box if fit == "stretch" else fitting.scaled_size(fit, forms.sizes_of(batch)[1:3], box)
+    scaled = (
+        box if fit == "stretch" else fitting.scaled_size(fit, operands.sizes_of(batch)[1:3], box)
+    )
     result = resampling.add(convention, batch, scaled, request.execution.jit)
     if fit == "crop":
         result = _middle(result, scaled, box)

@@ -10,14 +10,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tfc.graph.devices import parse_device
 from tfc.graph.operation import Output
+from tfc.graphdef.devices import parse_device
 from tfc.handles import dtypes
 from tfc.image.arithmetic import for_sizes
 from tfc.image.conventions import Convention
 from tfc.image.filters import Filter
 from tfc.image.taps import Taps, taps_for
-from tfc.runtime.forms import cast, device_type, sizes_of, transposed
+from tfc.runtime.arrays.operands import cast, device_type, sizes_of, transposed
 
 _MOST_UNROLLED = 64
 _MANY_TAPS = 8

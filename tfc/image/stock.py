@@ -8,7 +8,7 @@ from tfc.graph.operation import Output
 from tfc.handles.dtypes import DType, float32, int32, uint8
 from tfc.image.conventions import Convention
 from tfc.image.separable import finished
-from tfc.runtime.forms import cast
+from tfc.runtime.arrays.operands import cast
 
 _ON_EVERY_DEVICE = ("ResizeBilinear", "ResizeNearestNeighbor")
 

@@ -13,8 +13,8 @@ from tfc.handles import dtypes
 from tfc.handles.convert import Array
 from tfc.image import conventions, fitting, layout, resampling, separable
 from tfc.image.conventions import Convention
-from tfc.runtime import forms, pieces
-from tfc.runtime.pieces import Execution, Piece, Work
+from tfc.runtime.arrays import operands, tiling
+from tfc.runtime.arrays.tiling import Execution, Piece, Work
 
 _RANK = "a batch of volumes has rank 5 (NDHWC or NCDHW)"
 # Each method's name for images, whose rule PyTorch applies along all three axes.
@@ -42,19 +42,19 @@ def resize_volumes(
 
     Raises `InvalidArgumentError` for another rank, or a factor that is not a positive integer.
     """
-    first, execution = forms.channels_first(data_format), Execution(jit, device, threads)
+    first, execution = operands.channels_first(data_format), Execution(jit, device, threads)
     given = (depth_factor, height_factor, width_factor)
     factors = fitting.checked_sizes(given, 3, "the factors are positive integers", symbolic=False)
     by_axis = (1, 1, *factors) if first else (1, *factors, 1)
     if isinstance(x, Symbolic):
-        with forms.building(x, "resize_volumes", execution) as x:
-            shape = forms.shape_of(x, (5,), _RANK)
-            fused = bool(jit and x.dtype.size) and forms.compiles(x, jit)
-            repeated = forms.built(lambda x: _repeated((by_axis, fused), x), [x], fused)
+        with operands.building(x, "resize_volumes", execution) as x:
+            shape = operands.shape_of(x, (5,), _RANK)
+            fused = bool(jit and x.dtype.size) and operands.compiles(x, jit)
+            repeated = operands.built(lambda x: _repeated((by_axis, fused), x), [x], fused)
             repeated.set_shape([n and n * f for n, f in zip(shape, by_axis, strict=True)])
             return repeated
-    array = forms.as_array(x, "the volumes")
-    forms.shape_of(array, (5,), _RANK)
+    array = operands.as_array(x, "the volumes")
+    operands.shape_of(array, (5,), _RANK)
     result = layout.blank([n * f for n, f in zip(array.shape, by_axis, strict=True)], array.dtype)
     if result.size:
         _repeat_into(array, result, factors, first, execution)
@@ -76,16 +76,16 @@ def _repeat_into(
     planes = x.reshape(-1, *plane)
     # Copying a piece into the result repeats it along the depth at no further cost.
     target = result.reshape(len(planes), depth, plane[0] * height, plane[1] * width, plane[2])
-    groups = pieces.spans(len(planes), pieces.PIECE_BYTES // target[0, 0].nbytes)
+    groups = tiling.spans(len(planes), tiling.PIECE_BYTES // target[0, 0].nbytes)
     parts = [Piece((planes[group],), target[group].swapaxes(0, 1)) for group in groups]
     if x.dtype == object:
         execution = execution._replace(jit=False)  # XLA has no strings.
-    pieces.run(lambda jit: Work(_repeated, ((1, height, width, 1), jit), parts), execution)
+    tiling.run(lambda jit: Work(_repeated, ((1, height, width, 1), jit), parts), execution)
 
 
 def _repeated(settings: tuple[tuple[int, ...], bool], x: Output) -> Output:
     factors, fused = settings
-    g, sizes = x.graph, forms.sizes_of(x)
+    g, sizes = x.graph, operands.sizes_of(x)
     if fused:
         spread = g.reshape(x, [n for size in sizes for n in (size, 1)])
         spread = g.broadcast_to(
@@ -117,13 +117,13 @@ def resize_3d(
     voxel the integer label with the most trilinear weight around it. Raises
     `InvalidArgumentError`, listing what is allowed, for a wrong rank, size, method or option.
     """
-    first, execution = forms.channels_first(data_format), Execution(jit, device, threads)
+    first, execution = operands.channels_first(data_format), Execution(jit, device, threads)
     if isinstance(x, Symbolic):
-        with forms.building(x, "resize_3d", execution) as x:
+        with operands.building(x, "resize_3d", execution) as x:
             convention, sizes = _checked(x, size, method, align_corners)
             resized = resampling.add(convention, layout.to_batch(x, first), sizes, jit)
             return layout.from_batch(resized, 5, first)
-    x = forms.as_array(x, "the volumes")
+    x = operands.as_array(x, "the volumes")
     convention, sizes = _checked(x, size, method, align_corners)
     result = layout.blank(layout.resized_shape(x.shape, sizes, first), x.dtype)
     resampling.compute(convention, *layout.paired(x, result, first), execution)
@@ -133,8 +133,8 @@ def resize_3d(
 def _checked(
     x: Output | Array, size: Any, method: str, align_corners: bool
 ) -> tuple[Convention, list[Any]]:
-    forms.shape_of(x, (5,), _RANK)
-    flat, dtype = _METHODS[forms.one_of(method, _METHODS, "method")], dtypes.as_dtype(x.dtype)
+    operands.shape_of(x, (5,), _RANK)
+    flat, dtype = _METHODS[operands.one_of(method, _METHODS, "method")], dtypes.as_dtype(x.dtype)
     if align_corners and flat != "bilinear":
         raise InvalidArgumentError(f"align_corners is for trilinear and labels, not for {method}")
     if method != "labels":

@@ -1,1 +1,1 @@
-"""Opening, repairing, running and saving model files."""
+"""Loading, running, freezing and exporting models."""

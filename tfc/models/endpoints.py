@@ -6,12 +6,12 @@ from collections.abc import Iterable, Mapping
 from typing import Any, TypeAlias
 
 from tfc.errors import InvalidArgumentError, ModelFormatError, NotFoundError, listing, nearest
-from tfc.graph import registry
-from tfc.graph.importing import split_name
 from tfc.graph.operation import Output
+from tfc.graphdef import messages, registry
+from tfc.graphdef.messages import Nodes
+from tfc.graphdef.names import node_name, split_name, tensor_name
 from tfc.handles import shapes
-from tfc.models import graphdef, guessing
-from tfc.models.graphdef import Nodes, tensor_name
+from tfc.models import guessing
 from tfc.models.signature import Signature
 
 Names: TypeAlias = str | Iterable[str] | None
@@ -53,10 +53,10 @@ def choose(
         )
     if fed is None:
         given = {key: _resolve(nodes, keys.inputs, key, label) for key in keys.inputs}
-        needed = graphdef.ancestors(nodes, fetched.values(), set(given.values()))
+        needed = messages.ancestors(nodes, fetched.values(), set(given.values()))
         found = guessing.needed_inputs(nodes, fetched.values(), set(given.values()))
         # Where a signature is silent, an input with a default is meant to keep it.
-        found = [t for t in found if not declared or _is_bare(nodes[graphdef.node_name(t)])]
+        found = [t for t in found if not declared or _is_bare(nodes[node_name(t)])]
         fed = {**used_inputs(nodes, given, fetched.values(), needed), **_keyed(found)}
     return Signature(fed, fetched, keys.shapes)
 
@@ -70,7 +70,7 @@ def used_inputs(
     return {key: tensor for key, tensor in inputs.items() if tensor in read}
 
 
-def _is_bare(node: graphdef.Node) -> bool:
+def _is_bare(node: messages.Node) -> bool:
     return node.op in guessing.PLACEHOLDERS
 
 
@@ -85,7 +85,7 @@ def _resolve(nodes: Nodes, keys: Mapping[str, str], name: str, label: str) -> st
         best = nearest(op_name, [*nodes, *(key for key in keys if key != name)])
         hint = f" Did you mean {_described(nodes, best)}?" if best else " 'tfc inspect' lists them."
         raise NotFoundError(f"no tensor named {keys.get(name, name)!r} in {label}.{hint}")
-    count = len(graphdef.output_types(node))
+    count = len(messages.output_types(node))
     if position >= count and registry.find(node.op):
         raise NotFoundError(
             f"no tensor named {name!r} in {label}: the {node.op} {op_name!r} has {count} outputs."
@@ -95,7 +95,7 @@ def _resolve(nodes: Nodes, keys: Mapping[str, str], name: str, label: str) -> st
 
 def _described(nodes: Nodes, name: str) -> str:
     node = nodes.get(name)
-    types = graphdef.output_types(node) if node is not None else []
+    types = messages.output_types(node) if node is not None else []
     if node is None or not types:
         return repr(name)
     shape = shapes.from_proto(node.attr["shape"].shape) if "shape" in node.attr else None

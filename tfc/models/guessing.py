@@ -5,10 +5,11 @@ from __future__ import annotations
 import re
 from collections.abc import Callable, Collection, Iterable
 
-from tfc.graph import registry
+from tfc.graphdef import messages, registry
+from tfc.graphdef.messages import Nodes, data_inputs
+from tfc.graphdef.names import node_name, tensor_name
+from tfc.graphdef.walk import closure
 from tfc.handles import dtypes
-from tfc.models import graphdef
-from tfc.models.graphdef import Nodes, closure, data_inputs, node_name, tensor_name
 
 PLACEHOLDERS = frozenset({"Placeholder", "PlaceholderV2"})
 ITERATORS = frozenset({"IteratorGetNext", "IteratorGetNextSync"})
@@ -63,10 +64,10 @@ def needed_inputs(nodes: Nodes, outputs: Iterable[str], fed: Collection[str] = (
 
 def likely_outputs(nodes: Nodes, inputs: Collection[str] | None) -> list[str]:
     """Return, in file order, the results at which the graph ends. `inputs` are the user's."""
-    readers = graphdef.consumers(nodes, control=False)
+    readers = messages.consumers(nodes, control=False)
 
     def after(start: Iterable[str]) -> set[str]:
-        return closure(start, readers.__getitem__)
+        return set(closure(start, readers.__getitem__))
 
     sources = [name for name, node in nodes.items() if _is_source(node.op)]
     machinery = _machinery(nodes, readers)
@@ -100,9 +101,11 @@ def likely_outputs(nodes: Nodes, inputs: Collection[str] | None) -> list[str]:
 def _inside_control_flow(nodes: Nodes) -> set[str]:
     """Name the nodes of old branches and loop bodies, which have no value in some runs."""
     switches = [name for name, node in nodes.items() if node.op in ("Switch", "RefSwitch")]
-    readers = graphdef.consumers(nodes) if switches else {}
-    return closure(
-        switches, lambda name: (r for r in readers[name] if not _JOINS.fullmatch(nodes[r].op))
+    readers = messages.consumers(nodes) if switches else {}
+    return set(
+        closure(
+            switches, lambda name: (r for r in readers[name] if not _JOINS.fullmatch(nodes[r].op))
+        )
     )
 
 
@@ -125,10 +128,12 @@ def _machinery(nodes: Nodes, readers: dict[str, list[str]]) -> set[str]:
     # Gradients count as results in a graph that has nothing to apply them with.
     if any("Apply" in nodes[name].op for name in start):
         start.update(filter(_TRAINING_SCOPE.search, nodes))
-    return closure(start, lambda name: (r for r in readers[name] if not _feeds_model(nodes[r])))
+    return set(
+        closure(start, lambda name: (r for r in readers[name] if not _feeds_model(nodes[r])))
+    )
 
 
-def _feeds_model(node: graphdef.Node) -> bool:
+def _feeds_model(node: messages.Node) -> bool:
     return _is_source(node.op) or node.op in ("Switch", "Merge")
 
 
@@ -141,8 +146,8 @@ def _can_be_result(nodes: Nodes, name: str) -> bool:
     return (source is None or source.op != "Switch") and bool(_results(node))
 
 
-def _results(node: graphdef.Node) -> list[str]:
-    types = graphdef.output_types(node)
+def _results(node: messages.Node) -> list[str]:
+    types = messages.output_types(node)
     record = registry.find(node.op)
     # Screening says what is wrong with a node whose op or type is unknown.
     if record is None or (record.outputs and not all(map(dtypes.is_known, types))):
@@ -163,17 +168,22 @@ def _predictions(
     layers = [n for n, node in nodes.items() if n not in machinery and _LAYERS.fullmatch(node.op)]
     features = set(needed_inputs(nodes, layers))
     fed = set(sources)
-    labelled = closure(
-        (
-            name
-            for name, node in nodes.items()
-            if any(
-                node_name(r) in fed and tensor_name(r) not in features for r in data_inputs(node)
-            )
-        ),
-        lambda name: (reader for reader in readers[name] if reader not in fed),
+    labelled = set(
+        closure(
+            (
+                name
+                for name, node in nodes.items()
+                if any(
+                    node_name(r) in fed and tensor_name(r) not in features
+                    for r in data_inputs(node)
+                )
+            ),
+            lambda name: (reader for reader in readers[name] if reader not in fed),
+        )
     )
-    learnt = closure(layers, lambda n: (r for r in readers[n] if nodes[r].op not in _SHAPE_OPS))
+    learnt = set(
+        closure(layers, lambda n: (r for r in readers[n] if nodes[r].op not in _SHAPE_OPS))
+    )
     learnt -= labelled | machinery
     if clean := [name for name in ends if name in learnt]:
         return clean

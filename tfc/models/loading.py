@@ -10,17 +10,20 @@ from typing import Any
 
 from tfc.capi import protos
 from tfc.errors import Error, ModelFormatError, listing
-from tfc.graph.devices import parse_device
+from tfc.formats.source import PathLike, Source, SourceLike, open_source
 from tfc.graph.graph import Graph
-from tfc.models import endpoints, graphdef, pruning
+from tfc.graphdef import messages
+from tfc.graphdef.devices import parse_device
+from tfc.graphdef.names import node_name
+from tfc.models import endpoints
 from tfc.models.endpoints import Names, as_names
 from tfc.models.model import Loaded, Model
-from tfc.models.repair import metadata
-from tfc.models.repair import repair as repair_graph
 from tfc.models.screening import Screening
 from tfc.models.signature import Signature, choose_signature, read_signatures
-from tfc.models.source import PathLike, Source, SourceLike, open_source
 from tfc.models.state import Setup
+from tfc.passes import pruning
+from tfc.passes.repair import metadata
+from tfc.passes.repair import repair as repair_graph
 from tfc.runtime.options import SessionOptions, resolve
 from tfc.runtime.session import Session
 
@@ -122,7 +125,7 @@ class _Loader:
         """Choose the ends, repair and screen. Also says whether every node is needed."""
         source, arguments = self._source, self._arguments
         graph_def = source.graph_def
-        nodes = graphdef.index(graph_def)
+        nodes = messages.index(graph_def)
         if len(nodes) < len(graph_def.node):
             twice = [n for n, c in Counter(node.name for node in graph_def.node).items() if c > 1]
             raise ModelFormatError(f"{source.label} is corrupt: it repeats {listing(twice, 3)}")
@@ -131,26 +134,24 @@ class _Loader:
         )
         outputs, fed = list(chosen.outputs.values()), set(chosen.inputs.values())
         self._place_and_repair(outputs, fed)
-        nodes = graphdef.index(graph_def) if source.data is None else nodes
-        needed = graphdef.ancestors(nodes, outputs, fed)
+        nodes = messages.index(graph_def) if source.data is None else nodes
+        needed = messages.ancestors(nodes, outputs, fed)
         screening = Screening(source, nodes)
-        screening.refuse_if_needed(
-            needed | {n for n in map(graphdef.node_name, fed) if _plain(nodes[n])}
-        )
+        screening.refuse_if_needed(needed | {n for n in map(node_name, fed) if _plain(nodes[n])})
         setup = Setup(source, nodes, needed, arguments["init_ops"])
-        if not screening.faults.keys().isdisjoint(graphdef.ancestors(nodes, setup.roots)):
+        if not screening.faults.keys().isdisjoint(messages.ancestors(nodes, setup.roots)):
             setup.restore_by_name()
-        used = needed | graphdef.ancestors(nodes, setup.roots)
+        used = needed | messages.ancestors(nodes, setup.roots)
         screening.refuse_if_needed(used)
         screening.warn_of_unknown_attributes(used)
         for node, key in screening.unknown_attributes:
             del node.attr[key]
             self._changed()
-        complete = len(used | set(map(graphdef.node_name, fed))) == len(nodes)
+        complete = len(used | set(map(node_name, fed))) == len(nodes)
         if screening.faults or screening.broken_functions:
             pruning.drop_functions(graph_def, screening.broken_functions)
             pruning.cut_at(graph_def, fed, used)
-            faults = Screening(source, graphdef.index(graph_def)).faults
+            faults = Screening(source, messages.index(graph_def)).faults
             ops = {f.detail for found in screening.faults.values() for f in found if f.kind == "op"}
             why = f"ops that this library lacks ({listing(sorted(ops), 4)})" if ops else "faults"
             self._note_left_out(pruning.drop_with_dependents(graph_def, faults), why)
@@ -161,7 +162,7 @@ class _Loader:
         with self._session.list_devices() as devices:
             if device is not None:
                 devices._require(device, "the model", self._session._options)
-                for node in graphdef.all_nodes(graph_def):
+                for node in messages.all_nodes(graph_def):
                     node.device = ""  # A function's ops follow their caller.
                 for node in graph_def.node:
                     node.device = device
@@ -197,9 +198,9 @@ class _Loader:
                 self._changed(*dropped)
             elif not pruned:
                 outputs, fed = list(chosen.outputs.values()), set(chosen.inputs.values())
-                nodes = graphdef.index(graph_def)
-                needed = graphdef.ancestors(nodes, outputs, fed)
-                pruning.cut_at(graph_def, fed, needed | graphdef.ancestors(nodes, setup.roots))
+                nodes = messages.index(graph_def)
+                needed = messages.ancestors(nodes, outputs, fed)
+                pruning.cut_at(graph_def, fed, needed | messages.ancestors(nodes, setup.roots))
                 count = pruning.keep_needed(graph_def, [*outputs, *fed, *setup.roots])
                 self._note_left_out(count, f"an error in them ({_gist(cause)})")
                 pruned = True
@@ -207,7 +208,7 @@ class _Loader:
                 raise ModelFormatError(f"{source.label} is not a valid graph: {cause}")
 
 
-def _plain(node: graphdef.Node) -> bool:
+def _plain(node: messages.Node) -> bool:
     """Whether a fed node stays as it is when the graph is cut there."""
     return not node.input and node.op in ("Placeholder", "PlaceholderV2")
 

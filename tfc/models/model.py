@@ -11,16 +11,16 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from tfc.errors import CallError, Error, ModelFormatError, NotFoundError, listing, nearest
+from tfc.formats.source import Source
 from tfc.graph import walk
 from tfc.graph.graph import Graph
 from tfc.graph.operation import Output
 from tfc.handles.convert import Array
 from tfc.handles.shapes import Shape, compatible
-from tfc.models import starving
+from tfc.models import unfilled_queues
 from tfc.models.endpoints import Names, as_names
 from tfc.models.guessing import QUEUE_READS
 from tfc.models.signature import Signature, TensorSpec
-from tfc.models.source import Source
 from tfc.runtime import workers
 from tfc.runtime.feeds import Feed
 from tfc.runtime.plan import Plan
@@ -210,7 +210,7 @@ class Model:
     @cached_property
     def _primed(self) -> set[str]:
         names = (*(self._loaded.arguments["init_ops"] or ()), *self._loaded.init_ops)
-        return starving.supplied(walk.ancestors(self.graph[n.split(":")[0]] for n in names))
+        return unfilled_queues.supplied(walk.ancestors(self.graph[n.split(":")[0]] for n in names))
 
     @cached_property
     def _required(self) -> _Keys:
@@ -218,7 +218,9 @@ class Model:
         return tuple(
             key
             for key, tensor in tensors.items()
-            if not starving.can_go_unfed(tensor, set(tensors.values()) - {tensor}, self._primed)
+            if not unfilled_queues.can_go_unfed(
+                tensor, set(tensors.values()) - {tensor}, self._primed
+            )
         )
 
     def _check_callable(self) -> None:
@@ -294,7 +296,7 @@ class Model:
 
     def _refuse_starved(self, plan: Plan) -> None:
         fed = {feed.output for feed in plan.feeds}
-        starved = starving.starved(plan.traits.operations, fed, self._primed)
+        starved = unfilled_queues.starved(plan.traits.operations, fed, self._primed)
         if not starved:
             return
         running = {op for ops in plan.traits.operations.values() for op in ops}

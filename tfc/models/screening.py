@@ -10,12 +10,13 @@ from typing import NamedTuple
 
 from tfc.capi import library_version, protos
 from tfc.errors import ModelFormatError, ModelWarning, listing
-from tfc.graph import attributes, registry, walk
+from tfc.formats.source import Source
 from tfc.graph.graph import Graph
+from tfc.graphdef import attributes, hazards, kinds, limits, messages, registry
+from tfc.graphdef.messages import Node
+from tfc.graphdef.names import node_name
+from tfc.graphdef.walk import called_nodes
 from tfc.handles import dtypes, shapes
-from tfc.models import graphdef, hazards, limits
-from tfc.models.graphdef import Node
-from tfc.models.source import Source
 
 _ORIGINS = {
     "TensorRT, so load the model from before that conversion": (
@@ -50,9 +51,9 @@ class Fault(NamedTuple):
 class Screening:
     """One pass over a graph. `faults` holds the top-level nodes that cannot be imported."""
 
-    def __init__(self, source: Source, nodes: graphdef.Nodes) -> None:
+    def __init__(self, source: Source, nodes: messages.Nodes) -> None:
         self._source, self._nodes = source, nodes
-        self._functions = graphdef.functions(source.graph_def)
+        self._functions = messages.functions(source.graph_def)
         self.unknown_attributes: list[tuple[Node, str]] = []
         self._scope = hazards.Scope(nodes.values(), self._functions)
         self.faults = {name: found for name, node in nodes.items() if (found := self._top(node))}
@@ -63,7 +64,7 @@ class Screening:
             if found := found + _signature_faults(function):
                 self._inner[name] = found
         for name, node in nodes.items() if self._inner else ():
-            if walk.calls_functions(node.op) and (found := self._called_faults(node)):
+            if node.op in kinds.CALLERS and (found := self._called_faults(node)):
                 self.faults.setdefault(name, []).extend(found)
 
     @property
@@ -121,14 +122,14 @@ class Screening:
     def _top(self, node: Node) -> list[Fault]:
         found = self._faults_of(node, self._scope)
         for reference in node.input:
-            if graphdef.node_name(reference) not in self._nodes:
-                found.append(Fault("input", repr(graphdef.node_name(reference))))
+            if node_name(reference) not in self._nodes:
+                found.append(Fault("input", repr(node_name(reference))))
             elif ":" in reference and not re.fullmatch(r"[^:^]+:[0-9]{1,6}", reference):
                 found.append(Fault("corrupt", f"{node.name!r} reads {reference!r}"))
         return found
 
     def _called_faults(self, node: Node) -> list[Fault]:
-        callers = [node, *walk.called_nodes([node], self._functions)]
+        callers = [node, *called_nodes([node], self._functions)]
         names = {n for caller in callers for n in (caller.op, *attributes.function_names(caller))}
         return [fault for name in names for fault in self._inner.get(name, ())]
 

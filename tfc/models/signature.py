@@ -6,10 +6,10 @@ from typing import NamedTuple
 
 from tfc.capi import protos
 from tfc.errors import ModelFormatError, NotFoundError, did_you_mean, listing
+from tfc.graphdef.names import tensor_name
 from tfc.handles import shapes
 from tfc.handles.dtypes import DType
 from tfc.handles.shapes import Shape, shape_text
-from tfc.models.graphdef import tensor_name
 
 DEFAULT = "serving_default"
 INIT_OP = "__saved_model_init_op"

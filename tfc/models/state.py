@@ -16,11 +16,13 @@ from tfc.errors import (
     did_you_mean,
     listing,
 )
-from tfc.graph.importing import split_name
-from tfc.models import folders, graphdef, guessing
-from tfc.models.graphdef import Nodes, node_name
+from tfc.formats import folders
+from tfc.formats.source import Source
+from tfc.graphdef import messages
+from tfc.graphdef.messages import Nodes
+from tfc.graphdef.names import node_name, split_name
+from tfc.models import guessing
 from tfc.models.signature import INIT_OP
-from tfc.models.source import Source
 from tfc.runtime.session import Session
 
 _TABLE_INITIALIZER = re.compile(r"InitializeTable\w*|LookupTableImport(V2)?")
@@ -41,11 +43,11 @@ class Setup:
                 raise NotFoundError(f"no operation named {name!r} in {source.label}.{hint}")
         declared = [name for name in _declared_init_ops(source.meta_graph) if name in nodes]
         local = _local_initializers(source.meta_graph, nodes, needed)
-        covered = graphdef.ancestors(nodes, [*declared, *self._given])
+        covered = messages.ancestors(nodes, [*declared, *self._given])
         tables = {n: table for n, table in _table_initializers(nodes).items() if n not in covered}
         self.init_ops = [*declared, *local.values(), *(n for n in tables if tables[n] in needed)]
         self._spare = [name for name in tables if tables[name] not in needed]
-        variables = [n for n in nodes if n in needed and nodes[n].op in graphdef.VARIABLE_OPS]
+        variables = [n for n in nodes if n in needed and nodes[n].op in messages.VARIABLE_OPS]
         self._variables = [name for name in variables if name not in local]
         if source.checkpoint is None and not self._given:
             self._refuse_unset_variables(nodes, needed | covered)
@@ -106,7 +108,7 @@ class Setup:
             ) from None
 
     def _restore_unsaved(self, session: Session, prefix: str) -> None:
-        from tfc.train.checkpoint import restore_checkpoint
+        from tfc.checkpoint.saving import restore_checkpoint
 
         try:
             restore_checkpoint(session, prefix, [session.graph[name] for name in self._unsaved])
@@ -123,7 +125,7 @@ class Setup:
     def _restore_variables(self, session: Session, prefix: str, feeds: dict[str, bytes]) -> None:
         failure = None
         if self._restore is not None:
-            from tfc.handles.checkpoint_reader import CheckpointReader
+            from tfc.checkpoint.reader import CheckpointReader
 
             CheckpointReader(prefix).close()  # The restore op aborts on some corrupt indexes.
             op, file_name = self._restore
@@ -135,7 +137,7 @@ class Setup:
             except Error as error:
                 failure = error
         if self._variables:
-            from tfc.train.checkpoint import restore_checkpoint
+            from tfc.checkpoint.saving import restore_checkpoint
 
             # The checkpoint may lack only what inference does not read, such as optimiser state.
             try:
@@ -152,7 +154,7 @@ class Setup:
         """Name the needed variables that neither these nodes nor a restore op assign."""
         written = {
             node_name(node.input[0])
-            for name in running | graphdef.ancestors(nodes, restore)
+            for name in running | messages.ancestors(nodes, restore)
             if (node := nodes.get(name)) is not None and node.op in _WRITES and node.input
         }
         return [name for name in self._variables if name not in written]
@@ -208,7 +210,7 @@ def _table_initializers(nodes: Nodes) -> dict[str, str]:
     found = {}
     for name, node in nodes.items():
         if _TABLE_INITIALIZER.fullmatch(node.op) and node.input:
-            behind = {nodes[n].op for n in graphdef.ancestors(nodes, [name]) if n in nodes}
+            behind = {nodes[n].op for n in messages.ancestors(nodes, [name]) if n in nodes}
             if behind.isdisjoint({"RestoreV2", "Restore", *guessing.PLACEHOLDERS}):
                 found[name] = node_name(node.input[0])
     return found

@@ -7,7 +7,7 @@ import numbers
 from dataclasses import dataclass
 
 from tfc.errors import InvalidArgumentError
-from tfc.runtime.forms import one_of
+from tfc.runtime.arrays.operands import one_of
 
 _LIBRARIES = ("cudnn", "caffe", "onnx", "torch")
 

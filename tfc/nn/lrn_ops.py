@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 from tfc.graph.operation import Output
 from tfc.handles import dtypes
 from tfc.nn.lrn_config import LRNConfig
-from tfc.runtime.forms import cast, device_type
+from tfc.runtime.arrays.operands import cast, device_type
 
 _LONGEST_SUM = 8
 

@@ -19,8 +19,8 @@ from tfc.handles.tensor import Tensor
 from tfc.nn import lrn_ops
 from tfc.nn.lrn_config import LRNConfig
 from tfc.nn.lrn_ops import Layer
-from tfc.runtime import forms, pieces
-from tfc.runtime.pieces import Execution, Piece, Work
+from tfc.runtime.arrays import operands, tiling
+from tfc.runtime.arrays.tiling import Execution, Piece, Work
 
 _DTYPES = (dtypes.float16, dtypes.bfloat16, dtypes.float32, dtypes.float64)
 _PIECE_ELEMENTS = 128 * 1024
@@ -42,7 +42,7 @@ def lrn(
     """
     execution = Execution(jit, device, threads)
     if isinstance(x, Symbolic):
-        with forms.building(x, "lrn", execution) as x:
+        with operands.building(x, "lrn", execution) as x:
             return _add(lrn_ops.forward, [x], config, data_format, jit)
     return _compute(lrn_ops.forward, [_array(x)], None, config, data_format, execution)
 
@@ -64,7 +64,7 @@ def lrn_grad(
     execution = Execution(jit, device, threads)
     if symbol := [value for value in (x, dy) if isinstance(value, Symbolic)]:
         g, dtype = symbol[0].graph, symbol[0].dtype
-        with forms.building(g.convert(x, dtype), "lrn_grad", execution) as x:
+        with operands.building(g.convert(x, dtype), "lrn_grad", execution) as x:
             return _add(lrn_ops.backward, [x, g.convert(dy, dtype)], config, data_format, jit)
     return _compute(lrn_ops.backward, _pair(x, dy), None, config, data_format, execution)
 
@@ -109,7 +109,7 @@ def lrn_grad_plain(
 def _array(x: object) -> Array:
     if isinstance(x, Symbolic):
         raise CallError("the plain forms take arrays; for an Output use lrn or lrn_grad")
-    return forms.as_array(x, "x")
+    return operands.as_array(x, "x")
 
 
 def _pair(x: object, dy: object) -> list[Array]:
@@ -148,13 +148,15 @@ def _window_axes(inputs: list[Any], config: LRNConfig, data_format: str) -> tupl
     if not isinstance(config, LRNConfig):
         raise CallError(f"config must be a tfc.nn.LRNConfig, got {type(config).__name__}")
     _floating(inputs[0])
-    shape = forms.shape_of(inputs[0], (3, 4, 5), "LRN takes rank 3, 4 or 5, with the batch first")
+    shape = operands.shape_of(
+        inputs[0], (3, 4, 5), "LRN takes rank 3, 4 or 5, with the batch first"
+    )
     for dy in inputs[1:]:
         if not compatible(shape, dy.shape):
             raise InvalidArgumentError(
                 f"dy must have the shape of x, {shape_text(shape)}; got {shape_text(dy.shape)}"
             )
-    channel = 1 if forms.channels_first(data_format) else len(shape) - 1
+    channel = 1 if operands.channels_first(data_format) else len(shape) - 1
     if config.within_channel:
         return tuple(axis for axis in range(1, len(shape)) if axis != channel)
     return (channel,)
@@ -170,7 +172,7 @@ def _add(
     layer = Layer(config, _window_axes(inputs, config, data_format))
     if jit is None and lrn_ops.stock_attributes(layer, inputs[0]):
         jit = False
-    result = forms.built(partial(builder, layer), inputs, forms.compiles(inputs[0], jit))
+    result = operands.built(partial(builder, layer), inputs, operands.compiles(inputs[0], jit))
     result.set_shape(inputs[0].shape)
     return result
 
@@ -196,15 +198,15 @@ def _compute(
     folded = (outer, *window, inner) if inner > 1 else (outer, *window)
     *sources, target = [array.reshape(folded) for array in (*inputs, result)]
     lines = max(1, _PIECE_ELEMENTS // math.prod(window))
-    columns = pieces.spans(inner, pieces.evened(inner, max(lines, 64)))
+    columns = tiling.spans(inner, tiling.evened(inner, max(lines, 64)))
     parts = [
         (rows, ..., part) if inner > 1 else (rows,)
-        for rows in pieces.spans(outer, lines // inner)
+        for rows in tiling.spans(outer, lines // inner)
         for part in columns
     ]
     layer = Layer(config, tuple(range(1, len(axes) + 1)))
     work = Work(builder, layer, [Piece(tuple(x[p] for x in sources), target[p]) for p in parts])
     # Such a piece is the same for any batch and image size, so it is sure to come again.
     general = inner == 1 and not config.within_channel
-    pieces.run(lambda _: work, execution, repeats=1 if general else 3)
+    tiling.run(lambda _: work, execution, repeats=1 if general else 3)
     return result

@@ -8,10 +8,10 @@ from typing import TYPE_CHECKING, Any
 
 from tfc.errors import InvalidArgumentError
 from tfc.graph import nest
-from tfc.graph.devices import parse_device
 from tfc.graph.operation import Operation, Output
 from tfc.graph.scopes import DeviceFunction
 from tfc.graph.symbolic import Symbolic
+from tfc.graphdef.devices import parse_device
 from tfc.handles.dtypes import DType, DTypeLike
 from tfc.handles.shapes import compatible, shape_text
 from tfc.rnn import tensors

@@ -7,7 +7,7 @@ from typing import NamedTuple, overload
 
 from tfc.capi import lib
 from tfc.errors import InvalidArgumentError, listing
-from tfc.graph.devices import DeviceSpec, parse_device
+from tfc.graphdef.devices import DeviceSpec, parse_device
 from tfc.handles.pointer import CData, Pointer, py_string
 from tfc.handles.status import checked
 from tfc.runtime import gpu

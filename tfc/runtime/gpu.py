@@ -48,6 +48,6 @@ def likely_cause() -> str:
 
 
 def _built_for_gpu() -> bool:
-    from tfc.graph.kernels import kernels
+    from tfc.graphdef.kernels import kernels
 
     return bool(kernels("Conv2D", "GPU"))

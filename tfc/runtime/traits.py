@@ -7,9 +7,11 @@ from collections.abc import Container, Sequence
 from typing import NamedTuple
 
 from tfc.errors import InvalidArgumentError
-from tfc.graph import registry, walk
+from tfc.graph import walk
 from tfc.graph.graph import Graph
 from tfc.graph.operation import Operation, Output
+from tfc.graphdef import kinds, registry
+from tfc.graphdef.walk import called_nodes
 
 _ENTERS, _EXITS = ("Enter", "RefEnter"), ("Exit", "RefExit")
 _LOOPS = frozenset({"NextIteration", "RefNextIteration", "While", "StatelessWhile", "For"})
@@ -46,10 +48,8 @@ def traits_of(graph: Graph, roots: Sequence[Operation], fed: Container[Output]) 
         if (device := op.device) and device not in devices:
             devices[device] = op.name
     types = set(operations)
-    if callers := [
-        op.node_def for t in filter(walk.calls_functions, types) for op in operations[t]
-    ]:
-        for node in walk.called_nodes(callers, graph._function_defs()):
+    if callers := [op.node_def for t in types if t in kinds.CALLERS for op in operations[t]]:
+        for node in called_nodes(callers, graph._function_defs()):
             types.add(node.op)
             if node.device:
                 devices.setdefault(node.device, node.name)

@@ -10,9 +10,9 @@ from functools import cache, partial
 from typing import Any
 
 from tfc.capi import protos
-from tfc.graph import attributes, registry
 from tfc.graph.graph import Graph
-from tfc.graph.kernels import lacks_kernel
+from tfc.graphdef import attributes, registry
+from tfc.graphdef.kernels import lacks_kernel
 from tfc.runtime.options import SessionOptions
 
 

@@ -5,7 +5,7 @@ import tfc
 from tests.saving import imported, random_arrays, session_of, vocabulary_model
 from tests.support import Case, corpus_names
 from tfc.capi import protos
-from tfc.models.graphdef import all_nodes
+from tfc.graphdef.messages import all_nodes
 
 GONE = ("Var", "Resource", "Ref", "Assign", "PartitionedCall", "Save", "Restore")
 

@@ -5,8 +5,8 @@ from __future__ import annotations
 from typing import NoReturn
 
 from tfc.errors import GradientError
-from tfc.graph import branches, unfolding
-from tfc.graph.bodies import Body
+from tfc.graph.flow import branches, unfolding
+from tfc.graph.flow.bodies import Body
 from tfc.graph.gradients import replay, values
 from tfc.graph.gradients.registry import register_gradient, register_selective
 from tfc.graph.operation import Operation, Output

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from tfc.graph import bodies, function, unfolding, walk
-from tfc.graph.bodies import Body
+from tfc.graph.flow import bodies, function, unfolding
+from tfc.graph.flow.bodies import Body
 from tfc.graph.gradients import replay, values
 from tfc.graph.gradients.registry import register_selective
 from tfc.graph.operation import Operation, Output
+from tfc.graphdef.walk import called_nodes
 
 
 @register_selective("PartitionedCall", "StatefulPartitionedCall")
@@ -20,7 +21,7 @@ def _call(op: Operation, grads: list[Output | None], wanted: list[bool]) -> list
         ]
         return list(function.call(graph, backward, [*inputs, *filled], graph._unique("call")))
     forward = unfolding.unfold(graph, name, inputs, [x.shape for x in inputs])
-    nodes = walk.called_nodes([op.node_def], functions)
+    nodes = called_nodes([op.node_def], functions)
     # The tapes of a loop have no fixed length, which XLA needs.
     if not function.is_compiled(functions[name]) or any(n.op.endswith("While") for n in nodes):
         return replay.through(op, forward, inputs, grads, wanted)

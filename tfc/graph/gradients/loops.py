@@ -5,12 +5,12 @@ from __future__ import annotations
 from functools import partial
 
 from tfc.errors import GradientError
-from tfc.graph import bodies, unfolding
+from tfc.graph.flow import bodies, unfolding
+from tfc.graph.flow.loops import Loop
 from tfc.graph.gradients import reverse, values
 from tfc.graph.gradients.paths import Paths, origin
 from tfc.graph.gradients.registry import register_selective
 from tfc.graph.gradients.replay import Replay, Sources
-from tfc.graph.loops import Loop
 from tfc.graph.operation import Operation, Output
 from tfc.handles import dtypes
 

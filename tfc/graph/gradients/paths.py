@@ -6,9 +6,9 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING
 
-from tfc.graph import walk
 from tfc.graph.gradients import registry
 from tfc.graph.operation import Operation, Output
+from tfc.graphdef.walk import post_order
 
 if TYPE_CHECKING:
     from tfc.graph.graph import Graph
@@ -66,7 +66,7 @@ class Paths:
                 self._readers[x].append(op)
             return [x.operation for x in carrying]
 
-        order = walk.post_order([y.operation for y in ys if self._use(y)], sources, set())
+        order = post_order([y.operation for y in ys if self._use(y)], sources, set())
         return {op: inputs[op] for op in order}
 
     def _use(self, x: Output) -> bool:

@@ -7,12 +7,12 @@ from functools import cached_property, partial
 from typing import TYPE_CHECKING
 
 from tfc.errors import GradientError
-from tfc.graph import bodies, effects, unfolding
-from tfc.graph.effects import Effect
+from tfc.graph.flow import bodies, effects, unfolding
+from tfc.graph.flow.effects import Effect
+from tfc.graph.flow.unfolding import Unfolded
 from tfc.graph.gradients import reverse
 from tfc.graph.gradients.paths import origin
 from tfc.graph.operation import Operation, Output
-from tfc.graph.unfolding import Unfolded
 from tfc.handles import dtypes
 
 if TYPE_CHECKING:

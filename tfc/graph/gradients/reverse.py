@@ -9,13 +9,13 @@ import numpy as np
 
 from tfc.errors import GradientError, InvalidArgumentError
 from tfc.graph import constants, nest
-from tfc.graph.devices import parse_device
 from tfc.graph.gradients import registry, values
 from tfc.graph.gradients.paths import Paths, carries
 from tfc.graph.gradients.registry import Entry
 from tfc.graph.operation import Operation, Output
 from tfc.graph.scopes import as_name
 from tfc.graph.variable import Variable
+from tfc.graphdef.devices import parse_device
 from tfc.handles import dtypes
 from tfc.handles.shapes import compatible, shape_text
 

@@ -1,0 +1,139 @@
+"""TF_CheckpointReader."""
+
+from __future__ import annotations
+
+import os
+import re
+import shutil
+import tempfile
+import threading
+import weakref
+from collections.abc import Iterator, Mapping
+
+from tfc.capi import ffi, lib
+from tfc.checkpoint import paths
+from tfc.checkpoint.table import check_table
+from tfc.errors import (
+    ConversionError,
+    DataLossError,
+    Error,
+    NotFoundError,
+    PermissionDeniedError,
+    ResourceExhaustedError,
+    UnimplementedError,
+    did_you_mean,
+    from_os_error,
+    listing,
+)
+from tfc.handles import dtypes, memory
+from tfc.handles.convert import Array
+from tfc.handles.dtypes import DType
+from tfc.handles.pointer import Pointer, c_string
+from tfc.handles.status import checked
+
+_WILDCARD = re.compile(r"[*?\[]" if os.sep == "\\" else r"[*?\[\\]")
+
+
+class CheckpointReader(Pointer, Mapping[str, Array]):
+    """A checkpoint as a read-only mapping from name to array, sorted by name.
+
+    Values are read when asked for. `prefix` is the checkpoint that was found.
+    """
+
+    __eq__ = object.__eq__  # A Mapping would read every value to compare.
+    __hash__ = object.__hash__
+
+    def __init__(self, path: str | os.PathLike[str]) -> None:
+        """Open a prefix, one of a checkpoint's files, or the latest checkpoint of a folder.
+
+        Raises `MissingFileError`, or `DataLossError` for a file that is cut short or corrupt.
+        """
+        c_string(os.fspath(path), "the path")
+        self.prefix = paths.find_prefix(os.fspath(path))
+        self._pattern = os.fsencode(self._checked_pattern())
+        try:
+            handle = checked(lib.TF_NewCheckpointReader, self._pattern)
+        except Error as error:
+            raise DataLossError(f"cannot read the checkpoint {self.prefix}: {error}") from None
+        super().__init__(handle, lib.TF_DeleteCheckpointReader)
+        self._lock = threading.Lock()  # The C reader has one cursor.
+        count, name_of = lib.TF_CheckpointReaderSize(handle), lib.TF_CheckpointReaderGetVariable
+        keys = sorted(ffi.string(name_of(handle, index)) for index in range(count))
+        self._keys: dict[str, bytes] = {k.decode("utf-8", "surrogateescape"): k for k in keys}
+
+    def _checked_pattern(self) -> str:
+        """Check the files' frames, and return what C is to open."""
+        prefix = os.path.abspath(self.prefix)
+        if os.path.isfile(f"{prefix}.index"):
+            check_table(f"{self.prefix}.index", contents=True)
+            files, suffix = [f"{prefix}.index", *paths.data_files(prefix)], ""
+        else:
+            files = paths.old_files(prefix)
+            suffix = "" if files == [prefix] else "-?????-of-?????"
+            for file in files:
+                # These hold the values too; C verifies each as it reads it.
+                check_table(file, contents=False)
+        return (self._linked(prefix, files) if _WILDCARD.search(prefix) else prefix) + suffix
+
+    def _linked(self, prefix: str, files: list[str]) -> str:
+        """C reads a path as a pattern and has no escape for it, so it is given plain links."""
+        try:
+            folder = tempfile.mkdtemp(prefix="tfc-")
+            weakref.finalize(self, shutil.rmtree, folder, ignore_errors=True)
+            for file in files:
+                os.symlink(file, os.path.join(folder, "checkpoint" + file[len(prefix) :]))
+        except OSError as error:
+            raise from_os_error(error, f"link to {prefix}") from None
+        return os.path.join(folder, "checkpoint")
+
+    def shape(self, name: str) -> tuple[int, ...]:
+        """Return a value's shape without reading it. Raises `NotFoundError`."""
+        handle, key = self.handle, self._key(name)
+        rank = lib.TF_CheckpointReaderGetVariableNumDims(handle, key)
+        dims = ffi.new("int64_t[]", rank)
+        checked(lib.TF_CheckpointReaderGetVariableShape, handle, key, dims, rank)
+        return tuple(dims)
+
+    def dtype(self, name: str) -> DType:
+        """Return a value's element type without reading it. Raises `NotFoundError`."""
+        code = lib.TF_CheckpointReaderGetVariableDataType(self.handle, self._key(name))
+        return dtypes.from_code(code)
+
+    def __getitem__(self, name: str) -> Array:
+        """Read a value. Raises `NotFoundError`, or `DataLossError` if its bytes are damaged."""
+        what = f"cannot read {name!r} from {self.prefix}"
+        if (dtype := self.dtype(name)).is_opaque:
+            raise ConversionError(f"{what}: it is a {dtype}, which has no NumPy form")
+        handle = self.handle
+        try:
+            with self._lock:
+                tensor = checked(lib.TF_CheckpointReaderGetTensor, handle, self._key(name))
+        except (UnimplementedError, PermissionDeniedError, ResourceExhaustedError) as error:
+            raise type(error)(f"{what}: {error}") from None
+        except Error as error:
+            # Never a KeyError: `get` would take a lost data file for an absent name.
+            raise DataLossError(
+                f"{what}: its data is missing, cut short or corrupt ({error}). "
+                "Copy or download all of the checkpoint's files again."
+            ) from None
+        return memory.taken(tensor)
+
+    def _key(self, name: str) -> bytes:
+        """C aborts on a name that it does not hold."""
+        if name not in self._keys:
+            hint = did_you_mean(str(name), self._keys) or f" It has: {listing(self._keys)}."
+            raise NotFoundError(f"no variable named {name!r} in {self.prefix}.{hint}")
+        return self._keys[name]
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._keys
+
+    def __iter__(self) -> Iterator[str]:
+        self.handle  # noqa: B018 - raises if closed
+        return iter(self._keys)
+
+    def __len__(self) -> int:
+        return len(self._keys)
+
+    def _describe(self) -> str:
+        return f"{self.prefix!r}, {len(self)} values"

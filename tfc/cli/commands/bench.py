@@ -1,0 +1,149 @@
+"""`tfc bench`."""
+
+from __future__ import annotations
+
+import argparse
+import json
+import re
+import sys
+import time
+from collections.abc import Callable
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from tfc.cli import flags
+from tfc.cli.inputs import feeds
+from tfc.cli.outputs.console import aligned, size_text
+from tfc.errors import Error, InvalidArgumentError
+from tfc.handles import dtypes
+from tfc.handles.convert import Array
+from tfc.handles.shapes import shape_text
+
+if TYPE_CHECKING:
+    from tfc.models.signature import TensorSpec
+
+_WARM_UP_SECONDS = 0.2
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    """Add this command's arguments."""
+    group = parser.add_argument_group("timing (inputs that are not given are made up)")
+    group.add_argument("--seconds", type=flags.seconds, default=2.0, help="how long (default: 2)")
+    group.add_argument("--runs", type=flags.count, metavar="N", help="a number of calls instead")
+    group.add_argument(
+        "--batch", type=flags.count, default=1, metavar="N", help="a made-up input's first size"
+    )
+    group.add_argument(
+        "--size", type=flags.count, default=64, metavar="N", help="its other unknown sizes (64)"
+    )
+    group.add_argument(
+        "--shape",
+        type=_named_shape,
+        action="append",
+        default=[],
+        metavar="NAME=1,8,8",
+        help="a made-up input's whole shape",
+    )
+    group.add_argument("--json", action="store_true", help="print JSON, with times in seconds")
+    flags.add_model(parser)
+    feeds.add_flags(parser)
+
+
+def _named_shape(text: str) -> tuple[str, tuple[int, ...]]:
+    name, equals, sizes = text.rpartition("=")
+    if not equals:
+        raise argparse.ArgumentTypeError(f"expected a name and sizes, like x=1,8,8; got {text!r}")
+    return name, tuple(flags.count(size) for size in re.findall(r"[^,x\s]+", sizes))
+
+
+def execute(args: argparse.Namespace) -> int:
+    """Time the model, and return the exit code."""
+    start = time.perf_counter()
+    with flags.load(args) as model:
+        load = time.perf_counter() - start
+        given = feeds.gather(model, args)
+        if given.paths:
+            raise InvalidArgumentError("bench times one set of inputs; give one file for each")
+        absent = {key: model.inputs[key] for key in model._required if key not in given.fixed}
+        for name, dims in args.shape:
+            key = feeds.input_named(name, model.inputs)
+            absent[key] = model.inputs[key]._replace(shape=dims)
+        made_up = {key: _made_up(spec, args) for key, spec in absent.items()}
+        values = {**made_up, **given.fixed}
+        try:
+            (first,) = _times(lambda: model.run(values), 1, 0)
+        except Error as error:
+            if not made_up:
+                raise
+            raise type(error)(
+                f"the model fails on made-up values for {feeds.describe(absent)}; "
+                f"give real ones as NAME=FILE. The cause: {error}"
+            ) from None
+        if first < _WARM_UP_SECONDS or not args.runs:
+            _times(lambda: model.run(values), args.runs, min(_WARM_UP_SECONDS, args.seconds))
+        times = np.array(_times(lambda: model.run(values), args.runs, args.seconds))
+    figures = {
+        "load": load,
+        "first_call": first,
+        "fastest": float(times.min()),
+        "median": float(np.median(times)),
+        "p99": float(np.percentile(times, 99)),
+    }
+    rate, peak = float(1 / times.mean()), _peak_memory()
+    if args.json:
+        shapes = {key: value.shape for key, value in values.items()}
+        totals = {"runs": len(times), "calls_per_second": rate, "peak_memory_bytes": peak}
+        print(json.dumps({"inputs": shapes, **figures, **totals}))
+        return 0
+    rows = [
+        (f"input {key}", shape_text(value.shape) + ", made up" * (key in made_up))
+        for key, value in values.items()
+    ]
+    rows += [(name.replace("_", " "), _duration(value)) for name, value in figures.items()]
+    rows.append(("calls a second", f"{rate:,.{0 if rate > 100 else 2}f} over {len(times):,} calls"))
+    rows += [("peak memory", size_text(peak))] if peak else []
+    print("\n".join(aligned(rows)))
+    return 0
+
+
+def _made_up(spec: TensorSpec, args: argparse.Namespace) -> Array:
+    if spec.shape is None:
+        raise InvalidArgumentError(
+            f"the model does not say what shape {spec.name!r} has. "
+            f"Give it as {spec.name}=FILE, or add --shape {spec.name}=SIZE,SIZE,..."
+        )
+    unknown = [args.batch] + [args.size] * len(spec.shape)
+    dims = [unknown[axis] if size is None else size for axis, size in enumerate(spec.shape)]
+    if spec.dtype is dtypes.string:
+        return np.full(dims, b"text", object)
+    if spec.dtype.is_floating:
+        return np.asarray(np.random.default_rng(0).random(dims), spec.dtype.numpy)
+    return np.zeros(dims, spec.dtype.numpy)  # Integers may be indices, and 0 is always a valid one.
+
+
+def _times(call: Callable[[], object], runs: int | None, seconds: float) -> list[float]:
+    """Time `runs` calls or, without that, as many as start within `seconds`."""
+    times: list[float] = []
+    deadline = time.perf_counter() + seconds
+    while True:
+        start = time.perf_counter()
+        call()
+        end = time.perf_counter()
+        times.append(end - start)
+        if len(times) == runs or (runs is None and end >= deadline):
+            return times
+
+
+def _duration(seconds: float) -> str:
+    unit, factor = ("s", 1) if seconds >= 1 else ("ms", 1e3) if seconds >= 1e-3 else ("us", 1e6)
+    return f"{seconds * factor:.3g} {unit}" if seconds * factor < 999 else f"{seconds:.4g} s"
+
+
+def _peak_memory() -> int | None:
+    if sys.platform == "win32":
+        return None
+    import resource
+
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    return peak if sys.platform == "darwin" else peak * 1024

@@ -1,0 +1,65 @@
+"""`tfc doctor`."""
+
+from __future__ import annotations
+
+import argparse
+import os
+import platform
+import sys
+from importlib import metadata
+
+import tfc
+from tfc.cli.outputs.console import aligned, size_text
+from tfc.errors import Error, InternalError, LibraryError
+from tfc.runtime import gpu
+
+_PACKAGES = ("numpy", "cffi", "protobuf")
+# Not all of TF_: Terraform keeps tokens there, and people paste this report into bug trackers.
+_VARIABLES = ("TFC_LIBRARY", "TF_CPP_", "TF_ENABLE_", "TF_NUM_", "TF_XLA_", "CUDA_VISIBLE_DEVICES")
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    """This command has no arguments."""
+
+
+def execute(args: argparse.Namespace) -> int:
+    """Describe the installation, and return 0 if every device computes."""
+    _show("tfc", f"{tfc.__version__} ({os.path.dirname(tfc.__file__)})")
+    _show("Python", f"{platform.python_version()} ({sys.executable})")
+    _show("system", f"{platform.system()} {platform.machine()}, {os.cpu_count()} cores")
+    _show("packages", ", ".join(f"{name} {metadata.version(name)}" for name in _PACKAGES))
+    for name in sorted(name for name in os.environ if name.startswith(_VARIABLES)):
+        _show("environment", f"{name}={os.environ[name]}")
+    try:
+        _show("library", tfc.library_path())
+    except LibraryError as error:
+        print(f"tfc: {error}", file=sys.stderr)  # Its list of places is clearer on several lines.
+        return 1
+    _show("version", f"libtensorflow {tfc.library_version()}")
+    devices, healthy = tfc.list_devices(), True
+    for device in devices:
+        try:
+            _compute_on(device.name)
+            verdict = "works"
+        except Error as error:
+            verdict, healthy = f"fails: {error}", False
+        memory = f", {size_text(device.memory_bytes)}" if device.type != "CPU" else ""
+        _show("device", f"{device.name}{memory}: {verdict}")
+    if all(device.type != "GPU" for device in devices):
+        _show("GPU", f"none. {gpu.likely_cause()}")
+    return int(not healthy)
+
+
+def _show(label: str, text: str) -> None:
+    print(*aligned([(label.ljust(11), text)]), flush=True)
+
+
+def _compute_on(device: str) -> None:
+    with tfc.Graph() as graph:
+        with graph.device(device):
+            x = graph.placeholder(tfc.float32, (1, 1))
+            square = x @ x
+        with tfc.Session(graph) as session:
+            result = session.run(square, {x: [[3.0]]}).item()
+    if result != 9:
+        raise InternalError(f"3 times 3 gave {result}")

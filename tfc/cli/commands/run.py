@@ -1,0 +1,68 @@
+"""`tfc run`."""
+
+from __future__ import annotations
+
+import argparse
+import json
+from typing import TYPE_CHECKING
+
+from tfc.cli import flags
+from tfc.cli.inputs import feeds
+from tfc.cli.outputs import saving
+from tfc.cli.outputs.results import Report
+from tfc.errors import CallError, InvalidArgumentError, listing
+from tfc.handles.shapes import shape_text
+
+if TYPE_CHECKING:
+    from tfc.models.model import Model
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    """Add this command's arguments."""
+    group = parser.add_argument_group("results")
+    group.add_argument("--top", type=flags.count, metavar="K", help="show the K best classes")
+    group.add_argument("--labels", metavar="FILE", help="the classes' names; implies --top 5")
+    group.add_argument("--json", action="store_true", help="print JSON; one line for each file")
+    group.add_argument(
+        "--save",
+        metavar="PATH",
+        help="write the outputs to a .npz, .npy, .json or .csv file; those of many files to a "
+        ".jsonl file or a folder",
+    )
+    group.add_argument("--timeout", type=flags.seconds, metavar="SECONDS", help="limit each run")
+    flags.add_model(parser)
+    feeds.add_flags(parser)
+
+
+def execute(args: argparse.Namespace) -> int:
+    """Run the model, and return the exit code."""
+    report = Report(args.top, args.labels, values=not args.save)
+    with flags.load(args) as model:
+        given = feeds.gather(model, args)
+        if given.paths:
+            from tfc.cli.commands import folders
+
+            return folders.run_files(model, given, report, args)
+        _run_once(model, given, report, args)
+    return 0
+
+
+def _run_once(model: Model, given: feeds.Feeds, report: Report, args: argparse.Namespace) -> None:
+    if args.save:
+        saving.format_of(args.save, model.outputs)
+    try:
+        outputs = model.run(given.fixed, timeout=args.timeout)
+    except CallError as error:
+        raise CallError(f"{error}. Give an input as NAME=FILE or NAME=VALUE.") from None
+    except InvalidArgumentError as error:
+        # Nothing could be fitted to an open shape, so what was fed is the first suspect.
+        shapes = [
+            f"{key!r} as {shape_text(value.shape)}"
+            for key, value in given.fixed.items()
+            if (shape := model.inputs[key].shape) is None or None in shape[1:]
+        ]
+        hint = f" The model leaves the shape open, and got {listing(shapes)}." if shapes else ""
+        raise type(error)(f"{error}{hint}") from None
+    if args.save:
+        saving.save(args.save, outputs)
+    print(json.dumps(report.record(outputs)) if args.json else "\n".join(report.lines(outputs)))

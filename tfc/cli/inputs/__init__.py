@@ -1,0 +1,1 @@
+"""From files and typed values to a model's inputs."""

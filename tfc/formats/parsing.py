@@ -1,0 +1,100 @@
+"""From the bytes of one file to a GraphDef, MetaGraphDef or SavedModel message."""
+
+from __future__ import annotations
+
+import re
+from typing import NamedTuple
+
+from tfc.capi import protos
+from tfc.errors import InvalidArgumentError, ModelFormatError
+from tfc.graphdef import limits, sniffing
+
+
+class Parsed(NamedTuple):
+    type: str  # The message's name.
+    message: protos.Message
+    is_text: bool
+
+
+def check_size(size: int, label: str) -> None:
+    """Refuse a file that no protobuf parser can read."""
+    if size > limits.MESSAGE_BYTES:
+        raise ModelFormatError(
+            f"{label} is larger than 2 GiB, protobuf's limit for one graph. "
+            "Keep weights this large in a SavedModel or a checkpoint."
+        )
+
+
+def parse(data: bytes, label: str) -> Parsed:
+    """Decide by content what `data` holds. Raises `ModelFormatError`, saying what else it is."""
+    check_size(len(data), label)
+    head = data[: sniffing.HEAD_BYTES]
+    encoding = sniffing.encoding_of(head)
+    # A long licence comment may come before the first field.
+    if encoding and (name := sniffing.text_message_type(data[: 64 * sniffing.HEAD_BYTES])):
+        return Parsed(name, _parse_text(data.decode(encoding, "replace"), name, label), True)
+    for name in ("GraphDef", "MetaGraphDef", "SavedModel"):
+        try:
+            message = protos.parse(getattr(protos, name), data)
+        except InvalidArgumentError:
+            continue
+        if _holds_graph(name, message):
+            return Parsed(name, message, False)
+    raise refusal(head, len(data), label)
+
+
+def refusal(head: bytes, size: int, label: str) -> ModelFormatError:
+    """Return the error for a file that does not parse as a model."""
+    what = sniffing.foreign(head, size)
+    if what is None:
+        again = "Compare its size with the original's, and download it again."
+        if looks_like_model(head):
+            what = (
+                f"a TensorFlow graph that is truncated or corrupt ({size} bytes), or nested more "
+                f"than {limits.MESSAGE_DEPTH} deep. {again}"
+            )
+        else:
+            what = (
+                f"not a GraphDef, SavedModel or MetaGraph: its {size} bytes start with "
+                f"{head[:24]!r}. If it should be one, it is truncated or corrupt. {again}"
+            )
+    return ModelFormatError(f"{label} is {what}")
+
+
+def looks_like_model(head: bytes) -> bool:
+    """Whether a file starts as one of TensorFlow's graph files does."""
+    return (
+        sniffing.starts_like_graph(head)
+        or sniffing.starts_like_meta_graph(head)
+        or sniffing.starts_like_saved_model(head)
+        or sniffing.text_message_type(head) not in (None, "CheckpointState")
+    )
+
+
+def _holds_graph(name: str, message: protos.Message) -> bool:
+    """Protobuf parses many things as any message, so see whether the result makes sense."""
+    if name == "SavedModel":
+        return any(_holds_graph("MetaGraphDef", meta) for meta in message.meta_graphs)
+    nodes = message.node if name == "GraphDef" else message.graph_def.node
+    return any(node.name and re.fullmatch(r"[\w>.-]+", node.op) for node in nodes[:8])
+
+
+def _parse_text(text: str, name: str, label: str) -> protos.Message:
+    from google.protobuf import text_format
+
+    message = getattr(protos, name)()
+    try:
+        text_format.Merge(text, message, descriptor_pool=message.DESCRIPTOR.file.pool)
+        # Only the binary parser limits depth, and libtensorflow will use that one.
+        protos.parse(type(message), message)
+    except (RecursionError, InvalidArgumentError):
+        raise ModelFormatError(
+            f"{label} is nested more than {limits.MESSAGE_DEPTH} deep, which protobuf cannot read"
+        ) from None
+    except (text_format.Error, ValueError, TypeError, OverflowError) as error:
+        raise ModelFormatError(
+            f"{label} is a text {name} that is truncated or has a mistake: {str(error)[:300]}"
+        ) from None
+    if name != "CheckpointState" and not _holds_graph(name, message):
+        raise ModelFormatError(f"{label} is a text {name} without any nodes")
+    return message

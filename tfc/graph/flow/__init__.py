@@ -1,0 +1,1 @@
+"""Functions, loops and branches, and the bodies that they are made of."""

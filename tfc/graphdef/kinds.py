@@ -1,0 +1,163 @@
+"""What an op is, as named sets of op types: `node.op in kinds.VARIABLES`."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable
+
+from tfc.graphdef import registry
+
+
+class Kind:
+    """A set of op types: words that are regular expressions, a test, or both.
+
+    Membership is decided at the first question, so a kind costs nothing at start-up.
+    """
+
+    def __init__(self, words: str = "", test: Callable[[str], bool] | None = None) -> None:
+        self._pattern = "|".join(words.split())
+        self._test = test
+        self._members: dict[str, bool] = {}
+
+    def __contains__(self, op_type: object) -> bool:
+        if not isinstance(op_type, str):
+            return False
+        if self._pattern and op_type not in self._members:
+            self._members[op_type] = re.fullmatch(self._pattern, op_type) is not None
+        # Tests ask the registry, which grows when a library is loaded, so they are not cached.
+        return self._members.get(op_type, False) or (self._test is not None and self._test(op_type))
+
+    def __or__(self, other: Kind) -> Kind:
+        return Kind(test=lambda op_type: op_type in self or op_type in other)
+
+    def __sub__(self, other: Kind) -> Kind:
+        return Kind(test=lambda op_type: op_type in self and op_type not in other)
+
+
+def _is_stateful(op_type: str) -> bool:
+    record = registry.find(op_type)
+    return record is not None and record.is_stateful
+
+
+def _takes_ref(op_type: str) -> bool:
+    record = registry.find(op_type)
+    return record is not None and any(argument.is_ref for argument in record.inputs)
+
+
+def _calls_functions(op_type: str) -> bool:
+    record = registry.find(op_type)
+    return record is None or record.takes_functions
+
+
+def _any_version(words: str) -> Kind:
+    return Kind(" ".join(rf"(Experimental)?{word}(V\d+)?" for word in words.split()))
+
+
+# Sources of values.
+CONSTANTS = Kind("Const HostConst")
+PLACEHOLDERS = Kind("Placeholder PlaceholderV2")
+FEEDABLE = PLACEHOLDERS | Kind("PlaceholderWithDefault")
+SHAPE_READS = Kind("Shape ShapeN Size Rank")
+
+# Control flow, as functions.
+CALLS = Kind("PartitionedCall StatefulPartitionedCall")
+WHILES = Kind("While StatelessWhile")
+IFS = Kind("If StatelessIf")
+CASES = Kind("Case StatelessCase")
+BRANCHES = IFS | CASES
+CALLERS = Kind(test=_calls_functions)  # A function itself, or an op with one as an attribute.
+
+# Control flow, as TensorFlow 1's frames.
+SWITCHES = Kind("Switch RefSwitch _SwitchN")
+MERGES = Kind("Merge RefMerge")
+ENTERS = Kind("Enter RefEnter")
+EXITS = Kind("Exit RefExit")
+BACK_EDGES = Kind("NextIteration RefNextIteration")
+FRAMING = SWITCHES | MERGES | ENTERS | EXITS | BACK_EDGES | Kind("LoopCond")
+LOOPS = WHILES | BACK_EDGES | Kind("For")
+
+# Variables and tables.
+VARIABLES = Kind("Variable VariableV2 VarHandleOp")
+VARIABLE_READS = Kind("ReadVariableOp ResourceGather ResourceGatherNd")
+INITIALIZED_TESTS = Kind("VarIsInitializedOp IsVariableInitialized")
+ASSIGNMENTS = Kind("Assign AssignVariableOp")  # They set the whole value.
+OPTIMIZER_STEPS = Kind(r"(Resource)?(Sparse)?Apply\w+")
+VARIABLE_WRITES = OPTIMIZER_STEPS | Kind(
+    r"Assign\w* (Resource)?StridedSliceAssign (Resource)?CountUpTo ResourceScatter\w+"
+    r" Scatter(Nd)?(Update|Add|Sub|Mul|Div|Min|Max)"
+)
+MUTABLE_TABLES = Kind("Mutable(HashTable|HashTableOfTensors|DenseHashTable)(V2)?")
+TABLES = MUTABLE_TABLES | Kind("HashTable HashTableV2")
+TABLE_READS = Kind("LookupTable(Find|Size|Export)(V2)?")
+TABLE_FILLERS = Kind(r"InitializeTable\w* LookupTableImport(V2)?")
+TABLE_WRITES = TABLE_FILLERS | Kind("LookupTable(Insert|Remove)(V2)?")
+STATE = VARIABLES | MUTABLE_TABLES  # What a checkpoint holds.
+INITIALIZERS = ASSIGNMENTS | TABLE_FILLERS
+SAVERS = Kind(r"Save(V2|Slices)? MergeV2Checkpoints")
+RESTORERS = Kind("Restore(V2|Slice)?")
+
+# Input pipelines.
+PIPELINES = Kind("(Padding|Priority)?(FIFO|RandomShuffle)?Queue(V2)? Iterator(V2)?")
+ITERATOR_READS = Kind("IteratorGetNext IteratorGetNextSync")
+QUEUE_READS = Kind(
+    r"QueueDequeue\w* ReaderRead(UpTo)?(V2)? (Ordered)?(Map)?(Unstage\w*|Peek) StagePeek"
+    r" BarrierTakeMany \w*AccumulatorTakeGradient"
+)
+PIPELINE_FILLERS = Kind(r"QueueEnqueue\w* MakeIterator ((Ordered)?Map)?Stage BarrierInsert\w*")
+DATASETS = Kind(r"\w+Dataset(V\d)?")
+
+# Effects. The registry marks too many ops as stateful, and misses a few.
+RANDOM = Kind(
+    r"Random(?!ShuffleQueue|Dataset|IndexShuffle|GammaGrad)\w+ (Parameterized)?TruncatedNormal"
+    r" Multinomial \w+CandidateSampler SampleDistortedBoundingBox(V2)? Fractional(Avg|Max)Pool"
+)
+STATEFUL = Kind(test=_is_stateful) | RANDOM
+CHECKS = Kind("Assert")  # They have to run, and do no harm if they run twice.
+# They give the same again, unless something wrote in between.
+STATE_READS = VARIABLE_READS | TABLE_READS | INITIALIZED_TESTS | Kind("VariableShape")
+# Marked stateful, yet they only name a resource, pass a value on, or leave effects to a callee.
+WITHOUT_EFFECT = VARIABLES | TABLES | CALLS | WHILES | BRANCHES | Kind("CheckNumerics(V2)?")
+RUN_LOCAL = Kind(r"TensorArray\w* Stack(Push|Pop|Close)?V2")  # Their state ends with the run.
+_HARMLESS = WITHOUT_EFFECT | STATE_READS | CHECKS | RUN_LOCAL
+_WRITES_IN_PLACE = Kind(r"Inplace\w+", _takes_ref) - Kind(r"Ref\w+")
+# They may keep an input, write to one, or give another result next time.
+CHANGES_STATE = (STATEFUL | _WRITES_IN_PLACE) - _HARMLESS
+_PROMPT = Kind(r"InitializeTable(V2)? LookupTable\w+ Print(V2)? Timestamp")
+# They may wait, on a queue for instance, and not finish by themselves.
+MAY_BLOCK = STATEFUL - _HARMLESS - VARIABLE_WRITES - RANDOM - _PROMPT
+
+# Reaching outside the model.
+WRITES_FILES = _any_version(
+    r"WriteFile Save(Slices|Dataset)? MergeV2Checkpoints (Cache|Snapshot)Dataset DatasetToTFRecord"
+    r" Write\w*Summary CreateSummary\w+Writer ImportEvent DumpTensor CalibrationStatisticsSaver"
+    r" SqlDataset FileSystemSetConfiguration"
+)
+READS_FILES = _any_version(
+    r"ReadFile (DTensor)?Restore(Slice)? MatchingFiles(Dataset)? ImmutableConst"
+    r" (FixedLengthRecord|TextLine|TFRecord|LMDB|WholeFile|CSV|ArrayRecord)(Reader|Dataset)"
+    r" ReaderRead(UpTo)? RecordInput InitializeTableFromTextFile LoadAndRemapMatrix LoadDataset"
+    r" GenerateVocabRemapping Skipgram \w*Snapshot\w+"
+)
+USES_NETWORK = _any_version(
+    r"(Try)?Rpc\w* DataServiceDataset RegisterDataset DistributedSave RemoteCall"
+)
+RUNS_PYTHON = Kind("PyFunc PyFuncStateless EagerPyFunc")
+RUNS_FOREIGN_CODE = RUNS_PYTHON | _any_version("XlaCallModule XlaCustomCall MlirPassthroughOp")
+PRINTS = _any_version("Print")
+ENDS_PROCESS = Kind("Abort")
+REACHES_OUTSIDE = (
+    WRITES_FILES | READS_FILES | USES_NETWORK | RUNS_FOREIGN_CODE | PRINTS | ENDS_PROCESS
+)
+
+# Arithmetic.
+ADDITIONS = Kind("Add AddV2")
+COMPARISONS = Kind("(Less|Greater)(Equal)? (Not)?Equal")
+LOGICAL = Kind("Logical(And|Or|Not)")
+LAYERS = Kind(r"(Batch|Quantized)?MatMul(V\d)? Conv[23]D\w* DepthwiseConv2dNative Einsum")
+# Cheaper to compute again than to keep.
+CHEAP = (SHAPE_READS | ADDITIONS | COMPARISONS | LOGICAL) | Kind(
+    r"Placeholder Const Identity IdentityN StopGradient EnsureShape Range Reshape Squeeze"
+    r" ExpandDims Fill ZerosLike OnesLike BroadcastTo BroadcastGradientArgs Cast Pack Unpack"
+    r" ConcatV2 ConcatOffset Split SplitV Slice StridedSlice AddN BiasAdd Sub Mul RealDiv FloorDiv"
+    r" FloorMod Neg Abs Square Floor Maximum Minimum Relu Relu6 \w+Grad Select SelectV2"
+)

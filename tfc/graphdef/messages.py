@@ -1,0 +1,147 @@
+"""Reading and editing a GraphDef message, before libtensorflow sees it."""
+
+from __future__ import annotations
+
+from collections.abc import Container, Iterable, Iterator, Mapping
+from typing import TypeAlias
+
+from tfc.capi import protos
+from tfc.graphdef import registry
+from tfc.graphdef.names import node_name, split_name, tensor_name
+from tfc.graphdef.walk import closure
+from tfc.handles import dtypes
+from tfc.handles.dtypes import DType
+
+Node: TypeAlias = protos.Message
+Nodes: TypeAlias = Mapping[str, Node]
+
+VARIABLE_OPS = frozenset({"Variable", "VariableV2", "VarHandleOp"})
+
+
+def index(graph_def: protos.Message) -> dict[str, Node]:
+    """Return the top-level nodes by name, in file order."""
+    return {node.name: node for node in graph_def.node}
+
+
+def functions(graph_def: protos.Message) -> dict[str, protos.Message]:
+    """Return the FunctionDefs by name."""
+    return {function.signature.name: function for function in graph_def.library.function}
+
+
+def all_nodes(graph_def: protos.Message) -> Iterator[Node]:
+    """Yield the nodes of the graph and of all its functions."""
+    yield from graph_def.node
+    for function in graph_def.library.function:
+        yield from function.node_def
+
+
+def data_inputs(node: Node) -> list[str]:
+    """Return a node's inputs without its control inputs."""
+    return [reference for reference in node.input if not reference.startswith("^")]
+
+
+def set_inputs(node: Node, data: Iterable[str], control: Iterable[str] = ()) -> None:
+    """Replace a node's data inputs. Its control inputs stay, and `control` names more."""
+    waits = [*(r for r in node.input if r.startswith("^")), *(f"^{name}" for name in control)]
+    node.input[:] = [*data, *dict.fromkeys(waits)]
+
+
+def become(node: Node, op_type: str, **types: int) -> None:
+    """Turn a node into another op, whose only attributes are the given type codes."""
+    node.op = op_type
+    node.ClearField("attr")
+    node.ClearField("experimental_type")
+    for name, code in types.items():
+        node.attr[name].type = code
+
+
+def ancestors(nodes: Nodes, roots: Iterable[str], fed: Container[str] = ()) -> set[str]:
+    """Name the nodes that `roots` need, not looking behind `fed` tensors (spelt "a:0").
+
+    The result includes names that are referred to but not in `nodes`.
+    """
+
+    def unfed(references: Iterable[str]) -> list[str]:
+        return [node_name(r) for r in references if not fed or tensor_name(r) not in fed]
+
+    return set(closure(unfed(roots), lambda n: unfed(nodes[n].input) if n in nodes else ()))
+
+
+def consumers(nodes: Nodes, control: bool = True) -> dict[str, list[str]]:
+    """Map each name to the nodes that read it or, with `control`, wait for it."""
+    found: dict[str, list[str]] = {name: [] for name in nodes}
+    for name, node in nodes.items():
+        for reference in node.input if control else data_inputs(node):
+            found.setdefault(node_name(reference), []).append(name)
+    return found
+
+
+def keep_only(graph_def: protos.Message, names: Container[str]) -> None:
+    """Remove every other top-level node, and colocation with the removed."""
+    # Sorting moves no data, and deleting one by one would take quadratic time.
+    graph_def.node.sort(key=lambda node: node.name not in names)
+    del graph_def.node[sum(node.name in names for node in graph_def.node) :]
+    drop_dangling_colocation(graph_def.node)
+
+
+def drop_dangling_colocation(nodes: Iterable[Node]) -> list[str]:
+    """Remove colocation with nodes that are not among `nodes`, and name the nodes changed."""
+    by_name = {node.name: node for node in nodes}
+    changed = []
+    for name, node in by_name.items():
+        if "_class" in node.attr:
+            groups = node.attr["_class"].list.s
+            kept = [g for g in groups if g.removeprefix(b"loc:@").decode("latin-1") in by_name]
+            if len(kept) < len(groups):
+                changed.append(name)
+                groups[:] = kept
+                if not kept:
+                    del node.attr["_class"]
+    return changed
+
+
+def output_types(node: Node) -> list[DType]:
+    """Return the types of a node's outputs; none if its op is not registered."""
+    record = registry.find(node.op)
+    if record is None:
+        return []
+    types: list[DType] = []
+    for argument in record.outputs:
+        if argument.type_list_attr:
+            types += map(dtypes.from_code, _attribute(node, argument.type_list_attr).list.type)
+            continue
+        dtype = argument.dtype or _type_attribute(node, record, argument.type_attr)
+        count = _attribute(node, argument.number_attr).i if argument.number_attr else 1
+        types += [dtype] * min(count, 2**16)
+    return types
+
+
+def _attribute(node: Node, name: str) -> protos.Message:
+    """Indexing a protobuf map would add the missing key."""
+    return node.attr[name] if name in node.attr else protos.AttrValue()
+
+
+def _type_attribute(node: Node, record: registry.OpRecord, name: str) -> DType:
+    default: DType | None = record.attributes[name].default
+    return (
+        default
+        if default and name not in node.attr
+        else dtypes.from_code(_attribute(node, name).type)
+    )
+
+
+def tensor_type(nodes: Nodes, tensor: str) -> DType | None:
+    """Return a tensor's type, going by its readers where its own op is not registered."""
+    name, position = split_name(tensor)
+    if position < len(types := output_types(nodes[name])):
+        return types[position]
+    for node in nodes.values():
+        record = registry.find(node.op)
+        for argument, reference in zip(record.inputs if record else (), node.input, strict=False):
+            if record is None or argument.type_list_attr:
+                break
+            if tensor_name(reference) == tensor:
+                return argument.dtype or _type_attribute(node, record, argument.type_attr)
+            if argument.is_list:
+                break
+    return None

@@ -1,0 +1,171 @@
+"""Writing a SavedModel's files so that, at every moment, the old or the new model is whole.
+
+The graph and its checkpoint have fixed names, and no rename swaps both. So where the graph
+changes, the new checkpoint first goes in under a spare name, then a stand-in graph that reads it
+from there. That frees the usual name for the checkpoint, and the real graph follows.
+"""
+
+from __future__ import annotations
+
+import filecmp
+import glob
+import os
+import shutil
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+
+import numpy as np
+
+from tfc.capi import protos
+from tfc.checkpoint import files, paths
+from tfc.checkpoint.files import put_bytes, sync
+from tfc.errors import Error
+from tfc.graphdef.names import edge_to, node_name, split_name
+from tfc.handles import dtypes
+from tfc.models.signature import INIT_OP
+from tfc.passes.freeze import bodies
+from tfc.passes.freeze.bodies import Body
+
+MAIN_OP = "saved_model_main_op"
+_KERAS = "keras_metadata.pb"
+_GRAPH = "saved_model.pb"
+_SPARE = ".pending-"
+
+
+def write(
+    folder: str,
+    meta_graph: protos.Message,
+    assets: Mapping[str, str],
+    write_variables: Callable[[str], object] | None,
+    original: str | None = None,
+) -> None:
+    """Write a SavedModel. `assets` gives the file for each tensor in `asset_file_def`.
+
+    `original` is the folder of the TensorFlow 2 model that this is, but for its variables' values.
+    """
+    with files.staging(folder, folder) as scratch:
+        staged = os.path.join(scratch, "new")
+        prefix = os.path.join(folder, "variables", "variables")
+        if write_variables is not None:
+            write_variables(staged)
+        for asset in meta_graph.asset_file_def:
+            if os.path.exists(source := assets[asset.tensor_info.name]):
+                asset.filename = _place_asset(source, os.path.join(folder, "assets"), scratch)
+        old, new = _read(os.path.join(folder, _GRAPH)), _serialized(meta_graph)
+        old_graphs = _meta_graphs(old)
+        keras = _read(os.path.join(original, _KERAS)) if original else None
+        # Where the graph that is there can read the new checkpoint, no stand-in is needed.
+        fits = new == old or (
+            original is not None
+            and os.path.realpath(original) == os.path.realpath(folder)
+            and [meta.object_graph_def for meta in old_graphs] == [meta_graph.object_graph_def]
+        )
+
+        # These describe the old model, and it loads without them.
+        _remove(os.path.join(folder, "fingerprint.pb"))
+        if not fits:
+            _remove(os.path.join(folder, _KERAS))
+        os.makedirs(os.path.dirname(prefix), exist_ok=True)
+        if write_variables is not None:
+            if not fits and os.path.exists(f"{prefix}.index"):
+                suffix = _SPARE + os.urandom(4).hex()
+                files.publish(staged, prefix + suffix)
+                stand_in = _serialized(_stand_in(meta_graph, suffix))
+                put_bytes(stand_in, os.path.join(folder, _GRAPH), scratch)
+            files.publish(staged, prefix)
+        if new != old:
+            put_bytes(new, os.path.join(folder, _GRAPH), scratch)
+        if keras is not None:
+            put_bytes(keras, os.path.join(folder, _KERAS), scratch)
+        _tidy(folder, prefix, old_graphs, meta_graph)
+
+
+def _tidy(folder: str, prefix: str, old: list[protos.Message], new: protos.Message) -> None:
+    """Remove what only the old model, or a killed export, had. Other files are the user's."""
+    stale = [os.path.join(folder, f"{_GRAPH}txt"), *glob.glob(f"{glob.escape(prefix)}{_SPARE}*")]
+    if not new.HasField("saver_def"):
+        stale += [f"{prefix}.index", *paths.data_files(prefix)]
+    unused = {asset.filename for meta in old for asset in meta.asset_file_def}
+    unused -= {asset.filename for asset in new.asset_file_def}
+    if unused and os.path.isdir(assets := os.path.join(folder, "assets")):
+        stale += [os.path.join(assets, name) for name in os.listdir(assets) if name in unused]
+    for path in stale:
+        _remove(path)
+
+
+def _serialized(meta_graph: protos.Message) -> bytes:
+    model = protos.SavedModel(saved_model_schema_version=1, meta_graphs=[meta_graph])
+    return bodies.serialize(model, "the SavedModel's graph")
+
+
+def _stand_in(meta_graph: protos.Message, suffix: str) -> protos.Message:
+    """Return the model as one that adds `suffix` to the checkpoint prefix that it is given."""
+    copy = protos.parse(protos.MetaGraphDef, meta_graph)
+    copy.ClearField("object_graph_def")  # Its loader opens the checkpoint by itself.
+    if INIT_OP in copy.signature_def:  # Without objects, it would be taken for a signature.
+        main_ops = copy.collection_def[MAIN_OP].node_list.value
+        main_ops[:] = [
+            node_name(info.name) for info in copy.signature_def[INIT_OP].outputs.values()
+        ]
+        del copy.signature_def[INIT_OP]
+    body = Body(copy.graph_def.node)
+    known = len(body.nodes)
+    given = edge_to(*split_name(copy.saver_def.filename_tensor_name))
+    joined = body.add("pending/prefix", "StringJoin", N=2)
+    body.rewire({given: joined.name})
+    tail = body.add_constant("pending/suffix", dtypes.string, np.array(suffix.encode(), object))
+    joined.input[:] = [given, tail]
+    copy.graph_def.node.extend(list(body.nodes.values())[known:])
+    return copy
+
+
+def _place_asset(source: str, folder: str, scratch: str) -> str:
+    """Copy an asset in, and return its name. One that the old model may need is not overwritten."""
+    os.makedirs(folder, exist_ok=True)
+    name, count = os.path.basename(source), 0
+    stem, extension = os.path.splitext(name)
+    while os.path.lexists(target := os.path.join(folder, name)):
+        if _same(source, target):
+            return name
+        count += 1
+        name = f"{stem}_{count}{extension}"
+
+    def copy(original: str, staged: str) -> None:
+        shutil.copyfile(original, staged)
+        sync(staged)
+
+    staged = os.path.join(scratch, os.urandom(4).hex())
+    if os.path.isdir(source):
+        shutil.copytree(source, staged, copy_function=copy)
+    else:
+        copy(source, staged)
+    os.replace(staged, target)
+    return name
+
+
+def _same(first: str, second: str) -> bool:
+    if os.path.isdir(first) and os.path.isdir(second):
+        names = sorted(os.listdir(first))
+        pairs = ((os.path.join(first, name), os.path.join(second, name)) for name in names)
+        return names == sorted(os.listdir(second)) and all(_same(*pair) for pair in pairs)
+    return os.path.isfile(second) and filecmp.cmp(first, second, shallow=False)
+
+
+def _meta_graphs(saved_model: bytes | None) -> list[protos.Message]:
+    with suppress(Error):
+        return list(protos.parse(protos.SavedModel, saved_model or b"").meta_graphs)
+    return []
+
+
+def _read(path: str) -> bytes | None:
+    if not os.path.isfile(path):
+        return None
+    with open(path, "rb") as file:
+        return file.read()
+
+
+def _remove(path: str) -> None:
+    if os.path.isdir(path) and not os.path.islink(path):
+        shutil.rmtree(path)
+    elif os.path.lexists(path):
+        os.remove(path)

@@ -1,0 +1,183 @@
+"""`freeze`: one self-contained GraphDef from a session, a model or a model file."""
+
+from __future__ import annotations
+
+import re
+import warnings
+from collections.abc import Mapping
+from typing import Any
+
+from tfc.capi import protos
+from tfc.checkpoint import values
+from tfc.checkpoint.values import HELPER_SCOPE, TABLES, VARIABLES
+from tfc.errors import (
+    FailedPreconditionError,
+    InvalidArgumentError,
+    ModelWarning,
+    ResourceExhaustedError,
+    listing,
+)
+from tfc.formats.source import SourceLike
+from tfc.graph.operation import Output
+from tfc.graphdef import messages
+from tfc.graphdef.names import tensor_name
+from tfc.handles.convert import Array
+from tfc.models import guessing
+from tfc.models.freeze_names import Ends
+from tfc.models.loading import load
+from tfc.models.model import Model
+from tfc.models.signature import choose_signature, read_signatures
+from tfc.models.tensor_keys import Tensors, by_key
+from tfc.passes.freeze import bodies, session_state
+from tfc.passes.freeze.bodies import Body, Functions
+from tfc.passes.freeze.calls import Inliner
+from tfc.passes.freeze.variables import Freezer
+from tfc.runtime.session import Session
+
+_PIPELINE = re.compile(r"(Padding|Priority)?(FIFO|RandomShuffle)?Queue(V2)?|Iterator(V2)?")
+_PYTHON = frozenset({"PyFunc", "PyFuncStateless", "EagerPyFunc"})
+
+
+def freeze(
+    source: Session | Model | SourceLike,
+    outputs: Tensors | None = None,
+    clear_devices: bool = True,
+    *,
+    inputs: Tensors | None = None,
+    **load_options: Any,
+) -> bytes:
+    """Return a serialized GraphDef that computes `outputs` with the variables as constants.
+
+    `source` is a session, a model, or what `tfc.load` opens with `load_options`. `outputs` and
+    `inputs` are tensors, names or a model's keys; a mapping also renames them. By default they are
+    the model's own. An input that is not a placeholder becomes one, and what fed it is dropped.
+
+    Raises `FailedPreconditionError` or `UnimplementedError` with the node that cannot be frozen,
+    such as a write to a variable, and `ResourceExhaustedError` past protobuf's 2 GiB.
+    """
+    if not isinstance(source, Session | Model):
+        # A signature's keys are looked up in the loaded model; anything else guides the loading.
+        with _open(source, inputs, outputs, load_options) as model:
+            return freeze(model, outputs, clear_devices, inputs=inputs)
+    if load_options:
+        raise TypeError(
+            f"{listing(load_options)} can only be given with a file, not a loaded model"
+        )
+    session = source.session if isinstance(source, Model) else source
+    session.handle  # noqa: B018 - raises if closed
+    graph_def = session.graph.to_graph_def()
+    own_inputs, own_outputs = _own_ends(source, graph_def, guess=outputs is None)
+    known = {**own_inputs, **own_outputs}
+    wanted = own_outputs if outputs is None else by_key(session, outputs, "outputs", known)
+    if not wanted:
+        raise InvalidArgumentError("there is nothing to freeze: name the results with outputs=")
+    fed = own_inputs if inputs is None else by_key(session, inputs, "inputs", own_inputs)
+    if inputs is None and outputs is not None:
+        fed = _needed(graph_def, fed, wanted)
+    frozen = _frozen(session, graph_def, fed, wanted)
+    bodies.settle_devices(frozen, clear=clear_devices)
+    return bodies.serialize(frozen, "the frozen graph")
+
+
+def _open(
+    source: SourceLike, inputs: Tensors | None, outputs: Tensors | None, options: dict[str, Any]
+) -> Model:
+    def names(given: Any) -> Any:
+        return list(given.values()) if isinstance(given, Mapping) else given
+
+    return load(source, inputs=names(inputs), outputs=names(outputs), **options)
+
+
+def _own_ends(
+    source: Session | Model, graph_def: protos.Message, *, guess: bool
+) -> tuple[dict[str, Output], dict[str, Output]]:
+    """Return the inputs and outputs that hold when the caller names none."""
+    if isinstance(source, Model):
+        return dict(source._input_tensors), dict(source._output_tensors)
+    signatures = read_signatures(source.meta_graph)
+    chosen = choose_signature(signatures, None, "the session's model", required=False)
+    if chosen is not None:
+        inputs, outputs, _ = signatures[chosen]
+        return by_key(source, inputs, "inputs"), by_key(source, outputs, "outputs")
+    if not guess:
+        return {}, {}
+    aside = {variable._fetched.operation.name for variable in source.graph.variables}
+    nodes = {
+        name: node
+        for name, node in messages.index(graph_def).items()
+        if not name.startswith(HELPER_SCOPE) and name not in aside
+    }
+    return {}, by_key(source, guessing.likely_outputs(nodes, None), "outputs")
+
+
+def _needed(
+    graph_def: protos.Message, inputs: dict[str, Output], outputs: dict[str, Output]
+) -> dict[str, Output]:
+    """Return those of a model's inputs that the chosen outputs depend on."""
+    nodes, roots = messages.index(graph_def), [tensor.name for tensor in outputs.values()]
+    reached = messages.ancestors(nodes, roots, {tensor.name for tensor in inputs.values()})
+    read = {*roots, *(tensor_name(e) for name in reached for e in nodes[name].input)}
+    return {key: tensor for key, tensor in inputs.items() if tensor.name in read}
+
+
+def _frozen(
+    session: Session,
+    graph_def: protos.Message,
+    inputs: dict[str, Output],
+    outputs: dict[str, Output],
+) -> protos.Message:
+    functions, body = Functions(graph_def.library), Body(graph_def.node)
+    inliner, ends = Inliner(functions), Ends(body, inputs, outputs)
+    everything = body.nodes
+    body.prune()
+    inliner.inline(body)
+    body.prune()
+    if tables := [node for node in body.nodes.values() if node.op in TABLES]:
+        body.nodes = {**everything, **body.nodes}  # A table's own initialiser may be needed.
+        body.effects = session_state.fill_tables(session, body, tables)
+        body.prune()
+        inliner.inline(body)
+        body.prune()
+    nodes = [*body.nodes.values(), *functions.called(body.nodes.values())]
+    _refuse_outside_data(nodes)
+    freezer = Freezer(functions, inliner, _values(session, nodes))
+    freezer.freeze(body)
+    if freezer.dropped:
+        warnings.warn(
+            f"a frozen graph does not update moving averages: {listing(freezer.dropped, 3)}",
+            ModelWarning,
+            stacklevel=3,
+        )
+    ends.name()
+    frozen = protos.GraphDef(versions=graph_def.versions)
+    functions.write(body, frozen)
+    return frozen
+
+
+def _refuse_outside_data(nodes: list[protos.Message]) -> None:
+    self_started = any(node.op == "MakeIterator" for node in nodes)
+    for node in nodes:
+        if node.op in _PYTHON:
+            cause = "it calls Python code, which a graph does not hold"
+        elif _PIPELINE.fullmatch(node.op) and not self_started:
+            cause = "it is an input pipeline, which nothing in a frozen graph would start"
+        else:
+            continue
+        raise FailedPreconditionError(
+            f"cannot freeze {node.name!r} ({node.op}): {cause}. "
+            "Name the tensors that come out of it as inputs=."
+        )
+
+
+def _values(session: Session, nodes: list[protos.Message]) -> dict[tuple[bytes, bytes], Array]:
+    """Read every variable in one run, so that the values belong together."""
+    # Reversed, so that the graph's own node wins over one in a function.
+    found = {session_state.state_key(n): n for n in reversed(nodes) if n.op in VARIABLES}
+    ops = [session_state.live_op(session, node) for node in found.values()]
+    arrays = [array for (array,) in values.read(session, ops)]
+    if (size := sum(array.nbytes for array in arrays)) > protos.MAX_BYTES:
+        raise ResourceExhaustedError(
+            f"the variables hold {size / 2**30:.1f} GiB, and a GraphDef at most 2 GiB. "
+            "Use tfc.export_saved_model, which keeps them apart."
+        )
+    return dict(zip(found, arrays, strict=True))

@@ -1,1 +1,0 @@
-"""Writing models: frozen graphs and SavedModels."""

@@ -1,0 +1,1 @@
+"""A graph in, a graph out: repairing, freezing and pruning."""

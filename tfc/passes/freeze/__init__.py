@@ -1,0 +1,1 @@
+"""Inlining calls, and turning variables and tables into constants."""

@@ -1,0 +1,119 @@
+"""Replacing each call by the body of the function that it calls."""
+
+from __future__ import annotations
+
+from tfc.capi import protos
+from tfc.graphdef.messages import data_inputs
+from tfc.graphdef.names import edge_to, node_name
+from tfc.handles import dtypes
+from tfc.passes.freeze.bodies import (
+    ARGUMENT,
+    Body,
+    Functions,
+    become,
+    control_inputs,
+    drop_attributes,
+)
+
+CALLS = frozenset({"PartitionedCall", "StatefulPartitionedCall", "BatchFunction"})
+# Hints for the place that a node had, which an import would take as facts about the new one.
+_STALE = ("_class", "_output_shapes", "_handle_dtypes", "_handle_shapes")
+
+
+class Inliner:
+    """Inlines calls. One that is recursive, or whose ops only XLA can run, stays a call."""
+
+    def __init__(self, functions: Functions) -> None:
+        self._functions = functions
+        self._flat: dict[str, Body | None] = {}
+
+    def inline(self, body: Body) -> None:
+        """Inline the calls of `body`. A call's name lives on, as an IdentityN of its results."""
+        moved: dict[str, str] = {}
+        framed = body.has_frames
+        for node in list(body.nodes.values()):
+            name = node.attr["f"].func.name if node.op in CALLS else node.op
+            if name in self._functions.defs and (callee := self._flattened(name)) is not None:
+                outputs = self._expand(body, node, name, callee, framed=framed)
+                moved.update({edge_to(node.name, i): new for i, new in enumerate(outputs)})
+        body.rewire(moved)
+
+    def body(self, name: str) -> Body:
+        """Return a new copy of a function's body, with its calls inlined."""
+        body = self._functions.body(name)
+        body.effects += self._unlisted_effects(body)
+        for node in body.nodes.values():
+            by_name = "use_node_name_sharing" in node.attr and node.attr["use_node_name_sharing"].b
+            if by_name and not node.attr["shared_name"].s:  # The node is about to be renamed.
+                node.attr["shared_name"].s = node.name.encode()
+        self.inline(body)
+        body.prune()
+        return body
+
+    def _unlisted_effects(self, body: Body) -> list[str]:
+        """A call also runs the stateful ops that its function does not list as control outputs."""
+        if body.has_frames:
+            return []  # One in a branch not taken would hold up the results.
+        needed = body.needed([*body.arguments, *body.results, *body.effects])
+        rest = [node for name, node in body.nodes.items() if name not in needed]
+        return [node.name for node in rest if self._functions.record(node).is_stateful]
+
+    def _flattened(self, name: str) -> Body | None:
+        if name not in self._flat:
+            self._flat[name] = None  # What a recursive call finds.
+            function = self._functions.defs[name]
+            nodes = [*function.node_def, *self._functions.called(function.node_def)]
+            compiled = any(n.op.startswith("Xla") and n.op != "XlaCallModule" for n in nodes)
+            if not compiled and not function.signature.attr:
+                self._flat[name] = self.body(name)
+        return self._flat[name]
+
+    def _expand(
+        self, body: Body, call: protos.Message, name: str, callee: Body, *, framed: bool
+    ) -> list[str]:
+        """Copy `callee` into `body` in place of `call`, and return the tensors of its results."""
+        given = dict(zip(callee.arguments, data_inputs(call), strict=True))
+        waits = control_inputs(call)
+        if framed:
+            # Ops without inputs must join the call's loop or branch; a Switch cannot be waited on.
+            for argument, tensor in given.items():
+                dtype = dtypes.from_code(callee.nodes[argument].attr["T"].type)
+                given[argument] = body.add(f"{call.name}/input", "Identity", [tensor], T=dtype).name
+                waits.append(f"^{given[argument]}")
+        if waits:
+            waits = [f"^{body.add(f'{call.name}/start', 'NoOp', waits).name}"]
+        inner = {key: node for key, node in callee.nodes.items() if node.op != ARGUMENT}
+        names = {key: body.add(f"{call.name}/{key}", "NoOp").name for key in inner}
+
+        def outer(edge: str) -> str:
+            source = node_name(edge)
+            if source in names:
+                return edge.replace(source, names[source], 1)
+            return f"^{node_name(given[source])}" if edge.startswith("^") else given[source]
+
+        for key, node in inner.items():
+            copy = body.nodes[names[key]]
+            copy.CopyFrom(node)
+            copy.name, copy.device = names[key], node.device or call.device
+            first = not any(node_name(edge) in inner for edge in node.input)
+            copy.input[:] = [*map(outer, node.input), *(waits if first else ())]
+            _detach(copy, call.name)
+        waits += [outer(f"^{effect}") for effect in callee.effects]
+        done = [f"^{body.add(f'{call.name}/done', 'NoOp', waits).name}"] if waits else []
+        types = [dtypes.from_code(x.type) for x in self._functions.defs[name].signature.output_arg]
+        outputs = [
+            body.add(f"{call.name}/output", "Identity", [outer(result), *done], T=dtype).name
+            for result, dtype in zip(callee.results, types, strict=True)
+        ]
+        if outputs:
+            become(call, "IdentityN", outputs, T=types)
+        else:
+            become(call, "NoOp", done)
+        return outputs
+
+
+def _detach(node: protos.Message, scope: str) -> None:
+    node.ClearField("experimental_debug_info")
+    drop_attributes(node, _STALE)
+    if "frame_name" in node.attr:  # Two copies of one loop must not share a frame.
+        node.attr["frame_name"].s = f"{scope}/".encode() + node.attr["frame_name"].s

@@ -1,0 +1,1 @@
+"""`traced`, and the engine that runs a builder on arrays."""

@@ -1,0 +1,99 @@
+"""What the builders that take either an `Output` or an array have in common."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Collection, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any, TypeVar
+
+from tfc.errors import InvalidArgumentError, did_you_mean, listing
+from tfc.graph.operation import Output
+from tfc.graph.symbolic import Symbolic
+from tfc.graphdef.devices import parse_device
+from tfc.handles.convert import Array, to_array
+from tfc.handles.shapes import shape_text
+from tfc.runtime.arrays import xla
+from tfc.runtime.arrays.tiling import Execution
+
+Value = TypeVar("Value", Output, Array)
+
+_COMPILE_ELEMENTS = 4 * 1024 * 1024
+
+
+def one_of(value: object, choices: Collection[str], what: str) -> str:
+    """Return `value` if it is among `choices`, or raise an error that lists them."""
+    if isinstance(value, str) and value in choices:
+        return value
+    hint = did_you_mean(value, choices) if isinstance(value, str) else ""
+    raise InvalidArgumentError(f"{what} is one of {listing(choices)}; got {value!r}.{hint}")
+
+
+def channels_first(data_format: str) -> bool:
+    """Check a data format, and return whether its channels come before the positions."""
+    formats = ("channels_last", "channels_first")
+    return one_of(data_format, formats, "data_format") == "channels_first"
+
+
+def as_array(value: object, what: str) -> Array:
+    """Return `value` as an array of its own dtype, without a copy where it is one already."""
+    return to_array(value, None, what)[0]
+
+
+def shape_of(x: Output | Array, ranks: Collection[int], wanted: str) -> tuple[int | None, ...]:
+    """Return the shape if its rank is among `ranks`. `wanted` says in words what is allowed."""
+    shape = x.shape
+    if shape is None:
+        raise InvalidArgumentError(f"{wanted}; got an unknown rank. State it with x.set_shape().")
+    if len(shape) not in ranks:
+        raise InvalidArgumentError(f"{wanted}; got shape {shape_text(shape)}")
+    return shape
+
+
+def sizes_of(x: Output) -> list[Any]:
+    """Return each size of a tensor of known rank: an int, or else an int32 `Output`."""
+    static = x.shape or ()
+    if None not in static:
+        return list(static)
+    dynamic = x.graph.shape(x)
+    return [dynamic[axis] if size is None else size for axis, size in enumerate(static)]
+
+
+def cast(x: Output, dtype: Any) -> Output:
+    """Return `x` as `dtype`, adding no op if it has that already."""
+    return x if x.dtype == dtype else x.graph.cast(x, dtype)
+
+
+def transposed(x: Value, order: Sequence[int]) -> Value:
+    """Return `x` with its axes in `order`; for an array, a view."""
+    if list(order) == sorted(order):
+        return x
+    return x.graph.transpose(x, list(order)) if isinstance(x, Output) else x.transpose(order)
+
+
+def device_type(x: Output) -> str:
+    """Return the kind of device that was asked for `x`; "CPU" if none was."""
+    return parse_device(x.device).type or "CPU"
+
+
+@contextmanager
+def building(x: Symbolic, name: str, execution: Execution) -> Iterator[Output]:
+    """Open a builder's scopes, and yield `x` in them, so that its device is the scope's."""
+    if execution.threads is not None:
+        raise InvalidArgumentError("threads= is for arrays; a graph's are set on its Session")
+    g = x.graph
+    with g.name_scope(g._unique(name)), g.device(execution.device or ""):
+        yield g.identity(x, name="input")
+
+
+def compiles(x: Output, jit: bool | None) -> bool:
+    """Whether to use XLA for work on `x`: if `jit` says so, or if its shape is static and large."""
+    if jit is None:
+        jit = math.prod(size or 0 for size in x.shape or ()) >= _COMPILE_ELEMENTS
+    return bool(jit) and xla.available()
+
+
+def built(builder: Callable[..., Output], inputs: Sequence[Output], jit: bool) -> Output:
+    """Add `builder(*inputs)`, as plain ops or as one compiled function."""
+    result: Output = xla.compiled(builder, inputs) if jit else builder(*inputs)
+    return result

@@ -1,0 +1,5 @@
+"""Servers, and clusters of child processes."""
+
+from tfc.runtime.cluster.local import LocalCluster
+
+__all__ = ["LocalCluster"]
