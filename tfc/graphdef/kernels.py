@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from tfc.capi import lib, protos
 from tfc.graphdef import attributes, registry
 from tfc.handles import op_list
-from tfc.handles.buffer import Buffer
+from tfc.handles.buffer import take_bytes
 from tfc.handles.pointer import c_string
 from tfc.handles.status import checked
 
@@ -46,8 +46,7 @@ def kernels(op_type: str, device_type: str | None = None) -> list[Kernel]:
     """
     registry.record(op_type)
     handle = checked(lib.TF_GetRegisteredKernelsForOp, c_string(op_type, "an op type"))
-    with Buffer._owning(handle) as buffer:
-        found = [_kernel(kernel) for kernel in protos.KernelList.FromString(bytes(buffer)).kernel]
+    found = [_kernel(kernel) for kernel in protos.KernelList.FromString(take_bytes(handle)).kernel]
     if device_type is not None:
         found = [kernel for kernel in found if kernel.device_type == device_type.upper()]
     # The registry is a hash table, whose order changes from process to process.

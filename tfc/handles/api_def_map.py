@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from tfc.capi import lib, protos
 from tfc.errors import FailedPreconditionError, InvalidArgumentError, NotFoundError, did_you_mean
 from tfc.handles import op_list
-from tfc.handles.buffer import Buffer
+from tfc.handles.buffer import Buffer, take_bytes
 from tfc.handles.pointer import Pointer, c_string
 from tfc.handles.status import checked
 
@@ -51,8 +51,7 @@ class ApiDefMap(Pointer):
         with self._lock:
             self._read = True
             found = checked(lib.TF_ApiDefMapGet, handle, name, len(name))
-        with Buffer._owning(found) as buffer:
-            return protos.ApiDef.FromString(bytes(buffer))
+        return protos.ApiDef.FromString(take_bytes(found))
 
     def __contains__(self, op_type: object) -> bool:
         return op_type in self._types

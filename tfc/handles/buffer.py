@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 from tfc.capi import ffi, lib, protos
-from tfc.handles.pointer import CData, Pointer, tied
+from tfc.handles.pointer import CData, Pointer, with_owner
 from tfc.handles.status import checked
 
 
@@ -44,7 +44,7 @@ class Buffer(Pointer):
         handle = self.handle
         if not handle.length:
             return memoryview(b"")
-        view = memoryview(ffi.buffer(tied(handle.data, handle), handle.length))
+        view = memoryview(ffi.buffer(with_owner(handle.data, handle), handle.length))
         return view.toreadonly()
 
     def __bytes__(self) -> bytes:
@@ -60,8 +60,17 @@ class Buffer(Pointer):
         return f"{len(self)} bytes"
 
 
-def filled(function: Callable[..., Any], *arguments: Any) -> bytes:
+def read_buffer(function: Callable[..., Any], *arguments: Any) -> bytes:
     """Call a C function that ends in (TF_Buffer*, TF_Status*), and return what it wrote."""
     with Buffer() as buffer:
         checked(function, *arguments, buffer.handle)
         return bytes(buffer)
+
+
+def take_bytes(handle: CData) -> bytes:
+    """Free a TF_Buffer that C handed over, and return its bytes."""
+    with Buffer._owning(handle) as buffer:
+        return bytes(buffer)
+
+
+filled = read_buffer

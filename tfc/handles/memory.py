@@ -13,7 +13,7 @@ from tfc.errors import ConversionError, ResourceExhaustedError
 from tfc.handles import dtypes
 from tfc.handles.convert import Array
 from tfc.handles.dtypes import DType, DTypeLike
-from tfc.handles.pointer import CData, address, tied
+from tfc.handles.pointer import CData, address, with_owner
 from tfc.handles.shapes import MAX_ELEMENTS, as_dims
 
 ALIGNMENT = 64  # TensorFlow copies memory that is aligned to less.
@@ -58,7 +58,7 @@ def _no_memory(dtype: DType, dims: tuple[int, ...]) -> ResourceExhaustedError:
     return ResourceExhaustedError(f"out of memory for a {dtype} tensor of shape {list(dims)}")
 
 
-def copied(array: Array, dtype: DType) -> CData:
+def copy_to_tensor(array: Array, dtype: DType) -> CData:
     """Return a tensor with a copy of an array that `to_array` gave."""
     tensor = allocate(dtype, array.shape)
     if dtype is dtypes.string:
@@ -70,7 +70,7 @@ def copied(array: Array, dtype: DType) -> CData:
     return tensor
 
 
-def lent(array: Array, dtype: DType) -> CData | None:
+def borrow_tensor(array: Array, dtype: DType) -> CData | None:
     """Return a tensor on the array's own memory, or None if its layout does not allow that.
 
     The array must outlive every use that TensorFlow makes of the tensor.
@@ -99,7 +99,9 @@ def view(tensor: CData, numpy: np.dtype[Any], dims: tuple[int, ...]) -> Array:
     try:
         if not size:
             return np.empty(dims, numpy)
-        return np.ndarray(dims, numpy, ffi.buffer(tied(lib.TF_TensorData(tensor), tensor), size))
+        return np.ndarray(
+            dims, numpy, ffi.buffer(with_owner(lib.TF_TensorData(tensor), tensor), size)
+        )
     except ValueError as error:
         raise ConversionError(f"NumPy cannot hold a tensor of shape {dims}: {error}") from None
 
@@ -114,7 +116,7 @@ def strings_of(tensor: CData, dims: tuple[int, ...]) -> Array:
     return result.reshape(dims)
 
 
-def taken(tensor: CData) -> Array:
+def take_array(tensor: CData) -> Array:
     """Consume a tensor that C handed over, and return an array that is the caller's alone.
 
     A fetched tensor may share memory with a constant, a variable or a feed. It is copied then, so
@@ -128,3 +130,6 @@ def taken(tensor: CData) -> Array:
     exclusive = lib.TF_TensorMaybeMove(tensor)
     array = view(tensor, dtype.numpy, dims)
     return array if exclusive else array.copy()
+
+
+copied, taken = copy_to_tensor, take_array

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from tfc.capi import lib, protos
 from tfc.errors import NotFoundError
-from tfc.handles.buffer import Buffer, filled
+from tfc.handles.buffer import read_buffer, take_bytes
 from tfc.handles.pointer import Pointer, c_string
 
 # Goes up whenever a `Library` adds ops, so that caches of the list know when they are stale.
@@ -19,8 +19,7 @@ def note_new_ops() -> None:
 
 def all_ops() -> protos.Message:
     """Read the whole registry as an OpList. This takes tens of milliseconds."""
-    with Buffer._owning(lib.TF_GetAllOpList()) as buffer:
-        return protos.OpList.FromString(bytes(buffer))
+    return protos.OpList.FromString(take_bytes(lib.TF_GetAllOpList()))
 
 
 def one_op(op_type: str) -> protos.Message | None:
@@ -31,6 +30,6 @@ def one_op(op_type: str) -> protos.Message | None:
     # Look-up is only offered through a graph.
     with Pointer(lib.TF_NewGraph(), lib.TF_DeleteGraph) as graph:
         try:
-            return protos.OpDef.FromString(filled(lib.TF_GraphGetOpDef, graph.handle, name))
+            return protos.OpDef.FromString(read_buffer(lib.TF_GraphGetOpDef, graph.handle, name))
         except NotFoundError:
             return None

@@ -32,7 +32,7 @@ class Pointer:
         if delete is not None:
             handle = ffi.gc(handle, delete)
         elif owner is not None:
-            handle = tied(handle, owner)
+            handle = with_owner(handle, owner)
         self._handle = handle
 
     @property
@@ -53,7 +53,7 @@ class Pointer:
         self._handle = None
 
     def __enter__(self: _Self) -> _Self:
-        self.handle  # noqa: B018 - raises if closed
+        check_open(self)
         return self
 
     def __exit__(self, *exception: object) -> None:
@@ -70,7 +70,17 @@ class Pointer:
         return f"at {address(self.handle):#x}"
 
 
-def tied(pointer: CData, owner: object) -> CData:
+def check_open(pointer: Pointer) -> None:
+    """Raise what using `pointer` would: `ClosedError`, or for a session also `ForkError`."""
+    _ = pointer.handle
+
+
+def detach(handle: CData) -> None:
+    """Cancel the finalizer of a handle from `ffi.gc`, since something else frees it now."""
+    ffi.gc(handle, None)
+
+
+def with_owner(pointer: CData, owner: object) -> CData:
     """Return a copy of `pointer` that keeps `owner` alive."""
     return ffi.gc(pointer, lambda _pointer, _owner=owner: None)
 

@@ -31,7 +31,7 @@ class Tensor(Pointer):
         wanted = None if dtype is None else dtypes.as_dtype(dtype)
         if wanted is None and isinstance(value, Tensor):
             wanted = value.dtype
-        super().__init__(memory.copied(*to_array(value, wanted, "the tensor's value")))
+        super().__init__(memory.copy_to_tensor(*to_array(value, wanted, "the tensor's value")))
 
     @classmethod
     def allocate(cls, dtype: DTypeLike, dims: int | Iterable[int]) -> Tensor:

@@ -9,7 +9,7 @@ from typing import Any
 
 from tfc.capi import lib, protos
 from tfc.errors import InvalidArgumentError
-from tfc.handles.pointer import Pointer, c_string
+from tfc.handles.pointer import Pointer, c_string, check_open
 from tfc.handles.status import checked
 
 # TensorFlow aborts when it cannot start a thread, so absurd counts are refused here.
@@ -107,7 +107,7 @@ class SessionOptions(Pointer):
 
     def replace(self, **keywords: Any) -> SessionOptions:
         """Return new options with some keywords changed."""
-        self.handle  # noqa: B018 - raises if closed
+        check_open(self)
         return SessionOptions(**{**self._arguments(), **keywords})
 
     def _arguments(self) -> dict[str, Any]:
@@ -144,6 +144,11 @@ def resolve(options: SessionOptions | protos.ProtoLike | None, **keywords: Any) 
     if isinstance(options, SessionOptions):
         return options.replace(**keywords)
     return SessionOptions(options, **keywords)
+
+
+def whole_graph_choice(options: SessionOptions) -> bool | None:
+    """Return `whole_graph=` as the user gave it: None leaves the choice to tfc."""
+    return options._whole_graph
 
 
 def milliseconds(timeout: float, name: str = "timeout") -> int:

@@ -13,12 +13,12 @@ from tfc.handles import memory
 from tfc.handles.convert import Array
 from tfc.handles.pointer import CData, Pointer
 from tfc.handles.status import checked
+from tfc.runtime.arguments import Feeds, flat_feeds, resolve_feed, resolve_fetch
 from tfc.runtime.feeds import Feed
-from tfc.runtime.session import flat_feeds
 from tfc.runtime.traits import traits_of
 
 if TYPE_CHECKING:
-    from tfc.runtime.session import Feeds, Session
+    from tfc.runtime.session import Session
 
 
 class PartialRun(Pointer):
@@ -36,7 +36,7 @@ class PartialRun(Pointer):
             )
         self._session = session
         self._lock = threading.Lock()
-        self._feeds = dict.fromkeys(map(session._feedable, nest.flatten(feeds)))
+        self._feeds = dict.fromkeys(resolve_feed(session.graph, x) for x in nest.flatten(feeds))
         self._fetches = dict.fromkeys(map(self._fetchable, nest.flatten(fetches)))
         self._fed = frozenset(self._feeds)
         for fetch in self._fetches:
@@ -66,10 +66,10 @@ class PartialRun(Pointer):
         """
         handles = self._session.handle, self.handle
         keys, values = flat_feeds(feeds)
-        fed = [self._session._feedable(key) for key in keys]
+        fed = [resolve_feed(self._session.graph, key) for key in keys]
         items = [self._fetchable(fetch) for fetch in nest.flatten(fetches)]
         tensors = [
-            memory.copied(Feed.of(output).accept(value), output.dtype)
+            memory.copy_to_tensor(Feed.of(output).accept(value), output.dtype)
             for output, value in zip(fed, values, strict=True)
         ]
         wanted = list(dict.fromkeys(items))
@@ -80,7 +80,7 @@ class PartialRun(Pointer):
         return nest.pack_like(fetches, [results[item] for item in items])
 
     def _fetchable(self, item: object) -> Output:
-        found = self._session._fetchable(item)
+        found = resolve_fetch(self._session.graph, item)
         if not isinstance(found, Output):
             # TensorFlow would start the op, but neither wait for it nor report its failure.
             raise InvalidArgumentError(
@@ -126,4 +126,4 @@ def _step(
         *(session, run, [feed._struct for feed in fed], tensors, len(fed)),
         *([output._struct for output in outputs], results, len(outputs), ffi.NULL, 0),
     )
-    return [memory.taken(tensor) for tensor in results]
+    return [memory.take_array(tensor) for tensor in results]

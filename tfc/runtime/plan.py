@@ -17,7 +17,7 @@ from tfc.graph.operation import Operation, Output
 from tfc.handles import dtypes, memory
 from tfc.handles.buffer import Buffer
 from tfc.handles.convert import Array
-from tfc.handles.pointer import CData
+from tfc.handles.pointer import CData, detach
 from tfc.handles.shapes import compatible
 from tfc.handles.status import Status, error_of
 from tfc.runtime.executor import Choice
@@ -209,7 +209,7 @@ class Plan:
             large
             and self._may_lend
             and feed.dtype.size
-            and (lent := memory.lent(array, feed.dtype))
+            and (lent := memory.borrow_tensor(array, feed.dtype))
         ):
             frame.inputs[position] = lent
             frame.transient.append((position, lent, array))
@@ -220,7 +220,7 @@ class Plan:
             return
         if shape is not None:  # A static shape may be wrong for the new one.
             frame.shortcuts = [(place, *_NO_SHORTCUT) for place in range(len(frame.shortcuts))]
-        tensor = frame.inputs[position] = memory.copied(array, feed.dtype)
+        tensor = frame.inputs[position] = memory.copy_to_tensor(array, feed.dtype)
         if feed.dtype is dtypes.string or array.nbytes > _KEEP_BYTES:
             frame.transient.append((position, tensor, None))
             return
@@ -241,7 +241,7 @@ class Plan:
     def _take(self, frame: _Frame, position: int, tensor: CData) -> Array:
         """Read a result in full, and set up the shortcut for the next one of its size."""
         try:
-            array = memory.taken(tensor)
+            array = memory.take_array(tensor)
         except BaseException:
             for rest in range(position + 1, len(frame.outputs)):
                 lib.TF_DeleteTensor(frame.outputs[rest])
@@ -288,7 +288,7 @@ class Plan:
 
         # If the caller was interrupted, nobody gets here, and the results free themselves.
         for tensor in self._wait(call) if self._may_wait else call():
-            ffi.gc(tensor, None)
+            detach(tensor)
 
     def _spread(self, values: Sequence[Any], results: list[Array], order: list[int]) -> list[Array]:
         """Answer fetches that are feeds or repeats, each with memory of its own."""

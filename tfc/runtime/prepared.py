@@ -8,6 +8,7 @@ from tfc.errors import CallError, listing
 from tfc.graph import nest
 from tfc.graph.operation import Operation, Output
 from tfc.handles.convert import Array
+from tfc.runtime.arguments import resolve_feed, resolve_fetch
 from tfc.runtime.feeds import Feed
 from tfc.runtime.plan import Plan
 
@@ -21,11 +22,11 @@ class Binding:
     __slots__ = ("_is_value", "plan")
 
     def __init__(self, session: Session, feeds: list[Any], fetches: list[Any]) -> None:
-        items = [session._fetchable(fetch) for fetch in fetches]
+        items = [resolve_fetch(session.graph, fetch) for fetch in fetches]
         self._is_value = [isinstance(item, Output) for item in items]
         self.plan = Plan(
             session,
-            [Feed.of(session._feedable(feed)) for feed in feeds],
+            [Feed.of(resolve_feed(session.graph, feed)) for feed in feeds],
             [item for item in items if isinstance(item, Output)],
             [item for item in items if isinstance(item, Operation)],
         )

@@ -4,19 +4,19 @@ from __future__ import annotations
 
 import os
 import threading
-from collections.abc import Callable, Iterable, Mapping
-from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
+from collections.abc import Callable, Iterable
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from tfc.capi import ffi, lib, protos
 from tfc.errors import InvalidArgumentError, MissingFileError
 from tfc.graph import nest
 from tfc.graph.graph import Graph
 from tfc.graph.operation import Operation, Output
-from tfc.graph.variable import Variable
 from tfc.handles.buffer import Buffer
-from tfc.handles.pointer import CData, Pointer, c_string
+from tfc.handles.pointer import CData, Pointer, c_string, check_open
 from tfc.handles.status import Status, checked
 from tfc.runtime import gpu, process
+from tfc.runtime.arguments import Feeds, flat_feeds, resolve_fetch
 from tfc.runtime.device_list import DeviceList
 from tfc.runtime.options import SessionOptions, resolve
 from tfc.runtime.prepared import Binding, PreparedCall
@@ -29,7 +29,6 @@ if TYPE_CHECKING:
     from tfc.runtime.remote import Remote
 
 _T = TypeVar("_T")
-Feeds: TypeAlias = Mapping[Any, Any] | Iterable[tuple[Any, Any]] | None
 
 _CACHED_SIGNATURES = 128
 
@@ -130,7 +129,7 @@ class Session(Pointer):
 
     def prepare(self, feeds: Any = (), fetches: Any = ()) -> PreparedCall:
         """Return a function of one value per feed that gives `fetches`: the fastest way to run."""
-        self.handle  # noqa: B018 - raises if closed
+        check_open(self)
         return PreparedCall(self, feeds, fetches)
 
     def list_devices(self) -> DeviceList:
@@ -194,7 +193,7 @@ class Session(Pointer):
         except TypeError:  # Unhashable; Binding says which item is wrong.
             binding = None
         if binding is None:
-            self.handle  # noqa: B018 - raises if closed
+            check_open(self)
             binding = Binding(self, keys, flat)
             with self._lock:
                 bindings = self._bindings
@@ -204,27 +203,7 @@ class Session(Pointer):
         return binding, values
 
     def _fetchable(self, item: object) -> Output | Operation | None:
-        if isinstance(item, str):
-            op = self.graph._find(item)
-            return op if op is not None and not len(op) else self.graph.output(item)
-        if isinstance(item, Variable):
-            item = item._fetched
-        if isinstance(item, Output | Operation):
-            # C resolves by name, so another graph's tensor would silently mean one of ours.
-            self.graph._own_operations(item)
-        elif item is not None:  # None passes through, so gradients can be fetched as they come.
-            raise TypeError(f"expected an Output, an Operation, a Variable or a name, got {item!r}")
-        return item
-
-    def _feedable(self, item: Any) -> Output:
-        if isinstance(item, Variable):
-            raise InvalidArgumentError(f"variable {item.name!r} cannot be fed; run its assign()")
-        found = self._fetchable(item)
-        if isinstance(found, Operation) and len(found) == 1:
-            found = found[0]
-        if not isinstance(found, Output):
-            raise InvalidArgumentError(f"only a tensor can be fed, got {item!r}")
-        return found
+        return resolve_fetch(self.graph, item)
 
     def _require_devices(self, devices: dict[str, str]) -> None:
         """Soft placement, on for ops without a kernel, would also hide a missing device."""
@@ -241,25 +220,15 @@ class Session(Pointer):
         )
 
 
-def flat_feeds(feeds: Feeds) -> tuple[list[Any], list[Any]]:
-    """Return the fed tensors and their values, with tuples of tensors taken apart."""
-    keys: list[Any] = []
-    values: list[Any] = []
-    if feeds is None:
-        return keys, values
-    if not isinstance(feeds, dict | list | tuple | zip | Mapping):
-        raise TypeError(f"feeds must map tensors to values, got {type(feeds).__name__}")
-    for key, value in feeds.items() if hasattr(feeds, "items") else feeds:
-        if isinstance(key, tuple | list):
-            if len(key) != len(value):
-                raise InvalidArgumentError(f"{len(key)} tensors were fed {len(value)} values")
-            inner_keys, inner_values = flat_feeds(zip(key, value, strict=True))
-            keys += inner_keys
-            values += inner_values
-        else:
-            keys.append(key)
-            values.append(value)
-    return keys, values
+def options_of(session: Session) -> SessionOptions:
+    """Return the options that `session` was made with. For tfc's other layers."""
+    return session._options
+
+
+def require_device(session: Session, device: str, asker: str) -> None:
+    """Raise `InvalidArgumentError`, naming `asker` and the likely cause, if `device` is absent."""
+    with session.list_devices() as present:
+        present._require(device, asker, session._options)
 
 
 def _new_session(graph: Graph, options: SessionOptions) -> CData:
