@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from tfc.errors import ConversionError
+from tfc.graph import building
 from tfc.graph.description import OperationDescription
 from tfc.graph.operation import Operation, Output
 from tfc.graph.symbolic import Symbolic
@@ -56,7 +57,7 @@ def natural_dtype(value: Any, what: str) -> DType:
 def constant(graph: Graph, value: Any, dtype: DType | None, name: str, what: str) -> Output:
     """Add a Const. `what` names the value in errors."""
     array, dtype = to_array(value, dtype or natural_dtype(value, what), what)
-    description = OperationDescription(graph, "Const", graph._unique(name))
+    description = OperationDescription(graph, "Const", building.unique_name(graph, name))
     tensor = Tensor.from_handle(memory.copied(array, dtype), owned=False)
     return description.set_attr("dtype", dtype).set_attr("value", tensor).finish()[0]
 
@@ -68,7 +69,7 @@ def convert(graph: Graph, value: Any, dtype: DType | None, name: str, what: str)
             raise ConversionError(f"{what} is one tensor, but {value!r} has {len(value)} outputs")
         value = value[0]
     if isinstance(value, Symbolic):
-        output = graph._target()._capture(value._as_output())
+        output = building.capture(building.target(graph), value._as_output())
         if dtype is not None and output.dtype != dtype:
             raise ConversionError(
                 f"{what} must be {dtype}, but {value.name!r} is {output.dtype}. "
@@ -79,4 +80,8 @@ def convert(graph: Graph, value: Any, dtype: DType | None, name: str, what: str)
     if symbol is None:
         return constant(graph, value, dtype, name, what)
     items = [convert(graph, item, dtype or symbol.dtype, name, what) for item in value]
-    return OperationDescription(graph, "Pack", graph._unique(name)).add_input(items).finish()[0]
+    return (
+        OperationDescription(graph, "Pack", building.unique_name(graph, name))
+        .add_input(items)
+        .finish()[0]
+    )

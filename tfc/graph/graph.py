@@ -8,7 +8,7 @@ from functools import partial
 from typing import Any
 
 from tfc.capi import protos
-from tfc.graph import constants, importing
+from tfc.graph import building, constants, importing, internals
 from tfc.graph.core import GraphCore
 from tfc.graph.importing import ImportGraphDefOptions, ImportGraphDefResults
 from tfc.graph.operation import Operation, Output, as_operations
@@ -32,7 +32,9 @@ class Graph(GraphCore, Ops):
 
     def op(self, op_type: str, /, *args: Any, name: str | None = None, **attrs: Any) -> Operation:
         """Add an op by its type, with the arguments of its method, and return the `Operation`."""
-        return calls.add_op(self, self._target()._record(op_type), args, attrs, name)
+        return calls.add_op(
+            self, internals.op_record(building.target(self), op_type), args, attrs, name
+        )
 
     def placeholder(
         self, dtype: DTypeLike, shape: ShapeLike = None, name: str | None = None
@@ -67,7 +69,7 @@ class Graph(GraphCore, Ops):
         inside a body belongs to the outermost graph, and keeps its value from step to step.
         """
         make = partial(Variable, self, value, _optional(dtype), name, trainable)
-        scope = self._scopes.current
+        scope = building.scope(self)
         if scope.variables is None:
             return make()
         return scope.variables.get(f"{scope.prefix}{name}", make)
@@ -75,7 +77,7 @@ class Graph(GraphCore, Ops):
     @property
     def variables(self) -> list[Variable]:
         """The variables made with `variable`, oldest first."""
-        return list(self._root._variables)
+        return list(building.root(self)._variables)
 
     @property
     def trainable_variables(self) -> list[Variable]:
@@ -86,7 +88,7 @@ class Graph(GraphCore, Ops):
         """Return an op that gives every variable made so far its initial value."""
         from tfc.graph import initializing
 
-        with self._outermost(), self._scopes.changed(prefix="", devices=()):
+        with building.outermost(self), building.scoped(self, prefix="", devices=()):
             return self.group(initializing.assignments(self, self.variables), name="init")
 
     def group(self, operations: Any, name: str = "group") -> Operation:
@@ -172,8 +174,8 @@ class Graph(GraphCore, Ops):
         elif isinstance(name, str) and name.endswith("/"):
             prefix = check_name(name)
         else:
-            prefix = check_name(name, self._scopes.current.prefix) + "/"
-        with self._scopes.changed(prefix=prefix):
+            prefix = check_name(name, building.scope(self).prefix) + "/"
+        with building.scoped(self, prefix=prefix):
             yield prefix
 
     @contextmanager
@@ -183,10 +185,10 @@ class Graph(GraphCore, Ops):
         A function is given each `OperationDescription` (`type`, `name`, `device`) and returns a
         device name or None. None in place of the device leaves all device scopes.
         """
-        devices = self._scopes.current.devices
+        devices = building.scope(self).devices
         if device is not None:
             devices += (device if callable(device) else parse_device(device),)
-        with self._scopes.changed(devices=() if device is None else devices):
+        with building.scoped(self, devices=() if device is None else devices):
             yield
 
     @contextmanager
@@ -194,9 +196,9 @@ class Graph(GraphCore, Ops):
         """Make new ops wait for an op, or for a sequence of them. None leaves all such scopes."""
         waits: tuple[Operation, ...] = ()
         if operations is not None:
-            own = self._target()._awaitable(operations)
-            waits = (*self._scopes.current.control_inputs, *own)
-        with self._scopes.changed(control_inputs=waits):
+            own = building.control_inputs_for(building.target(self), operations)
+            waits = (*building.scope(self).control_inputs, *own)
+        with building.scoped(self, control_inputs=waits):
             yield
 
     @contextmanager
@@ -204,6 +206,6 @@ class Graph(GraphCore, Ops):
         """Place new ops on whichever device `item` ends up on."""
         (op,) = as_operations(item.resource if isinstance(item, Variable) else item)
         # A body cannot refer to an op outside it, so there the device alone is taken over.
-        links = (op,) if op.graph is self._target() else ()
-        with self._only_on(op.device), self._scopes.changed(colocated=links):
+        links = (op,) if op.graph is building.target(self) else ()
+        with building.only_on(self, op.device), building.scoped(self, colocated=links):
             yield

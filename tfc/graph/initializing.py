@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from tfc.errors import InvalidArgumentError
-from tfc.graph import walk
+from tfc.graph import building, walk
 from tfc.graph.flow import bodies, unfolding
 from tfc.graph.operation import Operation, Output
 from tfc.graph.variable import Variable
@@ -45,7 +45,7 @@ def assignments(graph: Graph, variables: Sequence[Variable]) -> list[Operation]:
 
 def lifted(value: Output, what: str) -> Output:
     """Copy the ops behind a tensor of a body to the outermost graph, which must be the target."""
-    root = value.graph._root
+    root = building.root(value.graph)
     copies: dict[Output, Output] = {}
 
     def inputs(op: Operation) -> Sequence[Output]:

@@ -6,7 +6,7 @@ import re
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
+from typing import TYPE_CHECKING, NamedTuple, TypeAlias
 
 from tfc.errors import InvalidArgumentError
 from tfc.graphdef.devices import DeviceSpec
@@ -37,12 +37,11 @@ class Scopes(threading.local):
     current = Scope()
 
     @contextmanager
-    def changed(self, **fields: Any) -> Iterator[Scope]:
-        """Replace some fields for the length of the block."""
-        before = self.current
-        self.current = before._replace(**fields)
+    def replaced(self, scope: Scope) -> Iterator[Scope]:
+        """Make `scope` the current one for the length of the block."""
+        before, self.current = self.current, scope
         try:
-            yield self.current
+            yield scope
         finally:
             self.current = before
 

@@ -5,7 +5,8 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Any
 
 from tfc.errors import InvalidArgumentError
-from tfc.graph import constants
+from tfc.graph import building, constants
+from tfc.graph.description import OperationDescription
 from tfc.graph.operation import Operation, Output
 from tfc.graph.symbolic import Symbolic
 from tfc.handles.dtypes import DType
@@ -31,23 +32,23 @@ class Variable(Symbolic):
         trainable: bool | None = None,
     ) -> None:
         # State outlives a call, so a variable made inside a body belongs to the outermost graph.
-        self._graph = graph = graph._root
-        with graph._outermost():
-            name = graph._unique("Variable" if name is None else name)
-            self._name = graph._scopes.current.prefix + name
+        self._graph = graph = building.root(graph)
+        with building.outermost(graph):
+            name = building.unique_name(graph, "Variable" if name is None else name)
+            self._name = building.scope(graph).prefix + name
             what = f"the initial value of {self._name!r}"
             value = value() if callable(value) else value
             if (
                 isinstance(value, Output)
                 and value.graph is not graph
-                and graph._encloses(value.graph)
+                and building.encloses(graph, value.graph)
             ):
                 from tfc.graph import initializing
 
                 value = initializing.lifted(value, what)
             initial = constants.convert(graph, value, dtype, f"{name}/initial_value", what)
             self._dtype, self._shape = initial.dtype, initial.shape
-            description = graph._describe_op("VarHandleOp", name)
+            description = OperationDescription(graph, "VarHandleOp", name)
             description.set_attr("dtype", self._dtype).set_attr("shape", self._shape)
             self.resource: Output = description.set_attr("shared_name", self._name).finish()[0]
             self.initial_value = initial
@@ -114,7 +115,7 @@ class Variable(Symbolic):
 
     def _on_own_device(self) -> Any:
         """An op that touches a resource can only run where the resource is."""
-        return self._graph._only_on(self.device)
+        return building.only_on(self._graph, self.device)
 
     def _as_output(self) -> Output:
         return self.read()

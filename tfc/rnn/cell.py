@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from tfc.errors import FailedPreconditionError, InvalidArgumentError
-from tfc.graph import nest
+from tfc.graph import building, nest
 from tfc.graph.operation import Operation, Output
 from tfc.graph.symbolic import Symbolic
 from tfc.graph.variable import Variable
@@ -117,11 +117,11 @@ class RNNCell(Layer):
     def _join(self, g: Graph, dtype: DType) -> None:
         """Settle the graph, the scope and the dtype, or check them against those settled."""
         if self._graph is None:
-            with g._outermost():
-                self._scope_name = g._scopes.current.prefix + g._unique(self.name)
+            with building.outermost(g):
+                self._scope_name = building.scope(g).prefix + building.unique_name(g, self.name)
             self._graph, self._dtype = g, self._dtype or dtype
         elif self._graph is not g:
-            self._graph._target()  # A Function's builder starts again in the cell's graph.
+            building.target(self._graph)  # A Function's builder starts again in the cell's graph.
             raise InvalidArgumentError(
                 f"{self.scope_name!r} has its weights in another graph; make a new cell here"
             )

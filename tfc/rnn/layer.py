@@ -9,6 +9,7 @@ from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any, TypeAlias, TypedDict
 
 from tfc.errors import FailedPreconditionError, InvalidArgumentError
+from tfc.graph import building
 from tfc.graph.operation import Operation, Output, as_operations
 from tfc.graph.scopes import check_name
 from tfc.graph.variable import Variable
@@ -254,7 +255,7 @@ class Layer:
                 f"not {shape_text(dims)}"
             )
         trainable = trainable and kind.is_floating
-        with g._outermost(), self.name_scope, g.device(weight_device.get()):
+        with building.outermost(g), self.name_scope, g.device(weight_device.get()):
             weight = g.variable(value, kind, name, trainable and self.trainable)
             if regularizer is not None:
                 self._standing.losses.append(_total(g.convert(regularizer(weight.read()))))

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from tfc.graph import nest
+from tfc.graph import building, nest
 from tfc.graph.operation import Output
 from tfc.rnn.cell import RNNCell
 from tfc.rnn.nodes import Metric, Node
@@ -45,7 +45,7 @@ class Loop:
     def _rehearse(self, state: Any) -> tuple[Any, list[Output]]:
         """Build a step in a body that is thrown away, to learn what the loop must carry."""
         g, sequences = self._graph, self._sequences
-        with g._inside(g._new_body()):
+        with building.inside(building.new_body(g)):
             output, _ = self._step(g.constant(0), state, rehearsing=True)
 
         def reserve(x: Output) -> Steps:

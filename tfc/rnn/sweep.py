@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import TYPE_CHECKING, TypeVar, cast
 
+from tfc.graph import building
 from tfc.graph.operation import Output
 from tfc.rnn.nodes import Node
 from tfc.rnn.steps import Steps
@@ -29,7 +30,7 @@ class Sweep:
         self.nodes: list[Node] = []  # The calls of the latest step.
         self.rehearsing = False  # The step is built only to see what it gives.
         self.wholes: dict[Output, Output] = {}  # In a loop: the sequence behind each input.
-        self._scope = graph._scopes.current._replace(body=graph._target())
+        self._scope = building.pinned_scope(graph)
         self._values: dict[Hashable, object] = {}
 
     @contextmanager
@@ -45,11 +46,11 @@ class Sweep:
 
     def once(self, key: Hashable, make: Callable[[], _T]) -> _T:
         """Return what `make` adds before the first step, on the current device."""
-        scopes, outer = self.graph._scopes, self._scope
-        key = key, scopes.current.devices
+        outer = self._scope
+        key = key, building.scope(self.graph).devices
         if key not in self._values:
             links = {"control_inputs": outer.control_inputs, "colocated": outer.colocated}
-            with scopes.changed(body=outer.body, **links):
+            with building.scoped(self.graph, body=outer.body, **links):
                 self._values[key] = make()
         return cast("_T", self._values[key])
 

@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any
 
 from tfc.errors import InvalidArgumentError
-from tfc.graph import nest
+from tfc.graph import building, nest
 from tfc.graph.operation import Output
 from tfc.graph.symbolic import Symbolic
 
@@ -19,7 +19,7 @@ def graph_of(values: Any, what: str) -> Graph:
     """Return the outermost graph of the first tensor in a nest."""
     for value in nest.flatten(values):
         if isinstance(value, Symbolic):
-            return value.graph._root
+            return building.root(value.graph)
     raise TypeError(
         f"{what} must be in a graph, got {type(values).__name__}. "
         "Use Graph.placeholder or Graph.constant."

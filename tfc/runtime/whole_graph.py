@@ -10,6 +10,7 @@ from functools import cache, partial
 from typing import Any
 
 from tfc.capi import protos
+from tfc.graph import internals
 from tfc.graph.graph import Graph
 from tfc.graphdef import attributes, registry
 from tfc.graphdef.kernels import lacks_kernel
@@ -20,7 +21,9 @@ def needs_whole_graph(options: SessionOptions, graph: Graph | None) -> bool:
     """Choose for a user who has not. `graph` is None where libtensorflow is about to load it."""
     if graph is None or options.target or options._config.graph_options.HasField("rewrite_options"):
         return True
-    inner = [node for function in graph._function_defs().values() for node in function.node_def]
+    inner = [
+        node for function in internals.function_defs(graph).values() for node in function.node_def
+    ]
     ops = [(op.type, op.get_attr) for op in graph]
     ops += [(node.op, partial(_attribute, node)) for node in inner]
     # Only the optimiser drops the part of a loop that is there for a gradient that is not fetched,

@@ -10,6 +10,8 @@ from typing import TYPE_CHECKING, Any
 
 from tfc.capi import ffi, lib, protos
 from tfc.errors import InvalidArgumentError
+from tfc.graph import building, internals
+from tfc.graph.description import OperationDescription
 from tfc.graph.flow import effects
 from tfc.graph.flow.effects import Effect, ProgramOrder
 from tfc.graph.operation import Operation, Output
@@ -37,7 +39,7 @@ class Body:
     """A function in the making, nested in whatever graph or body `around` is building."""
 
     def __init__(self, around: Graph, compiled: bool = False) -> None:
-        self.graph = around._new_body()
+        self.graph = building.new_body(around)
         self.graph._compiled |= compiled
         self.order = self.graph._order = ProgramOrder()
         self.parameters: list[Output] = []
@@ -45,11 +47,11 @@ class Body:
 
     def entered(self) -> AbstractContextManager[object]:
         """Send new ops to this body."""
-        return self.graph._inside(self.graph)
+        return building.inside(self.graph)
 
     def parameter(self, dtype: DType, shape: Shape, like: Output | None = None) -> Output:
         """Add the next parameter. `like` is a resource or list whose contents it will share."""
-        self.parameters.append(self.graph._stand_in("input", dtype, shape, like))
+        self.parameters.append(building.add_parameter(self.graph, "input", dtype, shape, like))
         return self.parameters[-1]
 
     def require(self, op: Operation) -> None:
@@ -66,7 +68,7 @@ class Body:
     def sealed(self, results: Sequence[Output], always: bool = False) -> list[Output]:
         """Return `results`, held back until the body's side effects are done."""
         graph = self.graph
-        results = [graph._capture(result) for result in results]
+        results = [building.capture(graph, result) for result in results]
         if not (always or self.order.has_writes):
             return results
         with self.entered():
@@ -79,7 +81,7 @@ class Body:
     ) -> protos.Message:
         """End the body and return its FunctionDef, whose last parameters stand for `captured`."""
         graph = self.graph
-        results = [graph._capture(result) for result in results]
+        results = [building.capture(graph, result) for result in results]
         parameters = [*self.parameters, *map(graph._capture, captured)]
         function = to_function_def(graph, label, parameters, results, self._must_run)
         # These point back at the body, which would hold the graph around it until a collection.
@@ -89,7 +91,7 @@ class Body:
     def install(self, label: str, results: Sequence[Output], captured: Sequence[Output]) -> str:
         """Fold the body, add the function to the outermost graph, and return its name."""
         function = self.fold(label, results, captured)
-        self.graph._root._add_function(function)
+        internals.add_function(self.graph, function)
         return str(function.signature.name)
 
 
@@ -122,7 +124,7 @@ def common_shape(first: Shape, second: Shape) -> Shape:
 
 def identity(value: Output, name: str | None = None) -> Output:
     """Add an Identity on the device of `value`."""
-    with value.graph._only_on(value.device):
+    with building.only_on(value.graph, value.device):
         return value.graph.op("Identity", value, name=name)[0]
 
 
@@ -147,12 +149,12 @@ def control_flow_op(
     """Add a While, If or Case, or its stateless form if its functions allow."""
     names = [value for value in attrs.values() if isinstance(value, str)]
     stateless = not effects.of_functions(graph, [*names, *attrs.get("branches", ())])
-    description = graph._describe_op(f"Stateless{op_type}" if stateless else op_type, name)
+    description = OperationDescription(graph, f"Stateless{op_type}" if stateless else op_type, name)
     for value in inputs:
         description.add_input(value)
     for key, value in attrs.items():
         description.set_attr(key, value)
-    if not graph._target()._compiled:
+    if not building.for_xla(graph):
         # Only then do devices in the bodies count, and are unused outputs left uncomputed.
         description.set_attr("_lower_using_switch_merge", True)
     return description.finish()

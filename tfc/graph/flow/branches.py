@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from tfc.errors import InvalidArgumentError
-from tfc.graph import constants, nest
+from tfc.graph import building, constants, nest
 from tfc.graph.flow import bodies, loops
 from tfc.graph.flow.bodies import Body
 from tfc.graph.operation import Operation, Output
@@ -26,7 +26,7 @@ def cond(
     """See `Graph.cond`."""
     if not (callable(if_true) and callable(if_false)):
         raise TypeError("the branches of cond are functions without arguments, such as lambda: x")
-    name = graph._unique(name)
+    name = building.unique_name(graph, name)
     selector = loops.predicate(graph, pred, "the predicate of cond")
     branches, returned = [Body(graph), Body(graph)], []
     for body, build in zip(branches, (if_true, if_false), strict=True):
@@ -112,7 +112,7 @@ def choose(
         with body.entered():
             columns.append(body.sealed([*values, graph.constant(True, name="done")]))
     count = len(columns[0])
-    if not graph._target()._compiled:  # XLA wants equal shapes from all branches.
+    if not building.for_xla(graph):  # XLA wants equal shapes from all branches.
         for owner, kept in [(body, bodies.worth_keeping(body.graph)) for body in branches]:
             for body, column in zip(branches, columns, strict=True):
                 column += kept if body is owner else [_filler(body, value) for value in kept]
@@ -136,7 +136,7 @@ def choose(
 
 def _filler(body: Body, like: Output) -> Output:
     """Return what a branch gives in the place where another one keeps `like`."""
-    with body.entered(), body.graph._only_on(like.device):
+    with body.entered(), building.only_on(body.graph, like.device):
         if like.dtype is dtypes.variant:
             return loops.empty_list(body.graph, dtypes.float32, "filler")
         return body.graph.constant(np.empty(0, like.dtype.numpy), like.dtype, name="filler")

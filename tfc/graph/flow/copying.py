@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING
 
 from tfc.errors import InvalidArgumentError
+from tfc.graph import building, internals
 from tfc.graph.flow import branches, unfolding
 from tfc.graph.flow.bodies import Body
 from tfc.graph.flow.loops import Loop
@@ -32,7 +33,7 @@ def copy_between(
         inputs = [values[x] for x in op.inputs]
         if op.type in _SHARED and op.graph._outer is None:
             found = dict(enumerate(op))
-        elif graph._target()._compiled and op.type in _REBUILT:
+        elif building.for_xla(graph) and op.type in _REBUILT:
             found = _REBUILT[op.type](graph, op, inputs, [y.index for y in op if y in used])
         else:
             waits = [copies[other] for other in op.control_inputs if other in copies]
@@ -47,7 +48,7 @@ def _needed(roots: list[Operation], given: Mapping[Output, Output]) -> list[Oper
     cut = {x.operation for x in given}
 
     def sources(op: Operation) -> list[Operation]:
-        if op.type in ("Placeholder", "NextIteration") or any(y._is_ref for y in op):
+        if op.type in ("Placeholder", "NextIteration") or any(internals.is_ref(y) for y in op):
             raise InvalidArgumentError(
                 f"the outputs depend on {op.name!r}, a {op.type}, which a function cannot hold. "
                 "Add it, or a tensor that follows it, to the inputs."
@@ -74,7 +75,7 @@ def inline(
 
 def _call(graph: Graph, op: Operation, inputs: list[Output], used: list[int]) -> dict[int, Output]:
     name = op.get_attr("f")
-    if unfolding.GRADIENT in op.graph._function_defs()[name].attr:
+    if unfolding.GRADIENT in internals.function_defs(op.graph)[name].attr:
         return dict(enumerate(unfolding.copy_op(graph, op, inputs)))
     body = unfolding.unfold(op.graph, name, inputs, [x.shape for x in inputs])
     return dict(zip(used, inline(graph, body, inputs, used), strict=True))
@@ -87,7 +88,7 @@ def _if(graph: Graph, op: Operation, inputs: list[Output], used: list[int]) -> d
         body = unfolding.unfold(op.graph, op.get_attr(key), inputs, [x.shape for x in inputs])
         with side.entered():
             results.append(inline(graph, body, inputs, used))
-    outputs = branches.choose(graph, selector, sides, results, graph._unique("cond"))
+    outputs = branches.choose(graph, selector, sides, results, building.unique_name(graph, "cond"))
     return dict(zip(used, outputs, strict=False))
 
 
@@ -105,7 +106,7 @@ def _while(graph: Graph, op: Operation, inputs: list[Output], used: list[int]) -
         or y.consumers
         or len(x.consumers) > 1
     ]
-    loop = Loop(graph, graph._unique("while"))
+    loop = Loop(graph, building.unique_name(graph, "while"))
     state = [loop.carry(inputs[i], shapes[i]) for i in kept]
 
     def run(function: unfolding.Unfolded, current: Sequence[Output], at: list[int]) -> list[Output]:

@@ -9,6 +9,7 @@ from functools import cache
 from typing import TYPE_CHECKING
 
 from tfc.capi import protos
+from tfc.graph import internals
 from tfc.graphdef import attributes, kinds, registry
 from tfc.graphdef.walk import called_nodes
 
@@ -52,7 +53,7 @@ def of_functions(graph: Graph, names: Iterable[str]) -> Effect:
     """Return the effects of running some of the graph's functions."""
     callers = [protos.NodeDef(op=name) for name in names]
     effect = Effect.NONE
-    for node in called_nodes(callers, graph._function_defs()) if callers else ():
+    for node in called_nodes(callers, internals.function_defs(graph)) if callers else ():
         effect |= of_type(node.op)
     return effect
 

@@ -9,9 +9,9 @@ from typing import Any
 
 from tfc.capi import protos
 from tfc.errors import CallError, InvalidArgumentError, listing
-from tfc.graph import constants, nest
-from tfc.graph.core import function_handle
-from tfc.graph.flow import bodies, copying, discovery, effects, unfolding
+from tfc.graph import building, constants, internals, nest
+from tfc.graph.description import OperationDescription
+from tfc.graph.flow import bodies, closure_graph, copying, effects, unfolding
 from tfc.graph.flow.bodies import Body
 from tfc.graph.flow.unfolding import GRADIENT
 from tfc.graph.graph import Graph
@@ -65,15 +65,15 @@ class Function(Pointer):
         graph = graph or next((x.graph for x in inputs if isinstance(x, Symbolic)), None)
         scratch = None
         if graph is None:
-            body, results, form = discovery.in_its_graph(build, scratch := Graph())
+            body, results, form = closure_graph.in_its_graph(build, scratch := Graph())
         else:
             body, results, form = build(graph)
-        graph, parameters = body.graph._root, body.parameters
+        graph, parameters = building.root(body.graph), body.parameters
         home = None if graph is scratch else weakref.ref(graph)
         captured = bodies.captured_by([body])
         label = getattr(builder, "__name__", "function") if name is None else name
         definition = body.fold(label, results, captured)
-        library = dict(graph._function_defs())
+        library = dict(internals.function_defs(graph))
         if gradient is not None:
             backward = _gradient_function(gradient, parameters, results, captured, label)
             definition.attr[GRADIENT].s = backward.name.encode()
@@ -103,7 +103,7 @@ class Function(Pointer):
         if len(set(xs)) != len(xs):
             raise InvalidArgumentError(f"an input is given twice: {listing(x.name for x in xs)}")
         graph = ys[0].graph
-        graph._own_operations(xs + ys)
+        building.own_operations(graph, xs + ys)
 
         def copy(*parameters: Output) -> Any:
             given = dict(zip(xs, parameters, strict=True))
@@ -150,7 +150,7 @@ class Function(Pointer):
         self._captured, self._home = [], None
         count = len(definition.signature.output_arg)
         self._form = Output if count == 1 else (Output,) * count or None
-        Pointer.__init__(self, function_handle(definition))
+        Pointer.__init__(self, internals.function_handle(definition))
 
     @property
     def inputs(self) -> list[tuple[DType, Shape]]:
@@ -190,8 +190,8 @@ class Function(Pointer):
             raise CallError(f"no argument of {self.name} is an Output, so give the graph as graph=")
         inputs = self._converted(graph, arguments) + self._captured
         self._add_to(graph)
-        name = graph._unique(as_name(self.name.strip("_")) if name is None else name)
-        if graph._target()._compiled and GRADIENT not in self._definition.attr:
+        name = building.unique_name(graph, as_name(self.name.strip("_")) if name is None else name)
+        if building.for_xla(graph) and GRADIENT not in self._definition.attr:
             body = unfolding.unfold(graph, self.name, inputs, [x.shape for x in inputs])
             outputs = copying.inline(graph, body, inputs, range(len(body.results)))
             op = graph.no_op()
@@ -206,7 +206,7 @@ class Function(Pointer):
         self, graph: Graph, inputs: list[Output], name: str
     ) -> tuple[Operation, list[Output]]:
         recording, examples = self._recording
-        graph._root._add_function(recording)
+        internals.add_function(graph, recording)
         op = call(graph, recording.signature.name, inputs, name)
         for output, example in zip(op, examples, strict=True):
             unfolding.inherit(output, example)
@@ -230,7 +230,7 @@ class Function(Pointer):
     def _add_to(self, graph: Graph) -> None:
         self.handle  # noqa: B018 - raises if closed
         for definition in self._library.values():
-            graph._root._add_function(definition)
+            internals.add_function(graph, definition)
 
     def _unfolded(self) -> unfolding.Unfolded:
         graph = Graph()
@@ -269,7 +269,7 @@ def _built(
     """Run a builder in a new body of `graph`. Return that, its results and their form."""
     body = Body(graph, compiled=xla)
     parameters = [body.parameter(*_specification(item)) for item in inputs]
-    with body.entered(), graph._scopes.changed(prefix="", devices=()):
+    with body.entered(), building.scoped(graph, prefix="", devices=()):
         returned = builder(*parameters)
         results = []
         for leaf in nest.flatten(returned):
@@ -282,9 +282,11 @@ def _built(
 
 def call(graph: Graph, function: str, inputs: Sequence[Output], name: str) -> Operation:
     """Add an op that calls one of the graph's functions."""
-    definition = graph._function_defs()[function]
+    definition = internals.function_defs(graph)[function]
     stateful = effects.of_functions(graph, [function])
-    description = graph._describe_op(f"{'Stateful' if stateful else ''}PartitionedCall", name)
+    description = OperationDescription(
+        graph, f"{'Stateful' if stateful else ''}PartitionedCall", name
+    )
     description.add_input_list(inputs).set_attr("f", function)
     description.set_attr(
         "Tout", [dtypes.from_code(y.type) for y in definition.signature.output_arg]

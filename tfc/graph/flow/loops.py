@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from tfc.errors import ConversionError, InvalidArgumentError
-from tfc.graph import constants, nest
+from tfc.graph import building, constants, nest
 from tfc.graph.flow import bodies
 from tfc.graph.flow.bodies import Body
 from tfc.graph.flow.remaking import MadeVariables
@@ -30,8 +30,8 @@ class Loop:
     """A While op in the making. State can be added until `finish`; the first is a step counter."""
 
     def __init__(self, graph: Graph, name: str) -> None:
-        self._graph, self._name = graph._target(), name
-        self._scope = graph._scopes.current._replace(body=self._graph)
+        self._graph, self._name = building.target(graph), name
+        self._scope = building.pinned_scope(graph)
         self.body = Body(graph)
         self._initial: list[Output] = []
         # A parameter's own shape may grow more exact, but that holds only while a step runs.
@@ -41,17 +41,17 @@ class Loop:
 
     def outside(self) -> Any:
         """Send new ops to where the loop itself goes, even from within its body."""
-        return self._graph._scopes.changed(**self._scope._asdict())
+        return building.resume(self._graph, self._scope)
 
     def carry(self, initial: Output, shape: Shape) -> Output:
         """Add to the state, and return its value at the start of a step."""
-        self._initial.append(self._graph._capture(initial))
+        self._initial.append(building.capture(self._graph, initial))
         self._shapes.append(shape)
         return self.body.parameter(initial.dtype, shape, self._initial[-1])
 
     def update(self, state: Output, value: Output) -> None:
         """Say what a step makes of a part of the state."""
-        self._next[state] = self.body.graph._capture(value)
+        self._next[state] = building.capture(self.body.graph, value)
 
     def finish(
         self, condition: Callable[..., Output], parallel_iterations: int = 10
@@ -96,7 +96,7 @@ class Loop:
         parameters = self.body.parameters
         is_state = value.operation.type == "Placeholder" and value in parameters
         device = (self._initial[parameters.index(value) - 1] if is_state else value).device
-        with graph._only_on(device):
+        with building.only_on(graph, device):
             tape = self.carry(empty_list(graph, value.dtype, f"{self._name}/tape"), ())
             with self.body.entered():
                 return graph.op("TensorListPushBack", tape, value, name="tape")[0]
@@ -139,7 +139,7 @@ def while_loop(
         raise InvalidArgumentError(
             f"parallel_iterations is an integer from 1 to 65535, got {parallel_iterations!r}"
         )
-    name = graph._unique(name)
+    name = building.unique_name(graph, name)
     initial = [
         constants.convert(graph, leaf, None, f"{name}/initial", "the loop's initial state")
         for leaf in nest.flatten(state)
@@ -150,12 +150,12 @@ def while_loop(
         )
     limit = None if maximum_iterations is None else _limit(graph, maximum_iterations)
     carried = _initial_shapes(state, initial, shape_invariants)
-    variables = MadeVariables(graph._scopes.current.variables)
+    variables = MadeVariables(building.scope(graph).variables)
     while True:
         variables.rewind()
         loop = Loop(graph, name)
         current = [loop.carry(x, shape) for x, shape in zip(initial, carried, strict=True)]
-        with loop.body.entered(), graph._scopes.changed(variables=variables):
+        with loop.body.entered(), building.scoped(graph, variables=variables):
             values = _next_state(graph, state, _call(body, state, current), initial)
         pairs = list(zip(carried, values, strict=True))
         if shape_invariants is not None:

@@ -7,6 +7,8 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from tfc.capi import protos
 from tfc.errors import UnimplementedError
+from tfc.graph import building, internals
+from tfc.graph.description import OperationDescription
 from tfc.graph.importing import ImportGraphDefOptions
 from tfc.graph.operation import Operation, Output
 from tfc.graph.scopes import as_name
@@ -47,7 +49,7 @@ def unfold(
     around: Graph, name: str, arguments: Sequence[Output | None], known: Sequence[Shape]
 ) -> Unfolded:
     """Return a function of `around` as a graph, with what its caller knows of the parameters."""
-    functions = around._function_defs()
+    functions = internals.function_defs(around)
     function = functions[name]
     if function.signature.attr:
         raise UnimplementedError(f"function {name!r} is a template: it has attributes of its own")
@@ -56,14 +58,16 @@ def unfold(
     for i, argument in enumerate(function.signature.input_arg):
         dtype = dtypes.from_code(argument.type)
         shape = () if dtype is dtypes.resource else known[i]
-        parameters.append(graph._stand_in(f"parameter.{i}", dtype, shape, arguments[i]))
+        parameters.append(
+            building.add_parameter(graph, f"parameter.{i}", dtype, shape, arguments[i])
+        )
         # TensorFlow states the shape of a variable for its handle.
         if not dtype.is_opaque and shapes.compatible(shape, stated[i]):
             parameters[-1].set_shape(stated[i])
     names = [argument.name for argument in function.signature.input_arg]
     tensors = _tensor_names(around, function)
     graph_def = protos.GraphDef(node=function.node_def)
-    graph_def.versions.producer = around._root.producer
+    graph_def.versions.producer = building.root(around).producer
     for node in graph_def.node:
         node.input[:] = [tensors.get(source, source) for source in node.input]
         node.attr.pop("_class", None)
@@ -85,7 +89,7 @@ def _tensor_names(graph: Graph, function: protos.Message) -> dict[str, str]:
     """Map a function's "node:output:i" to a graph's "node:j"."""
     names = {argument.name: argument.name for argument in function.signature.input_arg}
     for node in function.node_def:
-        record, index = graph._root._record(node.op), 0
+        record, index = internals.op_record(building.root(graph), node.op), 0
         for output in record.outputs:
             count = 1
             if key := output.number_attr or output.type_list_attr:
@@ -105,7 +109,9 @@ def copy_op(
 ) -> Operation:
     """Add an op like `op`, with other inputs, to what `graph` is building."""
     node = op.node_def
-    description = graph._describe_op(node.op, graph._unique(as_name(node.name)))
+    description = OperationDescription(
+        graph, node.op, building.unique_name(graph, as_name(node.name))
+    )
     start = 0
     for argument in description._record.inputs:
         if key := argument.number_attr or argument.type_list_attr:

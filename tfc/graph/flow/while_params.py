@@ -7,7 +7,7 @@ from typing import Any
 
 from tfc.capi import ffi, lib
 from tfc.errors import InvalidArgumentError
-from tfc.graph import constants
+from tfc.graph import building, constants
 from tfc.graph.flow import loops
 from tfc.graph.graph import Graph
 from tfc.graph.importing import ImportGraphDefOptions
@@ -29,7 +29,7 @@ class WhileParams(Pointer):
 
     def __init__(self, graph: Graph, inputs: Any, name: str = "while") -> None:
         """`inputs` is the loop's first state: one value, or a list of at least one."""
-        if graph._target()._outer is not None:
+        if building.target(graph)._outer is not None:
             raise InvalidArgumentError("inside a loop, branch or function, use Graph.while_loop")
         items = inputs if isinstance(inputs, list | tuple) else [inputs]
         if not items:
@@ -57,7 +57,7 @@ class WhileParams(Pointer):
         params = self.handle
         verdict = loops.predicate(self.cond_graph, self.cond_output, "cond_output")
         results = self._checked_results()
-        name = self.graph._scopes.current.prefix + self.graph._unique(self.name)
+        name = building.scope(self.graph).prefix + building.unique_name(self.graph, self.name)
         cond_inputs, body_inputs = self._parameters
         self.close()
         (params.cond_output,) = _copy([verdict], cond_inputs, params.cond_graph, params.cond_inputs)

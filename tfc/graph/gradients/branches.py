@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import NoReturn
 
 from tfc.errors import GradientError
+from tfc.graph import building
 from tfc.graph.flow import branches, unfolding
 from tfc.graph.flow.bodies import Body
 from tfc.graph.gradients import replay, values
@@ -32,10 +33,12 @@ def _choice(op: Operation, grads: list[Output | None], wanted: list[bool]) -> li
     for body, column in zip(backward, found, strict=True):
         for i, example in examples.items():
             if column[i] is None:
-                with body.entered(), graph._only_on(example.device):
+                with body.entered(), building.only_on(graph, example.device):
                     column[i] = values.zeros_for(inputs[i], example.dtype)
     results = [[grad for grad in column if grad is not None] for column in found]
-    outputs = iter(branches.choose(graph, selector, backward, results, graph._unique(kind), kind))
+    outputs = iter(
+        branches.choose(graph, selector, backward, results, building.unique_name(graph, kind), kind)
+    )
     return [None, *(next(outputs) if i in examples else None for i in range(len(inputs)))]
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from tfc.graph import building, internals
 from tfc.graph.flow import bodies, function, unfolding
 from tfc.graph.flow.bodies import Body
 from tfc.graph.gradients import replay, values
@@ -13,13 +14,15 @@ from tfc.graphdef.walk import called_nodes
 @register_selective("PartitionedCall", "StatefulPartitionedCall")
 def _call(op: Operation, grads: list[Output | None], wanted: list[bool]) -> list[Output | None]:
     graph, inputs = op.graph, op.inputs
-    functions = graph._function_defs()
+    functions = internals.function_defs(graph)
     name = op.type if op.type in functions else op.get_attr("f")
     if backward := _stated_gradient(op, name):
         filled = [
             values.zeros_for(y) if dy is None else dy for y, dy in zip(op, grads, strict=True)
         ]
-        return list(function.call(graph, backward, [*inputs, *filled], graph._unique("call")))
+        return list(
+            function.call(graph, backward, [*inputs, *filled], building.unique_name(graph, "call"))
+        )
     forward = unfolding.unfold(graph, name, inputs, [x.shape for x in inputs])
     nodes = called_nodes([op.node_def], functions)
     # The tapes of a loop have no fixed length, which XLA needs.
@@ -32,17 +35,21 @@ def _call(op: Operation, grads: list[Output | None], wanted: list[bool]) -> list
     captured = bodies.captured_by([body])
     definition = body.fold("gradient", results, captured)
     function.mark_compiled(definition, f"{name}_gradient")
-    graph._root._add_function(definition)
-    outputs = iter(function.call(graph, definition.signature.name, captured, graph._unique("call")))
+    internals.add_function(graph, definition)
+    outputs = iter(
+        function.call(
+            graph, definition.signature.name, captured, building.unique_name(graph, "call")
+        )
+    )
     return [None if grad is None else unfolding.inherit(next(outputs), grad) for grad in found]
 
 
 def _stated_gradient(op: Operation, name: str) -> str | None:
-    attr = op.graph._function_defs()[name].attr
+    attr = internals.function_defs(op.graph)[name].attr
     if unfolding.GRADIENT in attr:
         return str(attr[unfolding.GRADIENT].s.decode())
     if op.type != name:
         return None
     # TensorFlow 1 lists the gradients of directly called functions in the graph's library.
-    stated = op.graph._root.to_graph_def().library.gradient
+    stated = building.root(op.graph).to_graph_def().library.gradient
     return next((pair.gradient_func for pair in stated if pair.function_name == name), None)

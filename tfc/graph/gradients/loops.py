@@ -5,6 +5,7 @@ from __future__ import annotations
 from functools import partial
 
 from tfc.errors import GradientError
+from tfc.graph import building, internals
 from tfc.graph.flow import bodies, unfolding
 from tfc.graph.flow.loops import Loop
 from tfc.graph.gradients import reverse, values
@@ -62,7 +63,7 @@ class _Forward:
 def _adds_one(op: Operation) -> bool:
     if op.type not in ("Add", "AddV2") or not op[0].dtype.is_integer or op[0].shape != ():
         return False
-    return op[0].dtype.size >= 4 and bool(op.inputs[1]._constant_value() == 1)
+    return op[0].dtype.size >= 4 and bool(internals.constant_value(op.inputs[1]) == 1)
 
 
 def _read_once(*tensors: Output) -> bool:
@@ -76,7 +77,7 @@ def _while(op: Operation, grads: list[Output | None], wanted: list[bool]) -> lis
         raise GradientError(f"loop {op.name!r} changes which variable it uses from step to step")
     if forward.is_taped:
         return _backward(forward, grads, wanted)
-    if op.graph._target()._compiled:
+    if building.for_xla(op.graph):
         raise GradientError(
             f"XLA cannot compile the gradient of loop {op.name!r}. Take the gradient outside the "
             "compiled function."
@@ -101,10 +102,10 @@ def _backward(
     counter = forward.counters[0]
     steps = op[counter] - inputs[counter]
     steps = steps if steps.dtype is dtypes.int32 else graph.cast(steps, dtypes.int32)
-    loop = Loop(graph, graph._unique("while"))
+    loop = Loop(graph, building.unique_name(graph, "while"))
     state: dict[int, Output] = {}
     for i in carried:
-        with graph._only_on(body.results[i].device or op.device):
+        with building.only_on(graph, body.results[i].device or op.device):
             grad = grads[i]
             start = bodies.identity(values.zeros_for(op[i]) if grad is None else grad)
         state[i] = loop.carry(start, body.parameters[i].shape)
@@ -139,10 +140,10 @@ def _accumulated(loop: Loop, x: Output, start: Output | None, part: Output) -> O
     """Add state that sums, over all steps, the gradient of a tensor that the steps share."""
     graph, device = loop.body.graph, part.device
     if start is None:
-        with loop.outside(), graph._only_on(x.device or device):
+        with loop.outside(), building.only_on(graph, x.device or device):
             start = values.zeros_for(x, part.dtype)
     total = loop.carry(start, part.shape if x.dtype is dtypes.resource else x.shape)
-    with graph._only_on(device):
+    with building.only_on(graph, device):
         loop.update(total, values.add_up(graph, [total, part]))
     return total
 
@@ -155,7 +156,7 @@ def _through_second_run(
     # Each position gets a tensor of its own, so that one that is passed twice is told apart.
     forward.inputs = inputs = tuple(map(bodies.identity, forward.inputs))
     changing = sorted(set(range(len(op))) - set(forward.constant))
-    loop = Loop(graph, graph._unique("rerun"))
+    loop = Loop(graph, building.unique_name(graph, "rerun"))
     state = [loop.carry(inputs[i], forward.shapes[i]) for i in changing]
 
     def run(

@@ -7,6 +7,7 @@ from functools import cached_property, partial
 from typing import TYPE_CHECKING
 
 from tfc.errors import GradientError
+from tfc.graph import building, internals
 from tfc.graph.flow import bodies, effects, unfolding
 from tfc.graph.flow.effects import Effect
 from tfc.graph.flow.unfolding import Unfolded
@@ -40,8 +41,8 @@ class Replay:
         """`siblings` are functions that the op runs between runs of `body`, on the same inputs."""
         self._op, self._body, self._passed, self._kept = op, body, passed, kept
         self._functions = [body.name, *siblings]
-        self._target = op.graph._target()
-        self._scope = op.graph._scopes.current._replace(body=self._target, devices=())
+        self._target = building.target(op.graph)
+        self._scope = building.scope(op.graph)._replace(body=self._target, devices=())
         self._known: dict[Output, Output] = {}
 
     def __enter__(self) -> Replay:
@@ -54,7 +55,7 @@ class Replay:
     def recall(self, tensor: Output) -> Output:
         """Return the value of one of the body's tensors. Raises `GradientError` if it is lost."""
         known, pending = self._known, [tensor]
-        with self._target._scopes.changed(**self._scope._asdict()):
+        with building.resume(self._target, self._scope):
             while pending:
                 x = pending[-1]
                 if x in known or self._take(x):
@@ -72,16 +73,16 @@ class Replay:
     def _take(self, x: Output) -> bool:
         """Find a value without repeating its op, if that can be done."""
         target, op_type = self._target, x.operation.type
-        with target._only_on(x.device):
+        with building.only_on(target, x.device):
             if x in self._passed:
-                value = target._capture(self._argument(self._passed[x]))
+                value = building.capture(target, self._argument(self._passed[x]))
             elif op_type == "Shape" and None not in (
                 shape := x.operation.inputs[0].shape or [None]
             ):
                 value = target.constant(shape, x.dtype)
             elif x in self._kept and op_type != "Const":
                 try:
-                    value = target._capture(self._kept.pop(x)())
+                    value = building.capture(target, self._kept.pop(x)())
                 except GradientError:  # The body around the op has lost it; this one may not have.
                     return False
                 if value.operation.type == "Placeholder":  # Its shape may hold in here only.
@@ -97,7 +98,7 @@ class Replay:
         if not (value.dtype is dtypes.resource and is_outermost and op.control_inputs):
             return value
         # Reading the variable again must not overtake what the op itself waited for.
-        with op.graph._inside(op.graph), op.graph.control_dependencies(op.control_inputs):
+        with building.inside(op.graph), op.graph.control_dependencies(op.control_inputs):
             return bodies.identity(value)
 
     def _check_repeatable(self, op: Operation) -> None:
@@ -122,7 +123,7 @@ class Replay:
 
     @cached_property
     def _written(self) -> set[Output]:
-        functions, parameters = self._op.graph._function_defs(), self._body.parameters
+        functions, parameters = internals.function_defs(self._op.graph), self._body.parameters
         found = [effects.written_parameters(name, functions) for name in self._functions]
         return {parameters[i] for positions in found for i in positions}
 

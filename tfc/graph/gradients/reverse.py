@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from tfc.errors import GradientError, InvalidArgumentError
-from tfc.graph import constants, nest
+from tfc.graph import building, constants, internals, nest
 from tfc.graph.gradients import registry, values
 from tfc.graph.gradients.paths import Paths, carries
 from tfc.graph.gradients.registry import Entry
@@ -38,7 +38,7 @@ def add_gradients(graph: Graph, ys: Any, xs: Any, grad_ys: Any) -> Any:
     weights = [None] * len(flat_ys)
     if grad_ys is not None:
         weights = nest.flatten_like(_opened(ys), grad_ys, "grad_ys, one for each y")
-    with graph.name_scope(graph._unique("gradients")):
+    with graph.name_scope(building.unique_name(graph, "gradients")):
         seeds = [_seed(graph, y, weight) for y, weight in zip(flat_ys, weights, strict=True)]
         grads = backpropagate(graph, flat_ys, seeds, flat_xs)
     for x, grad in zip(_leaves(xs), grads, strict=True):
@@ -71,8 +71,8 @@ def _leaves(items: Any) -> list[Any]:
 def _tensor(graph: Graph, item: Any) -> Output:
     if not isinstance(item, Output):
         raise TypeError(f"ys and xs are Outputs or Variables, got {item!r}")
-    if not item.graph._encloses(graph._target()):
-        graph._target()._capture(item)  # Raises, and says where the tensor belongs.
+    if not building.encloses(item.graph, building.target(graph)):
+        building.capture(building.target(graph), item)  # Raises, and says where the tensor belongs.
     return item
 
 
@@ -84,7 +84,7 @@ def _seed(graph: Graph, y: Output, weight: Any) -> Output | None:
             raise InvalidArgumentError(f"{y.name!r} is a {y.dtype}, so it needs its own grad_ys")
         return graph.convert(weight)
     what = f"the grad_ys of {y.name!r}"
-    with graph._only_on(y.device):
+    with building.only_on(graph, y.device):
         seed = constants.convert(graph, 1 if weight is None else weight, y.dtype, "grad_y", what)
         if seed.shape == () != y.shape:
             return graph.fill(values.shape_of(y), seed)
@@ -93,7 +93,7 @@ def _seed(graph: Graph, y: Output, weight: Any) -> Output | None:
         raise InvalidArgumentError(f"{what} must be a scalar or have shape {shapes}")
     if seed.shape != y.shape and seed.operation.type == "Const":
         # The sizes of `y` show only in a run, where data of other sizes must not be summed as is.
-        with graph._only_on(y.device):
+        with building.only_on(graph, y.device):
             return graph.broadcast_to(seed, values.shape_of(y))
     return seed
 
@@ -107,8 +107,7 @@ def backpropagate(
     """
     given = [(y, seed) for y, seed in zip(ys, seeds, strict=True) if seed is not None]
     paths = Paths([y for y, _ in given], xs)
-    target, scopes = graph._target(), graph._scopes
-    scope = scopes.current._replace(body=target, colocated=())
+    target = building.target(graph)
     parts: dict[Output, list[Output]] = {}
 
     def receive(x: Output, grad: Output) -> None:
@@ -121,32 +120,32 @@ def backpropagate(
 
     def total(x: Output) -> Output | None:
         if len(found := parts.get(x, [])) > 1:
-            with target._only_on(x.device or found[0].device):
+            with building.only_on(target, x.device or found[0].device):
                 found[:] = [values.add_up(target, found)]
         return found[0] if found else None
 
-    with scopes.changed(body=target):
+    with building.scoped(graph, body=target, colocated=()) as scope:
         for y, seed in given:
             if y in paths.live:
-                receive(y, target._capture(seed))
+                receive(y, building.capture(target, seed))
         for op, inputs in reversed(paths.inputs.items()):
             prefix = f"{scope.prefix}{as_name(op.name)}_grad/"
-            scopes.current = scope._replace(prefix=prefix, devices=(parse_device(op.device),))
-            grads = [total(y) for y in op]
-            if any(grad is not None for grad in grads):
+            with building.scoped(graph, prefix=prefix, devices=(parse_device(op.device),)):
+                grads = [total(y) for y in op]
+                if all(grad is None for grad in grads):
+                    continue
                 wanted = [x in paths.live for x in inputs]
                 found = _apply(_entry(op), op, grads, wanted)
                 for x, grad, is_wanted in zip(inputs, found, wanted, strict=True):
                     if is_wanted and grad is not None:
                         receive(x, _checked(target, op, x, grad))
-        scopes.current = scope
         return [total(x) for x in xs]
 
 
 def _entry(op: Operation) -> Entry:
     op_type = op.type
     entry = _PASS_ON if op_type == "Placeholder" else registry.entry_of(op)
-    if entry is None and op_type in op.graph._function_defs():
+    if entry is None and op_type in internals.function_defs(op.graph):
         entry = registry.entries()["PartitionedCall"]
     if entry is None:
         raise GradientError(

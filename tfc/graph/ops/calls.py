@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from tfc.capi import lib
 from tfc.errors import CallError, ConversionError, did_you_mean, listing
-from tfc.graph import constants
+from tfc.graph import building, constants
 from tfc.graph.description import CONSTANT_TYPES, OperationDescription
 from tfc.graph.operation import Operation
 from tfc.graph.symbolic import Symbolic
@@ -35,7 +35,9 @@ def add_op(
     if record.type in CONSTANT_TYPES and not attributes.is_message(given["value"]):
         given["value"] = Tensor(given["value"], given["dtype"])
     values = [(a, _items(record, a, given.pop(a.name))) for a in record.inputs]
-    name = graph._unique(record.type.lstrip("_").replace(">", "") if name is None else name)
+    name = building.unique_name(
+        graph, record.type.lstrip("_").replace(">", "") if name is None else name
+    )
     description = OperationDescription(graph, record.type, name)
     for key, value in given.items():
         # None leaves an attribute at its default, but is also how a shape says "unknown".

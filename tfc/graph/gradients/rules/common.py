@@ -8,6 +8,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any, TypeAlias
 
 from tfc.errors import GradientError
+from tfc.graph import internals
 from tfc.graph.operation import Operation, Output
 from tfc.handles import dtypes
 from tfc.handles.dtypes import DType
@@ -35,7 +36,11 @@ def refusal(op: Operation, reason: str) -> GradientError:
 
 def known(x: Output) -> Any:
     """Return the value of `x` as Python numbers, or None if it is known only at run time."""
-    value = x.operation.get_attr("value") if x.operation.type == "Const" else x._constant_value()
+    value = (
+        x.operation.get_attr("value")
+        if x.operation.type == "Const"
+        else internals.constant_value(x)
+    )
     return None if value is None else value.tolist()
 
 
