@@ -61,11 +61,13 @@ SHAPE_READS = Kind("Shape ShapeN Size Rank")
 
 # Control flow, as functions.
 CALLS = Kind("PartitionedCall StatefulPartitionedCall")
+INLINED = CALLS | Kind("BatchFunction")  # Their function can take their place.
 WHILES = Kind("While StatelessWhile")
 IFS = Kind("If StatelessIf")
 CASES = Kind("Case StatelessCase")
 BRANCHES = IFS | CASES
 CALLERS = Kind(test=_calls_functions)  # A function itself, or an op with one as an attribute.
+XLA_ONLY = Kind(r"Xla(?!CallModule)\w+")  # They run only inside a compiled function.
 
 # Control flow, as TensorFlow 1's frames.
 SWITCHES = Kind("Switch RefSwitch _SwitchN")
@@ -74,6 +76,7 @@ ENTERS = Kind("Enter RefEnter")
 EXITS = Kind("Exit RefExit")
 BACK_EDGES = Kind("NextIteration RefNextIteration")
 FRAMING = SWITCHES | MERGES | ENTERS | EXITS | BACK_EDGES | Kind("LoopCond")
+TENSOR_ARRAY_FLOWS = Kind(r"TensorArray(Write)?V\d")
 LOOPS = WHILES | BACK_EDGES | Kind("For")
 
 # Variables and tables.
@@ -95,6 +98,9 @@ STATE = VARIABLES | MUTABLE_TABLES  # What a checkpoint holds.
 INITIALIZERS = ASSIGNMENTS | TABLE_FILLERS
 SAVERS = Kind(r"Save(V2|Slices)? MergeV2Checkpoints")
 RESTORERS = Kind("Restore(V2|Slice)?")
+FILE_NAMERS = Kind(r"ShardedFile\w+")
+SUMMARIES = Kind(r"\w*Summary\w*")
+WEIGHT_READS = Kind("Identity ReadVariableOp Dequantize Cast")  # They hand on a stored weight.
 
 # Input pipelines.
 PIPELINES = Kind("(Padding|Priority)?(FIFO|RandomShuffle)?Queue(V2)? Iterator(V2)?")
@@ -103,7 +109,9 @@ QUEUE_READS = Kind(
     r"QueueDequeue\w* ReaderRead(UpTo)?(V2)? (Ordered)?(Map)?(Unstage\w*|Peek) StagePeek"
     r" BarrierTakeMany \w*AccumulatorTakeGradient"
 )
-PIPELINE_FILLERS = Kind(r"QueueEnqueue\w* MakeIterator ((Ordered)?Map)?Stage BarrierInsert\w*")
+STAGING = Kind("((Ordered)?Map)?Stage")
+PIPELINE_FILLERS = STAGING | Kind(r"QueueEnqueue\w* MakeIterator BarrierInsert\w*")
+PIPELINE_CONTROLS = Kind(r"Queue(Size|Close)\w* Iterator(To|From)StringHandle\w*")
 DATASETS = Kind(r"\w+Dataset(V\d)?")
 
 # Effects. The registry marks too many ops as stateful, and misses a few.
@@ -119,7 +127,8 @@ STATE_READS = VARIABLE_READS | TABLE_READS | INITIALIZED_TESTS | Kind("VariableS
 WITHOUT_EFFECT = VARIABLES | TABLES | CALLS | WHILES | BRANCHES | Kind("CheckNumerics(V2)?")
 RUN_LOCAL = Kind(r"TensorArray\w* Stack(Push|Pop|Close)?V2")  # Their state ends with the run.
 _HARMLESS = WITHOUT_EFFECT | STATE_READS | CHECKS | RUN_LOCAL
-_WRITES_IN_PLACE = Kind(r"Inplace\w+", _takes_ref) - Kind(r"Ref\w+")
+TAKES_REF = Kind(test=_takes_ref)
+_WRITES_IN_PLACE = (TAKES_REF | Kind(r"Inplace\w+")) - Kind(r"Ref\w+")
 # They may keep an input, write to one, or give another result next time.
 CHANGES_STATE = (STATEFUL | _WRITES_IN_PLACE) - _HARMLESS
 _PROMPT = Kind(r"InitializeTable(V2)? LookupTable\w+ Print(V2)? Timestamp")
@@ -154,6 +163,9 @@ ADDITIONS = Kind("Add AddV2")
 COMPARISONS = Kind("(Less|Greater)(Equal)? (Not)?Equal")
 LOGICAL = Kind("Logical(And|Or|Not)")
 LAYERS = Kind(r"(Batch|Quantized)?MatMul(V\d)? Conv[23]D\w* DepthwiseConv2dNative Einsum")
+BATCH_NORMS = Kind(r"FusedBatchNorm\w*")
+# What a loss or a metric does to a prediction before it meets the labels.
+TOWARD_LOSS = Kind("Log LogSoftmax Reshape ArgMax Cast Maximum Minimum ClipByValue Neg")
 # Cheaper to compute again than to keep.
 CHEAP = (SHAPE_READS | ADDITIONS | COMPARISONS | LOGICAL) | Kind(
     r"Placeholder Const Identity IdentityN StopGradient EnsureShape Range Reshape Squeeze"

@@ -1,12 +1,13 @@
-"""Reading and editing a GraphDef message, before libtensorflow sees it."""
+"""Reading a GraphDef message and its nodes. `editor` changes how they are joined."""
 
 from __future__ import annotations
 
 from collections.abc import Container, Iterable, Iterator, Mapping
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 from tfc.capi import protos
-from tfc.graphdef import registry
+from tfc.errors import ResourceExhaustedError
+from tfc.graphdef import attributes, registry
 from tfc.graphdef.names import node_name, split_name, tensor_name
 from tfc.graphdef.walk import closure
 from tfc.handles import dtypes
@@ -38,6 +39,39 @@ def all_nodes(graph_def: protos.Message) -> Iterator[Node]:
 def data_inputs(node: Node) -> list[str]:
     """Return a node's inputs without its control inputs."""
     return [reference for reference in node.input if not reference.startswith("^")]
+
+
+def control_inputs(node: Node) -> list[str]:
+    """Return a node's control inputs, each with its "^"."""
+    return [edge for edge in node.input if edge.startswith("^")]
+
+
+def attribute(node: Node, name: str, default: Any = None) -> Any:
+    """Return an attribute's value: the node's, else its op's default, else `default`."""
+    if name in node.attr:  # Indexing a protobuf map would add the missing key.
+        return attributes.decode(node.attr[name])
+    record = registry.find(node.op)
+    declared = record.attributes.get(name) if record else None
+    return default if declared is None or declared.required else declared.default
+
+
+def set_attributes(node: Node, values: Mapping[str, Any]) -> None:
+    """Set attributes from Python values or AttrValues."""
+    record = registry.find(node.op)
+    for name, value in values.items():
+        if attributes.is_message(value):
+            node.attr[name].CopyFrom(value)
+            continue
+        declared = record.attributes.get(name) if record else None
+        kind = declared.kind if declared else attributes.guess_kind(value)
+        node.attr[name].ParseFromString(attributes.encode(kind, value))
+
+
+def drop_attributes(node: Node, names: Iterable[str]) -> None:
+    """Remove those of the attributes that a node has."""
+    for name in names:
+        if name in node.attr:
+            del node.attr[name]
 
 
 def set_inputs(node: Node, data: Iterable[str], control: Iterable[str] = ()) -> None:
@@ -100,34 +134,62 @@ def drop_dangling_colocation(nodes: Iterable[Node]) -> list[str]:
     return changed
 
 
+def settle_devices(graph_def: protos.Message, *, clear: bool) -> None:
+    """Drop colocation with nodes that are gone; with `clear`, all of it and the devices too."""
+    for nodes in (graph_def.node, *(function.node_def for function in graph_def.library.function)):
+        drop_dangling_colocation(nodes)
+        for node in nodes if clear else ():
+            node.ClearField("device")
+            drop_attributes(node, ["_class"])
+
+
+def serialize(message: protos.Message, what: str) -> bytes:
+    """Return a message's bytes, the same each time. Raises `ResourceExhaustedError` past 2 GiB."""
+    from google.protobuf.message import EncodeError
+
+    try:
+        data: bytes = message.SerializeToString(deterministic=True)
+        if len(data) <= protos.MAX_BYTES:
+            return data
+    except (EncodeError, ValueError):
+        pass
+    raise ResourceExhaustedError(f"{what} would be larger than protobuf's limit of 2 GiB")
+
+
+def output_counts(node: Node, record: registry.OpRecord) -> dict[str, int]:
+    """Return how many tensors each of a node's named outputs has."""
+    counts = {}
+    for argument in record.outputs:
+        value = attribute(node, argument.number_attr or argument.type_list_attr, 1)
+        counts[argument.name] = value if isinstance(value, int) else len(_as_list(value))
+    return counts
+
+
 def output_types(node: Node) -> list[DType]:
     """Return the types of a node's outputs; none if its op is not registered."""
     record = registry.find(node.op)
     if record is None:
         return []
     types: list[DType] = []
-    for argument in record.outputs:
+    for argument, count in zip(record.outputs, output_counts(node, record).values(), strict=True):
         if argument.type_list_attr:
-            types += map(dtypes.from_code, _attribute(node, argument.type_list_attr).list.type)
-            continue
-        dtype = argument.dtype or _type_attribute(node, record, argument.type_attr)
-        count = _attribute(node, argument.number_attr).i if argument.number_attr else 1
-        types += [dtype] * min(count, 2**16)
+            types += map(_as_type, _as_list(attribute(node, argument.type_list_attr)))
+        else:
+            types += [_argument_type(node, argument)] * min(count, 2**16)
     return types
 
 
-def _attribute(node: Node, name: str) -> protos.Message:
-    """Indexing a protobuf map would add the missing key."""
-    return node.attr[name] if name in node.attr else protos.AttrValue()
+def _argument_type(node: Node, argument: registry.Argument) -> DType:
+    return argument.dtype or _as_type(attribute(node, argument.type_attr))
 
 
-def _type_attribute(node: Node, record: registry.OpRecord, name: str) -> DType:
-    default: DType | None = record.attributes[name].default
-    return (
-        default
-        if default and name not in node.attr
-        else dtypes.from_code(_attribute(node, name).type)
-    )
+def _as_type(value: object) -> DType:
+    """A damaged file may hold anything in a type's place."""
+    return value if isinstance(value, DType) else dtypes.from_code(0)
+
+
+def _as_list(value: object) -> list[object]:
+    return value if isinstance(value, list) else []
 
 
 def tensor_type(nodes: Nodes, tensor: str) -> DType | None:
@@ -141,7 +203,7 @@ def tensor_type(nodes: Nodes, tensor: str) -> DType | None:
             if record is None or argument.type_list_attr:
                 break
             if tensor_name(reference) == tensor:
-                return argument.dtype or _type_attribute(node, record, argument.type_attr)
+                return _argument_type(node, argument)
             if argument.is_list:
                 break
     return None

@@ -6,16 +6,15 @@ import re
 from collections.abc import Container, Mapping
 
 from tfc.graph.operation import Output
+from tfc.graphdef import kinds
+from tfc.graphdef.editor import Body
+from tfc.graphdef.messages import drop_attributes
 from tfc.graphdef.names import node_name
-from tfc.handles import shapes
 from tfc.models.tensor_keys import short_name
-from tfc.passes.freeze.bodies import Body, become, drop_attributes
-
-_PLACEHOLDERS = ("Placeholder", "PlaceholderV2", "PlaceholderWithDefault")
 
 
-class Ends:
-    """Marks a graph's ends before it is rewritten, and names them afterwards."""
+class EndpointNames:
+    """Marks a graph's inputs and outputs before it is rewritten, and names them afterwards."""
 
     def __init__(
         self, body: Body, inputs: Mapping[str, Output], outputs: Mapping[str, Output]
@@ -36,19 +35,18 @@ class Ends:
     def _cut(self, tensor: Output) -> str:
         """Make a fed tensor a placeholder, and return its name."""
         body, op = self._body, tensor.operation
-        if op.type in _PLACEHOLDERS:
+        if op.type in kinds.FEEDABLE:
             return op.name
         node = body.nodes[op.name] if len(op) == 1 else body.add("input", "Placeholder")
-        become(node, "Placeholder", dtype=tensor.dtype)
-        node.attr["shape"].shape.SetInParent()
-        shapes.to_proto(tensor.shape, node.attr["shape"].shape)
+        del node.input[:]
+        body.become(node, "Placeholder", dtype=tensor.dtype, shape=tensor.shape)
         moved = {short_name(tensor): node.name}
         body.rewire(moved)
         body.results = [moved.get(result, result) for result in body.results]
         return str(node.name)
 
     def name(self) -> None:
-        """Name the ends, and put the inputs first and the outputs last, each in order."""
+        """Name them, and put the inputs first and the outputs last, each in order."""
         body, taken = self._body, set[str]()
         for position, (key, *_) in enumerate(self._keys.values()):
             self._claim(body.arguments[position], key, taken)
@@ -68,7 +66,7 @@ class Ends:
                 self._claim(marker, key, taken)
         last = {name: body.nodes.pop(name) for name in dict.fromkeys(map(node_name, body.results))}
         first = {name: body.nodes[name] for name in body.arguments if name in body.nodes}
-        body.nodes = {**first, **body.nodes, **last}
+        body.replace_nodes({**first, **body.nodes, **last})
         for name in taken:
             drop_attributes(body.nodes[name], ["_class"])
 
@@ -88,7 +86,7 @@ class Ends:
         if any(name in node.input for node in body.nodes.values()):
             body.rewire({name: alias, f"^{name}": f"^{alias}"})
             identity = body.add(alias, "Identity", [name], T=tensor.dtype)
-            body.nodes = {alias: identity, **body.nodes}
+            body.replace_nodes({alias: identity, **body.nodes})
 
     def _is_only_reader(self, marker: str, source: str) -> bool:
         body = self._body

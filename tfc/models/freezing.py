@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import re
 import warnings
 from collections.abc import Mapping
 from typing import Any
 
 from tfc.capi import protos
 from tfc.checkpoint import values
-from tfc.checkpoint.values import HELPER_SCOPE, TABLES, VARIABLES
+from tfc.checkpoint.values import HELPER_SCOPE
 from tfc.errors import (
     FailedPreconditionError,
     InvalidArgumentError,
@@ -19,23 +18,20 @@ from tfc.errors import (
 )
 from tfc.formats.source import SourceLike
 from tfc.graph.operation import Output
-from tfc.graphdef import messages
+from tfc.graphdef import kinds, messages
+from tfc.graphdef.editor import Editor, Inliner
 from tfc.graphdef.names import tensor_name
 from tfc.handles.convert import Array
+from tfc.handles.pointer import check_open
 from tfc.models import guessing
-from tfc.models.freeze_names import Ends
+from tfc.models.freeze_names import EndpointNames
 from tfc.models.loading import load
 from tfc.models.model import Model
 from tfc.models.signature import choose_signature, read_signatures
 from tfc.models.tensor_keys import Tensors, by_key
-from tfc.passes.freeze import bodies, session_state
-from tfc.passes.freeze.bodies import Body, Functions
-from tfc.passes.freeze.calls import Inliner
+from tfc.passes.freeze import session_state
 from tfc.passes.freeze.variables import Freezer
 from tfc.runtime.session import Session
-
-_PIPELINE = re.compile(r"(Padding|Priority)?(FIFO|RandomShuffle)?Queue(V2)?|Iterator(V2)?")
-_PYTHON = frozenset({"PyFunc", "PyFuncStateless", "EagerPyFunc"})
 
 
 def freeze(
@@ -64,9 +60,9 @@ def freeze(
             f"{listing(load_options)} can only be given with a file, not a loaded model"
         )
     session = source.session if isinstance(source, Model) else source
-    session.handle  # noqa: B018 - raises if closed
+    check_open(session)
     graph_def = session.graph.to_graph_def()
-    own_inputs, own_outputs = _own_ends(source, graph_def, guess=outputs is None)
+    own_inputs, own_outputs = _own_endpoints(source, graph_def, guess=outputs is None)
     known = {**own_inputs, **own_outputs}
     wanted = own_outputs if outputs is None else by_key(session, outputs, "outputs", known)
     if not wanted:
@@ -75,8 +71,8 @@ def freeze(
     if inputs is None and outputs is not None:
         fed = _needed(graph_def, fed, wanted)
     frozen = _frozen(session, graph_def, fed, wanted)
-    bodies.settle_devices(frozen, clear=clear_devices)
-    return bodies.serialize(frozen, "the frozen graph")
+    messages.settle_devices(frozen, clear=clear_devices)
+    return messages.serialize(frozen, "the frozen graph")
 
 
 def _open(
@@ -88,7 +84,7 @@ def _open(
     return load(source, inputs=names(inputs), outputs=names(outputs), **options)
 
 
-def _own_ends(
+def _own_endpoints(
     source: Session | Model, graph_def: protos.Message, *, guess: bool
 ) -> tuple[dict[str, Output], dict[str, Output]]:
     """Return the inputs and outputs that hold when the caller names none."""
@@ -126,14 +122,15 @@ def _frozen(
     inputs: dict[str, Output],
     outputs: dict[str, Output],
 ) -> protos.Message:
-    functions, body = Functions(graph_def.library), Body(graph_def.node)
-    inliner, ends = Inliner(functions), Ends(body, inputs, outputs)
+    editor = Editor(graph_def)
+    functions, body = editor.functions, editor.main
+    inliner, names = Inliner(functions), EndpointNames(body, inputs, outputs)
     everything = body.nodes
     body.prune()
     inliner.inline(body)
     body.prune()
-    if tables := [node for node in body.nodes.values() if node.op in TABLES]:
-        body.nodes = {**everything, **body.nodes}  # A table's own initialiser may be needed.
+    if tables := [node for node in body.nodes.values() if node.op in kinds.TABLES]:
+        body.replace_nodes({**everything, **body.nodes})  # A table's own initialiser may be needed.
         body.effects = session_state.fill_tables(session, body, tables)
         body.prune()
         inliner.inline(body)
@@ -148,18 +145,18 @@ def _frozen(
             ModelWarning,
             stacklevel=3,
         )
-    ends.name()
-    frozen = protos.GraphDef(versions=graph_def.versions)
-    functions.write(body, frozen)
+    names.name()
+    frozen = protos.GraphDef()
+    editor.extract(frozen)
     return frozen
 
 
 def _refuse_outside_data(nodes: list[protos.Message]) -> None:
     self_started = any(node.op == "MakeIterator" for node in nodes)
     for node in nodes:
-        if node.op in _PYTHON:
+        if node.op in kinds.RUNS_PYTHON:
             cause = "it calls Python code, which a graph does not hold"
-        elif _PIPELINE.fullmatch(node.op) and not self_started:
+        elif node.op in kinds.PIPELINES and not self_started:
             cause = "it is an input pipeline, which nothing in a frozen graph would start"
         else:
             continue
@@ -172,7 +169,7 @@ def _refuse_outside_data(nodes: list[protos.Message]) -> None:
 def _values(session: Session, nodes: list[protos.Message]) -> dict[tuple[bytes, bytes], Array]:
     """Read every variable in one run, so that the values belong together."""
     # Reversed, so that the graph's own node wins over one in a function.
-    found = {session_state.state_key(n): n for n in reversed(nodes) if n.op in VARIABLES}
+    found = {session_state.state_key(n): n for n in reversed(nodes) if n.op in kinds.VARIABLES}
     ops = [session_state.live_op(session, node) for node in found.values()]
     arrays = [array for (array,) in values.read(session, ops)]
     if (size := sum(array.nbytes for array in arrays)) > protos.MAX_BYTES:

@@ -8,6 +8,7 @@ from typing import TypeAlias
 from tfc.errors import InvalidArgumentError
 from tfc.graph.operation import Operation, Output
 from tfc.graph.variable import Variable
+from tfc.runtime.arguments import resolve_fetch
 from tfc.runtime.session import Session
 
 TensorLike: TypeAlias = Output | Operation | Variable | str
@@ -26,7 +27,7 @@ def by_key(
     def tensor(item: TensorLike) -> Output:
         if isinstance(item, str) and item in keys:
             return keys[item]
-        found = session._fetchable(item)
+        found = resolve_fetch(session.graph, item)
         if isinstance(found, Operation) and len(found) == 1:
             found = found[0]
         if not isinstance(found, Output) or found.dtype.is_opaque:

@@ -10,21 +10,21 @@ from typing import NamedTuple
 from tfc.capi import library_version, protos
 from tfc.checkpoint import files as checkpoint_files
 from tfc.checkpoint import values
-from tfc.checkpoint.values import HELPER_SCOPE, MUTABLE_TABLES, TABLES, VARIABLES
+from tfc.checkpoint.values import HELPER_SCOPE
 from tfc.errors import InvalidArgumentError, listing
 from tfc.graph.graph import Graph
 from tfc.graph.operation import Output
-from tfc.graphdef import messages
+from tfc.graphdef import kinds, messages
+from tfc.graphdef.editor import Body, Editor
 from tfc.graphdef.names import node_name
 from tfc.handles import shapes
-from tfc.handles.pointer import c_string
+from tfc.handles.pointer import c_string, check_open
 from tfc.models.export import files
 from tfc.models.export.saver import add_saver
 from tfc.models.model import Model
 from tfc.models.signature import DEFAULT, read_signatures
 from tfc.models.tensor_keys import Tensors, by_key, short_name
-from tfc.passes.freeze import bodies, session_state
-from tfc.passes.freeze.bodies import Body, Functions
+from tfc.passes.freeze import session_state
 from tfc.runtime.session import Session
 
 _PREDICT = "tensorflow/serving/predict"
@@ -65,7 +65,7 @@ def export_saved_model(
     if not c_string(given, "the folder"):
         raise InvalidArgumentError("the folder's name is empty; use '.' for the current one")
     session = source.session if isinstance(source, Model) else source
-    session.handle  # noqa: B018 - raises if closed
+    check_open(session)
     origin, graph_def = _origin(source), session.graph.to_graph_def()
     wanted = dict(signatures or {})
     own_inputs = source._input_tensors if isinstance(source, Model) else {}
@@ -176,7 +176,7 @@ def _with_objects(
     written.node.extend(node for node in graph_def.node if not node.name.startswith(HELPER_SCOPE))
     written.library.CopyFrom(graph_def.library)
     written.library.function.sort(key=lambda function: function.signature.name)
-    bodies.settle_devices(written, clear=clear_devices)
+    messages.settle_devices(written, clear=clear_devices)
 
     def write_variables(prefix: str) -> None:
         session.run(saver.save_tensor_name, {saver.filename_tensor_name: os.fsencode(prefix)})
@@ -193,14 +193,15 @@ def _as_graph(
     clear_devices: bool,
 ) -> None:
     """Write what the signatures need, with a saver of our own, as TensorFlow 1 would."""
-    functions, body = Functions(graph_def.library), Body(graph_def.node)
+    editor = Editor(graph_def)
+    body = editor.main
     for name in sorted(meta_graph.signature_def):
         _mend(session.graph, body, meta_graph.signature_def[name])
     for signature in read_signatures(meta_graph).values():
         body.results += [*signature.inputs.values(), *signature.outputs.values()]
     body.effects = [node_name(name) for name in origin.init_ops or ()]
     if origin.init_ops is None:
-        fixed = TABLES - MUTABLE_TABLES
+        fixed = kinds.TABLES - kinds.MUTABLE_TABLES
         tables = [node for node in body.needed(body.results).values() if node.op in fixed]
         body.effects = session_state.fill_tables(session, body, tables)
     body.prune()
@@ -211,14 +212,14 @@ def _as_graph(
         if node_name(tensor) in body.nodes:
             meta_graph.asset_file_def.add(filename=os.path.basename(path)).tensor_info.name = tensor
 
-    saved = VARIABLES | MUTABLE_TABLES
-    ops = [session.graph.operation(name) for name, node in body.nodes.items() if node.op in saved]
+    ops = [
+        session.graph.operation(name) for name, node in body.nodes.items() if node.op in kinds.STATE
+    ]
     tensors = values.snapshot(session, {op.name: op for op in ops})
     if ops:
         add_saver(body, ops, _trainable(session, origin), meta_graph)
-    meta_graph.graph_def.versions.CopyFrom(graph_def.versions)
-    functions.write(body, meta_graph.graph_def)
-    bodies.settle_devices(meta_graph.graph_def, clear=clear_devices)
+    editor.extract(meta_graph.graph_def)
+    messages.settle_devices(meta_graph.graph_def, clear=clear_devices)
     write_variables = functools.partial(checkpoint_files.write_tensors, tensors=tensors)
     files.write(folder, meta_graph, origin.assets, write_variables if ops else None)
 

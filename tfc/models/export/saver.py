@@ -4,14 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Container, Sequence
 
-import numpy as np
-
 from tfc.capi import protos
-from tfc.checkpoint.values import TABLES, parts, table_op
+from tfc.checkpoint.values import parts, table_op
 from tfc.graph.operation import Operation
+from tfc.graphdef import kinds
+from tfc.graphdef.editor import Body
 from tfc.graphdef.names import edge_to
 from tfc.handles import dtypes
-from tfc.passes.freeze.bodies import Body
 
 
 def add_saver(
@@ -20,12 +19,12 @@ def add_saver(
     """Add a saver for variables and mutable tables to `body`, and describe it in `meta_graph`."""
 
     def strings(name: str, value: object) -> str:
-        return body.add_constant(f"export/{name}", dtypes.string, np.array(value, object))
+        return body.add_constant(f"export/{name}", value, dtypes.string)
 
     keys = [(op.name + part.suffix).encode() for op in ops for part in parts(op)]
     types = [part.dtype for op in ops for part in parts(op)]
     prefix = strings("prefix", b"model")
-    head = [prefix, strings("keys", keys), strings("pieces", [b""] * len(keys))]
+    head = [prefix, strings("keys", keys), strings("slices", [b""] * len(keys))]
     restore = body.add("export/restore", "RestoreV2", head, dtypes=types).name
     reads: list[str] = []
     writes: list[str] = []
@@ -34,7 +33,7 @@ def add_saver(
         read, write = _accessors(body, op, restored)
         reads += [edge_to(read, index) for index in range(len(restored))]
         writes.append(write)
-        if op.type not in TABLES:
+        if op.type not in kinds.TABLES:
             record = protos.VariableDef(
                 variable_name=f"{op.name}:0",
                 initializer_name=write,
@@ -56,7 +55,7 @@ def _accessors(body: Body, op: Operation, restored: list[str]) -> tuple[str, str
     """Add the ops that read a variable or table and that set it to `restored`."""
     dtype = parts(op)[0].dtype
     read_name, write_name, inputs = f"export/{op.name}/read", f"export/{op.name}/write", [op.name]
-    if op.type in TABLES:
+    if op.type in kinds.TABLES:
         values = parts(op)[1].dtype
         read = body.add(read_name, table_op(op.type, "Export"), inputs, Tkeys=dtype, Tvalues=values)
         write_op = table_op(op.type, "Import")

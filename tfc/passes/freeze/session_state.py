@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Iterable
 
 from tfc.capi import protos
@@ -10,11 +9,11 @@ from tfc.checkpoint import values as state_values
 from tfc.checkpoint.values import HELPER_SCOPE
 from tfc.errors import FailedPreconditionError
 from tfc.graph.operation import Operation
+from tfc.graphdef import kinds
+from tfc.graphdef.editor import Body
+from tfc.graphdef.messages import drop_attributes
 from tfc.graphdef.names import node_name
-from tfc.passes.freeze.bodies import Body, drop_attributes
 from tfc.runtime.session import Session
-
-_FILLS_TABLE = re.compile(r"InitializeTable\w*|LookupTableImport(V2)?")
 
 
 def state_key(node: protos.Message) -> tuple[bytes, bytes]:
@@ -61,7 +60,7 @@ def fill_tables(session: Session, body: Body, tables: Iterable[protos.Message]) 
             continue
         keys, values = state_values.parts(op)
         contents = [
-            body.add_constant(f"{table.name}/{role}", part.dtype, array)
+            body.add_constant(f"{table.name}/{role}", array, part.dtype)
             for role, part, array in zip(("keys", "values"), (keys, values), arrays, strict=True)
         ]
         op_type = state_values.table_op(table.op, "Import")
@@ -76,5 +75,5 @@ def _initialisers(body: Body, table: str) -> list[str]:
     return [
         name
         for name, node in body.nodes.items()
-        if _FILLS_TABLE.fullmatch(node.op) and node_name(node.input[0]) == table
+        if node.op in kinds.TABLE_FILLERS and node_name(node.input[0]) == table
     ]

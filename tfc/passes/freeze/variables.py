@@ -11,40 +11,28 @@ import re
 from collections.abc import Mapping
 from typing import NamedTuple
 
-import numpy as np
-
 from tfc.capi import protos
-from tfc.checkpoint.values import VARIABLES
 from tfc.errors import FailedPreconditionError, UnimplementedError
-from tfc.graphdef import attributes
-from tfc.graphdef.messages import data_inputs
+from tfc.graphdef import kinds
+from tfc.graphdef.editor import Body, Functions, Inliner
+from tfc.graphdef.messages import attribute, data_inputs, drop_attributes
 from tfc.graphdef.names import edge_to, node_name
 from tfc.handles import dtypes, shapes
 from tfc.handles.convert import Array
 from tfc.handles.dtypes import DType
-from tfc.passes.freeze.bodies import (
-    Body,
-    Functions,
-    become,
-    become_constant,
-    control_inputs,
-    drop_attributes,
-)
-from tfc.passes.freeze.calls import CALLS, Inliner
 from tfc.passes.freeze.session_state import state_key
+from tfc.passes.repair.assignments import gather_from_value
 
 # For each op that passes its first input on: on how many outputs.
 _PASSING = {"Identity": 1, "Enter": 1, "Exit": 1, "NextIteration": 1, "Merge": 1, "Switch": 2}
-_LOOPS = frozenset({"While", "StatelessWhile"})
-_BRANCHES = frozenset({"If", "StatelessIf", "Case", "StatelessCase"})
-_WRITES = re.compile(r"Assign|Scatter|Apply|CountUpTo")
+_FUNCTIONAL = kinds.WHILES | kinds.BRANCHES | kinds.INLINED
 _REF_UPDATES = {"AssignAdd": "Add", "AssignSub": "Sub"}
 # The names that TensorFlow and Keras give to a batch norm's updates of its statistics.
 _STATISTICS = re.compile(r"(^|/)(AssignMovingAvg|AssignNewValue)(_\d+)?(/|$)")
 _HANDLE_HINTS = ("_output_shapes", "_handle_dtypes", "_handle_shapes", "_read_only_resource_inputs")
 
 
-class _Held(NamedTuple):
+class _Carried(NamedTuple):
     """The variable that a tensor stood for."""
 
     name: str
@@ -61,7 +49,7 @@ class Freezer:
         self, functions: Functions, inliner: Inliner, values: Mapping[tuple[bytes, bytes], Array]
     ) -> None:
         self._functions, self._inliner, self._values = functions, inliner, values
-        self._copies: dict[tuple[object, ...], tuple[str, dict[int, _Held]]] = {}
+        self._copies: dict[tuple[object, ...], tuple[str, dict[int, _Carried]]] = {}
         self._observed: set[tuple[bytes, bytes]] = set()
         self.dropped: list[str] = []
 
@@ -69,42 +57,43 @@ class Freezer:
         """Freeze a pruned graph whose calls are inlined. Raises with the node that cannot be."""
         flowing = list(body.needed([*body.results, *body.effects], control=False).values())
         nodes = (*flowing, *self._functions.called(flowing))
-        self._observed = {state_key(node) for node in nodes if node.op in VARIABLES}
+        self._observed = {state_key(node) for node in nodes if node.op in kinds.VARIABLES}
         self._convert(body, {}, "")
 
-    def _convert(self, body: Body, held: dict[str, _Held], where: str) -> None:
-        framed = body.has_frames
+    def _convert(self, body: Body, held: dict[str, _Carried], where: str) -> None:
         for node in list(body.nodes.values()):
             given = {i: held[edge] for i, edge in enumerate(data_inputs(node)) if edge in held}
-            if node.op in VARIABLES:
-                made = {0: self._constant(node)}
-            elif node.op in _LOOPS | _BRANCHES | CALLS:
-                made = self._functional(node, given)
+            if node.op in kinds.VARIABLES:
+                made = {0: self._constant(body, node)}
+            elif node.op in _FUNCTIONAL:
+                made = self._functional(body, node, given)
             elif given:
-                made = self._use(body, node, given, where, framed=framed)
+                made = self._use(body, node, given, where)
             else:
                 continue
             node.ClearField("experimental_type")
             drop_attributes(node, _HANDLE_HINTS)
             held.update({edge_to(node.name, index): one for index, one in made.items()})
         body.prune()
-        if not framed:
+        if not body.has_frames:
             self._drop_needless_waits(body)
 
-    def _constant(self, node: protos.Message) -> _Held:
+    def _constant(self, body: Body, node: protos.Message) -> _Carried:
         key, dtype = state_key(node), dtypes.from_code(node.attr["dtype"].type)
         value = self._values[key]
-        held = _Held(node.name, dtype, value.shape, node.op != "VarHandleOp", key in self._observed)
-        become_constant(node, dtype, value)
+        held = _Carried(
+            node.name, dtype, value.shape, node.op != "VarHandleOp", key in self._observed
+        )
+        body.become_constant(node, value, dtype)
         return held
 
     def _use(
-        self, body: Body, node: protos.Message, given: dict[int, _Held], where: str, *, framed: bool
-    ) -> dict[int, _Held]:
+        self, body: Body, node: protos.Message, given: dict[int, _Carried], where: str
+    ) -> dict[int, _Carried]:
         """Rewrite an op that takes variables, and return those that come out of it."""
         first, inputs = next(iter(given.values())), list(node.input)
         if all(one.is_ref for one in given.values()):
-            if not any(argument.is_ref for argument in self._functions.record(node).inputs):
+            if node.op not in kinds.TAKES_REF:
                 return {}  # It took the value all along.
             node.op = node.op.removeprefix("Ref") if node.op[3:] in _PASSING else node.op
         if node.op in _PASSING:
@@ -114,20 +103,22 @@ class Freezer:
             _set_types(node, "T", given)
             return given
         if node.op == "ReadVariableOp":
-            become(node, "Identity", inputs, T=first.dtype)
-        elif node.op in ("VarIsInitializedOp", "IsVariableInitialized"):
+            body.become(node, "Identity", inputs, T=first.dtype)
+        elif node.op in kinds.INITIALIZED_TESTS:
             anchor = body.add(f"{node.name}/variable", "Identity", inputs, T=first.dtype)
-            node.input[:] = [f"^{anchor.name}"]
-            become_constant(node, dtypes.bool_, np.array(True))
+            body.become_constant(node, True, dtypes.bool_)
+            body.set_inputs(node, [f"^{anchor.name}"])
         elif node.op == "VariableShape":
-            out_type = _attr(node, "out_type", dtypes.int32)
-            become(node, "Shape", inputs, T=first.dtype, out_type=out_type)
+            out_type = attribute(node, "out_type")
+            body.become(node, "Shape", inputs, T=first.dtype, out_type=out_type)
         elif node.op == "ResourceGatherNd":
-            become(node, "GatherNd", inputs, Tparams=first.dtype, Tindices=_attr(node, "Tindices"))
+            body.become(
+                node, "GatherNd", inputs, Tparams=first.dtype, Tindices=attribute(node, "Tindices")
+            )
         elif node.op == "ResourceGather":
-            _gather(body, node, first.dtype, framed=framed)
-        elif _WRITES.search(node.op):
-            return self._drop_write(node, given, where)
+            gather_from_value(body, node, first.dtype)
+        elif node.op in kinds.VARIABLE_WRITES:
+            return self._drop_write(body, node, given, where)
         else:
             raise UnimplementedError(
                 f"cannot freeze {node.name!r} ({node.op}){where}: it needs {first.name!r} as a "
@@ -136,10 +127,10 @@ class Freezer:
         return {}
 
     def _drop_write(
-        self, node: protos.Message, given: dict[int, _Held], where: str
-    ) -> dict[int, _Held]:
+        self, body: Body, node: protos.Message, given: dict[int, _Carried], where: str
+    ) -> dict[int, _Carried]:
         """Leave out a write that no output can tell from none, and refuse any other."""
-        first, inputs, waits = next(iter(given.values())), data_inputs(node), control_inputs(node)
+        first, inputs = next(iter(given.values())), data_inputs(node)
         if observed := [one.name for one in given.values() if one.observed]:
             if not _STATISTICS.search(node.name):
                 raise FailedPreconditionError(
@@ -149,26 +140,26 @@ class Freezer:
                 )
             self.dropped.append(node.name)
         if node.op in _REF_UPDATES:
-            become(node, _REF_UPDATES[node.op], [*inputs, *waits], T=first.dtype)
+            body.become(node, _REF_UPDATES[node.op], inputs, T=first.dtype)
         else:
             # An Identity stays in the write's branch, which a NoOp would not.
             kept = inputs[1 if node.op == "Assign" else next(iter(given))]
-            waits = list(
-                dict.fromkeys([*waits, *(f"^{node_name(x)}" for x in inputs if x != kept)])
-            )
-            become(node, "Identity", [kept, *waits], T=first.dtype)
+            waits = [f"^{node_name(edge)}" for edge in inputs if edge != kept]
+            body.become(node, "Identity", [kept, *waits], T=first.dtype)
         return {0: first} if first.is_ref else {}
 
-    def _functional(self, node: protos.Message, given: dict[int, _Held]) -> dict[int, _Held]:
+    def _functional(
+        self, body: Body, node: protos.Message, given: dict[int, _Carried]
+    ) -> dict[int, _Carried]:
         """Point a loop, branch or call at frozen copies of its functions."""
-        skipped = int(node.op in _BRANCHES)  # The first input chooses the branch.
+        skipped = int(node.op in kinds.BRANCHES)  # The first input chooses the branch.
         given = {i - skipped: one for i, one in given.items() if not one.is_ref}
         if node.op == "BatchFunction":  # Only a recursive or compiled one is left by now.
             types = [*node.attr["Tin"].list.type, *node.attr["Tcaptured"].list.type]
-            name, out = node.attr["f"].func.name, _attr(node, "Tout")
-            become(node, "StatefulPartitionedCall", list(node.input), Tout=out)
+            name, out = node.attr["f"].func.name, attribute(node, "Tout")
+            body.become(node, "StatefulPartitionedCall", list(node.input), Tout=out)
             node.attr["Tin"].list.type[:], node.attr["f"].func.name = types, name
-        returned: dict[int, list[_Held]] = {}
+        returned: dict[int, list[_Carried]] = {}
         for key in sorted(node.attr):
             value = node.attr[key]
             for function in [value.func] if value.HasField("func") else value.list.func:
@@ -176,7 +167,7 @@ class Freezer:
                 for index, one in results.items():
                     returned.setdefault(index, []).append(one)
         made = {index: _either(node, ones) for index, ones in returned.items()}
-        if node.op in _LOOPS:
+        if node.op in kinds.WHILES:
             _set_types(node, "T", given)
         else:
             _set_types(node, "Tin", given)
@@ -188,8 +179,8 @@ class Freezer:
         return made
 
     def _copy(
-        self, name: str, given: dict[int, _Held], caller: protos.Message
-    ) -> tuple[str, dict[int, _Held]]:
+        self, name: str, given: dict[int, _Carried], caller: protos.Message
+    ) -> tuple[str, dict[int, _Carried]]:
         """Return a function's frozen copy, and the variables among its results."""
         key = (name, *given.items())
         if key in self._copies and self._copies[key][0] == name and given:
@@ -217,23 +208,23 @@ class Freezer:
             kept = [edge for edge in node.input if edge[0] != "^" or edge[1:] in active]
             if len(kept) != len(node.input):
                 node.input[:] = kept
-            stateful = name not in body.arguments and self._functions.record(node).is_stateful
-            if stateful or node.op in CALLS or any(node_name(edge) in active for edge in kept):
+            stateful = name not in body.arguments and self._functions.is_stateful(node)
+            if (
+                stateful
+                or node.op in kinds.INLINED
+                or any(node_name(edge) in active for edge in kept)
+            ):
                 active.add(name)
         body.effects = [name for name in body.effects if name in active]
         body.prune()
 
 
-def _attr(node: protos.Message, key: str, default: object = None) -> object:
-    return attributes.decode(node.attr[key]) if key in node.attr else default
-
-
-def _set_types(node: protos.Message, key: str, held: Mapping[int, _Held]) -> None:
+def _set_types(node: protos.Message, key: str, held: Mapping[int, _Carried]) -> None:
     for index, one in held.items():
         node.attr[key].list.type[index] = one.dtype.code
 
 
-def _either(node: protos.Message, choices: list[_Held]) -> _Held:
+def _either(node: protos.Message, choices: list[_Carried]) -> _Carried:
     """Return what is known of a tensor that is one of several variables."""
     first = choices[0]
     if any(one.dtype != first.dtype for one in choices):
@@ -241,13 +232,3 @@ def _either(node: protos.Message, choices: list[_Held]) -> _Held:
             f"cannot freeze {node.name!r} ({node.op}): it chooses among variables of several dtypes"
         )
     return first if all(one.shape == first.shape for one in choices) else first._replace(shape=None)
-
-
-def _gather(body: Body, node: protos.Message, dtype: DType, *, framed: bool) -> None:
-    batch_dims, index_type = _attr(node, "batch_dims", 0), _attr(node, "Tindices")
-    axis = body.add_constant(f"{node.name}/axis", dtypes.int32, np.array(batch_dims, np.int32))
-    inputs = data_inputs(node)
-    if framed:
-        body.nodes[axis].input.append(f"^{node_name(inputs[1])}")
-    types = {"Tparams": dtype, "Tindices": index_type, "Taxis": dtypes.int32}
-    become(node, "GatherV2", [*inputs, axis, *control_inputs(node)], batch_dims=batch_dims, **types)

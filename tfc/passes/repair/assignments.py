@@ -7,11 +7,12 @@ from collections.abc import Collection
 from tfc.capi import protos
 from tfc.errors import ModelFormatError
 from tfc.graphdef import messages
+from tfc.graphdef.editor import Body, Changes, Editor, Rule, counted, rewrite
 from tfc.graphdef.messages import Node, Nodes, data_inputs
 from tfc.graphdef.names import node_name, tensor_name
 from tfc.graphdef.walk import closure
 from tfc.handles import dtypes
-from tfc.passes.repair.editing import Body, counted
+from tfc.handles.dtypes import DType
 
 _CARRIERS = {"RefSwitch": "Switch", "RefEnter": "Enter", "RefIdentity": "Identity"}
 _PURE = {"Assign": "Identity", "AssignSub": "Sub", "AssignAdd": "Add"}
@@ -19,31 +20,33 @@ _RESOURCE_WRITES = frozenset({"AssignVariableOp", "AssignSubVariableOp", "Assign
 _RESOURCE_READS = frozenset({"ReadVariableOp", "ResourceGather"})
 _PASS_ON = frozenset({*_CARRIERS, *_CARRIERS.values(), *_PURE})
 _AFFECTED = frozenset({*_CARRIERS, *_PURE, *_RESOURCE_WRITES, *_RESOURCE_READS})
+_FROZEN = "whose variable was frozen into a constant."
 
 
-def repair(
-    graph_def: protos.Message, present: set[str], outputs: Collection[str], fed: Collection[str]
-) -> list[str]:
+def repair(graph_def: protos.Message, outputs: Collection[str], fed: Collection[str]) -> list[str]:
     """Make such ops work on values. Raises `ModelFormatError` if an output would change."""
-    if present.isdisjoint(_AFFECTED):
+    if not any(node.op in _AFFECTED for node in graph_def.node):
         return []
     nodes = messages.index(graph_def)
     users = _users_of_constants(nodes)
     if not users:
         return []
     _refuse_if_outputs_change(nodes, users, outputs, fed)
-    body = Body(graph_def, is_function=False)
-    changes: dict[tuple[str, str], list[str]] = {}
-    for name, constant in users.items():
-        node, before = nodes[name], nodes[name].op
-        _rewrite(body, node, nodes[constant].attr["dtype"].type)
-        if before != node.op:
-            changes.setdefault((before, node.op), []).append(name)
-    return [
-        f"Turned {before} into {after} in {counted(names)}, whose variable was frozen into a "
-        "constant." + " No value is carried to the next call." * before.startswith("Assign")
-        for (before, after), names in changes.items()
-    ] or [f"Retyped {counted(list(users))}, whose variable was frozen into a constant."]
+
+    def to_values(body: Body, node: Node) -> str | None:
+        if node.name not in users:
+            return None
+        before = node.op
+        _rewrite(body, node, dtypes.from_code(nodes[users[node.name]].attr["dtype"].type))
+        if before == node.op:
+            return None
+        said = f"Turned {before} into {node.op} in {{nodes}}, {_FROZEN}"
+        return f"{said} No value is carried to the next call." if "Assign" in before else said
+
+    editor, changes = Editor(graph_def), Changes()
+    rewrite(editor.main, [Rule(_AFFECTED | _PASS_ON, to_values)], changes)
+    editor.save()
+    return changes.sentences() or [f"Retyped {counted(list(users))}, {_FROZEN}"]
 
 
 def _users_of_constants(nodes: Nodes) -> dict[str, str]:
@@ -104,23 +107,26 @@ def _refuse_if_outputs_change(
             )
 
 
-def _rewrite(body: Body, node: Node, code: int) -> None:
+def _rewrite(body: Body, node: Node, dtype: DType) -> None:
     inputs = data_inputs(node)
+    waits = [f"^{node_name(edge)}" for edge in inputs]
     if node.op in _RESOURCE_WRITES:
-        messages.become(node, "NoOp")
-        messages.set_inputs(node, (), map(node_name, inputs))
+        body.become(node, "NoOp", waits)
     elif node.op == "Assign":
-        messages.become(node, "Identity", T=code)
-        messages.set_inputs(node, inputs[1:], map(node_name, inputs[:1]))
+        body.become(node, "Identity", [*inputs[1:], waits[0]], T=dtype)
     elif node.op in _PURE or node.op == "ReadVariableOp":
-        messages.become(node, _PURE.get(node.op, "Identity"), T=code)
+        body.become(node, _PURE.get(node.op, "Identity"), inputs, T=dtype)
     elif node.op == "ResourceGather":
-        batch_dims, indices = node.attr["batch_dims"].i, node.attr["Tindices"].type
-        messages.set_inputs(node, [*inputs, body.constant(node, "axis", batch_dims)])
-        messages.become(node, "GatherV2", Tparams=code, Tindices=indices, Taxis=dtypes.int32.code)
-        node.attr["batch_dims"].i = batch_dims
+        gather_from_value(body, node, dtype)
     else:
         node.op = _CARRIERS.get(node.op, node.op)
-        node.attr["T"].type = code
-        if "_output_shapes" in node.attr:
-            del node.attr["_output_shapes"]
+        node.attr["T"].type = dtype.code
+        messages.drop_attributes(node, ["_output_shapes"])
+
+
+def gather_from_value(body: Body, node: Node, dtype: DType) -> None:
+    """Turn a ResourceGather, whose first input is now a value of `dtype`, into a GatherV2."""
+    batch_dims = node.attr["batch_dims"].i
+    axis = body.add_constant(f"{node.name}/axis", batch_dims, dtypes.int32, beside=node)
+    types = {"Tparams": dtype, "Tindices": node.attr["Tindices"], "Taxis": dtypes.int32}
+    body.become(node, "GatherV2", [*data_inputs(node), axis], batch_dims=batch_dims, **types)

@@ -5,8 +5,8 @@ from __future__ import annotations
 from tfc.capi import protos
 from tfc.errors import InvalidArgumentError, listing
 from tfc.graphdef import messages
+from tfc.graphdef.editor import counted
 from tfc.handles import shapes
-from tfc.passes.repair.editing import counted
 from tfc.runtime.device_list import DeviceList
 
 
@@ -21,9 +21,8 @@ def clear_absent_devices(graph_def: protos.Message, devices: DeviceList) -> list
     for node in nodes:
         node.device = ""
     names = counted([node.name for node in nodes])
-    return [f"Cleared devices that this host lacks ({listing(absent, 4)}) from {names}."] * bool(
-        nodes
-    )
+    said = f"Cleared devices that this host lacks ({listing(absent, 4)}) from {names}."
+    return [said] if nodes else []
 
 
 def _is_present(device: str, devices: DeviceList) -> bool:
@@ -37,7 +36,7 @@ def _is_present(device: str, devices: DeviceList) -> bool:
 def drop_dangling_colocation(graph_def: protos.Message) -> list[str]:
     """Freezing and pruning leave colocation with nodes that are gone."""
     names = messages.drop_dangling_colocation(graph_def.node)
-    return [f"Removed colocation with missing nodes from {counted(names)}."] * bool(names)
+    return [f"Removed colocation with missing nodes from {counted(names)}."] if names else []
 
 
 def drop_shapes_if_inputs_disagree(graph_def: protos.Message) -> list[str]:
@@ -57,4 +56,4 @@ def drop_recorded_shapes(graph_def: protos.Message) -> list[str]:
     for node in nodes:
         del node.attr["_output_shapes"]
     names = counted([node.name for node in nodes])
-    return [f"Removed stale _output_shapes from {names}."] * bool(nodes)
+    return [f"Removed stale _output_shapes from {names}."] if nodes else []

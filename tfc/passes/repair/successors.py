@@ -2,112 +2,90 @@
 
 from __future__ import annotations
 
-import struct
+import numpy as np
 
 from tfc.capi import protos
-from tfc.graphdef import messages
+from tfc.graphdef import kinds, messages, tensors
+from tfc.graphdef.editor import Body, Rule
 from tfc.graphdef.messages import Node, data_inputs
-from tfc.graphdef.names import node_name
 from tfc.handles import dtypes
-from tfc.passes.repair.editing import Body, bodies, counted
 
 # Their successors took over batches, and lost the prefix.
-_RENAMED = {
-    f"Batch{name}": name
-    for name in (
-        *("Cholesky", "CholeskyGrad", "SelfAdjointEigV2", "Svd"),
-        *("MatrixBandPart", "MatrixDeterminant", "MatrixDiag", "MatrixDiagPart", "MatrixInverse"),
-        *("MatrixSetDiag", "MatrixSolve", "MatrixSolveLs", "MatrixTriangularSolve"),
-        *("FFT", "FFT2D", "FFT3D", "IFFT", "IFFT2D", "IFFT3D"),
-    )
-}
+_BATCHED = kinds.Kind(
+    "Batch(Cholesky|CholeskyGrad|SelfAdjointEigV2|Svd|I?FFT([23]D)?)"
+    " BatchMatrix(BandPart|Determinant|Diag|DiagPart|Inverse|SetDiag|Solve|SolveLs|TriangularSolve)"
+)
 # These still run in a graph older than the GraphDef version given.
 _REMOVED_IN = {"TopK": 7, "BatchNormWithGlobalNormalization": 9}
 
 
-def replace_removed_ops(graph_def: protos.Message, present: set[str]) -> list[str]:
-    """Replace each removed op that has an exact successor."""
-    producer = graph_def.versions.producer
-    removed = present & {*_RENAMED, *(op for op, last in _REMOVED_IN.items() if producer >= last)}
-    changes: dict[tuple[str, str], list[str]] = {}
-    for body in bodies(graph_def) if removed else ():
-        for node in [node for node in body.nodes if node.op in removed]:
-            before = node.op
-            if after := _replace(body, node):
-                changes.setdefault((before, after), []).append(node.name)
+def rules(producer: int) -> list[Rule]:
+    """Return the rules for a graph of this GraphDef version."""
+    removed = {op for op, last in _REMOVED_IN.items() if producer >= last}
     return [
-        f"Replaced the removed op {before} by {after} in {counted(names)}."
-        for (before, after), names in changes.items()
+        Rule(_BATCHED, _drop_prefix),
+        Rule(removed & {"TopK"}, _top_k),
+        Rule(removed & {"BatchNormWithGlobalNormalization"}, _expand_batch_norm),
+        Rule({"Dequantize"}, _fill_empty_range),
     ]
 
 
-def _replace(body: Body, node: Node) -> str | None:
-    inputs = data_inputs(node)
-    if node.op in _RENAMED:
-        node.op = _RENAMED[node.op]
-    elif node.op == "TopK" and len(inputs) == 1 and 0 <= node.attr["k"].i < 2**31:
-        messages.set_inputs(node, [*inputs, body.constant(node, "k", node.attr["k"].i)])
-        del node.attr["k"]
-        node.op = "TopKV2"
-    elif node.op == "BatchNormWithGlobalNormalization" and len(inputs) == 5:
-        _expand_batch_norm(body, node, *inputs)
-        return "its arithmetic"
-    else:
+def _replaced(old: str, new: str) -> str:
+    return f"Replaced the removed op {old} by {new} in {{nodes}}."
+
+
+def _drop_prefix(body: Body, node: Node) -> str:
+    node.op = node.op.removeprefix("Batch")
+    return _replaced(f"Batch{node.op}", node.op)
+
+
+def _top_k(body: Body, node: Node) -> str | None:
+    inputs, k = data_inputs(node), node.attr["k"].i
+    if len(inputs) != 1 or not 0 <= k < 2**31:
         return None
-    return str(node.op)
+    body.set_inputs(node, [*inputs, body.add_constant(f"{node.name}/k", k, dtypes.int32, node)])
+    del node.attr["k"]
+    node.op = "TopKV2"
+    return _replaced("TopK", "TopKV2")
 
 
-def _expand_batch_norm(
-    body: Body, node: Node, x: str, mean: str, variance: str, beta: str, gamma: str
-) -> None:
-    code = node.attr["T"].type
+def _expand_batch_norm(body: Body, node: Node) -> str | None:
+    if len(inputs := data_inputs(node)) != 5:
+        return None
+    x, mean, variance, beta, gamma = inputs
+    dtype, float32 = dtypes.from_code(node.attr["T"].type), dtypes.float32
 
     def apply(op_type: str, *inputs: str) -> str:
-        return body.output(body.add(node, op_type.lower(), op_type, inputs, T=code))
+        return body.add_beside(node, op_type, inputs, T=dtype)
 
-    epsilon = body.constant(node, "epsilon", node.attr["variance_epsilon"].f)
-    cast = body.add(node, "cast", "Cast", [epsilon], SrcT=dtypes.float32.code, DstT=code)
-    scale = apply("Rsqrt", apply("Add", variance, body.output(cast)))
+    value = node.attr["variance_epsilon"].f
+    epsilon = body.add_constant(f"{node.name}/epsilon", value, float32, beside=node)
+    epsilon = body.add_beside(node, "Cast", [epsilon], SrcT=float32, DstT=dtype)
+    scale = apply("Rsqrt", apply("Add", variance, epsilon))
     if node.attr["scale_after_normalization"].b:
         scale = apply("Mul", scale, gamma)
-    body.become(node, "Add", [apply("Mul", apply("Sub", x, mean), scale), beta], T=code)
+    body.become(node, "Add", [apply("Mul", apply("Sub", x, mean), scale), beta], T=dtype)
+    return _replaced("BatchNormWithGlobalNormalization", "its arithmetic")
 
 
-def fill_empty_ranges(graph_def: protos.Message, present: set[str]) -> list[str]:
-    """Weights quantized with min == max all meant that value, and now dequantize to NaN."""
-    nodes = messages.index(graph_def) if "Dequantize" in present else {}
-    changed = []
-    for node in nodes.values():
-        if (
-            node.op != "Dequantize"
-            or "mode" not in node.attr
-            or node.attr["mode"].s != b"MIN_FIRST"
-        ):
-            continue
-        sources = [nodes.get(node_name(reference)) for reference in data_inputs(node)]
-        tensors = [s.attr["value"].tensor for s in sources if s is not None and s.op == "Const"]
-        if (
-            len(tensors) == 3
-            and (low := _scalar(tensors[1])) is not None
-            and low == _scalar(tensors[2])
-        ):
-            code = dtypes.float32.code
-            messages.set_inputs(node, (), map(node_name, data_inputs(node)))
-            messages.become(node, "Const", dtype=code)
-            filled = protos.TensorProto(
-                dtype=code, tensor_shape=tensors[0].tensor_shape, float_val=[low]
-            )
-            node.attr["value"].tensor.CopyFrom(filled)
-            changed.append(node.name)
-    return [
-        f"Replaced Dequantize over an empty range, which now gives NaN, by its one value in "
-        f"{counted(changed)}."
-    ] * bool(changed)
-
-
-def _scalar(tensor: protos.Message) -> float | None:
-    if tensor.dtype != dtypes.float32.code or any(d.size != 1 for d in tensor.tensor_shape.dim):
+def _fill_empty_range(body: Body, node: Node) -> str | None:
+    """Weights whose range has no 255 steps in float32 meant its minimum, and now give NaN."""
+    sources = [body.nodes.get(edge) for edge in data_inputs(node)]
+    stored = [s.attr["value"].tensor for s in sources if s is not None and s.op == "Const"]
+    if messages.attribute(node, "mode") != "MIN_FIRST" or len(stored) != 3:
         return None
-    if len(tensor.tensor_content) == 4:
-        return float(struct.unpack("<f", tensor.tensor_content)[0])
-    return float(tensor.float_val[0]) if tensor.float_val else 0.0
+    weights, *bounds = stored
+    if any(t.dtype != dtypes.float32.code or tensors.size_of(t) != 1 for t in bounds):
+        return None
+    low, high = (float(tensors.to_array(bound).item()) for bound in bounds)
+    steps = 2.0 ** (8 * dtypes.from_code(weights.dtype).size) - 1
+    # The kernel divides by the step, and flushes subnormal numbers to zero.
+    if not 0 <= high - low < steps * float(np.finfo(np.float32).tiny):
+        return None
+    waits = [f"^{edge}" for edge in data_inputs(node)]
+    filled = protos.AttrValue(tensor={"dtype": dtypes.float32.code, "float_val": [low]})
+    filled.tensor.tensor_shape.CopyFrom(weights.tensor_shape)
+    body.become(node, "Const", waits, dtype=dtypes.float32, value=filled)
+    return (
+        "Replaced Dequantize over an empty range, which now gives NaN, by its one value in {nodes}."
+    )

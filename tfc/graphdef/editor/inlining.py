@@ -3,37 +3,39 @@
 from __future__ import annotations
 
 from tfc.capi import protos
-from tfc.graphdef.messages import data_inputs
+from tfc.graphdef import kinds
+from tfc.graphdef.editor.body import ARGUMENT, Body
+from tfc.graphdef.editor.functions import Functions
+from tfc.graphdef.messages import attribute, control_inputs, data_inputs, drop_attributes
 from tfc.graphdef.names import edge_to, node_name
 from tfc.handles import dtypes
-from tfc.passes.freeze.bodies import (
-    ARGUMENT,
-    Body,
-    Functions,
-    become,
-    control_inputs,
-    drop_attributes,
-)
 
-CALLS = frozenset({"PartitionedCall", "StatefulPartitionedCall", "BatchFunction"})
+_MAX_NODES = 500_000  # Calls within calls multiply.
+_MAX_NESTING = 100
 # Hints for the place that a node had, which an import would take as facts about the new one.
 _STALE = ("_class", "_output_shapes", "_handle_dtypes", "_handle_shapes")
 
 
 class Inliner:
-    """Inlines calls. One that is recursive, or whose ops only XLA can run, stays a call."""
+    """Inlines calls. One stays a call if it is recursive or huge, or has ops only for XLA."""
 
     def __init__(self, functions: Functions) -> None:
         self._functions = functions
         self._flat: dict[str, Body | None] = {}
+        self._nesting = 0
 
     def inline(self, body: Body) -> None:
         """Inline the calls of `body`. A call's name lives on, as an IdentityN of its results."""
         moved: dict[str, str] = {}
         framed = body.has_frames
         for node in list(body.nodes.values()):
-            name = node.attr["f"].func.name if node.op in CALLS else node.op
-            if name in self._functions.defs and (callee := self._flattened(name)) is not None:
+            name = attribute(node, "f") if node.op in kinds.INLINED else node.op
+            callee = self._flattened(name) if isinstance(name, str) else None
+            if (
+                callee is not None
+                and len(callee.arguments) == len(data_inputs(node))
+                and len(body.nodes) + len(callee.nodes) <= _MAX_NODES
+            ):
                 outputs = self._expand(body, node, name, callee, framed=framed)
                 moved.update({edge_to(node.name, i): new for i, new in enumerate(outputs)})
         body.rewire(moved)
@@ -43,8 +45,8 @@ class Inliner:
         body = self._functions.body(name)
         body.effects += self._unlisted_effects(body)
         for node in body.nodes.values():
-            by_name = "use_node_name_sharing" in node.attr and node.attr["use_node_name_sharing"].b
-            if by_name and not node.attr["shared_name"].s:  # The node is about to be renamed.
+            # The node is about to be renamed.
+            if attribute(node, "use_node_name_sharing") and not attribute(node, "shared_name"):
                 node.attr["shared_name"].s = node.name.encode()
         self.inline(body)
         body.prune()
@@ -56,16 +58,20 @@ class Inliner:
             return []  # One in a branch not taken would hold up the results.
         needed = body.needed([*body.arguments, *body.results, *body.effects])
         rest = [node for name, node in body.nodes.items() if name not in needed]
-        return [node.name for node in rest if self._functions.record(node).is_stateful]
+        return [node.name for node in rest if self._functions.is_stateful(node)]
 
     def _flattened(self, name: str) -> Body | None:
+        if name not in self._functions.defs or self._nesting >= _MAX_NESTING:
+            return None
         if name not in self._flat:
             self._flat[name] = None  # What a recursive call finds.
             function = self._functions.defs[name]
             nodes = [*function.node_def, *self._functions.called(function.node_def)]
-            compiled = any(n.op.startswith("Xla") and n.op != "XlaCallModule" for n in nodes)
+            compiled = any(node.op in kinds.XLA_ONLY for node in nodes)
             if not compiled and not function.signature.attr:
+                self._nesting += 1
                 self._flat[name] = self.body(name)
+                self._nesting -= 1
         return self._flat[name]
 
     def _expand(
@@ -89,6 +95,8 @@ class Inliner:
             source = node_name(edge)
             if source in names:
                 return edge.replace(source, names[source], 1)
+            if source not in given:  # The function is damaged, and the import will say so.
+                return edge
             return f"^{node_name(given[source])}" if edge.startswith("^") else given[source]
 
         for key, node in inner.items():
@@ -96,7 +104,8 @@ class Inliner:
             copy.CopyFrom(node)
             copy.name, copy.device = names[key], node.device or call.device
             first = not any(node_name(edge) in inner for edge in node.input)
-            copy.input[:] = [*map(outer, node.input), *(waits if first else ())]
+            del copy.input[:]
+            body.set_inputs(copy, [*map(outer, node.input), *(waits if first else ())])
             _detach(copy, call.name)
         waits += [outer(f"^{effect}") for effect in callee.effects]
         done = [f"^{body.add(f'{call.name}/done', 'NoOp', waits).name}"] if waits else []
@@ -105,10 +114,11 @@ class Inliner:
             body.add(f"{call.name}/output", "Identity", [outer(result), *done], T=dtype).name
             for result, dtype in zip(callee.results, types, strict=True)
         ]
+        del call.input[:]
         if outputs:
-            become(call, "IdentityN", outputs, T=types)
+            body.become(call, "IdentityN", outputs, T=types)
         else:
-            become(call, "NoOp", done)
+            body.become(call, "NoOp", done)
         return outputs
 
 

@@ -1,0 +1,75 @@
+"""The driver that applies rewrite rules, and the account of what they did."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Container, Sequence
+from typing import NamedTuple
+
+from tfc.capi import protos
+from tfc.errors import listing
+from tfc.graphdef import messages
+from tfc.graphdef.editor.body import Body
+from tfc.graphdef.editor.editor import Editor
+from tfc.graphdef.messages import Node
+
+
+class Rule(NamedTuple):
+    """A rewrite of nodes whose op is in `ops`.
+
+    `apply` returns None if it left the node alone. Otherwise it returns a sentence in which
+    "{nodes}", or "{nodes:noun}", stands for all the nodes of which the same was said.
+    """
+
+    ops: Container[str]
+    apply: Callable[[Body, Node], str | None]
+
+
+def counted(names: Sequence[str], noun: str = "node") -> str:
+    """Spell "3 nodes ('a', 'b' and 1 more)"."""
+    plural = "" if len(names) == 1 else "s"
+    return f"{len(names)} {noun}{plural} ({listing(map(repr, names), 2)})"
+
+
+class _Names(list[str]):
+    def __format__(self, noun: str) -> str:
+        return counted(self, noun or "node")
+
+
+class Changes:
+    """Gathers what rules did, to say it in one sentence for each kind of change."""
+
+    def __init__(self) -> None:
+        self._nodes: dict[str, _Names] = {}
+
+    def note(self, sentence: str, name: str) -> None:
+        self._nodes.setdefault(sentence, _Names()).append(name)
+
+    def sentences(self) -> list[str]:
+        return [sentence.format(nodes=names) for sentence, names in self._nodes.items()]
+
+
+def rewrite(body: Body, rules: Sequence[Rule], changes: Changes) -> bool:
+    """Offer each node, in the body's order, to each rule once. Return whether any applied."""
+    changed = False
+    for node in list(body.nodes.values()):
+        for rule in rules:
+            if node.op in rule.ops and (sentence := rule.apply(body, node)) is not None:
+                changes.note(sentence, node.name)
+                changed = True
+    return changed
+
+
+def rewrite_everywhere(graph_def: protos.Message, rules: Sequence[Rule]) -> list[str]:
+    """Apply rules to a graph and its functions, in place, and return what they did."""
+    present = {node.op for node in messages.all_nodes(graph_def)}
+    having = {op for op in present if any(op in rule.ops for rule in rules)}
+    if not having:
+        return []
+    editor, changes = Editor(graph_def), Changes()
+    rewrite(editor.main, rules, changes)
+    for name, body in editor.function_bodies(having):
+        if rewrite(body, rules, changes):
+            editor.functions.replace(name, body)
+    if sentences := changes.sentences():
+        editor.save()
+    return sentences
