@@ -17,6 +17,7 @@ from tfc.errors import (
     listing,
 )
 from tfc.formats.source import SourceLike
+from tfc.graph import internals
 from tfc.graph.operation import Output
 from tfc.graphdef import kinds, messages
 from tfc.graphdef.editor import Editor, Inliner
@@ -97,7 +98,7 @@ def _own_endpoints(
         return by_key(source, inputs, "inputs"), by_key(source, outputs, "outputs")
     if not guess:
         return {}, {}
-    aside = {variable._fetched.operation.name for variable in source.graph.variables}
+    aside = {internals.fetched_read(variable).operation.name for variable in source.graph.variables}
     nodes = {
         name: node
         for name, node in messages.index(graph_def).items()

@@ -12,6 +12,7 @@ from tfc.checkpoint import files as checkpoint_files
 from tfc.checkpoint import values
 from tfc.checkpoint.values import HELPER_SCOPE
 from tfc.errors import InvalidArgumentError, listing
+from tfc.graph import internals
 from tfc.graph.graph import Graph
 from tfc.graph.operation import Output
 from tfc.graphdef import kinds, messages
@@ -236,7 +237,7 @@ def _mend(graph: Graph, body: Body, signature: protos.Message) -> None:
                 shapes.to_proto(tensor.shape, info.tensor_shape)
             if tensor.operation.type == "Placeholder" and tensor.shape is None:
                 body.nodes[tensor.operation.name].attr["shape"].shape.unknown_rank = True
-            if tensor._is_ref and is_output:
+            if internals.is_ref(tensor) and is_output:
                 value = body.add("export/value", "Identity", [short_name(tensor)], T=tensor.dtype)
                 info.name = f"{value.name}:0"
 

@@ -8,6 +8,7 @@ from tfc.capi import protos
 from tfc.checkpoint import values as state_values
 from tfc.checkpoint.values import HELPER_SCOPE
 from tfc.errors import FailedPreconditionError
+from tfc.graph import building, internals
 from tfc.graph.operation import Operation
 from tfc.graphdef import kinds
 from tfc.graphdef.editor import Body
@@ -27,11 +28,16 @@ def state_key(node: protos.Message) -> tuple[bytes, bytes]:
 def live_op(session: Session, node: protos.Message) -> Operation:
     """Return the session's op for a variable or table, adding one if only a function has it."""
     graph = session.graph
-    found = graph._find(node.name)
+    found = internals.find_operation(graph, node.name)
     if found is not None and found.type == node.op:
         return found
     name = f"{HELPER_SCOPE}shared/{b'/'.join(state_key(node)).hex()}"
-    with graph._lock, graph._outermost(), graph.name_scope(None), graph.device(None):
+    with (
+        internals.locked(graph),
+        building.outermost(graph),
+        graph.name_scope(None),
+        graph.device(None),
+    ):
         if name not in graph:
             graph_def = protos.GraphDef(node=[node])
             twin = graph_def.node[0]
