@@ -126,7 +126,7 @@ def test_a_run_never_waits_on_an_input_queue(g):
 
 
 def test_a_large_graph_gets_fewer_optimiser_passes(monkeypatch):
-    monkeypatch.setattr("tfc.models.loading._LARGE_BYTES", 10)
+    monkeypatch.setattr("tfc.models.preparing._LARGE_BYTES", 10)
     model = tfc.load(dense_graph().to_bytes(), threads=1)
     config = model.session._options.config
     assert "remap" in config.graph_options.rewrite_options.optimizers

@@ -11,7 +11,6 @@ from tfc.graphdef import limits, sniffing
 
 
 class Parsed(NamedTuple):
-    type: str  # The message's name.
     message: protos.Message
     is_text: bool
 
@@ -25,26 +24,29 @@ def check_size(size: int, label: str) -> None:
         )
 
 
-def parse(data: bytes, label: str) -> Parsed:
-    """Decide by content what `data` holds. Raises `ModelFormatError`, saying what else it is."""
+def parse_as(name: str, data: bytes, label: str) -> Parsed | None:
+    """Parse `data`, binary or text, if it holds the message `name`, and else return None.
+
+    Raises `ModelFormatError` for a file that is too large, or a text of that kind with a mistake.
+    """
     check_size(len(data), label)
-    head = data[: sniffing.HEAD_BYTES]
-    encoding = sniffing.encoding_of(head)
+    encoding = sniffing.encoding_of(data[: sniffing.HEAD_BYTES])
     # A long licence comment may come before the first field.
-    if encoding and (name := sniffing.text_message_type(data[: 64 * sniffing.HEAD_BYTES])):
-        return Parsed(name, _parse_text(data.decode(encoding, "replace"), name, label), True)
-    for name in ("GraphDef", "MetaGraphDef", "SavedModel"):
-        try:
-            message = protos.parse(getattr(protos, name), data)
-        except InvalidArgumentError:
-            continue
-        if _holds_graph(name, message):
-            return Parsed(name, message, False)
-    raise refusal(head, len(data), label)
+    if encoding and (written := sniffing.text_message_type(data[: 64 * sniffing.HEAD_BYTES])):
+        if written != name:
+            return None
+        return Parsed(_parse_text(data.decode(encoding, "replace"), name, label), is_text=True)
+    try:
+        message = protos.parse(getattr(protos, name), data)
+    except InvalidArgumentError:
+        return None
+    return Parsed(message, is_text=False) if _holds_graph(name, message) else None
 
 
 def refusal(head: bytes, size: int, label: str) -> ModelFormatError:
     """Return the error for a file that does not parse as a model."""
+    if sniffing.text_message_type(head) == "CheckpointState":
+        return ModelFormatError(f"{label} only names a checkpoint. Load it by its path.")
     what = sniffing.foreign(head, size)
     if what is None:
         again = "Compare its size with the original's, and download it again."
@@ -95,6 +97,6 @@ def _parse_text(text: str, name: str, label: str) -> protos.Message:
         raise ModelFormatError(
             f"{label} is a text {name} that is truncated or has a mistake: {str(error)[:300]}"
         ) from None
-    if name != "CheckpointState" and not _holds_graph(name, message):
+    if not _holds_graph(name, message):
         raise ModelFormatError(f"{label} is a text {name} without any nodes")
     return message

@@ -4,15 +4,13 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Callable, Iterable, Iterator, Sized
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from tfc.errors import CancelledError, ClosedError, Error, ForkError, InvalidArgumentError
 from tfc.handles.convert import Array, to_array
-
-if TYPE_CHECKING:
-    from tfc.models.model import Model
+from tfc.models.runner import Runner
 
 _Feeds = dict[str, Any]
 _ABOUT_THE_MODEL = (CancelledError, ClosedError, ForkError)  # Every later item would fail too.
@@ -27,7 +25,7 @@ class BatchResult(NamedTuple):
 
 
 def run_batches(
-    model: Model,
+    runner: Runner,
     items: Iterable[Any],
     batch_size: int | None,
     read: Callable[[Any], Any] | None,
@@ -39,7 +37,7 @@ def run_batches(
         raise InvalidArgumentError(f"errors must be 'keep' or 'raise', got {errors!r}")
     if batch_size is not None and not (isinstance(batch_size, int | np.integer) and batch_size > 0):
         raise InvalidArgumentError(f"batch_size must be a positive integer, got {batch_size!r}")
-    results = _results(model, enumerate(items), batch_size, read)
+    results = _results(runner, enumerate(items), batch_size, read)
     if errors == "raise":
         results = map(_raising, results)
     if progress:
@@ -59,7 +57,7 @@ def _raising(result: BatchResult) -> BatchResult:
 
 
 def _results(
-    model: Model,
+    runner: Runner,
     items: Iterator[tuple[int, Any]],
     batch_size: int | None,
     read: Callable[[Any], Any] | None,
@@ -68,19 +66,19 @@ def _results(
         done, ready = [], []
         for index, item in chunk:
             try:
-                feeds = model._as_feeds(item if read is None else read(item))
-                ready.append((index, feeds if batch_size is None else _batch_of_one(model, feeds)))
+                feeds = runner.as_feeds(item if read is None else read(item))
+                ready.append((index, feeds if batch_size is None else _batch_of_one(runner, feeds)))
             except _ABOUT_THE_MODEL:
                 raise
             except Exception as error:
                 done.append(BatchResult(index, None, error))
         for _, group in itertools.groupby(ready, lambda pair: batch_size and _layout(pair[1])):
-            done += _run_group(model, list(group), stacked=batch_size is not None)
+            done += _run_group(runner, list(group), stacked=batch_size is not None)
         yield from sorted(done, key=lambda result: result.index)
 
 
-def _batch_of_one(model: Model, feeds: _Feeds) -> _Feeds:
-    described = {key: model._feed(key) for key in feeds}
+def _batch_of_one(runner: Runner, feeds: _Feeds) -> _Feeds:
+    described = {key: runner.feed(key) for key in feeds}
     return {key: to_array(feeds[key], f.dtype, f.label)[0][None] for key, f in described.items()}
 
 
@@ -88,12 +86,12 @@ def _layout(feeds: _Feeds) -> list[tuple[str, tuple[int, ...]]]:
     return [(key, array.shape) for key, array in feeds.items()]
 
 
-def _run_group(model: Model, group: list[tuple[int, _Feeds]], stacked: bool) -> list[BatchResult]:
+def _run_group(runner: Runner, group: list[tuple[int, _Feeds]], stacked: bool) -> list[BatchResult]:
     feeds = group[0][1]
     if len(group) > 1:
         feeds = {key: np.concatenate([each[key] for _, each in group]) for key in feeds}
     try:
-        outputs = model.run(feeds)
+        outputs = runner.run(feeds)
         if not stacked:
             return [BatchResult(group[0][0], outputs, None)]
         for key, array in outputs.items():
@@ -106,8 +104,8 @@ def _run_group(model: Model, group: list[tuple[int, _Feeds]], stacked: bool) -> 
         raise
     except Error as error:
         # One by one, the bad item shows. A model with state must not see an item twice, though.
-        if len(group) > 1 and not model._plan(tuple(feeds), None)[0].traits.changes_state:
-            return [result for pair in group for result in _run_group(model, [pair], stacked)]
+        if len(group) > 1 and not runner.plan(tuple(feeds)).traits.changes_state:
+            return [result for pair in group for result in _run_group(runner, [pair], stacked)]
         return [BatchResult(index, None, error) for index, _ in group]
     return [
         BatchResult(index, {key: array[row, ...].copy() for key, array in outputs.items()}, None)

@@ -33,6 +33,16 @@ class Signature(NamedTuple):
     outputs: dict[str, str]
     shapes: dict[str, Shape]
 
+    @property
+    def fed(self) -> set[str]:
+        """The input tensors."""
+        return set(self.inputs.values())
+
+    @property
+    def fetched(self) -> list[str]:
+        """The output tensors."""
+        return list(self.outputs.values())
+
 
 def read_signatures(meta_graph: protos.Message) -> dict[str, Signature]:
     """Return the signatures that can be called, sorted: protobuf's maps have no order."""
@@ -71,8 +81,6 @@ def choose_signature(
     signatures: dict[str, Signature], wanted: str | None, label: str, required: bool
 ) -> str | None:
     """Return the signature that was asked for, or the one sensible choice."""
-    if not isinstance(wanted, str | None):
-        raise TypeError(f"signature must be a name, got {wanted!r}")
     if wanted in signatures:
         return wanted
     if not signatures and (required or wanted is not None):
@@ -83,7 +91,7 @@ def choose_signature(
     if wanted is not None:
         raise NotFoundError(
             f"{label} has no signature {wanted!r}. It has: {listing(signatures, 30)}."
-            + did_you_mean(str(wanted), signatures)
+            + did_you_mean(wanted, signatures)
         )
     if DEFAULT in signatures:
         return DEFAULT

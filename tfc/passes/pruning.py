@@ -6,11 +6,10 @@ from collections.abc import Collection, Iterable
 
 from tfc.capi import protos
 from tfc.errors import ModelFormatError
-from tfc.graphdef import messages
+from tfc.graphdef import kinds, messages
 from tfc.graphdef.names import node_name, split_name
 from tfc.graphdef.walk import closure
 from tfc.handles import dtypes
-from tfc.models import guessing
 
 
 def cut_at(graph_def: protos.Message, fed: Iterable[str], needed: Collection[str]) -> None:
@@ -19,7 +18,7 @@ def cut_at(graph_def: protos.Message, fed: Iterable[str], needed: Collection[str
     cuts: dict[str, dict[int, int]] = {}
     for tensor in fed:
         name, position = split_name(tensor)
-        if name not in needed and nodes[name].op not in guessing.PLACEHOLDERS:
+        if name not in needed and nodes[name].op not in kinds.PLACEHOLDERS:
             dtype = messages.tensor_type(nodes, tensor)
             if dtype is None:
                 raise ModelFormatError(

@@ -65,7 +65,7 @@ def execute(args: argparse.Namespace) -> int:
         given = feeds.gather(model, args)
         if given.paths:
             raise InvalidArgumentError("bench times one set of inputs; give one file for each")
-        absent = {key: model.inputs[key] for key in model._required if key not in given.fixed}
+        absent = {key: model.inputs[key] for key in model.required_inputs if key not in given.fixed}
         for name, dims in args.shape:
             key = feeds.input_named(name, model.inputs)
             absent[key] = model.inputs[key]._replace(shape=dims)

@@ -15,7 +15,7 @@ from tfc.graphdef import messages
 from tfc.graphdef.names import split_name
 from tfc.handles import dtypes, shapes
 from tfc.handles.shapes import Shape
-from tfc.models import endpoints
+from tfc.models.choosing import choose_tensors
 from tfc.models.signature import Signature, choose_signature, read_signatures
 
 
@@ -56,7 +56,7 @@ def choose_ends(
     if chosen is None and outputs is None and source.kind == "SavedModel":
         outputs = sorted({name for found in signatures.values() for name in found.outputs.values()})
     try:
-        return endpoints.choose(nodes, signatures.get(chosen or ""), inputs, outputs, source.label)
+        return choose_tensors(nodes, signatures.get(chosen or ""), inputs, outputs, source.label)
     except ModelFormatError:  # Nothing looks like a result.
         return Signature({}, {}, {})
 

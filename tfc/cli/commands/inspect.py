@@ -85,7 +85,7 @@ def _ends_of(model: Model) -> dict[str, list[dict[str, Any]]]:
         )
     )
     for end in inputs:
-        end["optional"] = end["name"] not in model._required
+        end["optional"] = end["name"] not in model.required_inputs
     return {"inputs": inputs, "outputs": outputs}
 
 

@@ -40,7 +40,7 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
 def gather(model: Model, args: argparse.Namespace) -> Feeds:
     """Read what the command line gives. Inputs that it leaves out are left out."""
     # Words without a name go first to the inputs that have no default.
-    specs = {key: model.inputs[key] for key in (*model._required, *model.inputs)}
+    specs = {key: model.inputs[key] for key in (*model.required_inputs, *model.inputs)}
     fixed: dict[str, Array] = {}
     named: dict[str, str] = {}
     bare = []
@@ -60,7 +60,7 @@ def gather(model: Model, args: argparse.Namespace) -> Feeds:
         else:
             fixed.update(readers.read(word, key, {key: specs[key]}, args))
     files = sum(map(os.path.exists, bare))
-    if len(free.keys() & model._required or free) == 1 and (
+    if len(free.keys() & model.required_inputs or free) == 1 and (
         files > 1 or (files and len(bare) > len(free))
     ):
         many.append((next(iter(free)), tuple(bare)))

@@ -3,18 +3,16 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterator
-from typing import TYPE_CHECKING
+from collections.abc import Callable, Iterator
+from typing import Any
 
+from tfc.capi import protos
 from tfc.errors import InvalidArgumentError
 from tfc.graphdef.devices import parse_device
 from tfc.graphdef.drawing import nodes as dot_nodes
 from tfc.graphdef.drawing.folding import Box, fold
 from tfc.graphdef.drawing.nodes import Edge, Node
 from tfc.handles.shapes import Shape
-
-if TYPE_CHECKING:
-    from tfc.graph.core import GraphCore
 
 _NO_DEVICE = "#eef0f3"
 _COLOURS = ("#b5d8f5", "#ffd3a1", "#bde5b5", "#f5bccb", "#d7c6f0", "#f3eb9f", "#a9e3df", "#dcc3ae")
@@ -28,10 +26,15 @@ _STYLE = (
 )
 
 
-def to_dot(graph: GraphCore, depth: int | None = None, max_nodes: int = 60) -> str:
-    """Return a picture of `graph`; see `Graph.to_dot`."""
-    nodes = dot_nodes.read(graph.to_graph_def(), lambda tensor: graph.output(tensor).shape)
-    return draw(nodes, depth, max_nodes)
+def to_dot(graph: Any, depth: int | None = None, max_nodes: int = 60) -> str:
+    return draw_graph(graph.to_graph_def(), lambda t: graph.output(t).shape, depth, max_nodes)
+
+
+def draw_graph(
+    graph_def: protos.Message, shape_of: Callable[[str], Shape], depth: int | None, max_nodes: int
+) -> str:
+    """Return a picture of a whole graph; see `Graph.to_dot`."""
+    return draw(dot_nodes.read(graph_def, shape_of), depth, max_nodes)
 
 
 def draw(nodes: dict[str, Node], depth: int | None, max_nodes: int) -> str:

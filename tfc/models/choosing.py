@@ -3,34 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
-from typing import Any, TypeAlias
 
-from tfc.errors import InvalidArgumentError, ModelFormatError, NotFoundError, listing, nearest
-from tfc.graph.operation import Output
-from tfc.graphdef import messages, registry
+from tfc.errors import ModelFormatError, NotFoundError, listing, nearest
+from tfc.graphdef import kinds, messages, registry
 from tfc.graphdef.messages import Nodes
 from tfc.graphdef.names import node_name, split_name, tensor_name
-from tfc.handles import shapes
+from tfc.handles import dtypes, shapes
+from tfc.handles.shapes import Shape
 from tfc.models import guessing
-from tfc.models.signature import Signature
-
-Names: TypeAlias = str | Iterable[str] | None
+from tfc.models.signature import Signature, TensorSpec
 
 
-def as_names(names: Names, what: str) -> list[str] | None:
-    """Return one name, or several, as a list."""
-    if names is None:
-        return None
-    several = isinstance(names, Iterable) and not isinstance(names, str | Output)
-    found: list[Any] = list(names) if several else [names]
-    if not all(isinstance(name, str) for name in found):
-        raise TypeError(f"{what} must be a name or a sequence of names, got {names!r}")
-    if len(set(found)) < len(found):
-        raise InvalidArgumentError(f"{what} names something twice: {found}")
-    return found
-
-
-def choose(
+def choose_tensors(
     nodes: Nodes,
     declared: Signature | None,
     inputs: list[str] | None,
@@ -53,25 +37,45 @@ def choose(
         )
     if fed is None:
         given = {key: _resolve(nodes, keys.inputs, key, label) for key in keys.inputs}
-        needed = messages.ancestors(nodes, fetched.values(), set(given.values()))
         found = guessing.needed_inputs(nodes, fetched.values(), set(given.values()))
         # Where a signature is silent, an input with a default is meant to keep it.
-        found = [t for t in found if not declared or _is_bare(nodes[node_name(t)])]
-        fed = {**used_inputs(nodes, given, fetched.values(), needed), **_keyed(found)}
+        found = [t for t in found if not declared or nodes[node_name(t)].op in kinds.PLACEHOLDERS]
+        fed = {**used_inputs(nodes, given, list(fetched.values())), **_keyed(found)}
     return Signature(fed, fetched, keys.shapes)
 
 
-def used_inputs(
-    nodes: Nodes, inputs: Mapping[str, str], outputs: Iterable[str], needed: set[str]
-) -> dict[str, str]:
+def used_inputs(nodes: Nodes, inputs: Mapping[str, str], outputs: list[str]) -> dict[str, str]:
     """A signature may list inputs, such as labels, that its outputs do not read."""
+    if not inputs:
+        return {}
+    needed = messages.ancestors(nodes, outputs, set(inputs.values()))
     read = {tensor_name(r.removeprefix("^")) for n in needed if n in nodes for r in nodes[n].input}
     read.update(outputs)
     return {key: tensor for key, tensor in inputs.items() if tensor in read}
 
 
-def _is_bare(node: messages.Node) -> bool:
-    return node.op in guessing.PLACEHOLDERS
+def declared_specs(
+    nodes: Nodes, tensors: Mapping[str, str], declared: Mapping[str, Shape]
+) -> dict[str, TensorSpec]:
+    """Describe tensors by what the file says, without shape inference.
+
+    Where it does not say a type, the spec's is not `dtypes.is_known`.
+    """
+    specs = {}
+    for key, tensor in tensors.items():
+        dtype, shape = None, declared.get(tensor)
+        if (node := nodes.get(node_name(tensor))) is not None:
+            dtype = messages.tensor_type(nodes, tensor)
+            shape = shape or stored_shape(node) or None  # Old files wrote [] for unknown.
+        specs[key] = TensorSpec(key, dtype or dtypes.from_code(0), shape)
+    return specs
+
+
+def stored_shape(node: messages.Node) -> Shape:
+    """Return the shape that a constant, variable or placeholder states."""
+    if node.op in kinds.CONSTANTS and "value" in node.attr:
+        return shapes.from_proto(node.attr["value"].tensor.tensor_shape)
+    return shapes.from_proto(node.attr["shape"].shape) if "shape" in node.attr else None
 
 
 def _keyed(tensors: Iterable[str]) -> dict[str, str]:
@@ -98,5 +102,5 @@ def _described(nodes: Nodes, name: str) -> str:
     types = messages.output_types(node) if node is not None else []
     if node is None or not types:
         return repr(name)
-    shape = shapes.from_proto(node.attr["shape"].shape) if "shape" in node.attr else None
+    shape = stored_shape(node)
     return f"'{name}:0' ({types[0]}{f', {shapes.shape_text(shape)}' if shape else ''})"

@@ -1,0 +1,40 @@
+"""A MetaGraphDef: the .meta file of a TensorFlow 1 checkpoint."""
+
+from __future__ import annotations
+
+import os
+
+from tfc.capi import protos
+from tfc.formats import folders, parsing
+from tfc.formats.records import ModelFile, Source
+
+
+def read(file: ModelFile) -> Source | None:
+    """Return the graph with the checkpoint beside it, or None if the file is of another kind."""
+    parsed = parsing.parse_as("MetaGraphDef", file.data, file.label)
+    if parsed is None:
+        return None
+    source = source_of(parsed.message, file, "MetaGraph", is_text=parsed.is_text)
+    if file.path is not None:
+        source.checkpoint = file.checkpoint or folders.weights_for(file.path)
+    return source
+
+
+def source_of(meta_graph: protos.Message, file: ModelFile, kind: str, *, is_text: bool) -> Source:
+    """Return a MetaGraphDef's graph, tags and assets."""
+    source = Source(file.label, kind, meta_graph.graph_def, is_text=is_text)
+    source.meta_graph = meta_graph
+    source.tags = sorted(meta_graph.meta_info_def.tags)
+    source.tag_sets = [source.tags]
+    if file.path is not None:
+        folder = os.path.join(os.path.dirname(file.path), "assets")
+        for asset in _asset_defs(meta_graph):
+            source.assets[asset.tensor_info.name] = os.path.join(folder, asset.filename)
+    return source
+
+
+def _asset_defs(meta_graph: protos.Message) -> list[protos.Message]:
+    if meta_graph.asset_file_def or "saved_model_assets" not in meta_graph.collection_def:
+        return list(meta_graph.asset_file_def)
+    packed = meta_graph.collection_def["saved_model_assets"].any_list.value
+    return [protos.parse(protos.AssetFileDef, item.value) for item in packed]

@@ -1,0 +1,62 @@
+"""What the reader of a format is given, and what it returns."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+from tfc.capi import protos
+
+
+class ModelFile(NamedTuple):
+    """The one file that holds a model's graph."""
+
+    label: str  # What messages call it.
+    data: bytes
+    path: str | None  # Where the files that go with it lie; for a compressed file, beside that.
+    checkpoint: str | None  # The one through which the file was found.
+    tags: list[str] | None  # Which graph is wanted, if it holds several.
+
+
+class Source:
+    """A model as it was read: one graph, with its checkpoint and assets.
+
+    Closing it removes what was unpacked.
+    """
+
+    def __init__(self, label: str, kind: str, graph_def: protos.Message, *, is_text: bool) -> None:
+        self.label = label  # What messages call it.
+        self.kind = kind  # "GraphDef", "MetaGraph" or "SavedModel".
+        self.graph_def = graph_def
+        self.is_text = is_text
+        self.data: bytes | None = None  # `graph_def` serialized, where the file is just that.
+        self.origin: str | bytes | None = None  # The path or the bytes that open it again.
+        self.meta_graph: protos.Message = None
+        self.checkpoint: str | None = None
+        self.tags: list[str] = []
+        self.tag_sets: list[list[str]] = []
+        self.assets: dict[str, str] = {}  # The tensor to feed, and the file's path.
+        self.cleanup: Callable[[], None] | None = None
+
+    def mark_edited(self) -> None:
+        """Note that `graph_def` is no longer what the file's bytes say."""
+        self.data = None
+
+    def forget_graph(self) -> None:
+        """Free the parsed graph, once libtensorflow has its own copy."""
+        if self.meta_graph is not None:
+            self.meta_graph.ClearField("graph_def")
+            # A message's memory goes only with the whole of it.
+            self.meta_graph = protos.parse(protos.MetaGraphDef, self.meta_graph)
+        self.graph_def = self.data = None
+
+    def close(self) -> None:
+        """Remove the temporary folder, if there is one."""
+        if self.cleanup is not None:
+            self.cleanup()
+
+    def __enter__(self) -> Source:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()

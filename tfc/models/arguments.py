@@ -1,0 +1,86 @@
+"""The arguments of one load, checked and in one form."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterable, Sequence
+from typing import Any, NamedTuple, TypeAlias
+
+from tfc.capi import protos
+from tfc.errors import InvalidArgumentError
+from tfc.formats.source import PathLike
+from tfc.graph.operation import Output
+from tfc.graphdef.devices import parse_device
+from tfc.runtime.options import SessionOptions, resolve, whole_graph_choice
+
+Names: TypeAlias = str | Iterable[str] | None
+
+
+class LoadArguments(NamedTuple):
+    """What `tfc.load` was given beside the source. Paths are absolute.
+
+    A pickled `Model` holds these by name, so a field keeps its name and a new one needs a default.
+    """
+
+    options: SessionOptions
+    inputs: list[str] | None = None
+    outputs: list[str] | None = None
+    signature: str | None = None
+    tags: list[str] | None = None
+    init_ops: list[str] | None = None
+    checkpoint: str | None = None
+    op_libraries: Sequence[str] = ()
+    device: str | None = None
+    repair: bool = True
+
+
+def check_arguments(
+    *,
+    inputs: Names = None,
+    outputs: Names = None,
+    signature: str | None = None,
+    tags: Names = None,
+    init_ops: Names = None,
+    checkpoint: PathLike | None = None,
+    op_libraries: PathLike | Iterable[PathLike] = (),
+    device: str | None = None,
+    threads: int | None = None,
+    options: SessionOptions | protos.ProtoLike | None = None,
+    repair: bool = True,
+) -> LoadArguments:
+    """Return the keywords of `tfc.load` as a record. Raises `TypeError` or `ValueError`."""
+    if not isinstance(signature, str | None):
+        raise TypeError(f"signature must be a name, got {signature!r}")
+    libraries = [op_libraries] if isinstance(op_libraries, str | os.PathLike) else op_libraries
+    settings = resolve(options, threads=threads)
+    if whole_graph_choice(settings) is None:  # TensorFlow's graph optimiser needs this.
+        settings = settings.replace(whole_graph=True)
+    return LoadArguments(
+        options=settings,
+        inputs=as_names(inputs, "inputs"),
+        outputs=as_names(outputs, "outputs"),
+        signature=signature,
+        tags=as_names(tags, "tags"),
+        init_ops=as_names(init_ops, "init_ops"),
+        checkpoint=None if checkpoint is None else _absolute(checkpoint),
+        op_libraries=[_absolute(path) for path in libraries],
+        device=None if device is None else str(parse_device(device)),
+        repair=repair,
+    )
+
+
+def _absolute(path: PathLike) -> str:
+    return os.path.abspath(os.path.expanduser(os.fsdecode(path)))
+
+
+def as_names(names: Names, what: str) -> list[str] | None:
+    """Return one name, or several, as a list."""
+    if names is None:
+        return None
+    several = isinstance(names, Iterable) and not isinstance(names, str | Output)
+    found: list[Any] = list(names) if several else [names]
+    if not all(isinstance(name, str) for name in found):
+        raise TypeError(f"{what} must be a name or a sequence of names, got {names!r}")
+    if len(set(found)) < len(found):
+        raise InvalidArgumentError(f"{what} names something twice: {found}")
+    return found

@@ -1,0 +1,144 @@
+"""The steps of a load that work on the message alone. None of them runs an op."""
+
+from __future__ import annotations
+
+from collections import Counter
+from typing import NamedTuple
+
+from tfc.errors import ModelFormatError, listing
+from tfc.formats.source import Source
+from tfc.graph.graph import Graph
+from tfc.graphdef import kinds, messages
+from tfc.graphdef.names import node_name
+from tfc.models.arguments import LoadArguments
+from tfc.models.choosing import choose_tensors, declared_specs
+from tfc.models.screening import Screening
+from tfc.models.signature import Signature, TensorSpec, choose_signature, read_signatures
+from tfc.models.state import Setup
+from tfc.passes import pruning
+from tfc.passes.repair import repair as repair_graph
+from tfc.runtime.options import SessionOptions
+from tfc.runtime.session import Session, require_device
+
+_LARGE_BYTES = 2**28
+
+
+class Choice(NamedTuple):
+    """The part of the file that the model is."""
+
+    signatures: dict[str, Signature]  # All that the file declares.
+    signature: str | None  # The one in use.
+    tensors: Signature  # The model's inputs and outputs.
+    options: SessionOptions  # The user's, suited to the size of the file.
+
+
+class Prepared(NamedTuple):
+    """A model that is ready to be imported."""
+
+    source: Source  # It holds the message, `graph_def`, until the import frees it.
+    arguments: LoadArguments
+    choice: Choice
+    inputs: dict[str, TensorSpec]  # As the file declares them; the import infers more shapes.
+    outputs: dict[str, TensorSpec]
+    repairs: list[str]
+    restore: Setup
+    has_unneeded_nodes: bool
+
+
+def choose(source: Source, arguments: LoadArguments) -> Choice:
+    """Choose the signature, the inputs and the outputs."""
+    nodes = messages.index(source.graph_def)
+    if len(nodes) < len(source.graph_def.node):
+        counts = Counter(node.name for node in source.graph_def.node)
+        repeated = [name for name, count in counts.items() if count > 1]
+        raise ModelFormatError(f"{source.label} is corrupt: it repeats {listing(repeated, 3)}")
+    signatures = read_signatures(source.meta_graph)
+    required = source.kind == "SavedModel" and arguments.outputs is None
+    name = choose_signature(signatures, arguments.signature, source.label, required)
+    declared = signatures[name] if name else None
+    tensors = choose_tensors(nodes, declared, arguments.inputs, arguments.outputs, source.label)
+    options = _suited_to_size(arguments.options, len(source.data or b""))
+    return Choice(signatures, name, tensors, options)
+
+
+def _suited_to_size(options: SessionOptions, size: int) -> SessionOptions:
+    """Each pass of the graph optimiser copies the weights, so a large graph gets only the best."""
+    if size < _LARGE_BYTES:
+        return options
+    config = options.config
+    if config.graph_options.HasField("rewrite_options"):
+        return options
+    config.graph_options.rewrite_options.optimizers.extend(("constfold", "remap", "layout"))
+    config.allow_soft_placement = False  # The keyword carries the user's choice.
+    return options.replace(config=config)
+
+
+def repair(source: Source, arguments: LoadArguments, choice: Choice) -> list[str]:
+    """Move the graph to its device and repair it, and return a sentence for each repair."""
+    graph_def, device, tensors = source.graph_def, arguments.device, choice.tensors
+    repairs = []
+    with Session(Graph(), choice.options) as session, session.list_devices() as devices:
+        if device is not None:
+            require_device(session, device, "the model")
+            for node in messages.all_nodes(graph_def):
+                node.device = ""  # A function's ops follow their caller.
+            for node in graph_def.node:
+                node.device = device
+        if arguments.repair:
+            repairs = repair_graph(graph_def, tensors.fetched, tensors.fed, devices, device)
+    if repairs or device is not None:
+        source.mark_edited()
+    return repairs
+
+
+def check(source: Source, arguments: LoadArguments, choice: Choice, repairs: list[str]) -> Prepared:
+    """Refuse faults in what will run, leave out the other faulty nodes, and plan the restore."""
+    nodes, tensors = messages.index(source.graph_def), choice.tensors
+    fed_nodes = set(map(node_name, tensors.fed))
+    needed = messages.ancestors(nodes, tensors.fetched, tensors.fed)
+    screening = Screening(source, nodes)
+    screening.refuse_if_needed(needed | {name for name in fed_nodes if _is_uncut(nodes[name])})
+    restore = Setup(source, nodes, needed, arguments.init_ops)
+    if not screening.faults.keys().isdisjoint(messages.ancestors(nodes, restore.roots)):
+        restore.restore_by_name()
+    used = needed | messages.ancestors(nodes, restore.roots)
+    screening.refuse_if_needed(used)
+    screening.warn_of_unknown_attributes(used)
+    for node, key in screening.unknown_attributes:
+        del node.attr[key]
+        source.mark_edited()
+    inputs = declared_specs(nodes, tensors.inputs, tensors.shapes)
+    outputs = declared_specs(nodes, tensors.outputs, tensors.shapes)
+    has_unneeded_nodes = len(used | fed_nodes) != len(nodes)
+    if screening.faults or screening.broken_functions:
+        left_out = _leave_out_faults(source, screening, tensors.fed, used)
+        if arguments.repair:
+            repairs = [*repairs, *left_out]
+    return Prepared(
+        source, arguments, choice, inputs, outputs, repairs, restore, has_unneeded_nodes
+    )
+
+
+def _is_uncut(node: messages.Node) -> bool:
+    """Whether a fed node stays as it is when the graph is cut there."""
+    return not node.input and node.op in kinds.PLACEHOLDERS
+
+
+def _leave_out_faults(
+    source: Source, screening: Screening, fed: set[str], used: set[str]
+) -> list[str]:
+    graph_def = source.graph_def
+    source.mark_edited()
+    pruning.drop_functions(graph_def, screening.broken_functions)
+    pruning.cut_at(graph_def, fed, used)
+    remaining = Screening(source, messages.index(graph_def)).faults
+    ops = {f.detail for found in screening.faults.values() for f in found if f.kind == "op"}
+    cause = f"ops that this library lacks ({listing(sorted(ops), 4)})" if ops else "faults"
+    return describe_left_out(pruning.drop_with_dependents(graph_def, remaining), cause)
+
+
+def describe_left_out(count: int, cause: str) -> list[str]:
+    """Return the sentence for `Model.repairs`, if any nodes were left out."""
+    if not count:
+        return []
+    return [f"Left out {count} nodes that the outputs do not need, because of {cause}."]

@@ -1,0 +1,239 @@
+"""A model's call path: from values by position or key to arrays, on one session."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tfc.errors import CallError, Error, ModelFormatError, NotFoundError, listing, nearest
+from tfc.graph import walk
+from tfc.graph.operation import Output
+from tfc.graphdef import kinds
+from tfc.graphdef.names import node_name
+from tfc.handles.convert import Array
+from tfc.handles.pointer import check_open
+from tfc.handles.shapes import Shape, compatible
+from tfc.models import unfed
+from tfc.models.signature import Signature, TensorSpec
+from tfc.runtime.feeds import Feed
+from tfc.runtime.plan import Plan
+from tfc.runtime.session import Session
+
+_CACHED_PLANS = 64
+_Keys = tuple[str, ...]
+
+
+class _Side(NamedTuple):
+    """The inputs, or the outputs."""
+
+    noun: str
+    tensors: dict[str, Output]
+    specs: dict[str, TensorSpec]
+    declared: Mapping[str, str]  # The signature's keys, which also name tensors that are not in use.
+
+
+class Runner:
+    """Runs the tensors of `chosen` on `session`, and keeps a plan for each way of calling.
+
+    `declared` is the file's signature, if one is in use. `init_ops` have run on the session.
+    `label` is what errors call the model.
+    """
+
+    def __init__(
+        self,
+        session: Session,
+        chosen: Signature,
+        declared: Signature | None,
+        init_ops: Iterable[str],
+        label: str,
+    ) -> None:
+        def side(noun: str, names: dict[str, str], keys: dict[str, str]) -> _Side:
+            tensors = {key: session.graph.output(name) for key, name in names.items()}
+            specs = {
+                key: TensorSpec(key, t.dtype, _merged(t.shape, chosen.shapes.get(t.name)))
+                for key, t in tensors.items()
+            }
+            return _Side(noun, tensors, specs, keys)
+
+        self.session = session
+        self.inputs = side("input", chosen.inputs, declared.inputs if declared else {})
+        self.outputs = side("output", chosen.outputs, declared.outputs if declared else {})
+        self._init_ops, self._label = list(init_ops), label
+        self._output_keys = tuple(chosen.outputs)
+        self._has_one_output = len(chosen.outputs) == 1
+        self._lock = threading.Lock()
+        self._plans: dict[tuple[_Keys, _Keys | None], Plan] = {}
+        self._positional_plans: dict[int, Plan] = {}  # By the number of values.
+        self.unary_plan: Plan | None = None  # For one value and one result, once it was called so.
+
+    def call(self, values: tuple[Any, ...], named: dict[str, Any]) -> Any:
+        """Do `Model.__call__`."""
+        plan = None if named else self._positional_plans.get(len(values))
+        if plan is None:
+            plan = self.plan((*self._positional_keys(len(values), named), *named))
+            if named:
+                values += tuple(named.values())
+            elif self._has_one_output and len(values) == 1:
+                self.unary_plan = plan
+            else:
+                self._positional_plans[len(values)] = plan
+        results = plan.run(self.session, values)
+        return results[0] if self._has_one_output else tuple(results)
+
+    def run(
+        self, feeds: dict[str, Any], outputs: _Keys | None = None, timeout: float | None = None
+    ) -> dict[str, Array]:
+        """Do `Model.run`."""
+        inputs = tuple(feeds)
+        plan = self._plans.get((inputs, outputs)) or self.plan(inputs, outputs)
+        results = plan.run(self.session, tuple(feeds.values()), timeout)
+        return dict(zip(outputs or self._output_keys, results, strict=False))
+
+    def warm_up(self, example: dict[str, Any] | None) -> None:
+        """Do `Model.warm_up`."""
+        plan = self.plan(self.required if example is None else tuple(example))
+        plan.compile(self.session)
+        if plan.traits.changes_state:
+            return
+        if example is not None:
+            self.run(example)
+        # Made-up values could keep a loop going, and made-up sizes need not suit the model.
+        elif not plan.traits.loops and all(map(_only_batch_is_open, plan.feeds)):
+            with suppress(Error):
+                plan.run(self.session, [_zeros(feed) for feed in plan.feeds])
+
+    def release(self) -> None:
+        """Let go of all that keeps the graph's memory alive."""
+        self._plans, self._positional_plans, self.unary_plan = {}, {}, None
+        self.inputs.tensors.clear()
+        self.outputs.tensors.clear()
+
+    @cached_property
+    def required(self) -> _Keys:
+        """The keys of the inputs that have no default."""
+        check_open(self.session)
+        tensors = set(self.inputs.tensors.values())
+        return tuple(
+            key
+            for key, tensor in self.inputs.tensors.items()
+            if not unfed.can_go_unfed(tensor, tensors - {tensor}, self._filled_pipelines)
+        )
+
+    def as_feeds(self, item: Any) -> dict[str, Any]:
+        """A tuple is the inputs in order, and anything but a mapping is the only input."""
+        if item is None or isinstance(item, Mapping):
+            return dict(item or {})
+        values = item if isinstance(item, tuple) and len(self.inputs.specs) > 1 else (item,)
+        return dict(zip(self._positional_keys(len(values), ()), values, strict=True))
+
+    def feed(self, name: str) -> Feed:
+        """Describe what a key or a tensor's name accepts."""
+        check_open(self.session)
+        return Feed.of(self._find_tensor(self.inputs, name), name)
+
+    def plan(self, inputs: _Keys, outputs: _Keys | None = None) -> Plan:
+        """Return the plan for these keys or names. Raises if `inputs` do not suffice."""
+        plan = self._plans.get((inputs, outputs))
+        if plan is None:
+            check_open(self.session)
+            names = self._output_keys if outputs is None else outputs
+            fetches = [self._find_tensor(self.outputs, name) for name in names]
+            plan = Plan(self.session, self._feeds(inputs), fetches)
+            self._refuse_unfed(plan)
+            with self._lock:
+                plans = self._plans
+                if len(plans) >= _CACHED_PLANS:
+                    del plans[next(iter(plans))]
+                plans[inputs, outputs] = plan
+        return plan
+
+    @cached_property
+    def _filled_pipelines(self) -> set[str]:
+        graph = self.session.graph
+        return unfed.filled_by(walk.ancestors(graph[node_name(name)] for name in self._init_ops))
+
+    def _positional_keys(self, count: int, named: Iterable[str]) -> _Keys:
+        """Values go to the inputs in order, skipping those with defaults if that fits exactly."""
+        check_open(self.session)
+        keys = tuple(self.inputs.specs)
+        if count > len(keys):
+            hint = listing(self.inputs.specs.values())
+            raise CallError(f"the model takes {len(keys)} inputs ({hint}), got {count}")
+        if 0 < count < len(keys):
+            required = tuple(key for key in self.required if key not in named)
+            if len(required) == count:
+                return required
+        return keys[:count]
+
+    def _find_tensor(self, side: _Side, name: str) -> Output:
+        if not isinstance(name, str):
+            raise TypeError(f"an {side.noun} is named by a str, got {name!r}")
+        graph = self.session.graph
+        if name in side.tensors:
+            return side.tensors[name]
+        if (tensor := side.declared.get(name, name)) in graph:
+            return graph.output(tensor)
+        hint = ""
+        if best := nearest(name, side.specs):
+            hint = f" Did you mean {side.specs[best]}?"
+        elif best := nearest(name, (op.name for op in graph)):
+            hint = f" Did you mean {best!r}?"
+        raise NotFoundError(
+            f"no {side.noun} or tensor named {name!r} in {self._label}.{hint} "
+            f"The {side.noun}s are: {listing(side.specs)}."
+        )
+
+    def _feeds(self, names: _Keys) -> list[Feed]:
+        """Some signatures give one tensor two keys. As in TensorFlow, the later key counts."""
+        inputs = self.inputs
+        last_key = {tensor: key for key, tensor in inputs.tensors.items() if key in names}
+        feeds = []
+        for name in names:
+            feed = self.feed(name)
+            if inputs.declared and name in inputs.tensors and last_key[feed.output] != name:
+                unread = self.session.graph.placeholder(feed.dtype, name="tfc_unread")
+                feed = feed._replace(output=unread)
+            feeds.append(feed)
+        return feeds
+
+    def _refuse_unfed(self, plan: Plan) -> None:
+        fed = {feed.output for feed in plan.feeds}
+        lacking = unfed.unfed_ops(plan.traits.operations, fed, self._filled_pipelines)
+        if not lacking:
+            return
+        running = {op for ops in plan.traits.operations.values() for op in ops}
+        tensors = self.inputs.tensors
+        specs = [
+            self.inputs.specs[key]
+            for key in self.required
+            if tensors[key] not in fed and tensors[key].operation in running
+        ]
+        names = listing(specs or [repr(op.name) for op in lacking])
+        if queues := [op for op in lacking if op.type in kinds.QUEUE_READS]:
+            raise ModelFormatError(
+                f"the run would wait forever on the input queue behind {queues[0].name!r}, which "
+                f"only a training program fills. Feed {names} instead, naming it in inputs=."
+            )
+        raise CallError(
+            f"the outputs need a value for {names}" + ("" if specs else ", so feed that too")
+        )
+
+
+def _merged(static: Shape, declared: Shape) -> Shape:
+    """A signature may know more than the graph, but old ones are also plain wrong."""
+    if static is None or declared is None or not compatible(static, declared):
+        return declared if static is None else static
+    return tuple(b if a is None else a for a, b in zip(static, declared, strict=True))
+
+
+def _only_batch_is_open(feed: Feed) -> bool:
+    return feed.shape is not None and None not in feed.shape[1:] and feed.dtype.size > 0
+
+
+def _zeros(feed: Feed) -> Array:
+    return np.zeros([1 if size is None else size for size in feed.shape or ()], feed.dtype.numpy)

@@ -1,0 +1,32 @@
+"""A load from top to bottom: read the file, choose the tensors, repair, check, import, restore."""
+
+from __future__ import annotations
+
+from tfc.formats.source import Source, SourceLike, open_source
+from tfc.models.arguments import LoadArguments
+from tfc.models.importing import Loaded, import_and_restore
+from tfc.models.preparing import check, choose, repair
+
+
+def open_model(given: SourceLike, arguments: LoadArguments) -> Loaded:
+    """Take every step of a load. Raises as `tfc.load` does."""
+    source = read(given, arguments)
+    try:
+        choice = choose(source, arguments)
+        repairs = repair(source, arguments, choice)
+        prepared = check(source, arguments, choice, repairs)
+        # Nothing of the file has been imported or run up to here.
+        return import_and_restore(prepared)
+    except BaseException:
+        source.close()
+        raise
+
+
+def read(given: SourceLike, arguments: LoadArguments) -> Source:
+    """Open the libraries of custom ops, and the model's file."""
+    if arguments.op_libraries:
+        from tfc.handles.library import Library
+
+        for path in arguments.op_libraries:
+            Library(path)
+    return open_source(given, arguments.tags, arguments.checkpoint)
