@@ -34,7 +34,9 @@ class _Side(NamedTuple):
     noun: str
     tensors: dict[str, Output]
     specs: dict[str, TensorSpec]
-    declared: Mapping[str, str]  # The signature's keys, which also name tensors that are not in use.
+    declared: Mapping[
+        str, str
+    ]  # The signature's keys, which also name tensors that are not in use.
 
 
 class Runner:
