@@ -77,6 +77,8 @@ EXITS = Kind("Exit RefExit")
 BACK_EDGES = Kind("NextIteration RefNextIteration")
 FRAMING = SWITCHES | MERGES | ENTERS | EXITS | BACK_EDGES | Kind("LoopCond")
 TENSOR_ARRAY_FLOWS = Kind(r"TensorArray(Write)?V\d")
+LIST_OPS = Kind(r"\w*TensorList\w*")
+LIST_POPS = Kind("TensorListPopBack")  # The only way in which a gradient reads a loop's tape.
 LOOPS = WHILES | BACK_EDGES | Kind("For")
 
 # Variables and tables.
@@ -94,6 +96,7 @@ TABLES = MUTABLE_TABLES | Kind("HashTable HashTableV2")
 TABLE_READS = Kind("LookupTable(Find|Size|Export)(V2)?")
 TABLE_FILLERS = Kind(r"InitializeTable\w* LookupTableImport(V2)?")
 TABLE_WRITES = TABLE_FILLERS | Kind("LookupTable(Insert|Remove)(V2)?")
+NAMED_RESOURCES = Kind("VarHandleOp HashTableV2 MutableHashTableV2")  # Known by their op's name.
 STATE = VARIABLES | MUTABLE_TABLES  # What a checkpoint holds.
 INITIALIZERS = ASSIGNMENTS | TABLE_FILLERS
 SAVERS = Kind(r"Save(V2|Slices)? MergeV2Checkpoints")
