@@ -8,7 +8,7 @@ import pytest
 
 import tfc
 from tfc.handles import memory
-from tfc.runtime.executor import Choice
+from tfc.runtime.executor import ExecutorChoice
 
 LARGE = 100_000
 
@@ -131,7 +131,7 @@ def test_options():
 
 @pytest.mark.parametrize(("in_caller", "in_pool"), [(1, 5), (5, 1), (1, 1)])
 def test_the_faster_executor_is_kept(in_caller, in_pool):
-    choice = Choice(may_run_in_caller=True)
+    choice = ExecutorChoice(may_run_in_caller=True)
     for _ in range(20):
         choice.record(choice.options, in_caller if choice.options else in_pool)
     assert choice.settled and bool(choice.options) == (in_caller <= in_pool)

@@ -39,17 +39,24 @@ def driver_present() -> bool:
 
 def wheel_libraries() -> dict[str, str]:
     """Return the file of each installed library by its short name, in the order to open them."""
-    try:
-        spec = importlib.util.find_spec("nvidia")
-    except (ImportError, ValueError):
-        spec = None
-    roots = list(spec.submodule_search_locations or ()) if spec else []
+    roots = _wheel_roots()
     found: dict[str, str] = {}
     for folder, name in LIBRARIES:
         for root in roots:
             for path in _versions(os.path.join(root, folder, "lib"), name):
                 found.setdefault(name, path)
     return found
+
+
+def wheel_compiler_folder() -> str | None:
+    """Return the folder of the wheel with `ptxas` and `libdevice`, which XLA compiles with."""
+    folders = (os.path.join(root, "cuda_nvcc") for root in _wheel_roots())
+    return next(filter(has_libdevice, folders), None)
+
+
+def has_libdevice(folder: str) -> bool:
+    """Whether a CUDA installation has the math library that XLA links into its GPU code."""
+    return os.path.isdir(os.path.join(folder, "nvvm", "libdevice"))
 
 
 def preload() -> dict[str, str]:
@@ -60,6 +67,14 @@ def preload() -> dict[str, str]:
         if _open(os.path.basename(path)) and (reason := _open(path)):
             failures[name] = reason
     return failures
+
+
+def _wheel_roots() -> list[str]:
+    try:
+        spec = importlib.util.find_spec("nvidia")
+    except (ImportError, ValueError):
+        return []
+    return list(spec.submodule_search_locations or ()) if spec else []
 
 
 def _versions(folder: str, name: str) -> Iterator[str]:

@@ -9,7 +9,7 @@ import threading
 from typing import Any, NamedTuple
 
 from tfc.capi import search
-from tfc.capi.quiet import quiet
+from tfc.capi.scoped_effects import after_fork, quiet
 from tfc.errors import LibraryError, UnimplementedError
 
 try:
@@ -132,5 +132,4 @@ def _renew_lock() -> None:
     _lock = threading.Lock()
 
 
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_renew_lock)
+after_fork(_renew_lock)

@@ -82,7 +82,7 @@ class GraphArithmetic(Arithmetic):
 
     def running_sum(self, x: Any) -> Output:
         # A GPU adds in another order, and the rounding decides which pixel is picked.
-        with self._graph.device("/cpu:0" if operands.device_type(x) != "CPU" else ""):
+        with self._graph.device(operands.cpu_device(x) or ""):
             return self._graph.cumsum(x, 0)
 
     def largest(self, x: Any) -> Output:

@@ -30,7 +30,7 @@ def read(path: Any, channels: int | None = None, *, fast: bool = False) -> Any:
     """
     _check_channels(channels)
     if isinstance(path, Symbolic):
-        with operands.building(path, "read", _on_cpu(path)) as name:
+        with operands.builder_scope(path, "read", _on_cpu(path)) as name:
             return _decoded(name.graph.read_file(name), channels=channels, fast=fast)
     label = os.fsdecode(path)
     try:
@@ -50,7 +50,7 @@ def decode(data: Any, channels: int | None = None, *, fast: bool = False) -> Any
     """
     _check_channels(channels)
     if isinstance(data, Symbolic):
-        with operands.building(data, "decode", _on_cpu(data)) as contents:
+        with operands.builder_scope(data, "decode", _on_cpu(data)) as contents:
             return _decoded(contents, channels=channels, fast=fast)
     if isinstance(data, str | os.PathLike):
         raise ConversionError("decode takes a file's bytes; for a path, use tfc.image.read")
@@ -70,7 +70,7 @@ def to_float(x: Any) -> Any:
         array = operands.as_array(x, "the image")
         divisor, result = np.float32(_brightest(array)), memory.empty(array.shape, float32)
         return np.divide(array, divisor, out=result, dtype=np.float32)
-    with operands.building(x, "to_float", Execution()) as pixels:
+    with operands.builder_scope(x, "to_float", Execution()) as pixels:
         brightest = _brightest(pixels)
         if brightest == 1:
             return operands.cast(pixels, float32)
@@ -95,7 +95,7 @@ def _on_cpu(x: Symbolic) -> Execution:
     if x.dtype is not dtypes.string or x.shape:
         raise InvalidArgumentError(f"expected one string, of shape []; got {x!r}")
     probe = x.graph.constant(0, name="device")
-    return Execution(device=None if operands.device_type(probe) == "CPU" else "/cpu:0")
+    return Execution(device=operands.cpu_device(probe))
 
 
 def _pixels(data: bytes, channels: int | None, fast: bool, label: str) -> Any:

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from tfc.errors import InvalidArgumentError
+from tfc.graph import internals
 from tfc.graph.operation import Output
 from tfc.graph.symbolic import Symbolic
 from tfc.handles.dtypes import int32
@@ -32,7 +33,9 @@ def checked_sizes(size: Any, count: int, wanted: str, symbolic: bool) -> list[An
     valid = len(items) == count and all(_is_size(item, symbolic) for item in items)
     if not valid or math.prod(int(i) for i in items if not isinstance(i, Symbolic)) > _MOST_PIXELS:
         raise InvalidArgumentError(f"{wanted}, from 1 to {_LONGEST}; got {size!r}")
-    return [cast(i._as_output(), int32) if isinstance(i, Symbolic) else int(i) for i in items]
+    return [
+        cast(internals.as_output(i), int32) if isinstance(i, Symbolic) else int(i) for i in items
+    ]
 
 
 def _is_size(item: object, symbolic: bool) -> bool:

@@ -9,15 +9,17 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tfc.graph.operation import Output
-from tfc.graphdef.devices import parse_device
 from tfc.handles.convert import Array
 from tfc.handles.dtypes import as_dtype, uint8
 from tfc.image import separable, stock
 from tfc.image.conventions import Convention
 from tfc.image.separable import Pass
 from tfc.image.taps import Taps
+from tfc.runtime import gpu
 from tfc.runtime.arrays import operands, tiling
-from tfc.runtime.arrays.tiling import Execution, Piece, Work
+from tfc.runtime.arrays.tiling import Compile, Execution, Tile, Work
+
+_MOST_CHANNELS = 4  # With channels first, one photo is a batch of this many planes.
 
 
 def add(convention: Convention, x: Output, size: Sequence[Any], jit: bool | None) -> Output:
@@ -32,8 +34,10 @@ def add(convention: Convention, x: Output, size: Sequence[Any], jit: bool | None
         passes = separable.passes_for(convention, operands.sizes_of(x)[1:-1], size)
         # XLA needs the tables' sizes as constants, and cannot help a mere gather.
         wanted = None not in known and convention.kernel != "nearest" and bool(passes)
-        fused = wanted and operands.compiles(x, jit)
-        result = operands.built(lambda x: separable.apply(convention, x, passes, fused), [x], fused)
+        fused = wanted and operands.should_compile(x, jit)
+        result = operands.add_builder(
+            lambda x: separable.apply(convention, x, passes, fused), [x], fused
+        )
     result.set_shape([shape[0], *(None if isinstance(s, Output) else s for s in size), shape[-1]])
     return result
 
@@ -42,7 +46,7 @@ def compute(convention: Convention, x: Array, result: Array, execution: Executio
     """Resample `x` into `result`."""
     if not result.size:
         return
-    device_type = parse_device(execution.device or "cpu").type or "CPU"
+    device_type = gpu.likely_device_type(execution.device or "cpu")
     has_stock = x.ndim == 4 and stock.matches(convention, as_dtype(x.dtype), device_type)
 
     def plan(jit: bool) -> Work:
@@ -50,30 +54,43 @@ def compute(convention: Convention, x: Array, result: Array, execution: Executio
         plain_engine = not (jit or has_stock)
         item_bytes = max(x[0].nbytes, result[0].nbytes)
         item_bytes = max(item_bytes, 4 * x[0].size * plain_engine, 4 * result[0].size)
-        groups = tiling.spans(len(x), tiling.evened(len(x), tiling.PIECE_BYTES // item_bytes))
+        groups = tiling.spans(len(x), tiling.evened(len(x), tiling.TILE_BYTES // item_bytes))
         old, new = x.shape[1:-1], result.shape[1:-1]
-        rows = new[0] * tiling.PIECE_BYTES // item_bytes
+        rows = new[0] * tiling.TILE_BYTES // item_bytes
         if has_stock and not jit:
-            work, bands = (
-                Work(stock.apply, convention, ()),
-                _stock_bands(convention, old, new, rows),
-            )
+            bands = _stock_bands(convention, old, new, rows)
+            work = Work(stock.apply, convention, ())
         else:
             axes, bands = _bands(convention, old, new, rows)
-            work = Work(_engine, (convention, axes, jit), ())
+            work = Work(_engine, _Engine(convention, axes, fused=jit), ())
         parts = [
-            Piece((x[group, band.source], *band.tables), result[group, band.target])
+            Tile((x[group, band.source], *band.tables), result[group, band.target])
             for group in groups
             for band in bands
         ]
-        return work._replace(pieces=parts)
+        return work._replace(tiles=parts)
 
-    tiling.run(plan, execution)
+    tiling.run(plan, execution, _when_to_compile(convention, has_stock, result))
 
 
-def _engine(
-    settings: tuple[Convention, tuple[int, ...], bool], x: Output, *tables: Output
-) -> Output:
+def _when_to_compile(convention: Convention, has_stock: bool, result: Array) -> Compile:
+    """Compiled sums round in their own way, so only a job's own size may decide for them."""
+    # Bytes times Pillow's fixed-point weights add up in float64 without any rounding.
+    fixed_point = convention.staged and convention.rounding == "pillow" and result.dtype == np.uint8
+    if not has_stock and (convention.kernel == "nearest" or fixed_point):
+        return Compile.IF_FASTER
+    # Photos come in every size, and each would be compiled. Batches and volumes repeat theirs.
+    repeats = result.ndim == 5 or len(result) > _MOST_CHANNELS
+    return Compile.ALWAYS if repeats and result.nbytes >= tiling.LARGE_BYTES else Compile.NEVER
+
+
+class _Engine(NamedTuple):
+    convention: Convention
+    axes: tuple[int, ...]  # Of the passes, in their order.
+    fused: bool
+
+
+def _engine(settings: _Engine, x: Output, *tables: Output) -> Output:
     """The tables are fed, so that one graph serves images of every size."""
     convention, axes, fused = settings
     each = 1 if convention.kernel == "nearest" else 2

@@ -78,7 +78,7 @@ def _is_image(item: object) -> bool:
 
 def _resized(x: Any, request: _Request) -> Any:
     if isinstance(x, Symbolic):
-        with operands.building(x, "resize", request.execution) as x:
+        with operands.builder_scope(x, "resize", request.execution) as x:
             return _add(x, request)
     return _compute(operands.as_array(x, "the image"), request)
 

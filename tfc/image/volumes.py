@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -14,7 +14,7 @@ from tfc.handles.convert import Array
 from tfc.image import conventions, fitting, layout, resampling, separable
 from tfc.image.conventions import Convention
 from tfc.runtime.arrays import operands, tiling
-from tfc.runtime.arrays.tiling import Execution, Piece, Work
+from tfc.runtime.arrays.tiling import Compile, Execution, Tile, Work
 
 _RANK = "a batch of volumes has rank 5 (NDHWC or NCDHW)"
 # Each method's name for images, whose rule PyTorch applies along all three axes.
@@ -47,10 +47,12 @@ def resize_volumes(
     factors = fitting.checked_sizes(given, 3, "the factors are positive integers", symbolic=False)
     by_axis = (1, 1, *factors) if first else (1, *factors, 1)
     if isinstance(x, Symbolic):
-        with operands.building(x, "resize_volumes", execution) as x:
+        with operands.builder_scope(x, "resize_volumes", execution) as x:
             shape = operands.shape_of(x, (5,), _RANK)
-            fused = bool(jit and x.dtype.size) and operands.compiles(x, jit)
-            repeated = operands.built(lambda x: _repeated((by_axis, fused), x), [x], fused)
+            fused = bool(jit and x.dtype.size) and operands.should_compile(x, jit)
+            repeated = operands.add_builder(
+                lambda x: _repeated(_Repetition(by_axis, fused), x), [x], fused
+            )
             repeated.set_shape([n and n * f for n, f in zip(shape, by_axis, strict=True)])
             return repeated
     array = operands.as_array(x, "the volumes")
@@ -74,16 +76,25 @@ def _repeat_into(
     depth, height, width = factors
     plane = (*x.shape[3:], 1) if first else x.shape[2:]
     planes = x.reshape(-1, *plane)
-    # Copying a piece into the result repeats it along the depth at no further cost.
+    # Copying a tile into the result repeats it along the depth at no further cost.
     target = result.reshape(len(planes), depth, plane[0] * height, plane[1] * width, plane[2])
-    groups = tiling.spans(len(planes), tiling.PIECE_BYTES // target[0, 0].nbytes)
-    parts = [Piece((planes[group],), target[group].swapaxes(0, 1)) for group in groups]
+    groups = tiling.spans(len(planes), tiling.TILE_BYTES // target[0, 0].nbytes)
+    parts = [Tile((planes[group],), target[group].swapaxes(0, 1)) for group in groups]
     if x.dtype == object:
         execution = execution._replace(jit=False)  # XLA has no strings.
-    tiling.run(lambda jit: Work(_repeated, ((1, height, width, 1), jit), parts), execution)
+    tiling.run(
+        lambda jit: Work(_repeated, _Repetition((1, height, width, 1), jit), parts),
+        execution,
+        Compile.IF_FASTER,
+    )
 
 
-def _repeated(settings: tuple[tuple[int, ...], bool], x: Output) -> Output:
+class _Repetition(NamedTuple):
+    factors: tuple[int, ...]  # One for each axis.
+    fused: bool
+
+
+def _repeated(settings: _Repetition, x: Output) -> Output:
     factors, fused = settings
     g, sizes = x.graph, operands.sizes_of(x)
     if fused:
@@ -119,7 +130,7 @@ def resize_3d(
     """
     first, execution = operands.channels_first(data_format), Execution(jit, device, threads)
     if isinstance(x, Symbolic):
-        with operands.building(x, "resize_3d", execution) as x:
+        with operands.builder_scope(x, "resize_3d", execution) as x:
             convention, sizes = _checked(x, size, method, align_corners)
             resized = resampling.add(convention, layout.to_batch(x, first), sizes, jit)
             return layout.from_batch(resized, 5, first)

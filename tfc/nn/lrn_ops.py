@@ -52,7 +52,7 @@ def backward(layer: Layer, x: Output, dy: Output) -> Output:
 
 
 def stock_attributes(layer: Layer, x: Output) -> dict[str, Any] | None:
-    """Return the LRN op's attributes, if `x` is on a GPU and cuDNN takes this layer."""
+    """Return the LRN op's attributes, if `x` is bound for a GPU and cuDNN takes this layer."""
     config, radius = layer.config, layer.config.n // 2
     if (
         device_type(x) == "GPU"

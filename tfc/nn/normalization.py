@@ -20,10 +20,10 @@ from tfc.nn import lrn_ops
 from tfc.nn.lrn_config import LRNConfig
 from tfc.nn.lrn_ops import Layer
 from tfc.runtime.arrays import operands, tiling
-from tfc.runtime.arrays.tiling import Execution, Piece, Work
+from tfc.runtime.arrays.tiling import Compile, Execution, Tile, Work
 
 _DTYPES = (dtypes.float16, dtypes.bfloat16, dtypes.float32, dtypes.float64)
-_PIECE_ELEMENTS = 128 * 1024
+_TILE_ELEMENTS = 128 * 1024
 
 
 def lrn(
@@ -42,7 +42,7 @@ def lrn(
     """
     execution = Execution(jit, device, threads)
     if isinstance(x, Symbolic):
-        with operands.building(x, "lrn", execution) as x:
+        with operands.builder_scope(x, "lrn", execution) as x:
             return _add(lrn_ops.forward, [x], config, data_format, jit)
     return _compute(lrn_ops.forward, [_array(x)], None, config, data_format, execution)
 
@@ -64,7 +64,7 @@ def lrn_grad(
     execution = Execution(jit, device, threads)
     if symbol := [value for value in (x, dy) if isinstance(value, Symbolic)]:
         g, dtype = symbol[0].graph, symbol[0].dtype
-        with operands.building(g.convert(x, dtype), "lrn_grad", execution) as x:
+        with operands.builder_scope(g.convert(x, dtype), "lrn_grad", execution) as x:
             return _add(lrn_ops.backward, [x, g.convert(dy, dtype)], config, data_format, jit)
     return _compute(lrn_ops.backward, _pair(x, dy), None, config, data_format, execution)
 
@@ -108,7 +108,9 @@ def lrn_grad_plain(
 
 def _array(x: object) -> Array:
     if isinstance(x, Symbolic):
-        raise CallError("the plain forms take arrays; for an Output use lrn or lrn_grad")
+        raise CallError(
+            "lrn_plain and lrn_grad_plain take arrays; for an Output use lrn or lrn_grad"
+        )
     return operands.as_array(x, "x")
 
 
@@ -172,7 +174,9 @@ def _add(
     layer = Layer(config, _window_axes(inputs, config, data_format))
     if jit is None and lrn_ops.stock_attributes(layer, inputs[0]):
         jit = False
-    result = operands.built(partial(builder, layer), inputs, operands.compiles(inputs[0], jit))
+    result = operands.add_builder(
+        partial(builder, layer), inputs, operands.should_compile(inputs[0], jit)
+    )
     result.set_shape(inputs[0].shape)
     return result
 
@@ -190,14 +194,14 @@ def _compute(
         result = memory.empty(shape, inputs[0].dtype)
     if not result.size:
         return result
-    # Pieces overlap, so one could read what another has written.
+    # Tiles overlap, so one could read what another has written.
     inputs = [x.copy() if np.may_share_memory(x, result) else x for x in inputs]
     # The axes before the window's, and those after it, hold independent values.
     window = shape[axes[0] : axes[-1] + 1]
     outer, inner = math.prod(shape[: axes[0]]), math.prod(shape[axes[-1] + 1 :])
     folded = (outer, *window, inner) if inner > 1 else (outer, *window)
     *sources, target = [array.reshape(folded) for array in (*inputs, result)]
-    lines = max(1, _PIECE_ELEMENTS // math.prod(window))
+    lines = max(1, _TILE_ELEMENTS // math.prod(window))
     columns = tiling.spans(inner, tiling.evened(inner, max(lines, 64)))
     parts = [
         (rows, ..., part) if inner > 1 else (rows,)
@@ -205,8 +209,9 @@ def _compute(
         for part in columns
     ]
     layer = Layer(config, tuple(range(1, len(axes) + 1)))
-    work = Work(builder, layer, [Piece(tuple(x[p] for x in sources), target[p]) for p in parts])
-    # Such a piece is the same for any batch and image size, so it is sure to come again.
+    work = Work(builder, layer, [Tile(tuple(x[p] for x in sources), target[p]) for p in parts])
+    # Such a tile is the same for any batch and image size, so it is sure to come again.
     general = inner == 1 and not config.within_channel
-    tiling.run(lambda _: work, execution, repeats=1 if general else 3)
+    large = result.nbytes >= (tiling.TILE_BYTES if general else tiling.LARGE_BYTES)
+    tiling.run(lambda _: work, execution, Compile.ALWAYS if large else Compile.NEVER)
     return result

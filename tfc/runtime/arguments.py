@@ -6,6 +6,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any, TypeAlias
 
 from tfc.errors import InvalidArgumentError
+from tfc.graph import building, internals
 from tfc.graph.graph import Graph
 from tfc.graph.operation import Operation, Output
 from tfc.graph.variable import Variable
@@ -16,13 +17,13 @@ Feeds: TypeAlias = Mapping[Any, Any] | Iterable[tuple[Any, Any]] | None
 def resolve_fetch(graph: Graph, item: object) -> Output | Operation | None:
     """Return what a name, a variable, an output or an op of `graph` means as a fetch."""
     if isinstance(item, str):
-        op = graph._find(item)
+        op = internals.find_operation(graph, item)
         return op if op is not None and not len(op) else graph.output(item)
     if isinstance(item, Variable):
-        item = item._fetched
+        item = internals.fetched_read(item)
     if isinstance(item, Output | Operation):
         # C resolves by name, so another graph's tensor would silently mean one of ours.
-        graph._own_operations(item)
+        building.own_operations(graph, item)
     elif item is not None:  # None passes through, so gradients can be fetched as they come.
         raise TypeError(f"expected an Output, an Operation, a Variable or a name, got {item!r}")
     return item

@@ -20,11 +20,11 @@ def _in_caller() -> CData:
     return Buffer(protos.RunOptions(inter_op_thread_pool=-1)).handle
 
 
-class Choice:
+class ExecutorChoice:
     """Times the user's own first calls on each executor in turn, then keeps the faster.
 
-    No run is added, so a stateful graph sees nothing of this. `options` is the RunOptions buffer
-    for the next call.
+    No run is added, so a stateful graph sees nothing of this. Both run the same kernels, and
+    `denormals` gives them the same arithmetic. `options` is the RunOptions for the next call.
     """
 
     __slots__ = ("_times", "_warm", "options", "settled")

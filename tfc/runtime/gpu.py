@@ -3,30 +3,84 @@
 from __future__ import annotations
 
 import os
+import sys
+import warnings
 from functools import cache
 
 from tfc.capi import cuda, library_path
 from tfc.errors import listing
+from tfc.graphdef.devices import parse_device
+from tfc.graphdef.kernels import kernels
+from tfc.runtime import switches
+from tfc.runtime.options import SessionOptions
 
 # Without these libtensorflow uses no GPU.
 _NEEDED = ("cudart", "cublas", "cublasLt", "cufft", "cusparse", "cusolver", "cudnn")
+# Where XLA looks for CUDA's compiler by itself.
+_CUDA_FOLDERS = ("/usr/local/cuda", "/opt/cuda")
+
+_fixed_memory_settings: dict[str, object] = {}
+
+
+def is_expected() -> bool:
+    """Whether sessions will probably have a GPU. It makes no session, so a fork stays safe."""
+    return cuda.driver_present() and not _all_hidden() and _built_for_gpu()
+
+
+def likely_device_type(device: str) -> str:
+    """Return the kind of device that a name leads to. Left open, TensorFlow prefers a GPU."""
+    return parse_device(device).type or ("GPU" if is_expected() else "CPU")
+
+
+def has_compiler() -> bool:
+    """Whether XLA will find what it needs to compile for a GPU."""
+    folders = (switches.xla_cuda_folder(), cuda.wheel_compiler_folder(), *_CUDA_FOLDERS)
+    return any(folder and cuda.has_libdevice(folder) for folder in folders)
+
+
+def note_memory_settings(options: SessionOptions) -> None:
+    """Warn of a setting that comes too late: the first session with a GPU builds its allocator."""
+    config = options._config
+    if options.target or config.device_count.get("GPU") == 0 or not is_expected():
+        return
+    fraction = config.gpu_options.per_process_gpu_memory_fraction or None
+    for name, asked, in_effect in (
+        ("gpu_memory_fraction", fraction, fraction),
+        ("gpu_memory_growth", options._gpu_memory_growth, config.gpu_options.allow_growth),
+    ):
+        fixed = _fixed_memory_settings.setdefault(name, in_effect)
+        if asked is not None and in_effect != fixed:
+            warnings.warn(
+                f"{name}={asked} has no effect: TensorFlow keeps the setting of the process's "
+                f"first session with a GPU, which had {name}={fixed}. Give it to that one, which "
+                "may be made by tfc.load or tfc.list_devices.",
+                RuntimeWarning,
+                stacklevel=5,
+            )
 
 
 @cache
 def prepare() -> dict[str, str]:
     """Open the CUDA libraries, if they can be of use. Return why any of them failed to open."""
-    return cuda.preload() if cuda.driver_present() and _built_for_gpu() else {}
+    return switches.set_up_cuda() if cuda.driver_present() and _built_for_gpu() else {}
 
 
 def likely_cause() -> str:
     """Return a sentence on why this process has no GPU, and what to do."""
     if not _built_for_gpu():
+        if sys.platform == "darwin":
+            return "On macOS a GPU needs the tensorflow-metal plug-in, which tfc does not load."
+        if sys.platform == "linux" and os.uname().machine == "aarch64":
+            return (
+                f"{library_path()} was built without GPU support, as TensorFlow's wheels for "
+                "aarch64 are. Set TFC_LIBRARY to a build with CUDA."
+            )
         return (
             f"{library_path()} was built without GPU support. On Linux, install tfc with its "
             "'gpu' extra in place of tensorflow-cpu."
         )
-    visible = os.environ.get("CUDA_VISIBLE_DEVICES")
-    if visible is not None and (not visible.strip() or visible.lstrip().startswith("-")):
+    if _all_hidden():
+        visible = os.environ["CUDA_VISIBLE_DEVICES"]
         return f"CUDA_VISIBLE_DEVICES={visible!r} hides every GPU; unset it."
     if not cuda.driver_present():
         return (
@@ -47,7 +101,10 @@ def likely_cause() -> str:
     )
 
 
-def _built_for_gpu() -> bool:
-    from tfc.graphdef.kernels import kernels
+def _all_hidden() -> bool:
+    return os.environ.get("CUDA_VISIBLE_DEVICES", "0").strip()[:1] in ("", "-")
 
+
+@cache
+def _built_for_gpu() -> bool:
     return bool(kernels("Conv2D", "GPU"))

@@ -28,7 +28,8 @@ class SessionOptions(Pointer):
     - `soft_placement`: by default an op without a kernel on its device runs on the CPU, and a
       device that is not there is an error. True falls back in both cases, False in neither.
     - `gpu_memory_growth`: take GPU memory as needed (the default), not all at once.
-      `gpu_memory_fraction` is the most to take.
+      `gpu_memory_fraction` is the most to take. The first session that uses a GPU fixes both for
+      the process, and a later one that asks for something else gets a `RuntimeWarning`.
     - `xla`: compile clusters of ops with XLA.
     - `whole_graph`: place every op before the first run, not only those that a run needs. That
       allows TensorFlow's graph optimiser and partial runs, but one op that cannot be placed then
@@ -88,6 +89,7 @@ class SessionOptions(Pointer):
             proto.operation_timeout_in_ms = milliseconds(timeout)
         self._config = proto
         self._soft_placement = soft_placement
+        self._gpu_memory_growth = gpu_memory_growth
         self._whole_graph = whole_graph
         self._target = target
         self._worker_timeout = milliseconds(worker_timeout, "worker_timeout") / 1000
@@ -116,7 +118,7 @@ class SessionOptions(Pointer):
         return {
             "config": config.SerializeToString(),
             "soft_placement": self._soft_placement,
-            "gpu_memory_growth": config.gpu_options.allow_growth,
+            "gpu_memory_growth": self._gpu_memory_growth,
             "whole_graph": self._whole_graph,
             "target": self._target,
             "worker_timeout": self._worker_timeout,

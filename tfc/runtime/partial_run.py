@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from tfc.capi import ffi, lib
 from tfc.errors import ConversionError, FailedPreconditionError, InvalidArgumentError, listing
-from tfc.graph import nest, walk
+from tfc.graph import internals, nest, walk
 from tfc.graph.operation import Output
 from tfc.handles import memory
 from tfc.handles.convert import Array
@@ -46,14 +46,23 @@ class PartialRun(Pointer):
             raise InvalidArgumentError("a partial run needs at least one fetch")
         operations = [fetch.operation for fetch in self._fetches]
         session._require_devices(traits_of(session.graph, operations, self._fed).devices)
-        outputs = [fetch._struct for fetch in self._fetches]
-        inputs = [feed._struct for feed in self._feeds]
+        outputs = [internals.c_output(fetch) for fetch in self._fetches]
+        inputs = [internals.c_output(feed) for feed in self._feeds]
         session_handle = session.handle
 
         def set_up() -> CData:
             found = ffi.new("char**")
-            counted = inputs, len(inputs), outputs, len(outputs), ffi.NULL, 0
-            checked(lib.TF_SessionPRunSetup, session_handle, *counted, found)
+            checked(
+                lib.TF_SessionPRunSetup,
+                session_handle,
+                inputs,
+                len(inputs),
+                outputs,
+                len(outputs),
+                ffi.NULL,
+                0,
+                found,
+            )
             return ffi.gc(found[0], lib.TF_DeletePRunHandle)
 
         super().__init__(session._wait(set_up))
@@ -123,7 +132,15 @@ def _step(
     results = ffi.new("TF_Tensor*[]", len(outputs))
     checked(
         lib.TF_SessionPRun,
-        *(session, run, [feed._struct for feed in fed], tensors, len(fed)),
-        *([output._struct for output in outputs], results, len(outputs), ffi.NULL, 0),
+        session,
+        run,
+        [internals.c_output(feed) for feed in fed],
+        tensors,
+        len(fed),
+        [internals.c_output(output) for output in outputs],
+        results,
+        len(outputs),
+        ffi.NULL,
+        0,
     )
     return [memory.take_array(tensor) for tensor in results]

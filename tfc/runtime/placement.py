@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from tfc.capi import protos
+from tfc.graph import internals
 from tfc.graph.graph import Graph
 
 # What TensorFlow adds to feed, fetch and move tensors.
@@ -60,7 +61,7 @@ def placement(graph: Graph, metadata: protos.Message) -> dict[str, str]:
 def _fused_into(graph: Graph, step: Step, ran: dict[str, Step]) -> list[str]:
     """A _FusedMatMul has the name of the last op in a chain that starts with a MatMul."""
     chain: list[str] = []
-    op = graph._find(step.name)
+    op = internals.find_operation(graph, step.name)
     while op is not None and op.inputs and (op := op.inputs[0].operation).name not in ran:
         if op.name in chain:
             break

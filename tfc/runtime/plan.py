@@ -7,12 +7,13 @@ from __future__ import annotations
 
 import time
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from tfc.capi import ffi, lib, protos
 from tfc.errors import ConversionError, InvalidArgumentError
+from tfc.graph import internals
 from tfc.graph.operation import Operation, Output
 from tfc.handles import dtypes, memory
 from tfc.handles.buffer import Buffer
@@ -20,7 +21,8 @@ from tfc.handles.convert import Array
 from tfc.handles.pointer import CData, detach
 from tfc.handles.shapes import compatible
 from tfc.handles.status import Status, error_of
-from tfc.runtime.executor import Choice
+from tfc.runtime import denormals
+from tfc.runtime.executor import ExecutorChoice
 from tfc.runtime.feeds import Feed
 from tfc.runtime.options import milliseconds
 from tfc.runtime.traits import traits_of
@@ -31,35 +33,51 @@ if TYPE_CHECKING:
 
 _COPY_BYTES = 32 * 1024  # Up to here a copy is cheaper than sharing memory with NumPy.
 _KEEP_BYTES = 32 * 1024 * 1024  # A larger input tensor is not held between calls.
-_NO_SLOT: tuple[Any, Any, Any] = (None, None, None)
-_NO_SHORTCUT: tuple[int, Any, Any] = (-1, None, None)
 _NULL = ffi.NULL
 _ndarray, _memmove = np.ndarray, ffi.memmove
+
+
+class _Slot(NamedTuple):
+    """An input tensor that the next call may overwrite, if its value has this shape and dtype."""
+
+    position: int
+    shape: tuple[int, ...] | None = None
+    dtype: np.dtype[Any] | None = None
+    memory: Any = None
+
+
+class _Shortcut(NamedTuple):
+    """How to read a small result whose size tells its shape: move it to `staging`, call `copy`."""
+
+    position: int
+    size: int = -1
+    staging: CData = None
+    copy: Any = None
+
+
+class _Transient(NamedTuple):
+    """An input tensor for this call alone, and the array whose memory it borrows."""
+
+    position: int
+    tensor: CData
+    owner: Array | None
 
 
 class _Frame:
     """The C memory of one call in flight, which later calls use again."""
 
-    __slots__ = (
-        *("arguments", "choice", "inputs", "outputs", "shortcuts"),
-        *("sizes", "slots", "status", "tensors", "transient"),
-    )
-
-    def __init__(self, feeds: int, fetches: int, choice: Choice) -> None:
+    def __init__(self, feeds: int, fetches: int, choice: ExecutorChoice) -> None:
         self.status = Status().handle
+        self.run = denormals.flushing(lib.TF_SessionRun)
         self.inputs = ffi.new("TF_Tensor*[]", feeds)
         self.outputs = ffi.new("TF_Tensor*[]", fetches)
         self.tensors: list[Any] = [None] * feeds  # Owns what `inputs` points at.
-        # For a tensor that the next call may overwrite: position, shape, dtype and memory.
-        self.slots = [(position, *_NO_SLOT) for position in range(feeds)]
-        # The position, tensor and memory of each feed that is for this call alone.
-        self.transient: list[tuple[int, CData, Array | None]] = []
+        self.slots = [_Slot(position) for position in range(feeds)]
+        self.transient: list[_Transient] = []
         self.sizes = [0] * feeds
         self.choice = choice
         self.arguments: tuple[Any, ...] | None = None  # Of TF_SessionRun, once they are settled.
-        # For a small result whose size tells its shape: position, size, a pointer, and a function
-        # that copies what was put there into a new array.
-        self.shortcuts = [(position, *_NO_SHORTCUT) for position in range(fetches)]
+        self.shortcuts = [_Shortcut(position) for position in range(fetches)]
 
 
 class Plan:
@@ -90,18 +108,19 @@ class Plan:
         remote = bool(session._options.target)
         self._may_wait = self.traits.loops or self.traits.may_block or remote
         self._wait = session._remote.wait if session._remote else interruptibly
-        self._may_lend = not (self.traits.changes_state or remote)
+        self._may_share_feeds = not (self.traits.changes_state or remote)
         # In the calling thread a run ignores time-outs, and a waiting op would hold it for good.
         timed = session._options._config.operation_timeout_in_ms > 0
-        self._may_run_in_caller = not (self.traits.may_block or remote or timed)
-        self._choices: dict[int, Choice] = {}
+        self._may_run_in_caller = denormals.can_flush() and not (
+            self.traits.may_block or remote or timed
+        )
+        self._choices: dict[int, ExecutorChoice] = {}
         self._frames: list[_Frame] = []
         self._static_shapes = [fetch.shape for fetch in computed]
-        self._c_feeds = ffi.new("TF_Output[]", [feed.output._struct for feed in feeds])
-        self._c_fetches = ffi.new("TF_Output[]", [fetch._struct for fetch in computed])
+        self._c_feeds = ffi.new("TF_Output[]", [internals.c_output(feed.output) for feed in feeds])
+        self._c_fetches = ffi.new("TF_Output[]", [internals.c_output(fetch) for fetch in computed])
         self._c_targets = ffi.new("TF_Operation*[]", [target.handle for target in targets])
-        self._counts = len(feeds), len(computed), len(targets)
-        self._c = lib.TF_SessionRun, lib.TF_TensorByteSize, lib.TF_TensorData, lib.TF_DeleteTensor
+        self._c = lib.TF_TensorByteSize, lib.TF_TensorData, lib.TF_DeleteTensor
 
     def run(
         self,
@@ -117,7 +136,7 @@ class Plan:
         try:
             frame = self._frames.pop()
         except IndexError:
-            frame = _Frame(*self._counts[:2], self._choice(0))
+            frame = _Frame(len(self.feeds), len(self._c_fetches), self._choice(0))
         for position, shape, dtype, slot in frame.slots:
             value = values[position]
             if type(value) is _ndarray and value.shape == shape and value.dtype is dtype:
@@ -125,12 +144,12 @@ class Plan:
             else:
                 self._load(frame, position, value)
 
-        run, size_of, data_of, delete = self._c
+        size_of, data_of, delete = self._c
         arguments, outputs = frame.arguments, frame.outputs
         if arguments is not None and timeout is None and traced is None:
-            run(handle, *arguments)
+            frame.run(handle, arguments)
         elif self._operations:
-            self._run_with_care(handle, frame, timeout, traced)
+            self._run_in_full(handle, frame, timeout, traced)
 
         results = []
         for position, size, staging, copy in frame.shortcuts:
@@ -143,13 +162,15 @@ class Plan:
                 delete(tensor)
                 results.append(copy())
             else:
-                results.append(self._take(frame, position, tensor))
+                results.append(self._take_result(frame, position, tensor))
         if not results and lib.TF_GetCode(frame.status):
             raise error_of(frame.status)
-        if frame.transient or not self._may_lend:
-            self._release(frame)
+        if frame.transient or not self._may_share_feeds:
+            self._release_inputs(frame)
         self._frames.append(frame)
-        return results if self._order is None else self._spread(values, results, self._order)
+        return (
+            results if self._order is None else self._in_fetch_order(values, results, self._order)
+        )
 
     def run_one(self, session: Session, value: Any) -> Array:
         """`run` for one feed and one fetch, without its loops and lists where all is as before."""
@@ -160,12 +181,12 @@ class Plan:
             return self.run(session, (value,))[0]
         ((_, shape, dtype, slot),), arguments = frame.slots, frame.arguments
         same = type(value) is _ndarray and value.shape == shape and value.dtype is dtype
-        if not (same and arguments and self._may_lend and handle is not None):
+        if not (same and arguments and self._may_share_feeds and handle is not None):
             self._frames.append(frame)
             return self.run(session, (value,))[0]
         slot[...] = value
-        run, size_of, data_of, delete = self._c
-        run(handle, *arguments)
+        size_of, data_of, delete = self._c
+        frame.run(handle, arguments)
         ((_, size, staging, copy),), outputs = frame.shortcuts, frame.outputs
         tensor, outputs[0] = outputs[0], _NULL
         if not tensor:
@@ -176,7 +197,7 @@ class Plan:
             delete(tensor)
             result = copy()
         else:
-            result = self._take(frame, 0, tensor)
+            result = self._take_result(frame, 0, tensor)
         self._frames.append(frame)
         return result
 
@@ -186,15 +207,15 @@ class Plan:
             # It checks the feeds' types only once the executor is built and cached.
             wrong = [dtypes.int8 if f.dtype is dtypes.uint8 else dtypes.uint8 for f in self.feeds]
             tensors = [memory.allocate(dtype, (0,)) for dtype in wrong]
-            frame = _Frame(*self._counts[:2], Choice(False))
+            frame = _Frame(len(self.feeds), len(self._c_fetches), ExecutorChoice(False))
             frame.inputs[0 : len(tensors)] = tensors
-            self._run_with_care(session.handle, frame, None, None)
+            self._run_in_full(session.handle, frame, None, None)
 
-    def _choice(self, size: int) -> Choice:
+    def _choice(self, size: int) -> ExecutorChoice:
         """Inputs within a factor of four in size share their choice of executor."""
         key = size.bit_length() // 2
         if key not in self._choices:
-            self._choices[key] = Choice(self._may_run_in_caller)
+            self._choices[key] = ExecutorChoice(self._may_run_in_caller)
         return self._choices[key]
 
     def _load(self, frame: _Frame, position: int, value: object) -> None:
@@ -207,38 +228,38 @@ class Plan:
         large = array.nbytes > _COPY_BYTES
         if (
             large
-            and self._may_lend
+            and self._may_share_feeds
             and feed.dtype.size
-            and (lent := memory.borrow_tensor(array, feed.dtype))
+            and (borrowed := memory.borrow_tensor(array, feed.dtype))
         ):
-            frame.inputs[position] = lent
-            frame.transient.append((position, lent, array))
+            frame.inputs[position] = borrowed
+            frame.transient.append(_Transient(position, borrowed, array))
             return
-        _, shape, _, slot = frame.slots[position]
-        if array.shape == shape:
-            slot[...] = array
+        slot = frame.slots[position]
+        if array.shape == slot.shape:
+            slot.memory[...] = array
             return
-        if shape is not None:  # A static shape may be wrong for the new one.
-            frame.shortcuts = [(place, *_NO_SHORTCUT) for place in range(len(frame.shortcuts))]
+        if slot.shape is not None:  # A static shape may be wrong for the new one.
+            frame.shortcuts = [_Shortcut(place) for place in range(len(frame.shortcuts))]
         tensor = frame.inputs[position] = memory.copy_to_tensor(array, feed.dtype)
         if feed.dtype is dtypes.string or array.nbytes > _KEEP_BYTES:
-            frame.transient.append((position, tensor, None))
+            frame.transient.append(_Transient(position, tensor, None))
             return
         frame.tensors[position] = tensor
         view = memory.view(tensor, feed.dtype.numpy, array.shape)
-        # Without a dtype the slot never matches, so a large array comes here to be lent.
-        frame.slots[position] = position, array.shape, None if large else view.dtype, view
+        # Without a dtype the slot never matches, so a large array comes here to be borrowed.
+        frame.slots[position] = _Slot(position, array.shape, None if large else view.dtype, view)
 
-    def _release(self, frame: _Frame) -> None:
+    def _release_inputs(self, frame: _Frame) -> None:
         """Let go of the input tensors that the next call must not overwrite."""
         for position, _, _ in frame.transient:
             frame.inputs[position] = frame.tensors[position] or _NULL
         frame.transient.clear()
-        for position, tensor in enumerate(() if self._may_lend else frame.tensors):
+        for position, tensor in enumerate(() if self._may_share_feeds else frame.tensors):
             if tensor is not None and not lib.TF_TensorMaybeMove(tensor):  # A variable kept it.
-                frame.tensors[position], frame.slots[position] = None, (position, *_NO_SLOT)
+                frame.tensors[position], frame.slots[position] = None, _Slot(position)
 
-    def _take(self, frame: _Frame, position: int, tensor: CData) -> Array:
+    def _take_result(self, frame: _Frame, position: int, tensor: CData) -> Array:
         """Read a result in full, and set up the shortcut for the next one of its size."""
         try:
             array = memory.take_array(tensor)
@@ -253,10 +274,12 @@ class Plan:
         if determined and 0 < array.nbytes <= _COPY_BYTES and not array.dtype.hasobject:
             staging = np.empty(array.nbytes, np.uint8)
             copy = np.ndarray(array.shape, array.dtype, staging).copy
-            frame.shortcuts[position] = position, array.nbytes, ffi.from_buffer(staging), copy
+            frame.shortcuts[position] = _Shortcut(
+                position, array.nbytes, ffi.from_buffer(staging), copy
+            )
         return array
 
-    def _run_with_care(
+    def _run_in_full(
         self,
         handle: CData,
         frame: _Frame,
@@ -271,17 +294,26 @@ class Plan:
             if timeout is not None:
                 proto.timeout_in_ms = milliseconds(timeout)
             options, metadata = Buffer(proto).handle, traced[1].handle if traced else _NULL
-        feeds, fetches, targets = self._counts
+        feeds, fetches, targets = map(len, (self._c_feeds, self._c_fetches, self._c_targets))
         arguments = (
-            *(options, self._c_feeds, frame.inputs, feeds, self._c_fetches, frame.outputs),
-            *(fetches, self._c_targets, targets, metadata, frame.status),
+            options,
+            self._c_feeds,
+            frame.inputs,
+            feeds,
+            self._c_fetches,
+            frame.outputs,
+            fetches,
+            self._c_targets,
+            targets,
+            metadata,
+            frame.status,
         )
         if usual and choice.settled and not self._may_wait:
             frame.arguments = arguments
 
         def call() -> list[CData]:
             start = time.perf_counter()
-            lib.TF_SessionRun(handle, *arguments)
+            frame.run(handle, arguments)
             if usual:
                 choice.record(options, time.perf_counter() - start)
             return [ffi.gc(tensor, lib.TF_DeleteTensor) for tensor in frame.outputs if tensor]
@@ -290,7 +322,9 @@ class Plan:
         for tensor in self._wait(call) if self._may_wait else call():
             detach(tensor)
 
-    def _spread(self, values: Sequence[Any], results: list[Array], order: list[int]) -> list[Array]:
+    def _in_fetch_order(
+        self, values: Sequence[Any], results: list[Array], order: list[int]
+    ) -> list[Array]:
         """Answer fetches that are feeds or repeats, each with memory of its own."""
         count, spread, used = len(self.feeds), [], set()
         for index in order:

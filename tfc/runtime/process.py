@@ -2,17 +2,16 @@
 
 from __future__ import annotations
 
-import os
 import threading
 import weakref
 
 from tfc.capi import ffi, lib, library_version
 from tfc.capi.loader import version_tuple
-from tfc.capi.quiet import environment_default, quiet
 from tfc.errors import ForkError
 from tfc.graph.graph import Graph
 from tfc.handles.pointer import CData, Pointer
 from tfc.handles.status import Status
+from tfc.runtime import gpu, switches
 from tfc.runtime.options import SessionOptions
 
 _QUIET_SINCE = (2, 22)
@@ -37,18 +36,20 @@ def start(options: SessionOptions) -> None:
     """Call before any C function that makes devices. The first call fixes lasting settings."""
     global _started
     check_not_forked()
+    gpu.prepare()
+    gpu.note_memory_settings(options)
     if not _started:
         with _lock:
             if not _started:
-                # Without the switch, the first session's thread count would bind all later ones.
-                with environment_default("TF_OVERRIDE_GLOBAL_THREADPOOL", "1"), quiet():
+                with switches.starting_runtime():
                     _start_runtime(options)
                 _started = True
 
 
 def _start_runtime(options: SessionOptions) -> None:
     """Make a throwaway session, so that what TensorFlow does only once happens here."""
-    local = options.replace(target="")
+    # A session on a server must not fix the settings of this machine's GPUs.
+    local = options.replace(target="", gpu_devices=0) if options.target else options
     graph, status = Graph(), Status().handle
     session = lib.TF_NewSession(graph.handle, local.handle, status)
     if not session:
@@ -83,5 +84,4 @@ def _after_fork() -> None:
         Pointer.close(session)
 
 
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_after_fork)
+switches.after_fork(_after_fork)

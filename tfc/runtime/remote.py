@@ -6,31 +6,24 @@ also end long healthy runs. So a slow call is left running while the workers are
 
 from __future__ import annotations
 
-import _thread
-import os
-import re
 import time
 from collections.abc import Callable
 from concurrent.futures import FIRST_COMPLETED, Future, wait
-from contextlib import AbstractContextManager, nullcontext, suppress
+from contextlib import suppress
 from typing import Any, TypeVar
 
 from tfc.capi import lib
-from tfc.capi.quiet import environment_default
 from tfc.errors import DeadlineExceededError, UnavailableError
 from tfc.graph.graph import Graph
 from tfc.handles.pointer import CData, Pointer
 from tfc.handles.status import Status, checked
-from tfc.runtime import process
+from tfc.runtime import process, switches, workers
 from tfc.runtime.device_list import DeviceList
 from tfc.runtime.options import SessionOptions
-from tfc.runtime.workers import Workers
 
 _T = TypeVar("_T")
 _CLOSE_SECONDS = 2.0
 _PROBES_PER_TIMEOUT = 5
-_LOOPBACK = "localhost,127.0.0.1,::1"
-_threads = Workers()
 
 
 class Remote:
@@ -43,19 +36,17 @@ class Remote:
     @staticmethod
     def new_session(graph: Graph, options: SessionOptions) -> CData:
         """Return a TF_Session on a server, which is not contacted yet."""
-        with _past_proxy(options.target):
+        with switches.bypassing_proxy(options.target):
             return checked(lib.TF_NewSession, graph.handle, options.handle)
 
     @staticmethod
     def delete_session(handle: CData) -> None:
         """Free a TF_Session in the background, since that talks to the server."""
-        # A finalizer may run while any lock is held, so this avoids `threading`.
-        with suppress(RuntimeError):  # No thread can be started while the interpreter shuts down.
-            _thread.start_new_thread(process.delete_session, (handle,))
+        workers.start_from_finalizer(lambda: process.delete_session(handle))
 
     def wait(self, job: Callable[[], _T]) -> _T:
         """Return `job()`. Raises `UnavailableError` once a worker has been silent for too long."""
-        call = _started(job)
+        call = workers.in_background(job)
         try:
             self._outlast(call)
             return call.result()
@@ -65,7 +56,7 @@ class Remote:
     def close(self, handle: CData) -> None:
         """Close a TF_Session, but do not wait long for a server that is gone."""
         with suppress(RuntimeError):  # No thread can be started while the interpreter shuts down.
-            closing = _started(lambda: lib.TF_CloseSession(handle, Status().handle))
+            closing = workers.in_background(lambda: lib.TF_CloseSession(handle, Status().handle))
             wait([closing], min(_CLOSE_SECONDS, self._timeout))
 
     def _outlast(self, call: Future[Any]) -> None:
@@ -78,7 +69,7 @@ class Remote:
                     f"answered for {self._timeout:g} s. Check that every task is running and can "
                     "be reached, then make a new session; worker_timeout= allows more time."
                 )
-            probe = _started(self._probe)
+            probe = workers.in_background(self._probe)
             wait([call, probe], deadline - time.monotonic(), FIRST_COMPLETED)
             if probe.done() and probe.exception() is None and probe.result():
                 deadline = time.monotonic() + self._timeout
@@ -91,24 +82,3 @@ class Remote:
             except (UnavailableError, DeadlineExceededError):
                 return False
         return True
-
-
-def _past_proxy(target: str) -> AbstractContextManager[None]:
-    """gRPC would send even loopback traffic to the proxy that the environment names."""
-    proxied = any(name in os.environ for name in ("grpc_proxy", "https_proxy", "http_proxy"))
-    if proxied and re.match(r"grpc://(localhost|127\.0\.0\.1|\[::1\]):", target):
-        return environment_default("no_grpc_proxy", _LOOPBACK)
-    return nullcontext()
-
-
-def _started(job: Callable[[], _T]) -> Future[_T]:
-    future: Future[_T] = Future()
-
-    def done(result: _T, error: BaseException | None) -> None:
-        if error is None:
-            future.set_result(result)
-        else:
-            future.set_exception(error)
-
-    _threads.submit(job, done)
-    return future

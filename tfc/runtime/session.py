@@ -15,7 +15,7 @@ from tfc.graph.operation import Operation, Output
 from tfc.handles.buffer import Buffer
 from tfc.handles.pointer import CData, Pointer, c_string, check_open
 from tfc.handles.status import Status, checked
-from tfc.runtime import gpu, process
+from tfc.runtime import process
 from tfc.runtime.arguments import Feeds, flat_feeds, resolve_fetch
 from tfc.runtime.device_list import DeviceList
 from tfc.runtime.options import SessionOptions, resolve
@@ -243,6 +243,5 @@ def _settings(
         # Otherwise one op without a kernel fails every run, even those that do not need it.
         settings._config.graph_options.place_pruned_graph = True
         settings._apply()
-    gpu.prepare()
     process.start(settings)
     return settings

@@ -1,31 +1,47 @@
-"""Threads that wait inside TensorFlow on behalf of a caller who must stay responsive.
+"""Every helper thread that tfc starts.
 
 They are daemons, unlike those of `concurrent.futures`, so an endless run cannot hold up exit.
 """
 
 from __future__ import annotations
 
-import os
+import _thread
 import queue
 import threading
 from collections.abc import Callable
 from contextlib import suppress
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from tfc.runtime.switches import after_fork
+
+if TYPE_CHECKING:
+    from concurrent.futures import Future
 
 _T = TypeVar("_T")
+MOST_COMPUTING = 8  # Threads on one array. Memory is the limit by then.
 _IDLE_SECONDS = 10
 # Where a signal does not interrupt a lock (Windows), Python handles it between two waits.
 _WAIT_SECONDS = 0.1
 
 
-class Workers:
+def start_daemon(job: Callable[[], object]) -> None:
+    """Run `job` in a thread of its own. Raises `RuntimeError` while the interpreter shuts down."""
+    threading.Thread(target=job, name="tfc-helper", daemon=True).start()
+
+
+def start_from_finalizer(job: Callable[[], object]) -> None:
+    """Run `job` in a new thread. A finalizer may run under any lock, so this takes none."""
+    with suppress(RuntimeError):  # The interpreter is shutting down.
+        _thread.start_new_thread(job, ())
+
+
+class _Pool:
     """A pool that starts threads as needed, up to `limit`, and ends those that stay idle."""
 
     def __init__(self, limit: float = float("inf")) -> None:
         self._limit = limit
         self._reset()
-        if hasattr(os, "register_at_fork"):
-            os.register_at_fork(after_in_child=self._reset)
+        after_fork(self._reset)
 
     def _reset(self) -> None:
         self._jobs: queue.SimpleQueue[Any] = queue.SimpleQueue()
@@ -38,7 +54,7 @@ class Workers:
         """Run `job` in a worker, then call `done(result, error)` there."""
         with self._lock:
             if self._threads <= self._unfinished and self._threads < self._limit:
-                threading.Thread(target=self._serve, name="tfc-run", daemon=True).start()
+                start_daemon(self._serve)
                 self._threads += 1
             self._unfinished += 1
             self._jobs.put((job, done))
@@ -65,7 +81,39 @@ class Workers:
         del outcome  # An error's traceback refers back to this frame.
 
 
-_for_main_thread = Workers()
+_for_waiting = _Pool()
+_for_event_loops = _Pool(limit=32)
+_for_computing = _Pool(limit=MOST_COMPUTING - 1)
+
+
+def in_background(job: Callable[[], _T], pool: _Pool = _for_waiting) -> Future[_T]:
+    """Start `job` in a helper. Raises `RuntimeError` while the interpreter shuts down."""
+    from concurrent.futures import Future
+
+    future: Future[Any] = Future()
+
+    def done(result: Any, error: BaseException | None) -> None:
+        if error is not None:
+            future.set_exception(error)
+        elif not future.cancelled():
+            future.set_result(result)
+
+    pool.submit(lambda: job() if future.set_running_or_notify_cancel() else None, done)
+    return future
+
+
+def in_parallel(job: Callable[[], object], threads: int) -> None:
+    """Run `job` here and, meanwhile, in up to `threads - 1` helpers. Raises the first error."""
+    helpers: list[Future[object]] = []
+    try:
+        with suppress(RuntimeError):  # The interpreter is shutting down.
+            helpers.extend(in_background(job, _for_computing) for _ in range(threads - 1))
+        job()
+    finally:
+        errors = [helper.exception() for helper in helpers if not helper.cancel()]
+    for error in errors:
+        if error is not None:
+            raise error
 
 
 def interruptibly(job: Callable[[], _T]) -> _T:
@@ -81,7 +129,7 @@ def interruptibly(job: Callable[[], _T]) -> _T:
         finished.release()
 
     try:
-        _for_main_thread.submit(job, done)
+        _for_waiting.submit(job, done)
     except RuntimeError:  # No thread can be started while the interpreter shuts down.
         return job()
     while not finished.acquire(timeout=_WAIT_SECONDS):
@@ -90,9 +138,6 @@ def interruptibly(job: Callable[[], _T]) -> _T:
         raise outcome.pop()
     result: _T = outcome[0]
     return result
-
-
-_for_event_loops = Workers(limit=32)
 
 
 async def awaitable(job: Callable[[], _T]) -> _T:

@@ -8,11 +8,13 @@ from contextlib import contextmanager
 from typing import Any, TypeVar
 
 from tfc.errors import InvalidArgumentError, did_you_mean, listing
+from tfc.graph import building
 from tfc.graph.operation import Output
 from tfc.graph.symbolic import Symbolic
 from tfc.graphdef.devices import parse_device
 from tfc.handles.convert import Array, to_array
 from tfc.handles.shapes import shape_text
+from tfc.runtime import gpu
 from tfc.runtime.arrays import xla
 from tfc.runtime.arrays.tiling import Execution
 
@@ -72,28 +74,35 @@ def transposed(x: Value, order: Sequence[int]) -> Value:
 
 
 def device_type(x: Output) -> str:
-    """Return the kind of device that was asked for `x`; "CPU" if none was."""
-    return parse_device(x.device).type or "CPU"
+    """Return the kind of device that `x` will probably be on, for choosing the faster ops."""
+    return gpu.likely_device_type(x.device)
+
+
+def cpu_device(x: Output) -> str | None:
+    """Return the device for a scope whose ops must run on a CPU; None if `x` is pinned to one."""
+    return None if parse_device(x.device).type == "CPU" else "/cpu:0"
 
 
 @contextmanager
-def building(x: Symbolic, name: str, execution: Execution) -> Iterator[Output]:
+def builder_scope(x: Symbolic, name: str, execution: Execution) -> Iterator[Output]:
     """Open a builder's scopes, and yield `x` in them, so that its device is the scope's."""
     if execution.threads is not None:
         raise InvalidArgumentError("threads= is for arrays; a graph's are set on its Session")
     g = x.graph
-    with g.name_scope(g._unique(name)), g.device(execution.device or ""):
+    with g.name_scope(building.unique_name(g, name)), g.device(execution.device or ""):
         yield g.identity(x, name="input")
 
 
-def compiles(x: Output, jit: bool | None) -> bool:
+def should_compile(x: Output, jit: bool | None) -> bool:
     """Whether to use XLA for work on `x`: if `jit` says so, or if its shape is static and large."""
     if jit is None:
         jit = math.prod(size or 0 for size in x.shape or ()) >= _COMPILE_ELEMENTS
+        # A graph cannot fall back once it runs.
+        jit = jit and (device_type(x) != "GPU" or gpu.has_compiler())
     return bool(jit) and xla.available()
 
 
-def built(builder: Callable[..., Output], inputs: Sequence[Output], jit: bool) -> Output:
+def add_builder(builder: Callable[..., Output], inputs: Sequence[Output], jit: bool) -> Output:
     """Add `builder(*inputs)`, as plain ops or as one compiled function."""
-    result: Output = xla.compiled(builder, inputs) if jit else builder(*inputs)
+    result: Output = xla.add_compiled(builder, inputs) if jit else builder(*inputs)
     return result

@@ -1,7 +1,7 @@
-"""Running a builder over large arrays in pieces, into one NumPy result.
+"""Running a builder over large arrays in tiles, into one NumPy result.
 
 TensorFlow takes each large tensor fresh from the system, and touching those pages costs more than
-most kernels. Small pieces reuse their memory and stay in the cache; threads share them out.
+most kernels. Small tiles reuse their memory and stay in the cache; threads share them out.
 """
 
 from __future__ import annotations
@@ -11,22 +11,23 @@ import threading
 import time
 from collections import deque
 from collections.abc import Callable, Hashable, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import suppress
+from enum import Enum, auto
 from functools import cache
 from typing import Any, NamedTuple
 
 from tfc.errors import InvalidArgumentError
 from tfc.graphdef.devices import parse_device
 from tfc.handles.convert import Array
+from tfc.runtime import workers
 from tfc.runtime.arrays import tracing, xla
 from tfc.runtime.prepared import PreparedCall
 
-PIECE_BYTES = 2 * 1024 * 1024
+TILE_BYTES = 2 * 1024 * 1024
+LARGE_BYTES = 32 * 1024 * 1024  # A job of this size is worth compiling at first sight.
 
-_MOST_THREADS = 8  # Memory is the limit by then.
 _SMALL_BYTES = 128 * 1024  # Below this the call itself is the cost, and XLA cannot lower that.
-_COMPILE_BYTES = 64 * 1024 * 1024
+# One shape repays its compilation once it has come this often and moved this much.
+_COMPILE_CALLS, _COMPILE_BYTES = 3, 64 * 1024 * 1024
 _TRIALS = 4
 _TIE = 1.15  # Compiled code uses less memory, and a busy machine makes the timings rough.
 # Only the latest shapes count as repeating. So a long cycle of sizes never compiles, and a shape
@@ -46,7 +47,15 @@ class Execution(NamedTuple):
     threads: int | None = None
 
 
-class Piece(NamedTuple):
+class Compile(Enum):
+    """When a job uses XLA if the user has not said. The same input must give the same output."""
+
+    NEVER = auto()
+    ALWAYS = auto()
+    IF_FASTER = auto()  # Only where compiled code and plain ops agree to the last bit.
+
+
+class Tile(NamedTuple):
     """The feeds of one run, and the part of the result that it fills."""
 
     inputs: tuple[Array, ...]
@@ -54,11 +63,11 @@ class Piece(NamedTuple):
 
 
 class Work(NamedTuple):
-    """`builder(settings, *inputs)` for each of some pieces, which all have the same shapes."""
+    """`builder(settings, *inputs)` for each of some tiles, which all have the same shapes."""
 
     builder: Callable[..., Any]
     settings: Hashable
-    pieces: Sequence[Piece]
+    tiles: Sequence[Tile]
 
 
 class _History:
@@ -66,12 +75,12 @@ class _History:
 
     def __init__(self) -> None:
         self.calls = self.size = self.compiled_calls = 0
-        self.best = {False: float("inf"), True: float("inf")}  # Seconds per piece.
+        self.best = {False: float("inf"), True: float("inf")}  # Seconds per tile.
 
-    def wants_xla(self, size: int, repeats: int) -> bool:
+    def wants_xla(self, size: int) -> bool:
         self.calls += 1
         self.size += size
-        if self.calls < repeats or self.size < _COMPILE_BYTES:
+        if self.calls < _COMPILE_CALLS or self.size < _COMPILE_BYTES:
             return False
         # Whether XLA wins depends on the CPU, so the user's own calls are timed.
         return self.compiled_calls <= _TRIALS or self.best[True] <= _TIE * self.best[False]
@@ -94,33 +103,36 @@ def evened(total: int, most: int) -> int:
     return total if count == 1 else -(-total // (count + count % 2))
 
 
-def run(plan: Callable[[bool], Work], execution: Execution, repeats: int = 3) -> None:
-    """Fill the results of `plan(jit)`, compiled once it has come `repeats` times and is large."""
-    jit, device, threads = execution
+def run(plan: Callable[[bool], Work], execution: Execution, default: Compile) -> None:
+    """Fill the results of `plan(jit)`. `default` decides where `execution` leaves `jit` open."""
+    threads, device = execution.threads, execution.device or "cpu"
     if threads is not None and not (isinstance(threads, int) and threads > 0):
         raise InvalidArgumentError(f"threads is a positive integer or None, got {threads!r}")
-    jit = bool(jit) and xla.available()
-    work, history = plan(jit), None
-    size = _size(work.pieces[0])
-    if execution.jit is None and size >= _SMALL_BYTES:
-        shapes = [(array.shape, array.dtype) for array in work.pieces[0].inputs]
-        history = _history((work.builder, work.settings, device, *shapes, size))
-        jit = history.wants_xla(size * len(work.pieces), repeats) and xla.available()
-    count = len(work.pieces)
-    if jit and history:
-        work = plan(True)
     threads = threads or _cores()
-    # One large piece is shared out by TensorFlow, several by the threads here.
-    alone = len(work.pieces) == 1 and size > PIECE_BYTES
-    call = _prepared(work, jit, device or "cpu", threads if alone else 1)
-    start = time.perf_counter()
-    _share_out(call, work.pieces, threads)
-    if history:
-        history.record(jit, (time.perf_counter() - start) / count)
+    planned, history = cache(plan), None
+    jit = default is Compile.ALWAYS if execution.jit is None else bool(execution.jit)
+    if execution.jit is None and default is Compile.IF_FASTER:
+        plain = planned(False)
+        if (size := _size(plain.tiles[0])) >= _SMALL_BYTES:
+            shapes = [(array.shape, array.dtype) for array in plain.tiles[0].inputs]
+            history = _history((plain.builder, plain.settings, device, *shapes, size))
+            jit = history.wants_xla(size * len(plain.tiles))
+
+    def compute(jit: bool) -> None:
+        work = planned(jit)
+        # One large tile is shared out by TensorFlow, several by the threads here.
+        alone = len(work.tiles) == 1 and _size(work.tiles[0]) > TILE_BYTES
+        call = _prepared(work, jit, device, threads if alone else 1)
+        start = time.perf_counter()
+        _share_out(call, work.tiles, threads)
+        if history:
+            history.record(jit, (time.perf_counter() - start) / len(planned(False).tiles))
+
+    xla.with_fallback(compute, jit, device)
 
 
-def _size(piece: Piece) -> int:
-    return sum(array.nbytes for array in piece.inputs) + piece.result.nbytes
+def _size(tile: Tile) -> int:
+    return sum(array.nbytes for array in tile.inputs) + tile.result.nbytes
 
 
 def _history(key: Hashable) -> _History:
@@ -133,15 +145,18 @@ def _history(key: Hashable) -> _History:
 
 
 def _prepared(work: Work, jit: bool, device: str, threads: int) -> PreparedCall:
-    inputs = work.pieces[0].inputs
+    inputs = work.tiles[0].inputs
 
     def build(shapes: Any) -> PreparedCall:
         spec = parse_device(device)
         # Work on the CPU has no reason to take hold of a GPU.
         counts: dict[str, Any] = {"cpu_devices": (spec.number or 0) + 1, "gpu_devices": 0}
-        return tracing.prepared(
+        return tracing.prepare_builder(
             lambda *outputs: work.builder(work.settings, *outputs),
-            *(inputs, shapes, jit, device),
+            inputs,
+            shapes,
+            jit,
+            device,
             intra_op_threads=threads,
             **(counts if spec.type == "CPU" else {}),
         )
@@ -150,8 +165,8 @@ def _prepared(work: Work, jit: bool, device: str, threads: int) -> PreparedCall:
     return _sessions[jit].get(key, inputs, build, exact=jit)
 
 
-def _share_out(call: PreparedCall, pieces: Sequence[Piece], threads: int) -> None:
-    waiting = deque(pieces)
+def _share_out(call: PreparedCall, tiles: Sequence[Tile], threads: int) -> None:
+    waiting = deque(tiles)
 
     def drain() -> None:
         try:
@@ -164,23 +179,9 @@ def _share_out(call: PreparedCall, pieces: Sequence[Piece], threads: int) -> Non
         finally:
             waiting.clear()  # After an error or Ctrl-C, the other threads stop too.
 
-    helpers: list[Future[None]] = []
-    with suppress(RuntimeError):  # No thread starts while the interpreter shuts down.
-        helpers.extend(_pool(os.getpid()).submit(drain) for _ in pieces[1:threads])
-    try:
-        drain()
-    finally:
-        errors = [helper.exception() for helper in helpers if not helper.cancel()]
-    for error in filter(None, errors):
-        raise error
+    workers.in_parallel(drain, min(threads, len(tiles)))
 
 
 def _cores() -> int:
     usable = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    return min(usable or 1, _MOST_THREADS)
-
-
-@cache
-def _pool(_process: int) -> ThreadPoolExecutor:
-    """One per process, since a forked child would inherit a pool without its threads."""
-    return ThreadPoolExecutor(_MOST_THREADS - 1, thread_name_prefix="tfc-pieces")
+    return min(usable or 1, workers.MOST_COMPUTING)

@@ -22,7 +22,7 @@ from tfc.runtime.session import Session
 Builder: TypeAlias = Callable[..., Any]
 _Shapes: TypeAlias = tuple[tuple[int | None, ...], ...]
 
-_REMEMBERED_CALLS = 256
+_REMEMBERED_GRAPHS, _REMEMBERED_CALLS = 1024, 256
 
 
 class _Trace(NamedTuple):
@@ -33,13 +33,16 @@ class _Trace(NamedTuple):
 class TraceCache:
     """Prepared sessions by signature. The one that has gone unused for longest is dropped first.
 
-    A dropped session is not closed: it goes when the calls that still use it have returned.
+    A builder may choose other ops for a size that is left open, so a shape stays with the graph
+    that first served it, which is built again if need be. A dropped session is not closed: it goes
+    when the calls that still use it have returned.
     """
 
     def __init__(self, size: int) -> None:
         self._size = size
         self._calls: dict[_Trace, PreparedCall] = {}
-        self._served_by: dict[_Trace, _Trace] = {}
+        self._built: dict[_Trace, None] = {}  # Dropped graphs too, the oldest first.
+        self._served_by: dict[_Trace, _Trace] = {}  # Saves searching `_built`.
         self._lock = threading.Lock()
         # Apart from `_lock`, so that building does not hold up the calls that are ready.
         self._building = threading.RLock()
@@ -50,7 +53,7 @@ class TraceCache:
     def clear(self) -> None:
         """Drop every session."""
         with self._lock:
-            self._calls, self._served_by = {}, {}
+            self._calls, self._built, self._served_by = {}, {}, {}
 
     def get(
         self,
@@ -70,25 +73,27 @@ class TraceCache:
 
     def _find(self, wanted: _Trace) -> PreparedCall | None:
         with self._lock:
-            trace = self._served_by.get(wanted)
-            if trace is None or trace not in self._calls:
-                fitting = (t for t in self._relatives(wanted) if _accepts(t.shapes, wanted.shapes))
-                if (trace := next(fitting, None)) is None:
-                    return None
-                if len(self._served_by) >= _REMEMBERED_CALLS:
-                    self._served_by.clear()
-                self._served_by[wanted] = trace
+            trace = self._served_by.get(wanted) or self._first_to_accept(wanted)
+            if trace not in self._calls:
+                return None
             call = self._calls[trace] = self._calls.pop(trace)
             return call
 
-    def _relatives(self, wanted: _Trace) -> list[_Trace]:
-        return [trace for trace in self._calls if trace.family == wanted.family]
+    def _first_to_accept(self, wanted: _Trace) -> _Trace | None:
+        for trace in self._built:
+            if trace.family == wanted.family and _accepts(trace.shapes, wanted.shapes):
+                if len(self._served_by) >= _REMEMBERED_CALLS:
+                    self._served_by.clear()
+                self._served_by[wanted] = trace
+                return trace
+        return None
 
     def _add(
         self, wanted: _Trace, build: Callable[[_Shapes], PreparedCall], exact: bool
     ) -> PreparedCall:
         with self._lock:
-            relatives = [] if exact else self._relatives(wanted)
+            known = wanted if exact else self._first_to_accept(wanted)
+            relatives = [] if known else [t for t in self._calls if t.family == wanted.family]
         wider = {_widened(trace.shapes, wanted.shapes) for trace in relatives}
         for shapes in sorted(wider, key=lambda shapes: -sum(s.count(None) for s in shapes)):
             try:
@@ -97,15 +102,18 @@ class TraceCache:
             except Exception:  # It needs a size; a real mistake is raised by the exact build.
                 continue
         else:
-            shapes = wanted.shapes
+            shapes = (known or wanted).shapes
             call = build(shapes)
         with self._lock:
-            for trace in self._relatives(wanted):
+            for trace in relatives:
                 if _accepts(shapes, trace.shapes):
-                    del self._calls[trace]
-            self._calls[_Trace(wanted.family, shapes)] = call
+                    self._calls.pop(trace, None)
+            added = _Trace(wanted.family, shapes)
+            self._calls[added], self._built[added] = call, None
             if len(self._calls) > self._size:
                 del self._calls[next(iter(self._calls))]
+            if len(self._built) > _REMEMBERED_GRAPHS:
+                del self._built[next(iter(self._built))]
         return call
 
 
@@ -120,7 +128,7 @@ def _widened(first: _Shapes, second: _Shapes) -> _Shapes:
     )
 
 
-def prepared(
+def prepare_builder(
     builder: Builder,
     arrays: Sequence[Array],
     shapes: _Shapes,
@@ -132,7 +140,7 @@ def prepared(
     graph = Graph()
     with graph.device(device):
         inputs = [graph.placeholder(a.dtype, s) for a, s in zip(arrays, shapes, strict=True)]
-        results = xla.compiled(builder, inputs) if jit and xla.available() else builder(*inputs)
+        results = xla.add_compiled(builder, inputs) if jit else builder(*inputs)
         fetches = nest.map_leaves(lambda leaf: _fetch(graph, leaf), results)
     session = Session(graph, **options)
     if graph.variables:
@@ -148,7 +156,12 @@ class Traced:
     """What `traced` gives. Threads may share it."""
 
     def __init__(
-        self, builder: Builder, cache_size: int, exact_shapes: bool, options: dict[str, Any]
+        self,
+        builder: Builder,
+        cache_size: int,
+        exact_shapes: bool,
+        jit: bool,
+        options: dict[str, Any],
     ) -> None:
         if not callable(builder):
             raise CallError(f"traced takes a function that adds ops, got {type(builder).__name__}")
@@ -157,6 +170,7 @@ class Traced:
         functools.update_wrapper(self, builder, updated=())
         self._builder = builder
         self._exact = exact_shapes
+        self._jit = jit
         self._options = options
         self._cache = TraceCache(cache_size)
 
@@ -169,11 +183,14 @@ class Traced:
                 return self._builder(*map(value.graph.convert, values), **settings)
         arrays = [_as_array(value, position) for position, value in enumerate(values)]
 
-        def build(shapes: _Shapes) -> PreparedCall:
-            builder = functools.partial(self._builder, **settings)
-            return prepared(builder, arrays, shapes, **self._options)
+        def compute(jit: bool) -> Any:
+            def build(shapes: _Shapes) -> PreparedCall:
+                builder = functools.partial(self._builder, **settings)
+                return prepare_builder(builder, arrays, shapes, jit, **self._options)
 
-        return self._cache.get(_frozen(settings), arrays, build, self._exact)(*arrays)
+            return self._cache.get((_frozen(settings), jit), arrays, build, self._exact)(*arrays)
+
+        return xla.with_fallback(compute, self._jit, self._options["device"])
 
     @property
     def cached(self) -> int:
@@ -235,7 +252,7 @@ def traced(
 
     A graph is built for each set of dtypes, ranks and keyword settings, and at most `cache_size`
     are kept. A size that changes between calls becomes None in the next graph, which then serves
-    all such calls. A builder that fails on None gets the sizes instead; one that would silently
+    all new sizes. A builder that fails on None gets the sizes instead; one that would silently
     do something else needs `exact_shapes=True`. Variables start afresh in each graph.
 
     `jit` compiles with XLA, once per shape. `options` are those of `Session`.
@@ -244,6 +261,6 @@ def traced(
     def wrap(builder: Builder) -> Traced:
         # XLA keeps every shape that it compiles, so only a session per shape bounds its memory.
         exact = exact_shapes or jit
-        return Traced(builder, cache_size, exact, {"jit": jit, "device": device, **options})
+        return Traced(builder, cache_size, exact, jit, {"device": device, **options})
 
     return wrap if builder is None else wrap(builder)

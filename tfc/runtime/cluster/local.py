@@ -8,11 +8,11 @@ import queue
 import socket
 import subprocess
 import sys
-import threading
 import time
 import weakref
 from collections.abc import Iterable, Mapping
 from contextlib import ExitStack, suppress
+from functools import partial
 from typing import Any
 
 from tfc.capi import protos
@@ -26,6 +26,8 @@ from tfc.errors import (
 from tfc.runtime.cluster.server import require_consent, server_def
 from tfc.runtime.cluster.task import REPORT
 from tfc.runtime.options import SessionOptions, resolve
+from tfc.runtime.switches import worker_environment
+from tfc.runtime.workers import start_daemon
 
 _HOST = "127.0.0.1"
 _START_SECONDS = 120
@@ -118,7 +120,7 @@ class LocalCluster:
             proto = server_def(self.cluster, job, task)
             proto.default_session_config.CopyFrom(config)
             self._processes.append(process := _spawn(proto, libraries))
-            threading.Thread(target=_listen, args=(process, device, reports), daemon=True).start()
+            start_daemon(partial(_listen, process, device, reports))
         deadline = time.monotonic() + _START_SECONDS
         for _ in self._tasks:
             try:
@@ -151,7 +153,7 @@ def _spawn(proto: protos.Message, libraries: list[str]) -> subprocess.Popen[byte
         stdin=subprocess.PIPE,
         stdout=subprocess.PIPE,
         bufsize=0,
-        env={**os.environ, "no_grpc_proxy": _HOST},
+        env=worker_environment(),
         start_new_session=True,  # Ctrl-C is for the parent, which may want to carry on.
     )
 

@@ -8,7 +8,6 @@ from collections.abc import Mapping, Sequence
 from typing import Any, TypeAlias
 
 from tfc.capi import lib, protos
-from tfc.capi.quiet import quiet
 from tfc.errors import (
     InvalidArgumentError,
     UnavailableError,
@@ -17,7 +16,7 @@ from tfc.errors import (
 )
 from tfc.handles.pointer import Pointer, py_string
 from tfc.handles.status import checked
-from tfc.runtime import gpu, process
+from tfc.runtime import process, switches
 from tfc.runtime.options import SessionOptions, resolve
 from tfc.runtime.workers import interruptibly
 
@@ -67,11 +66,10 @@ class Server(Pointer):
         # One pool runs ops and answers calls. With no thread to spare, a busy task seems lost.
         config.inter_op_parallelism_threads = max(_LEAST_THREADS, 2 * (os.cpu_count() or 1))
         config.use_per_session_threads = False
-        gpu.prepare()
         process.start(settings)
         data = proto.SerializeToString()
         try:
-            with quiet():
+            with switches.quiet():
                 handle = checked(lib.TF_NewServer, data, len(data))
         except UnknownError as error:
             raise UnavailableError(

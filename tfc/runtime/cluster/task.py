@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import json
 import os
-import threading
 import time
 
 from tfc.errors import Error
 from tfc.handles.library import Library
 from tfc.runtime.cluster.server import Server
+from tfc.runtime.workers import start_daemon
 
 REPORT = b"tfc worker: "  # Starts the one line that tells the parent how the start went.
 _POLL_SECONDS = 0.2
@@ -17,7 +17,7 @@ _POLL_SECONDS = 0.2
 
 def serve(parent: str, server_def: str, *op_libraries: str) -> None:
     """Serve a ServerDef, given in hexadecimal, for as long as the process `parent` lives."""
-    threading.Thread(target=_end_with_pipe, daemon=True).start()
+    start_daemon(_end_with_pipe)
     # The parent reads one line only, so what ops print must go elsewhere.
     report = os.dup(1)
     os.dup2(2, 1)
