@@ -88,9 +88,9 @@ from tfc.runtime.session import Session
 if _typing.TYPE_CHECKING:
     from tfc import image, nn, rnn, train
     from tfc.checkpoint.reader import CheckpointReader
-    from tfc.graph.flow.function import Function
-    from tfc.graph.flow.while_params import WhileParams
+    from tfc.graph.function import Function
     from tfc.graph.gradients.registry import register_gradient
+    from tfc.graph.while_params import WhileParams
     from tfc.graphdef.kernels import Kernel, kernels
     from tfc.handles.api_def_map import ApiDefMap
     from tfc.handles.library import Library
@@ -215,7 +215,7 @@ _LAZY = {
     "ApiDefMap": "handles.api_def_map",
     "BatchResult": "models.batches",
     "CheckpointReader": "checkpoint.reader",
-    "Function": "graph.flow.function",
+    "Function": "graph.function",
     "Kernel": "graphdef.kernels",
     "Library": "handles.library",
     "LocalCluster": "runtime.cluster.local",
@@ -224,7 +224,7 @@ _LAZY = {
     "Profile": "runtime.profile",
     "Server": "runtime.cluster.server",
     "TensorSpec": "models.signature",
-    "WhileParams": "graph.flow.while_params",
+    "WhileParams": "graph.while_params",
     "export_saved_model": "models.export.saved_model",
     "freeze": "models.freezing",
     "kernels": "graphdef.kernels",

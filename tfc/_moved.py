@@ -4,9 +4,7 @@ import sys
 import types
 
 _MOVED = {
-    "graph.function": ["Function"],
     "graph.kernels": ["Kernel", "kernels"],
-    "graph.while_params": ["WhileParams"],
     "handles.checkpoint_reader": ["CheckpointReader"],
     "models.saving": [],
     "models.saving.export": ["export_saved_model"],

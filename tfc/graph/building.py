@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Any
 
 from tfc.capi import lib
 from tfc.errors import InvalidArgumentError
-from tfc.graph.flow import closure_graph
+from tfc.graph import closure_graph
 from tfc.graph.operation import Operation, Output, as_operations
 from tfc.graph.scopes import Scope, check_name
 from tfc.graphdef.devices import parse_device

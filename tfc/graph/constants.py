@@ -58,7 +58,7 @@ def constant(graph: Graph, value: Any, dtype: DType | None, name: str, what: str
     """Add a Const. `what` names the value in errors."""
     array, dtype = to_array(value, dtype or natural_dtype(value, what), what)
     description = OperationDescription(graph, "Const", building.unique_name(graph, name))
-    tensor = Tensor.from_handle(memory.copied(array, dtype), owned=False)
+    tensor = Tensor.from_handle(memory.copy_to_tensor(array, dtype), owned=False)
     return description.set_attr("dtype", dtype).set_attr("value", tensor).finish()[0]
 
 

@@ -9,17 +9,16 @@ from typing import TYPE_CHECKING, Any, cast
 
 from tfc.capi import ffi, lib, protos
 from tfc.errors import NotFoundError, nearest
-from tfc.graph import building, internals
-from tfc.graph.flow import closure_graph
+from tfc.graph import building, closure_graph, internals
 from tfc.graph.operation import Operation, Output
 from tfc.graph.scopes import Scopes
 from tfc.graphdef.names import split_name
-from tfc.handles.buffer import filled
+from tfc.handles.buffer import read_buffer
 from tfc.handles.pointer import CData, Pointer, c_string
 from tfc.handles.shapes import shape_text
 
 if TYPE_CHECKING:
-    from tfc.graph.flow.effects import ProgramOrder
+    from tfc.graph.effects import ProgramOrder
     from tfc.graph.gradients.replay import Replay
     from tfc.graph.graph import Graph
     from tfc.graph.variable import Variable
@@ -44,6 +43,7 @@ class GraphCore(Pointer):
         # Set on a function's body: the graph around it, and placeholders for that graph's tensors.
         self._outer: Graph | None = None
         self._captures: dict[Output, Output] = {}
+        self._is_function = False  # It is the top of a `Function`, which any graph may call.
         self._compiled = False  # XLA will compile it.
         # Set while a body is built: its side effects, and its ops that `set_shape` was used on.
         self._order: ProgramOrder | None = None
@@ -67,7 +67,9 @@ class GraphCore(Pointer):
     @property
     def producer(self) -> int:
         """The GraphDef version of the oldest TensorFlow that wrote part of this graph."""
-        return int(protos.VersionDef.FromString(filled(lib.TF_GraphVersions, self.handle)).producer)
+        return int(
+            protos.VersionDef.FromString(read_buffer(lib.TF_GraphVersions, self.handle)).producer
+        )
 
     def operation(self, name: str) -> Operation:
         """Return the op of that name. Raises `NotFoundError` with the nearest name."""
@@ -109,7 +111,7 @@ class GraphCore(Pointer):
 
     def to_bytes(self) -> bytes:
         """Return the graph and its functions as a serialized GraphDef."""
-        return filled(lib.TF_GraphToGraphDef, self.handle)
+        return read_buffer(lib.TF_GraphToGraphDef, self.handle)
 
     def to_graph_def(self) -> protos.Message:
         """Return the graph as a GraphDef message."""

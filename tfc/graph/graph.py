@@ -123,8 +123,16 @@ class Graph(GraphCore, Ops):
         """
         from tfc.graph.flow import loops
 
-        options = shape_invariants, maximum_iterations, parallel_iterations
-        return loops.while_loop(self, cond, body, loop_vars, *options, name or "while")
+        return loops.while_loop(
+            self,
+            cond,
+            body,
+            loop_vars,
+            shape_invariants=shape_invariants,
+            maximum_iterations=maximum_iterations,
+            parallel_iterations=parallel_iterations,
+            name=name or "while",
+        )
 
     def cond(
         self,

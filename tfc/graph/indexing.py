@@ -29,8 +29,10 @@ def index(x: Output, key: Any) -> Output:
             masks["new_axis_mask" if item is None else "ellipsis_mask"] |= bit
             rows.append((0, 0, 1))
         elif isinstance(item, slice):
-            masks["begin_mask"] |= bit * (item.start is None)
-            masks["end_mask"] |= bit * (item.stop is None)
+            if item.start is None:
+                masks["begin_mask"] |= bit
+            if item.stop is None:
+                masks["end_mask"] |= bit
             bounds = ((item.start, 0), (item.stop, 0), (item.step, 1))
             start, stop, step = (usual if v is None else _integer(v) for v, usual in bounds)
             rows.append((start, stop, step))

@@ -7,13 +7,14 @@ from typing import TYPE_CHECKING
 
 from tfc.errors import InvalidArgumentError
 from tfc.graph import building, walk
-from tfc.graph.flow import bodies, unfolding
+from tfc.graph.flow import bodies, function_graph
 from tfc.graph.operation import Operation, Output
-from tfc.graph.variable import Variable
+from tfc.graphdef import kinds
 from tfc.graphdef.walk import post_order
 
 if TYPE_CHECKING:
     from tfc.graph.graph import Graph
+    from tfc.graph.variable import Variable
 
 
 def assignments(graph: Graph, variables: Sequence[Variable]) -> list[Operation]:
@@ -34,8 +35,11 @@ def assignments(graph: Graph, variables: Sequence[Variable]) -> list[Operation]:
     for variable in variables:
         for op in post_order([variable.initial_value.operation], walk.producers, seen):
             # A loop of Switch and Merge ops is a cycle, which cannot be copied op by op.
-            if op.type != "Enter" and (inputs := tuple(map(ordered, op.inputs))) != op.inputs:
-                copy = unfolding.copy_op(graph, op, inputs, op.control_inputs)
+            if (
+                op.type not in kinds.ENTERS
+                and (inputs := tuple(map(ordered, op.inputs))) != op.inputs
+            ):
+                copy = function_graph.copy_op(graph, op, inputs, op.control_inputs)
                 later.update(zip(op, copy, strict=True))
         value = later.get(variable.initial_value)
         own = variable.initializer
@@ -43,7 +47,7 @@ def assignments(graph: Graph, variables: Sequence[Variable]) -> list[Operation]:
     return list(assigned.values())
 
 
-def lifted(value: Output, what: str) -> Output:
+def copy_to_root(value: Output, what: str) -> Output:
     """Copy the ops behind a tensor of a body to the outermost graph, which must be the target."""
     root = building.root(value.graph)
     copies: dict[Output, Output] = {}
@@ -64,6 +68,6 @@ def lifted(value: Output, what: str) -> Output:
 
     for op in post_order([value.operation], sources, set()):
         given = [copies.get(x, x) for x in inputs(op)]
-        made = given if op.type == "Placeholder" else list(unfolding.copy_op(root, op, given))
+        made = given if op.type == "Placeholder" else list(function_graph.copy_op(root, op, given))
         copies.update(zip(op, made, strict=True))
     return copies[value]

@@ -15,7 +15,7 @@ from tfc.graph.symbolic import Symbolic
 from tfc.graphdef import registry
 from tfc.graphdef.registry import OpRecord
 from tfc.handles import dtypes, memory
-from tfc.handles.buffer import filled
+from tfc.handles.buffer import read_buffer
 from tfc.handles.pointer import CData, c_string, py_string
 from tfc.handles.status import checked
 
@@ -72,7 +72,7 @@ def constant_value(output: Output) -> Any:
     found = ffi.new("TF_Tensor*[1]")
     graph = output.operation._graph_handle
     known = checked(lib.TF_TryEvaluateConstant, graph, output._struct, found)
-    return memory.taken(found[0]) if known else None
+    return memory.take_array(found[0]) if known else None
 
 
 def op_record(graph: Graph, op_type: str) -> OpRecord:
@@ -97,7 +97,7 @@ def function_defs(graph: Graph) -> dict[str, protos.Message]:
             for function in [ffi.gc(found[i], lib.TF_DeleteFunction) for i in range(count)]:
                 name = py_string(lib.TF_FunctionName(function))
                 if name not in cache:
-                    data = filled(lib.TF_FunctionToFunctionDef, function)
+                    data = read_buffer(lib.TF_FunctionToFunctionDef, function)
                     cache[name] = protos.FunctionDef.FromString(data)
     return cache
 

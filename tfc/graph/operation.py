@@ -1,4 +1,4 @@
-"""A graph's nodes and the two ends of its edges. The graph owns their memory."""
+"""A graph's operations, and their outputs and inputs. The graph owns their memory."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from tfc.errors import InvalidArgumentError, NotFoundError, OutOfRangeError, did
 from tfc.graph.symbolic import Symbolic
 from tfc.graphdef import attributes
 from tfc.handles import dtypes, memory
-from tfc.handles.buffer import Buffer, filled
+from tfc.handles.buffer import read_buffer, take_bytes
 from tfc.handles.dtypes import DType
 from tfc.handles.pointer import CData, Pointer, c_string, py_string
 from tfc.handles.shapes import Shape, ShapeLike, as_shape, shape_text
@@ -80,7 +80,7 @@ class Operation(Pointer):
             count = lib.TF_OperationNumInputs(handle)
             found = ffi.new("TF_Output[]", count)
             lib.TF_OperationAllInputs(handle, found, count)
-        return tuple([Output(self._sibling(end.oper), end.index) for end in found])
+        return tuple([Output(self._sibling(x.oper), x.index) for x in found])
 
     @property
     def control_inputs(self) -> tuple[Operation, ...]:
@@ -104,7 +104,7 @@ class Operation(Pointer):
     @property
     def node_def(self) -> protos.Message:
         """A copy of this op as a NodeDef message."""
-        return protos.NodeDef.FromString(filled(lib.TF_OperationToNodeDef, self.handle))
+        return protos.NodeDef.FromString(read_buffer(lib.TF_OperationToNodeDef, self.handle))
 
     @property
     def attrs(self) -> dict[str, Any]:
@@ -118,7 +118,7 @@ class Operation(Pointer):
         """
         key = c_string(name, "an attribute name")
         try:
-            data = filled(lib.TF_OperationGetAttrValueProto, self.handle, key)
+            data = read_buffer(lib.TF_OperationGetAttrValueProto, self.handle, key)
         except InvalidArgumentError:
             names = sorted(self.node_def.attr)
             hint = did_you_mean(name, names) or f" It has: {listing(names)}."
@@ -127,20 +127,20 @@ class Operation(Pointer):
         if message.HasField("tensor"):
             found = ffi.new("TF_Tensor*[1]")
             checked(lib.TF_OperationGetAttrTensor, self.handle, key, found)
-            return memory.taken(found[0])
+            return memory.take_array(found[0])
         if count := len(message.list.tensor):
             found = ffi.new("TF_Tensor*[]", count)
             checked(lib.TF_OperationGetAttrTensorList, self.handle, key, found, count)
-            return [memory.taken(tensor) for tensor in found]
+            return [memory.take_array(tensor) for tensor in found]
         return attributes.decode(message)
 
-    def _gradient_override(self) -> str:
-        """Return the name that TensorFlow noted in place of the op's own gradient, or ""."""
+    def _annotation(self, name: str) -> protos.Message | None:
+        """Return the AttrValue of an attribute that starts with "_", or None."""
         try:
-            data = filled(lib.TF_OperationGetAttrValueProto, self.handle, b"_gradient_op_type")
+            data = read_buffer(lib.TF_OperationGetAttrValueProto, self.handle, name.encode())
         except InvalidArgumentError:
-            return ""
-        return str(protos.AttrValue.FromString(data).s.decode(errors="replace"))
+            return None
+        return protos.AttrValue.FromString(data)
 
     def __len__(self) -> int:
         return self._count
@@ -171,8 +171,8 @@ class Operation(Pointer):
         return f"{self.name!r} {self.type}{device}"
 
 
-class _End(Pointer):
-    """An op and a position. Equality is identity: the same kind of end, op and index."""
+class _Endpoint(Pointer):
+    """An op and a position. Equality is identity: the same class, op and index."""
 
     __slots__ = ("_hash", "_index", "operation")
 
@@ -222,7 +222,7 @@ class _End(Pointer):
         return self._hash
 
 
-class Output(_End, Symbolic):
+class Output(_Endpoint, Symbolic):
     """One tensor that an op makes. Operators and indexing on it add ops; `==` is identity."""
 
     __slots__ = ()
@@ -258,16 +258,16 @@ class Output(_End, Symbolic):
     @property
     def shape(self) -> Shape:
         """The static shape: None for a size, or in place of the tuple, where it is unknown."""
-        op, end = self.operation, self._struct
+        op, struct = self.operation, self._struct
         if self._index in op._shapes:
             return op._shapes[self._index]
         graph = op._graph_handle
-        rank = checked(lib.TF_GraphGetTensorNumDims, graph, end)
+        rank = checked(lib.TF_GraphGetTensorNumDims, graph, struct)
         if rank < 0:
             return None
         dims = ffi.new("int64_t[]", rank)
         if rank:
-            checked(lib.TF_GraphGetTensorShape, graph, end, dims, rank)
+            checked(lib.TF_GraphGetTensorShape, graph, struct, dims, rank)
         shape = tuple([None if size < 0 else size for size in dims])
         if None not in shape:
             op._shapes[self._index] = shape
@@ -289,7 +289,7 @@ class Output(_End, Symbolic):
             return b""
         with self.graph._lock:
             found = lib.TF_GetHandleShapeAndType(self.operation._graph_handle, self._struct)
-        return bytes(Buffer._owning(found)) if found else b""
+        return take_bytes(found) if found else b""
 
     def _share_contents(self, other: Output) -> None:
         """Tell shape inference that this resource or list holds the same as `other`."""
@@ -305,7 +305,7 @@ class Output(_End, Symbolic):
             count = lib.TF_OperationOutputNumConsumers(self._struct)
             found = ffi.new("TF_Input[]", count)
             lib.TF_OperationOutputConsumers(self._struct, found, count)
-        return tuple(Input(self.operation._sibling(end.oper), end.index) for end in found)
+        return tuple(Input(self.operation._sibling(x.oper), x.index) for x in found)
 
     def _constant_value(self) -> Any:
         """Return the value as an array if it follows from constants and shapes, else None."""
@@ -315,13 +315,13 @@ class Output(_End, Symbolic):
         known = checked(
             lib.TF_TryEvaluateConstant, self.operation._graph_handle, self._struct, found
         )
-        return memory.taken(found[0]) if known else None
+        return memory.take_array(found[0]) if known else None
 
     def _describe(self) -> str:
         return f"{self.name!r} {self.dtype} {shape_text(self.shape)}"
 
 
-class Input(_End):
+class Input(_Endpoint):
     """One place where an op reads a tensor."""
 
     __slots__ = ()

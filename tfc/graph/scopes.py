@@ -13,7 +13,7 @@ from tfc.graphdef.devices import DeviceSpec
 
 if TYPE_CHECKING:
     from tfc.graph.description import OperationDescription
-    from tfc.graph.flow.remaking import MadeVariables
+    from tfc.graph.flow.loop_variables import LoopVariables
     from tfc.graph.graph import Graph
     from tfc.graph.operation import Operation
 
@@ -28,7 +28,7 @@ class Scope(NamedTuple):
     control_inputs: tuple[Operation, ...] = ()
     colocated: tuple[Operation, ...] = ()
     body: Graph | None = None  # The function body that new ops go to, in place of the graph.
-    variables: MadeVariables | None = None  # Set in a loop's body, which may be built again.
+    variables: LoopVariables | None = None  # Set in a loop's body, which may be built again.
 
 
 class Scopes(threading.local):

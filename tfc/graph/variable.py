@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from contextlib import AbstractContextManager
 from typing import TYPE_CHECKING, Any
 
 from tfc.errors import InvalidArgumentError
@@ -9,6 +10,8 @@ from tfc.graph import building, constants
 from tfc.graph.description import OperationDescription
 from tfc.graph.operation import Operation, Output
 from tfc.graph.symbolic import Symbolic
+from tfc.graph.variable_placement import trains_only_on_cpu
+from tfc.graphdef.devices import parse_device
 from tfc.handles.dtypes import DType
 from tfc.handles.shapes import Shape, compatible, shape_text
 
@@ -45,17 +48,21 @@ class Variable(Symbolic):
             ):
                 from tfc.graph import initializing
 
-                value = initializing.lifted(value, what)
+                value = initializing.copy_to_root(value, what)
             initial = constants.convert(graph, value, dtype, f"{name}/initial_value", what)
             self._dtype, self._shape = initial.dtype, initial.shape
-            description = OperationDescription(graph, "VarHandleOp", name)
+            differentiable = self._dtype.is_floating or self._dtype.is_complex
+            self.trainable: bool = differentiable if trainable is None else bool(trainable)
+            devices = building.scope(graph).devices
+            if self.trainable and trains_only_on_cpu(self._dtype):
+                devices = (parse_device("cpu"), *devices)  # A device that was asked for still wins.
+            with building.scoped(graph, devices=devices):
+                description = OperationDescription(graph, "VarHandleOp", name)
             description.set_attr("dtype", self._dtype).set_attr("shape", self._shape)
             self.resource: Output = description.set_attr("shared_name", self._name).finish()[0]
             self.initial_value = initial
             self.initializer = self.assign(initial, name=f"{name}/Assign")
             self._fetched = self.read(name=f"{name}/Read")
-        differentiable = self._dtype.is_floating or self._dtype.is_complex
-        self.trainable: bool = differentiable if trainable is None else bool(trainable)
         graph._variables.append(self)
 
     @property
@@ -113,7 +120,7 @@ class Variable(Symbolic):
         with self._on_own_device():
             return self._graph.op(op_type, self.resource, new, name=name)
 
-    def _on_own_device(self) -> Any:
+    def _on_own_device(self) -> AbstractContextManager[object]:
         """An op that touches a resource can only run where the resource is."""
         return building.only_on(self._graph, self.device)
 

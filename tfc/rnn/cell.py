@@ -14,7 +14,7 @@ from tfc.graph.variable import Variable
 from tfc.handles import dtypes
 from tfc.handles.dtypes import DType, DTypeLike
 from tfc.handles.shapes import as_dims, compatible, shape_text
-from tfc.rnn import sweep, tensors
+from tfc.rnn import sequence_pass, tensors
 from tfc.rnn.layer import Layer
 from tfc.rnn.nodes import Node
 from tfc.rnn.spec import InputSpec
@@ -112,7 +112,7 @@ class RNNCell(Layer):
 
         For a weight that `call` itself changes, use the variable directly.
         """
-        return sweep.once(weight, lambda: weight.graph.identity(weight))
+        return sequence_pass.once(weight, lambda: weight.graph.identity(weight))
 
     def _join(self, g: Graph, dtype: DType) -> None:
         """Settle the graph, the scope and the dtype, or check them against those settled."""
@@ -138,10 +138,10 @@ class RNNCell(Layer):
         finally:
             self._open = outer
         output, state = tensors.after(g, node.updates, (output, state))
-        running = sweep.current.get()
+        running = sequence_pass.current.get()
         if running is not None:
             running.nodes.append(node)
-        if running is None or not running.rehearsing:
+        if running is None or not running.dry_run:
             node._record(output)
         return output, state
 

@@ -11,7 +11,7 @@ from tfc.errors import InvalidArgumentError, did_you_mean, listing
 from tfc.graph.operation import Output
 from tfc.graph.variable import Variable
 from tfc.handles.shapes import Shape, shape_text
-from tfc.rnn import sweep
+from tfc.rnn import sequence_pass
 from tfc.rnn.cell import RNNCell
 from tfc.rnn.layer import Options, Regularizer
 from tfc.rnn.spec import InputSpec
@@ -113,8 +113,10 @@ class _DenseCell(RNNCell):
             halves = g.split_v(kernel, rows, 0, 2)
             return *halves, bias if offset is None else bias + offset
 
-        for_input, for_state, bias = sweep.once(weights, parts)
-        driven = sweep.by_rows(weights, lambda x: g.bias_add(g.mat_mul(x, for_input), bias), x)
+        for_input, for_state, bias = sequence_pass.once(weights, parts)
+        driven = sequence_pass.by_rows(
+            weights, lambda x: g.bias_add(g.mat_mul(x, for_input), bias), x
+        )
         return driven + g.mat_mul(h, for_state)
 
     def _activate(self, x: Output) -> Output:

@@ -13,7 +13,7 @@ from tfc.graph import nest
 from tfc.graph.operation import Output
 from tfc.graph.symbolic import Symbolic
 from tfc.handles import dtypes
-from tfc.rnn import sweep
+from tfc.rnn import sequence_pass
 from tfc.rnn.cell import RNNCell
 from tfc.rnn.cells import LSTMStateTuple
 from tfc.rnn.wrappers import Wrapper
@@ -64,7 +64,7 @@ class DropoutWrapper(Wrapper):
     def _drop(self, x: Output, keep: Scalar, site: int) -> Output:
         if keep == 1 or not x.dtype.is_floating:
             return x
-        g, running = x.graph, sweep.current.get()
+        g, running = x.graph, sequence_pass.current.get()
         with g.name_scope("dropout"):
             if running is None:
                 seed = self._new_stream()

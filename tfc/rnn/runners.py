@@ -11,8 +11,8 @@ from tfc.graph import nest
 from tfc.rnn import tensors
 from tfc.rnn.cell import RNNCell, checked_cell
 from tfc.rnn.loop import Loop
+from tfc.rnn.sequence_pass import SequencePass
 from tfc.rnn.sequences import Sequences
-from tfc.rnn.sweep import Sweep
 
 _Strategy: TypeAlias = Callable[[RNNCell, Sequences, Any, Any], tuple[Any, Any]]
 
@@ -33,7 +33,7 @@ def dynamic_rnn(
     for shapes that do not fit the cell.
     """
     with _opened(sequences, sequence_length, time_major, name) as batch:
-        outputs, state = _sweep(_looped, cell, batch, batch.values, initial_state)
+        outputs, state = _run_cell(_looped, cell, batch, batch.values, initial_state)
         return batch.as_given(outputs), state
 
 
@@ -52,7 +52,7 @@ def static_rnn(
     """
     listed = _is_list_of_steps(sequences)
     with _opened(sequences, sequence_length, time_major, name, listed) as batch:
-        outputs, state = _sweep(_unrolled, cell, batch, batch.values, initial_state)
+        outputs, state = _run_cell(_unrolled, cell, batch, batch.values, initial_state)
         return _unpacked(batch, outputs) if listed else batch.as_given(outputs), state
 
 
@@ -113,7 +113,7 @@ def _opened(
         yield Sequences(_packed(sequences) if listed else sequences, lengths, time_major or listed)
 
 
-def _sweep(
+def _run_cell(
     strategy: _Strategy, cell: RNNCell, batch: Sequences, values: Any, given: Any
 ) -> tuple[Any, Any]:
     checked_cell(cell)._join(batch.graph, batch.dtype)
@@ -129,9 +129,9 @@ def _both(
     strategy: _Strategy, fw: RNNCell, bw: RNNCell, batch: Sequences, given_fw: Any, given_bw: Any
 ) -> tuple[tuple[Any, Any], tuple[Any, Any]]:
     with batch.graph.name_scope("fw"):
-        forward, state_fw = _sweep(strategy, fw, batch, batch.values, given_fw)
+        forward, state_fw = _run_cell(strategy, fw, batch, batch.values, given_fw)
     with batch.graph.name_scope("bw"):
-        backward, state_bw = _sweep(strategy, bw, batch, batch.reversed(batch.values), given_bw)
+        backward, state_bw = _run_cell(strategy, bw, batch, batch.reversed(batch.values), given_bw)
         return (forward, batch.reversed(backward)), (state_fw, state_bw)
 
 
@@ -147,9 +147,9 @@ def _unrolled(cell: RNNCell, batch: Sequences, values: Any, state: Any) -> tuple
         raise InvalidArgumentError(
             f"unrolling needs a static number of steps above 0, got {batch.static_steps} ({advice})"
         )
-    sweep, outputs = Sweep(batch.graph), []
+    running, outputs = SequencePass(batch.graph), []
     for time, inputs in enumerate(_unpacked(batch, values)):
-        with sweep.at(time):
+        with running.at(time):
             output, state = cell(inputs, state, batch.mask(time))
         outputs.append(output)
     return _packed(outputs), state

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable
+from contextlib import AbstractContextManager
 from typing import TYPE_CHECKING, Any, TypeAlias, TypedDict
 
 from tfc.errors import FailedPreconditionError, InvalidArgumentError, NotFoundError, listing
+from tfc.graph import building
 from tfc.graph.operation import Operation, Output
 from tfc.graph.scopes import check_name
 from tfc.graph.variable import Variable
@@ -200,11 +201,9 @@ def like(variable: Variable, *values: Scalar) -> list[Output]:
     return [as_tensor(variable.graph, value, variable.dtype) for value in values]
 
 
-@contextmanager
-def _beside(variable: Variable) -> Iterator[None]:
+def _beside(variable: Variable) -> AbstractContextManager[object]:
     """An update and its slots must be where the variable is, whatever scope is open."""
-    with variable.graph.device(None), variable.graph.device(variable.device):
-        yield
+    return building.only_on(variable.graph, variable.device)
 
 
 def _checked_variable(variable: object) -> Variable:

@@ -10,14 +10,13 @@ from typing import TYPE_CHECKING, Any
 
 from tfc.capi import ffi, lib, protos
 from tfc.errors import InvalidArgumentError
-from tfc.graph import building, internals
+from tfc.graph import building, effects, internals
 from tfc.graph.description import OperationDescription
-from tfc.graph.flow import effects
-from tfc.graph.flow.effects import Effect, ProgramOrder
+from tfc.graph.effects import Effect, ProgramOrder
 from tfc.graph.operation import Operation, Output
-from tfc.graphdef import attributes
+from tfc.graphdef import attributes, kinds
 from tfc.handles import dtypes
-from tfc.handles.buffer import filled
+from tfc.handles.buffer import read_buffer
 from tfc.handles.dtypes import DType
 from tfc.handles.shapes import Shape
 from tfc.handles.status import checked
@@ -25,17 +24,8 @@ from tfc.handles.status import checked
 if TYPE_CHECKING:
     from tfc.graph.graph import Graph
 
-# A gradient computes these again from their inputs: keeping a value costs about as much.
-_CHEAP = re.compile(
-    r"Placeholder|Const|Identity|IdentityN|StopGradient|EnsureShape|Shape|ShapeN|Size|Rank|Range"
-    r"|Reshape|Squeeze|ExpandDims|Fill|ZerosLike|OnesLike|BroadcastTo|BroadcastGradientArgs|Cast"
-    r"|Pack|Unpack|ConcatV2|ConcatOffset|Split|SplitV|Slice|StridedSlice|Add|AddV2|AddN|BiasAdd"
-    r"|Sub|Mul|RealDiv|FloorDiv|FloorMod|Neg|Abs|Square|Floor|Maximum|Minimum|Relu|Relu6|\w+Grad"
-    r"|Select|SelectV2|(Not)?Equal|Less(Equal)?|Greater(Equal)?|Logical(And|Or|Not)"
-)
 
-
-class Body:
+class BodyGraph:
     """A function in the making, nested in whatever graph or body `around` is building."""
 
     def __init__(self, around: Graph, compiled: bool = False) -> None:
@@ -65,7 +55,7 @@ class Body:
             waits = [op, *self.order.before(Effect.WRITES)]
             self.order.add(self.graph.group(waits), Effect.WRITES)
 
-    def sealed(self, results: Sequence[Output], always: bool = False) -> list[Output]:
+    def after_side_effects(self, results: Sequence[Output], always: bool = False) -> list[Output]:
         """Return `results`, held back until the body's side effects are done."""
         graph = self.graph
         results = [building.capture(graph, result) for result in results]
@@ -76,7 +66,7 @@ class Body:
             with graph.control_dependencies(self._must_run):
                 return [identity(result) for result in results]
 
-    def fold(
+    def to_function(
         self, label: str, results: Sequence[Output], captured: Sequence[Output]
     ) -> protos.Message:
         """End the body and return its FunctionDef, whose last parameters stand for `captured`."""
@@ -89,18 +79,18 @@ class Body:
         return function
 
     def install(self, label: str, results: Sequence[Output], captured: Sequence[Output]) -> str:
-        """Fold the body, add the function to the outermost graph, and return its name."""
-        function = self.fold(label, results, captured)
+        """Finish the body, add the function to the outermost graph, and return its name."""
+        function = self.to_function(label, results, captured)
         internals.add_function(self.graph, function)
         return str(function.signature.name)
 
 
-def captured_by(bodies: Iterable[Body]) -> list[Output]:
+def captured_by(bodies: Iterable[BodyGraph]) -> list[Output]:
     """Return the outer tensors that any of the bodies uses."""
     return list(dict.fromkeys(outer for body in bodies for outer in body.graph._captures))
 
 
-def worth_keeping(graph: Graph, costly: bool = True) -> list[Output]:
+def values_to_keep(graph: Graph, costly: bool = True) -> list[Output]:
     """Return the tensors of a body that a gradient cannot, or should not, compute again."""
     kept: list[Output] = []
     for op in graph.operations:
@@ -108,10 +98,11 @@ def worth_keeping(graph: Graph, costly: bool = True) -> list[Output]:
         if not costly:
             keep = bool(effects.of_operation(op) & (Effect.DRAWS | Effect.WRITES))
         else:
-            keep = effects.of_type(op_type) is not Effect.NONE or not _CHEAP.fullmatch(op_type)
+            keep = effects.of_type(op_type) is not Effect.NONE or op_type not in kinds.CHEAP
         # A second reference to a list would make the next change to it a copy.
-        skipped = (dtypes.resource, dtypes.variant if "TensorList" in op_type else None)
-        kept += [output for output in (op if keep else ()) if output.dtype not in skipped]
+        skipped = (dtypes.resource, dtypes.variant if op_type in kinds.LIST_OPS else None)
+        if keep:
+            kept += [output for output in op if output.dtype not in skipped]
     return kept
 
 
@@ -128,7 +119,9 @@ def identity(value: Output, name: str | None = None) -> Output:
         return value.graph.op("Identity", value, name=name)[0]
 
 
-def exposed(op: Operation, indices: Iterable[int], scope: str, witness: int | None) -> list[Output]:
+def visible_outputs(
+    op: Operation, indices: Iterable[int], scope: str, witness: int | None
+) -> list[Output]:
     """Return some outputs of a loop, branch or call, in a form that leaves the others unused.
 
     Fetching the op itself, or waiting for it, would compute what it keeps for gradients too.
@@ -173,22 +166,33 @@ def to_function_def(
     names = [ffi.new("char[]", b"result_%d" % i) for i in range(len(results))]
     handle = checked(
         lib.TF_GraphToFunctionWithControlOutputs,
-        *(graph.handle, b"body", False, len(operations), [op.handle for op in operations]),
-        *(len(parameters), ffi.new("TF_Output[]", [x._struct for x in parameters])),
-        *(len(results), ffi.new("TF_Output[]", [y._struct for y in results]), names),
-        *(len(must_run), [op.handle for op in must_run], ffi.NULL, ffi.NULL, ffi.NULL),
+        graph.handle,
+        b"body",
+        False,  # No hash is appended to the name.
+        len(operations),
+        [op.handle for op in operations],
+        len(parameters),
+        ffi.new("TF_Output[]", [x._struct for x in parameters]),
+        len(results),
+        ffi.new("TF_Output[]", [y._struct for y in results]),
+        names,
+        len(must_run),
+        [op.handle for op in must_run],
+        ffi.NULL,  # The names of the control outputs.
+        ffi.NULL,  # Options.
+        ffi.NULL,  # A description.
     )
-    data = filled(lib.TF_FunctionToFunctionDef, ffi.gc(handle, lib.TF_DeleteFunction))
+    data = read_buffer(lib.TF_FunctionToFunctionDef, ffi.gc(handle, lib.TF_DeleteFunction))
     function = protos.FunctionDef.FromString(data)
     for op, node in zip(operations, function.node_def, strict=True):
         if op in graph._refined:
             shapes = attributes.encode("list(shape)", [output.shape for output in op])
             node.attr["_output_shapes"].ParseFromString(shapes)
-    rename(function, label)
+    name_by_digest(function, label)
     return function
 
 
-def rename(function: protos.Message, label: str) -> None:
+def name_by_digest(function: protos.Message, label: str) -> None:
     """Give a function a name that only an equal function has, in any graph or process."""
     function.signature.name = ""
     digest = hashlib.sha256(function.SerializeToString(deterministic=True)).hexdigest()

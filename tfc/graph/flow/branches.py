@@ -10,8 +10,8 @@ import numpy as np
 
 from tfc.errors import InvalidArgumentError
 from tfc.graph import building, constants, nest
-from tfc.graph.flow import bodies, loops
-from tfc.graph.flow.bodies import Body
+from tfc.graph.flow import bodies, loops, tapes
+from tfc.graph.flow.bodies import BodyGraph
 from tfc.graph.operation import Operation, Output
 from tfc.graph.symbolic import Symbolic
 from tfc.handles import dtypes
@@ -28,7 +28,7 @@ def cond(
         raise TypeError("the branches of cond are functions without arguments, such as lambda: x")
     name = building.unique_name(graph, name)
     selector = loops.predicate(graph, pred, "the predicate of cond")
-    branches, returned = [Body(graph), Body(graph)], []
+    branches, returned = [BodyGraph(graph), BodyGraph(graph)], []
     for body, build in zip(branches, (if_true, if_false), strict=True):
         with body.entered():
             returned.append(build())
@@ -101,7 +101,7 @@ def _is_action(leaf: Any) -> bool:
 def choose(
     graph: Graph,
     selector: Output,
-    branches: Sequence[Body],
+    branches: Sequence[BodyGraph],
     results: Sequence[Sequence[Output]],
     name: str,
     op_type: str = "If",
@@ -110,10 +110,10 @@ def choose(
     columns = []
     for body, values in zip(branches, results, strict=True):
         with body.entered():
-            columns.append(body.sealed([*values, graph.constant(True, name="done")]))
+            columns.append(body.after_side_effects([*values, graph.constant(True, name="done")]))
     count = len(columns[0])
     if not building.for_xla(graph):  # XLA wants equal shapes from all branches.
-        for owner, kept in [(body, bodies.worth_keeping(body.graph)) for body in branches]:
+        for owner, kept in [(body, bodies.values_to_keep(body.graph)) for body in branches]:
             for body, column in zip(branches, columns, strict=True):
                 column += kept if body is owner else [_filler(body, value) for value in kept]
     rows = list(zip(*columns, strict=True))
@@ -123,7 +123,10 @@ def choose(
     if op_type == "If":
         functions = {"then_branch": names[0], "else_branch": names[1]}
     op = bodies.control_flow_op(
-        *(graph, op_type, name, [selector, captured]),
+        graph,
+        op_type,
+        name,
+        [selector, captured],
         Tout=[row[0].dtype for row in rows],
         output_shapes=[reduce(bodies.common_shape, [y.shape for y in row]) for row in rows],
         **functions,
@@ -131,12 +134,12 @@ def choose(
     for output, row in zip(op[:count], rows, strict=False):
         if len({value._contents() for value in row}) == 1:
             output._share_contents(row[0])
-    return bodies.exposed(op, range(count), name, witness=None)
+    return bodies.visible_outputs(op, range(count), name, witness=None)
 
 
-def _filler(body: Body, like: Output) -> Output:
+def _filler(body: BodyGraph, like: Output) -> Output:
     """Return what a branch gives in the place where another one keeps `like`."""
     with body.entered(), building.only_on(body.graph, like.device):
         if like.dtype is dtypes.variant:
-            return loops.empty_list(body.graph, dtypes.float32, "filler")
+            return tapes.empty_list(body.graph, dtypes.float32, "filler")
         return body.graph.constant(np.empty(0, like.dtype.numpy), like.dtype, name="filler")

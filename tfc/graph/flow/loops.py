@@ -1,9 +1,4 @@
-"""Loops as While ops that keep what their gradient will need.
-
-A session never sees a change to an op that it has run, so the keeping cannot be added along with
-the gradient. Each loop pushes its state, its random draws and its costly results onto lists, the
-tapes, from the start. TensorFlow prunes every tape that the fetches of a run do not lead to.
-"""
+"""Loops as While ops, which keep their state, random draws and costly results on `tapes`."""
 
 from __future__ import annotations
 
@@ -14,9 +9,9 @@ import numpy as np
 
 from tfc.errors import ConversionError, InvalidArgumentError
 from tfc.graph import building, constants, nest
-from tfc.graph.flow import bodies
-from tfc.graph.flow.bodies import Body
-from tfc.graph.flow.remaking import MadeVariables
+from tfc.graph.flow import bodies, tapes
+from tfc.graph.flow.bodies import BodyGraph
+from tfc.graph.flow.loop_variables import LoopVariables
 from tfc.graph.operation import Output
 from tfc.graph.symbolic import Symbolic
 from tfc.handles import dtypes, shapes
@@ -32,7 +27,7 @@ class Loop:
     def __init__(self, graph: Graph, name: str) -> None:
         self._graph, self._name = building.target(graph), name
         self._scope = building.pinned_scope(graph)
-        self.body = Body(graph)
+        self.body = BodyGraph(graph)
         self._initial: list[Output] = []
         # A parameter's own shape may grow more exact, but that holds only while a step runs.
         self._shapes: list[Shape] = [()]
@@ -60,23 +55,26 @@ class Loop:
 
         `condition` is given the step number and then the state.
         """
-        graph, body, test = self._graph, self.body, Body(self._graph)
+        graph, body, test = self._graph, self.body, BodyGraph(self._graph)
         state = list(body.parameters)
         with test.entered():
             verdict = condition(*[self._mirror(test, i) for i in range(len(state))])
         with body.entered():
             values = [self.step + 1, *(self._next[part] for part in state[1:])]
-        values = body.sealed(values, always=test.order.has_writes)
+        values = body.after_side_effects(values, always=test.order.has_writes)
         if not graph._compiled:  # XLA cannot hold a list of unknown length.
             changing = [x for x in state[1:] if self._next[x] != x and x.dtype != dtypes.resource]
-            values += [self._tape(x) for x in changing + bodies.worth_keeping(body.graph)]
+            values += self._tapes(changing + bodies.values_to_keep(body.graph))
         for i in range(len(state), len(body.parameters)):
             self._mirror(test, i)
-        verdicts = test.sealed([verdict])
+        verdicts = test.after_side_effects([verdict])
         captured = bodies.captured_by([body, test])
         start = graph.constant(0, name=f"{self._name}/first_step")
         op = bodies.control_flow_op(
-            *(graph, "While", self._name, [[start, *self._initial, *captured]]),
+            graph,
+            "While",
+            self._name,
+            [[start, *self._initial, *captured]],
             cond=test.install("while_condition", verdicts, captured),
             body=body.install("while_body", values + captured, captured),
             output_shapes=self._shapes + [x.shape for x in captured],
@@ -84,28 +82,28 @@ class Loop:
         )
         for output, value in zip(op, values, strict=False):
             output._share_contents(value)
-        finals = bodies.exposed(op, range(1, len(state)), self._name, witness=0)
+        finals = bodies.visible_outputs(op, range(1, len(state)), self._name, witness=0)
         return dict(zip(state[1:], finals, strict=True))
 
-    def _mirror(self, test: Body, index: int) -> Output:
+    def _mirror(self, test: BodyGraph, index: int) -> Output:
         like = self.body.parameters[index]
         return test.parameter(like.dtype, self._shapes[index], like)
 
-    def _tape(self, value: Output) -> Output:
-        graph = self._graph
-        parameters = self.body.parameters
-        is_state = value.operation.type == "Placeholder" and value in parameters
-        device = (self._initial[parameters.index(value) - 1] if is_state else value).device
-        with building.only_on(graph, device):
-            tape = self.carry(empty_list(graph, value.dtype, f"{self._name}/tape"), ())
-            with self.body.entered():
-                return graph.op("TensorListPushBack", tape, value, name="tape")[0]
-
-
-def empty_list(graph: Graph, dtype: dtypes.DType, name: str) -> Output:
-    """Add a list for any number of tensors of any shape."""
-    unknown = graph.constant(-1, name=f"{name}/unknown")
-    return graph.op("EmptyTensorList", unknown, unknown, dtype, name=name)[0]
+    def _tapes(self, values: Sequence[Output]) -> list[Output]:
+        """Add a tape for each value to the state, and return the tapes after a step."""
+        if not values:
+            return []
+        graph, written = self._graph, []
+        initial = dict(zip(self.body.parameters[1:], self._initial, strict=True))
+        stride = tapes.new_stride(graph, self._name)
+        with self.body.entered():
+            index = graph.op("Mul", self.step, stride, name="tape_index")[0]
+        for value in values:
+            with building.only_on(graph, initial.get(value, value).device):
+                tape = self.carry(tapes.empty_list(graph, value.dtype, f"{self._name}/tape"), ())
+                with self.body.entered():
+                    written.append(tapes.write(tape, index, value))
+        return written
 
 
 def predicate(graph: Graph, value: Any, what: str) -> Output:
@@ -129,6 +127,7 @@ def while_loop(
     condition: Callable[..., Any],
     body: Callable[..., Any],
     state: Any,
+    *,
     shape_invariants: Any,
     maximum_iterations: Any,
     parallel_iterations: int,
@@ -150,7 +149,7 @@ def while_loop(
         )
     limit = None if maximum_iterations is None else _limit(graph, maximum_iterations)
     carried = _initial_shapes(state, initial, shape_invariants)
-    variables = MadeVariables(building.scope(graph).variables)
+    variables = LoopVariables(building.scope(graph).variables)
     while True:
         variables.rewind()
         loop = Loop(graph, name)

@@ -1,1 +1,3 @@
-"""Reverse-mode gradients: the pass, the registry of rules, and the rules that tfc brings."""
+"""Reverse-mode gradients. The package loads its own rules first, so none replaces a user's."""
+
+from tfc.graph.gradients import branches, calls, lists, loops, rules, variables  # noqa: F401

@@ -6,9 +6,9 @@ from typing import NoReturn
 
 from tfc.errors import GradientError
 from tfc.graph import building
-from tfc.graph.flow import branches, unfolding
-from tfc.graph.flow.bodies import Body
-from tfc.graph.gradients import replay, values
+from tfc.graph.flow import branches, function_graph
+from tfc.graph.flow.bodies import BodyGraph
+from tfc.graph.gradients import accumulation, replay
 from tfc.graph.gradients.registry import register_gradient, register_selective
 from tfc.graph.operation import Operation, Output
 from tfc.handles import dtypes
@@ -22,9 +22,9 @@ def _choice(op: Operation, grads: list[Output | None], wanted: list[bool]) -> li
         names = [op.get_attr("then_branch"), op.get_attr("else_branch")]
     else:
         names = op.get_attr("branches")
-    backward, found = [Body(graph) for _ in names], []
+    backward, found = [BodyGraph(graph) for _ in names], []
     for name, body in zip(names, backward, strict=True):
-        forward = unfolding.unfold(graph, name, inputs, [x.shape for x in inputs])
+        forward = function_graph.import_function(graph, name, inputs, [x.shape for x in inputs])
         with body.entered(), graph.name_scope(None):
             found.append(replay.through(op, forward, inputs, grads, wanted[1:]))
     examples = {i: grad for column in found for i, grad in enumerate(column) if grad is not None}
@@ -34,7 +34,7 @@ def _choice(op: Operation, grads: list[Output | None], wanted: list[bool]) -> li
         for i, example in examples.items():
             if column[i] is None:
                 with body.entered(), building.only_on(graph, example.device):
-                    column[i] = values.zeros_for(inputs[i], example.dtype)
+                    column[i] = accumulation.zeros_for(inputs[i], example.dtype)
     results = [[grad for grad in column if grad is not None] for column in found]
     outputs = iter(
         branches.choose(graph, selector, backward, results, building.unique_name(graph, kind), kind)
@@ -49,7 +49,9 @@ def _switch(op: Operation, *grads: Output | None) -> list[Output | None]:
 
     def zeros(y: Output) -> Output:
         # Unlike a constant, these exist only if their side was taken.
-        return values.zeros_for(y, dtype) if y.dtype is dtypes.resource else graph.zeros_like(y)
+        return (
+            accumulation.zeros_for(y, dtype) if y.dtype is dtypes.resource else graph.zeros_like(y)
+        )
 
     sides = [zeros(y) if grad is None else grad for y, grad in zip(op, grads, strict=True)]
     return [graph.merge(sides).output, None]

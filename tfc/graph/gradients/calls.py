@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from tfc.graph import building, internals
-from tfc.graph.flow import bodies, function, unfolding
-from tfc.graph.flow.bodies import Body
-from tfc.graph.gradients import replay, values
+from tfc.graph.flow import bodies, calls, function_graph
+from tfc.graph.flow.bodies import BodyGraph
+from tfc.graph.gradients import accumulation, replay
 from tfc.graph.gradients.registry import register_selective
 from tfc.graph.operation import Operation, Output
+from tfc.graphdef import kinds
 from tfc.graphdef.walk import called_nodes
 
 
@@ -18,36 +19,41 @@ def _call(op: Operation, grads: list[Output | None], wanted: list[bool]) -> list
     name = op.type if op.type in functions else op.get_attr("f")
     if backward := _stated_gradient(op, name):
         filled = [
-            values.zeros_for(y) if dy is None else dy for y, dy in zip(op, grads, strict=True)
+            accumulation.zeros_for(y) if dy is None else dy for y, dy in zip(op, grads, strict=True)
         ]
-        return list(
-            function.call(graph, backward, [*inputs, *filled], building.unique_name(graph, "call"))
-        )
-    forward = unfolding.unfold(graph, name, inputs, [x.shape for x in inputs])
+        # The call may also pass strides of tapes, which the stated gradient knows nothing of.
+        count = len(functions[backward].signature.output_arg)
+        name = building.unique_name(graph, "call")
+        stated = calls.add_call(graph, backward, [*inputs[:count], *filled], name)
+        return [*stated, *[None] * (len(inputs) - count)]
+    forward = function_graph.import_function(graph, name, inputs, [x.shape for x in inputs])
     nodes = called_nodes([op.node_def], functions)
     # The tapes of a loop have no fixed length, which XLA needs.
-    if not function.is_compiled(functions[name]) or any(n.op.endswith("While") for n in nodes):
+    if not calls.is_compiled(functions[name]) or any(n.op in kinds.WHILES for n in nodes):
         return replay.through(op, forward, inputs, grads, wanted)
-    body = Body(graph, compiled=True)
+    body = BodyGraph(graph, compiled=True)
     with body.entered():
         found = replay.through(op, forward, inputs, grads, wanted)
     results = [grad for grad in found if grad is not None]
     captured = bodies.captured_by([body])
-    definition = body.fold("gradient", results, captured)
-    function.mark_compiled(definition, f"{name}_gradient")
+    definition = body.to_function("gradient", results, captured)
+    calls.mark_compiled(definition, f"{name}_gradient")
     internals.add_function(graph, definition)
     outputs = iter(
-        function.call(
+        calls.add_call(
             graph, definition.signature.name, captured, building.unique_name(graph, "call")
         )
     )
-    return [None if grad is None else unfolding.inherit(next(outputs), grad) for grad in found]
+    return [
+        None if grad is None else function_graph.copy_static_info(next(outputs), grad)
+        for grad in found
+    ]
 
 
 def _stated_gradient(op: Operation, name: str) -> str | None:
     attr = internals.function_defs(op.graph)[name].attr
-    if unfolding.GRADIENT in attr:
-        return str(attr[unfolding.GRADIENT].s.decode())
+    if function_graph.GRADIENT in attr:
+        return str(attr[function_graph.GRADIENT].s.decode())
     if op.type != name:
         return None
     # TensorFlow 1 lists the gradients of directly called functions in the graph's library.

@@ -5,8 +5,9 @@ The gradient of a list is a list of the same length, in which an item that was n
 
 from __future__ import annotations
 
+from tfc.graph.flow import tapes
+from tfc.graph.gradients.accumulation import shape_of, zeros_for
 from tfc.graph.gradients.registry import not_differentiable, register_gradient
-from tfc.graph.gradients.values import shape_of, zeros_for
 from tfc.graph.operation import Operation, Output
 from tfc.handles import dtypes
 
@@ -47,6 +48,9 @@ def _get_item(op: Operation, grad: Output) -> Grads:
 @register_gradient("TensorListSetItem")
 def _set_item(op: Operation, grad: Output) -> Grads:
     graph, (source, index, item) = op.graph, op.inputs
+    if tapes.appended_value(op) is not None:
+        rest, item_grad = graph.tensor_list_pop_back(grad, shape_of(item), item.dtype)
+        return [rest, None, item_grad]
     item_grad = graph.tensor_list_get_item(grad, index, shape_of(item), item.dtype)
     # Made from the item, so that the list is read first and can then be changed in place.
     rest = graph.tensor_list_set_item(grad, index, graph.zeros_like(item_grad))

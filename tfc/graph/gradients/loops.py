@@ -6,13 +6,14 @@ from functools import partial
 
 from tfc.errors import GradientError
 from tfc.graph import building, internals
-from tfc.graph.flow import bodies, unfolding
+from tfc.graph.flow import bodies, function_graph, tapes
 from tfc.graph.flow.loops import Loop
-from tfc.graph.gradients import reverse, values
+from tfc.graph.gradients import accumulation, reverse
 from tfc.graph.gradients.paths import Paths, origin
 from tfc.graph.gradients.registry import register_selective
 from tfc.graph.gradients.replay import Replay, Sources
 from tfc.graph.operation import Operation, Output
+from tfc.graphdef import kinds
 from tfc.handles import dtypes
 
 
@@ -25,7 +26,7 @@ class _Forward:
     def __init__(self, op: Operation) -> None:
         self.op, self.inputs = op, op.inputs
         self.shapes = op.get_attr("output_shapes") or [None] * len(op)
-        self.body = body = self.unfold("body")
+        self.body = body = self.function("body")
         self.constant: list[int] = []
         self.counters: list[int] = []
         self.tapes: dict[Output, int] = {}  # The position of the tape of each taped tensor.
@@ -33,17 +34,18 @@ class _Forward:
         for i, (before, after) in enumerate(zip(body.parameters, body.results, strict=True)):
             step = origin(after).operation
             extends = bool(step.inputs) and origin(step.inputs[0]) == before
+            taped = tapes.appended_value(step)
             if origin(after) == before:
                 self.constant.append(i)
             elif extends and _adds_one(step):
                 self.counters.append(i)
-            elif extends and step.type == "TensorListPushBack" and _read_once(before, step[0]):
-                self.tapes.setdefault(origin(step.inputs[1]), i)
+            elif extends and taped is not None and _read_once(before, step[0]):
+                self.tapes.setdefault(origin(taped), i)
             else:
                 self.state.append(i)
 
-    def unfold(self, attribute: str) -> unfolding.Unfolded:
-        return unfolding.unfold(
+    def function(self, attribute: str) -> function_graph.FunctionGraph:
+        return function_graph.import_function(
             self.op.graph, self.op.get_attr(attribute), self.inputs, self.shapes
         )
 
@@ -54,14 +56,14 @@ class _Forward:
             self.body.parameters[i] in self.tapes for i in self.state
         )
 
-    def replay(self, body: unfolding.Unfolded, kept: Sources) -> Replay:
+    def replay(self, body: function_graph.FunctionGraph, kept: Sources) -> Replay:
         passed = {body.parameters[i]: self.inputs[i] for i in self.constant}
         functions = [self.op.get_attr("body"), self.op.get_attr("cond")]
         return Replay(self.op, body, passed, kept, functions)
 
 
 def _adds_one(op: Operation) -> bool:
-    if op.type not in ("Add", "AddV2") or not op[0].dtype.is_integer or op[0].shape != ():
+    if op.type not in kinds.ADDITIONS or not op[0].dtype.is_integer or op[0].shape != ():
         return False
     return op[0].dtype.size >= 4 and bool(internals.constant_value(op.inputs[1]) == 1)
 
@@ -107,7 +109,7 @@ def _backward(
     for i in carried:
         with building.only_on(graph, body.results[i].device or op.device):
             grad = grads[i]
-            start = bodies.identity(values.zeros_for(op[i]) if grad is None else grad)
+            start = bodies.identity(accumulation.zeros_for(op[i]) if grad is None else grad)
         state[i] = loop.carry(start, body.parameters[i].shape)
 
     kept: Sources = {x: partial(_popped, loop, op[i], x) for x, i in forward.tapes.items()}
@@ -117,7 +119,7 @@ def _backward(
         found = reverse.backpropagate(graph, ys, list(state.values()), xs)
         for i, x, grad in zip(carried + summed, xs, found, strict=True):
             if i in state:
-                loop.update(state[i], values.zeros_for(x) if grad is None else grad)
+                loop.update(state[i], accumulation.zeros_for(x) if grad is None else grad)
             elif grad is not None:
                 state[i] = _accumulated(loop, inputs[i], grads[i], grad)
     finals = loop.finish(lambda step, *_: step < steps, op.get_attr("parallel_iterations"))
@@ -141,10 +143,10 @@ def _accumulated(loop: Loop, x: Output, start: Output | None, part: Output) -> O
     graph, device = loop.body.graph, part.device
     if start is None:
         with loop.outside(), building.only_on(graph, x.device or device):
-            start = values.zeros_for(x, part.dtype)
+            start = accumulation.zeros_for(x, part.dtype)
     total = loop.carry(start, part.shape if x.dtype is dtypes.resource else x.shape)
     with building.only_on(graph, device):
-        loop.update(total, values.add_up(graph, [total, part]))
+        loop.update(total, accumulation.add_up(graph, [total, part]))
     return total
 
 
@@ -160,7 +162,7 @@ def _through_second_run(
     state = [loop.carry(inputs[i], forward.shapes[i]) for i in changing]
 
     def run(
-        function: unfolding.Unfolded, current: tuple[Output, ...], at: list[int]
+        function: function_graph.FunctionGraph, current: tuple[Output, ...], at: list[int]
     ) -> list[Output]:
         parameters = [function.parameters[i] for i in changing]
         kept: Sources = {x: partial(current.__getitem__, k) for k, x in enumerate(parameters)}
@@ -170,7 +172,7 @@ def _through_second_run(
     with loop.body.entered():
         for part, value in zip(state, run(body, tuple(state), changing), strict=True):
             loop.update(part, value)
-    test = forward.unfold("cond")
+    test = forward.function("cond")
     finals = loop.finish(lambda _, *current: run(test, current, [0])[0])
     ys = list(inputs)
     for i, part in zip(changing, state, strict=True):

@@ -40,7 +40,6 @@ class Paths:
         xs: Iterable[Output],
         feedback: Mapping[Output, Output] | None = None,
     ) -> None:
-        registry.entries()
         self._links: dict[Graph, dict[Output, Output]] = {}
         self._feedback = feedback or {}
         self._readers: dict[Output, list[Operation]] = defaultdict(list)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import importlib
 import warnings
 from collections.abc import Callable
 from typing import Any, NamedTuple, TypeVar
@@ -13,7 +12,6 @@ from tfc.graph.operation import Operation
 __all__ = ["not_differentiable", "register_gradient"]
 
 _Rule = TypeVar("_Rule", bound=Callable[..., Any])
-_BUILT_IN = ("rules", "variables", "lists", "calls", "branches", "loops")
 
 
 class Entry(NamedTuple):
@@ -60,17 +58,13 @@ def not_differentiable(*op_types: str) -> None:
 
 def entries() -> dict[str, Entry]:
     """Return the entry of every op type that has one."""
-    for name in _BUILT_IN:
-        importlib.import_module(f"{__package__}.{name}")
     return _entries
 
 
 def entry_of(op: Operation) -> Entry | None:
-    """Return an op's entry: that of the name which its graph gives for it, else of its type.
-
-    `entries` must have been called, which loads the rules.
-    """
-    own, override = _entries.get(op.type), op._gradient_override()
+    """Return an op's entry: that of the name which its graph gives for it, else of its type."""
+    own, noted = _entries.get(op.type), op._annotation("_gradient_op_type")
+    override = "" if noted is None else noted.s.decode(errors="replace")
     # TensorFlow marks each call of a function so, and means its ordinary gradient.
     if not override or override.startswith("PartitionedCall"):
         return own
@@ -95,8 +89,7 @@ def entry_of(op: Operation) -> Entry | None:
 
 
 def _add(op_types: tuple[str, ...], entry: Entry) -> None:
-    # Our own rules load first, so that they never replace a user's.
-    entries().update(dict.fromkeys(op_types, entry))
+    _entries.update(dict.fromkeys(op_types, entry))
 
 
 def _check(op_types: tuple[str, ...]) -> None:

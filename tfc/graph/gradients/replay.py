@@ -7,13 +7,14 @@ from functools import cached_property, partial
 from typing import TYPE_CHECKING
 
 from tfc.errors import GradientError
-from tfc.graph import building, internals
-from tfc.graph.flow import bodies, effects, unfolding
-from tfc.graph.flow.effects import Effect
-from tfc.graph.flow.unfolding import Unfolded
+from tfc.graph import building, effects, internals
+from tfc.graph.effects import Effect
+from tfc.graph.flow import bodies, function_graph
+from tfc.graph.flow.function_graph import FunctionGraph
 from tfc.graph.gradients import reverse
 from tfc.graph.gradients.paths import origin
 from tfc.graph.operation import Operation, Output
+from tfc.graphdef.editor import Functions
 from tfc.handles import dtypes
 
 if TYPE_CHECKING:
@@ -33,7 +34,7 @@ class Replay:
     def __init__(
         self,
         op: Operation,
-        body: Unfolded,
+        body: FunctionGraph,
         passed: Mapping[Output, Output],
         kept: Sources,
         siblings: Sequence[str] = (),
@@ -42,7 +43,7 @@ class Replay:
         self._op, self._body, self._passed, self._kept = op, body, passed, kept
         self._functions = [body.name, *siblings]
         self._target = building.target(op.graph)
-        self._scope = building.scope(op.graph)._replace(body=self._target, devices=())
+        self._scope = building.pinned_scope(op.graph)._replace(devices=())
         self._known: dict[Output, Output] = {}
 
     def __enter__(self) -> Replay:
@@ -66,7 +67,7 @@ class Replay:
                     pending += missing
                     continue
                 self._check_repeatable(x.operation)
-                copy = unfolding.copy_op(self._target, x.operation, [known[i] for i in inputs])
+                copy = function_graph.copy_op(self._target, x.operation, [known[i] for i in inputs])
                 known.update(zip(x.operation, copy, strict=True))
         return known[tensor]
 
@@ -89,7 +90,7 @@ class Replay:
                     value = target.identity(value)
             else:
                 return False
-        self._known[x] = unfolding.inherit(value, x)
+        self._known[x] = function_graph.copy_static_info(value, x)
         return True
 
     def _argument(self, value: Output) -> Output:
@@ -123,8 +124,9 @@ class Replay:
 
     @cached_property
     def _written(self) -> set[Output]:
-        functions, parameters = internals.function_defs(self._op.graph), self._body.parameters
-        found = [effects.written_parameters(name, functions) for name in self._functions]
+        functions = Functions(internals.function_defs(self._op.graph).values())
+        parameters = self._body.parameters
+        found = [function_graph.written_parameters(name, functions) for name in self._functions]
         return {parameters[i] for positions in found for i in positions}
 
     def _may_change(self, handle: Output) -> bool:
@@ -138,7 +140,7 @@ class Replay:
 
 def through(
     op: Operation,
-    body: Unfolded,
+    body: FunctionGraph,
     arguments: Sequence[Output],
     grads: Sequence[Output | None],
     wanted: Sequence[bool],

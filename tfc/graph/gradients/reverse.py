@@ -9,7 +9,7 @@ import numpy as np
 
 from tfc.errors import GradientError, InvalidArgumentError
 from tfc.graph import building, constants, internals, nest
-from tfc.graph.gradients import registry, values
+from tfc.graph.gradients import accumulation, registry
 from tfc.graph.gradients.paths import Paths, carries
 from tfc.graph.gradients.registry import Entry
 from tfc.graph.operation import Operation, Output
@@ -87,14 +87,14 @@ def _seed(graph: Graph, y: Output, weight: Any) -> Output | None:
     with building.only_on(graph, y.device):
         seed = constants.convert(graph, 1 if weight is None else weight, y.dtype, "grad_y", what)
         if seed.shape == () != y.shape:
-            return graph.fill(values.shape_of(y), seed)
+            return graph.fill(accumulation.shape_of(y), seed)
     if not compatible(seed.shape, y.shape):
         shapes = f"{shape_text(y.shape)}, got {shape_text(seed.shape)}"
         raise InvalidArgumentError(f"{what} must be a scalar or have shape {shapes}")
     if seed.shape != y.shape and seed.operation.type == "Const":
         # The sizes of `y` show only in a run, where data of other sizes must not be summed as is.
         with building.only_on(graph, y.device):
-            return graph.broadcast_to(seed, values.shape_of(y))
+            return graph.broadcast_to(seed, accumulation.shape_of(y))
     return seed
 
 
@@ -121,7 +121,7 @@ def backpropagate(
     def total(x: Output) -> Output | None:
         if len(found := parts.get(x, [])) > 1:
             with building.only_on(target, x.device or found[0].device):
-                found[:] = [values.add_up(target, found)]
+                found[:] = [accumulation.add_up(target, found)]
         return found[0] if found else None
 
     with building.scoped(graph, body=target, colocated=()) as scope:
@@ -159,7 +159,7 @@ def _apply(entry: Entry, op: Operation, grads: list[Output | None], wanted: list
     assert entry.rule is not None  # `Paths` leaves out the ops that have none.
     for i, grad in enumerate(grads if entry.zeros else ()):
         if grad is None and carries(op[i]) and not op[i].dtype.is_opaque:
-            grads[i] = values.zeros_for(op[i])
+            grads[i] = accumulation.zeros_for(op[i])
     found = entry.rule(op, grads, wanted) if entry.selective else entry.rule(op, *grads)
     if found is None:
         return [None] * len(wanted)

@@ -10,10 +10,10 @@ from typing import TYPE_CHECKING, Any
 from tfc.capi import lib
 from tfc.errors import CallError, ConversionError, did_you_mean, listing
 from tfc.graph import building, constants
-from tfc.graph.description import CONSTANT_TYPES, OperationDescription
+from tfc.graph.description import OperationDescription
 from tfc.graph.operation import Operation
 from tfc.graph.symbolic import Symbolic
-from tfc.graphdef import attributes
+from tfc.graphdef import attributes, kinds
 from tfc.graphdef.registry import Argument, Attribute, OpRecord
 from tfc.handles import dtypes
 from tfc.handles.convert import to_array
@@ -32,7 +32,7 @@ def add_op(
 ) -> Operation:
     """Add an op, given its inputs and then its attributes."""
     given = _bind(record, args, kwargs)
-    if record.type in CONSTANT_TYPES and not attributes.is_message(given["value"]):
+    if record.type in kinds.CONSTANTS and not attributes.is_message(given["value"]):
         given["value"] = Tensor(given["value"], given["dtype"])
     values = [(a, _items(record, a, given.pop(a.name))) for a in record.inputs]
     name = building.unique_name(

@@ -2,21 +2,22 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING
 
 from tfc.errors import InvalidArgumentError
 from tfc.graph import building, internals
-from tfc.graph.flow import branches, unfolding
-from tfc.graph.flow.bodies import Body
+from tfc.graph.flow import branches, function_graph, tapes
+from tfc.graph.flow.bodies import BodyGraph
 from tfc.graph.flow.loops import Loop
 from tfc.graph.operation import Operation, Output
+from tfc.graphdef import kinds
 from tfc.graphdef.walk import post_order
 
 if TYPE_CHECKING:
     from tfc.graph.graph import Graph
 
-_SHARED = ("VarHandleOp", "HashTableV2", "MutableHashTableV2")
+_UNCOPYABLE = kinds.PLACEHOLDERS | kinds.BACK_EDGES
 
 
 def copy_between(
@@ -31,13 +32,13 @@ def copy_between(
     used = {*outputs, *(x for op in order for x in op.inputs)}
     for op in order:
         inputs = [values[x] for x in op.inputs]
-        if op.type in _SHARED and op.graph._outer is None:
+        if op.type in kinds.NAMED_RESOURCES and op.graph._outer is None:
             found = dict(enumerate(op))
-        elif building.for_xla(graph) and op.type in _REBUILT:
-            found = _REBUILT[op.type](graph, op, inputs, [y.index for y in op if y in used])
+        elif building.for_xla(graph) and (rebuild := _rebuilder(op.type)):
+            found = rebuild(graph, op, inputs, [y.index for y in op if y in used])
         else:
             waits = [copies[other] for other in op.control_inputs if other in copies]
-            copies[op] = unfolding.copy_op(graph, op, inputs, waits)
+            copies[op] = function_graph.copy_op(graph, op, inputs, waits)
             found = dict(enumerate(copies[op]))
         values.update((op[i], value) for i, value in found.items() if op[i] not in given)
     return [values[y] for y in outputs]
@@ -48,7 +49,7 @@ def _needed(roots: list[Operation], given: Mapping[Output, Output]) -> list[Oper
     cut = {x.operation for x in given}
 
     def sources(op: Operation) -> list[Operation]:
-        if op.type in ("Placeholder", "NextIteration") or any(internals.is_ref(y) for y in op):
+        if op.type in _UNCOPYABLE or any(map(internals.is_ref, op)):
             raise InvalidArgumentError(
                 f"the outputs depend on {op.name!r}, a {op.type}, which a function cannot hold. "
                 "Add it, or a tensor that follows it, to the inputs."
@@ -60,7 +61,10 @@ def _needed(roots: list[Operation], given: Mapping[Output, Output]) -> list[Oper
 
 
 def inline(
-    graph: Graph, body: unfolding.Unfolded, inputs: Sequence[Output | None], used: Sequence[int]
+    graph: Graph,
+    body: function_graph.FunctionGraph,
+    inputs: Sequence[Output | None],
+    used: Sequence[int],
 ) -> list[Output]:
     """Copy what some results of a function need, and its side effects."""
     given = {
@@ -75,17 +79,19 @@ def inline(
 
 def _call(graph: Graph, op: Operation, inputs: list[Output], used: list[int]) -> dict[int, Output]:
     name = op.get_attr("f")
-    if unfolding.GRADIENT in internals.function_defs(op.graph)[name].attr:
-        return dict(enumerate(unfolding.copy_op(graph, op, inputs)))
-    body = unfolding.unfold(op.graph, name, inputs, [x.shape for x in inputs])
+    if function_graph.GRADIENT in internals.function_defs(op.graph)[name].attr:
+        return dict(enumerate(function_graph.copy_op(graph, op, inputs)))
+    body = function_graph.import_function(op.graph, name, inputs, [x.shape for x in inputs])
     return dict(zip(used, inline(graph, body, inputs, used), strict=True))
 
 
 def _if(graph: Graph, op: Operation, inputs: list[Output], used: list[int]) -> dict[int, Output]:
     selector, *inputs = inputs
-    sides, results = [Body(graph), Body(graph)], []
+    sides, results = [BodyGraph(graph), BodyGraph(graph)], []
     for side, key in zip(sides, ("then_branch", "else_branch"), strict=True):
-        body = unfolding.unfold(op.graph, op.get_attr(key), inputs, [x.shape for x in inputs])
+        body = function_graph.import_function(
+            op.graph, op.get_attr(key), inputs, [x.shape for x in inputs]
+        )
         with side.entered():
             results.append(inline(graph, body, inputs, used))
     outputs = branches.choose(graph, selector, sides, results, building.unique_name(graph, "cond"))
@@ -95,21 +101,24 @@ def _if(graph: Graph, op: Operation, inputs: list[Output], used: list[int]) -> d
 def _while(graph: Graph, op: Operation, inputs: list[Output], used: list[int]) -> dict[int, Output]:
     shapes = op.get_attr("output_shapes") or [None] * len(op)
     body, test = (
-        unfolding.unfold(op.graph, op.get_attr(k), inputs, shapes) for k in ("body", "cond")
+        function_graph.import_function(op.graph, op.get_attr(k), inputs, shapes)
+        for k in ("body", "cond")
     )
     kept = [
         i
         for i, (x, y) in enumerate(zip(body.parameters, body.results, strict=True))
         if i in used
         or test.parameters[i].consumers
-        or y.operation.type != "TensorListPushBack"
+        or tapes.appended_value(y.operation) is None
         or y.consumers
         or len(x.consumers) > 1
     ]
     loop = Loop(graph, building.unique_name(graph, "while"))
     state = [loop.carry(inputs[i], shapes[i]) for i in kept]
 
-    def run(function: unfolding.Unfolded, current: Sequence[Output], at: list[int]) -> list[Output]:
+    def run(
+        function: function_graph.FunctionGraph, current: Sequence[Output], at: list[int]
+    ) -> list[Output]:
         by_position = dict(zip(kept, current, strict=True))
         return inline(graph, function, [by_position.get(i) for i in range(len(op))], at)
 
@@ -120,8 +129,6 @@ def _while(graph: Graph, op: Operation, inputs: list[Output], used: list[int]) -
     return dict(zip(kept, finals.values(), strict=True))
 
 
-_REBUILT = {
-    **dict.fromkeys(("PartitionedCall", "StatefulPartitionedCall"), _call),
-    **dict.fromkeys(("If", "StatelessIf"), _if),
-    **dict.fromkeys(("While", "StatelessWhile"), _while),
-}
+def _rebuilder(op_type: str) -> Callable[..., dict[int, Output]] | None:
+    rebuilders = (kinds.CALLS, _call), (kinds.IFS, _if), (kinds.WHILES, _while)
+    return next((rebuild for kind, rebuild in rebuilders if op_type in kind), None)

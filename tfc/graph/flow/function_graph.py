@@ -7,11 +7,16 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from tfc.capi import protos
 from tfc.errors import UnimplementedError
-from tfc.graph import building, internals
+from tfc.graph import building, effects, internals
 from tfc.graph.description import OperationDescription
 from tfc.graph.importing import ImportGraphDefOptions
 from tfc.graph.operation import Operation, Output
 from tfc.graph.scopes import as_name
+from tfc.graphdef import attributes
+from tfc.graphdef.editor import ARGUMENT, Functions
+from tfc.graphdef.messages import data_inputs
+from tfc.graphdef.names import node_name
+from tfc.graphdef.walk import closure
 from tfc.handles import dtypes, shapes
 from tfc.handles.shapes import Shape
 
@@ -22,7 +27,7 @@ if TYPE_CHECKING:
 GRADIENT = "_tfc_gradient"  # The attribute in which a function names its own gradient.
 
 
-class Unfolded(NamedTuple):
+class FunctionGraph(NamedTuple):
     """A function as a graph of its own."""
 
     name: str
@@ -45,9 +50,9 @@ def parameter_shapes(function: protos.Message) -> list[Shape]:
     return found
 
 
-def unfold(
+def import_function(
     around: Graph, name: str, arguments: Sequence[Output | None], known: Sequence[Shape]
-) -> Unfolded:
+) -> FunctionGraph:
     """Return a function of `around` as a graph, with what its caller knows of the parameters."""
     functions = internals.function_defs(around)
     function = functions[name]
@@ -64,44 +69,41 @@ def unfold(
         # TensorFlow states the shape of a variable for its handle.
         if not dtype.is_opaque and shapes.compatible(shape, stated[i]):
             parameters[-1].set_shape(stated[i])
-    names = [argument.name for argument in function.signature.input_arg]
-    tensors = _tensor_names(around, function)
-    graph_def = protos.GraphDef(node=function.node_def)
+    body = Functions(functions.values()).body(name)
+    graph_def = protos.GraphDef(node=[node for node in body.nodes.values() if node.op != ARGUMENT])
     graph_def.versions.producer = building.root(around).producer
     for node in graph_def.node:
-        node.input[:] = [tensors.get(source, source) for source in node.input]
         node.attr.pop("_class", None)
     called = {node.op for node in graph_def.node} & functions.keys()
     graph_def.library.function.extend(functions[callee] for callee in called)
-    mapped = dict(zip(names, parameters, strict=True))
-    waits = {f"^{name}": parameter for name, parameter in mapped.items()}
+    mapped = dict(zip(body.arguments, parameters, strict=True))
+    waits = {f"^{argument}": parameter for argument, parameter in mapped.items()}
     graph.import_graph_def(graph_def, ImportGraphDefOptions(input_map=mapped | waits))
-    sources = [
-        function.ret.get(result.name, result.name) for result in function.signature.output_arg
-    ]
-    results = [mapped[s] if s in mapped else graph.output(tensors.get(s, s)) for s in sources]
-    must_run = [graph.operation(node) for node in sorted(function.control_ret.values())]
+    results = [mapped[edge] if edge in mapped else graph.output(edge) for edge in body.results]
+    must_run = [graph.operation(node) for node in body.effects]
     graph._outer, graph._scopes = around, around._scopes
-    return Unfolded(name, graph, parameters, results, must_run)
+    return FunctionGraph(name, graph, parameters, results, must_run)
 
 
-def _tensor_names(graph: Graph, function: protos.Message) -> dict[str, str]:
-    """Map a function's "node:output:i" to a graph's "node:j"."""
-    names = {argument.name: argument.name for argument in function.signature.input_arg}
-    for node in function.node_def:
-        record, index = internals.op_record(building.root(graph), node.op), 0
-        for output in record.outputs:
-            count = 1
-            if key := output.number_attr or output.type_list_attr:
-                if key in node.attr:
-                    count = node.attr[key].i or len(node.attr[key].list.type)
-                else:
-                    default = record.attributes[key].default
-                    count = default if output.number_attr else len(default)
-            for i in range(count):
-                names[f"{node.name}:{output.name}:{i}"] = f"{node.name}:{index + i}"
-            index += count
-    return names
+def written_parameters(name: str, functions: Functions) -> set[int]:
+    """Return the positions of the resources that a function may change."""
+    body, written = functions.body(name), list[str]()
+    for node in body.nodes.values():
+        inputs = data_inputs(node)
+        if effects.of_type(node.op) is effects.Effect.WRITES:
+            written += inputs
+            continue
+        for callee in {node.op, *attributes.function_names(node)} & functions.defs.keys() - {name}:
+            # A branch's parameters come after the op's own input, the predicate.
+            skipped = len(inputs) - len(functions.defs[callee].signature.input_arg)
+            written += [inputs[skipped + i] for i in written_parameters(callee, functions)]
+
+    def aliased(edge: str) -> list[str]:
+        node = body.source(edge)
+        return data_inputs(node) if node is not None and node.op == "Identity" else []
+
+    origins = set(map(node_name, closure(written, aliased)))
+    return {i for i, argument in enumerate(body.arguments) if argument in origins}
 
 
 def copy_op(
@@ -126,11 +128,11 @@ def copy_op(
             description.set_attr(key, node.attr[key])
     copy = description.set_device(node.device).add_control_input(waits).finish()
     for original, output in zip(op, copy, strict=True):
-        inherit(output, original)
+        copy_static_info(output, original)
     return copy
 
 
-def inherit(output: Output, original: Output) -> Output:
+def copy_static_info(output: Output, original: Output) -> Output:
     """Give `output` what is known of `original`, which has the same value, and return it."""
     if (shape := original.shape) != output.shape:
         output.set_shape(shape)

@@ -12,10 +12,10 @@ if TYPE_CHECKING:
     from tfc.graph.variable import Variable
 
 
-class MadeVariables:
+class LoopVariables:
     """The variables of one loop's body. `outer` has those of the loop around it."""
 
-    def __init__(self, outer: MadeVariables | None) -> None:
+    def __init__(self, outer: LoopVariables | None) -> None:
         self._outer = outer
         self._made: dict[Hashable, Variable] = {}
         self._asked: Counter[Hashable] = Counter()

@@ -7,14 +7,14 @@ from tfc.handles.dtypes import DType
 from tfc.handles.shapes import Shape
 
 
-class Steps:
+class StepList:
     """`handle` is the list. One step has the shape `sizes`, of which `shape` is static."""
 
     def __init__(self, handle: Output, sizes: Output, shape: Shape, dtype: DType) -> None:
         self.handle, self._sizes, self._shape, self._dtype = handle, sizes, shape or (), dtype
 
     @classmethod
-    def of(cls, x: Output) -> Steps:
+    def of(cls, x: Output) -> StepList:
         """Return the steps of a time-major tensor."""
         g = x.graph
         sizes = g.shape(x)[1:]

@@ -13,7 +13,7 @@ from tfc.graph.graph import Graph
 from tfc.graph.importing import ImportGraphDefOptions
 from tfc.graph.operation import Output
 from tfc.handles import shapes
-from tfc.handles.pointer import CData, Pointer
+from tfc.handles.pointer import CData, Pointer, detach
 from tfc.handles.shapes import shape_text
 from tfc.handles.status import Status, checked
 
@@ -61,16 +61,18 @@ class WhileParams(Pointer):
         cond_inputs, body_inputs = self._parameters
         self.close()
         (params.cond_output,) = _copy([verdict], cond_inputs, params.cond_graph, params.cond_inputs)
-        for i, end in enumerate(_copy(results, body_inputs, params.body_graph, params.body_inputs)):
-            params.body_outputs[i] = end
+        for i, item in enumerate(
+            _copy(results, body_inputs, params.body_graph, params.body_inputs)
+        ):
+            params.body_outputs[i] = item
         params.name = c_name = ffi.new("char[]", name.encode())  # noqa: F841 - keeps the memory
         found = ffi.new("TF_Output[]", len(results))
-        ffi.gc(params, None)  # Finishing frees the loop, even if it fails.
+        detach(params)  # Finishing frees the loop, even if it fails.
         with self.graph._lock:
             status = Status()
             lib.TF_FinishWhile(params, status.handle, found)
         status.check()
-        return [Output(self.graph._wrap(end.oper), end.index) for end in found]
+        return [Output(self.graph._wrap(item.oper), item.index) for item in found]
 
     def _checked_results(self) -> list[Output]:
         given = self.body_outputs
@@ -94,9 +96,9 @@ class WhileParams(Pointer):
 
 
 def _copy(
-    outputs: Sequence[Output], inputs: Sequence[Output], handle: CData, ends: CData
+    outputs: Sequence[Output], inputs: Sequence[Output], handle: CData, c_inputs: CData
 ) -> list[tuple[CData, int]]:
-    """Copy the graph of `outputs` into one of C's, whose `ends` replace `inputs`."""
+    """Copy the graph of `outputs` into one of C's, whose `c_inputs` replace `inputs`."""
     graph_def = outputs[0].graph.to_graph_def()
     replaced = {x.operation.name for x in inputs}
     for node in graph_def.node:
@@ -108,7 +110,7 @@ def _copy(
             node.input.append(f"{node.name}/state")
     graph = Graph()
     Pointer.__init__(graph, handle)
-    state = [Output(graph._wrap(ends[i].oper), ends[i].index) for i in range(len(inputs))]
-    mapping = {f"{x.operation.name}/state": end for x, end in zip(inputs, state, strict=True)}
+    state = [Output(graph._wrap(c_inputs[i].oper), c_inputs[i].index) for i in range(len(inputs))]
+    mapping = {f"{x.operation.name}/state": item for x, item in zip(inputs, state, strict=True)}
     options = ImportGraphDefOptions("ops", mapping, [y.name for y in outputs])
     return [y._struct for y in graph.import_graph_def(graph_def, options).return_outputs]

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, TypeVar, cast
 from tfc.graph import building
 from tfc.graph.operation import Output
 from tfc.rnn.nodes import Node
-from tfc.rnn.steps import Steps
+from tfc.rnn.step_list import StepList
 from tfc.rnn.tensors import size
 
 if TYPE_CHECKING:
@@ -18,25 +18,25 @@ if TYPE_CHECKING:
 
 _T = TypeVar("_T")
 
-current: ContextVar[Sweep | None] = ContextVar("sweep", default=None)
+current: ContextVar[SequencePass | None] = ContextVar("sequence_pass", default=None)
 
 
-class Sweep:
+class SequencePass:
     """One pass over a sequence. It must be made in the scope that holds the whole sequence."""
 
     def __init__(self, graph: Graph) -> None:
         self.graph = graph
         self.time: int | Output = 0
         self.nodes: list[Node] = []  # The calls of the latest step.
-        self.rehearsing = False  # The step is built only to see what it gives.
-        self.wholes: dict[Output, Output] = {}  # In a loop: the sequence behind each input.
+        self.dry_run = False  # The step is built only to see what it gives.
+        self.sequence_of: dict[Output, Output] = {}  # In a loop: the sequence behind each input.
         self._scope = building.pinned_scope(graph)
         self._values: dict[Hashable, object] = {}
 
     @contextmanager
-    def at(self, time: int | Output, rehearsing: bool = False) -> Iterator[None]:
+    def at(self, time: int | Output, dry_run: bool = False) -> Iterator[None]:
         """Build one step, with names as they would be outside a loop."""
-        self.time, self.nodes, self.rehearsing = time, [], rehearsing
+        self.time, self.nodes, self.dry_run = time, [], dry_run
         token = current.set(self)
         try:
             with self.graph.name_scope(self._scope.prefix):
@@ -56,7 +56,7 @@ class Sweep:
 
 
 def once(key: Hashable, make: Callable[[], _T]) -> _T:
-    """Return `make()`, which within a sweep is added only once for all steps."""
+    """Return `make()`, which within a pass is added only once for all steps."""
     running = current.get()
     return make() if running is None else running.once(key, make)
 
@@ -68,12 +68,12 @@ def by_rows(key: Hashable, function: Callable[[Output], Output], x: Output) -> O
     for its gradient, is faster than many small ones.
     """
     running = current.get()
-    if running is None or x not in running.wholes:
+    if running is None or x not in running.sequence_of:
         return function(x)
-    g, whole = x.graph, running.wholes[x]
+    g, whole = x.graph, running.sequence_of[x]
 
-    def all_steps() -> Steps:
+    def all_steps() -> StepList:
         rows = function(g.reshape(whole, [-1, size(whole, 2)]))
-        return Steps.of(g.reshape(rows, [size(whole, 0), size(whole, 1), size(rows, 1)]))
+        return StepList.of(g.reshape(rows, [size(whole, 0), size(whole, 1), size(rows, 1)]))
 
     return running.once((key, whole), all_steps).item(running.time)
