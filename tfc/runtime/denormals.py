@@ -33,8 +33,8 @@ _Mode = ctypes.c_uint32 * 8
 
 
 class _Control(NamedTuple):
-    get: Callable[[Any], int]
-    set: Callable[[Any], int]
+    get: Callable[[Any], object]
+    set: Callable[[Any], object]
     flushing: Any
 
 
@@ -71,6 +71,7 @@ def _control() -> _Control | None:
         get_mode, set_mode = library[layout.getter], library[layout.setter]
     except (KeyError, AttributeError, OSError):
         return None
+    get_mode.restype = set_mode.restype = None
     saved, flush = _Mode(), _Mode()
     get_mode(saved)
     get_mode(flush)

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import time
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -37,7 +38,8 @@ _NULL = ffi.NULL
 _ndarray, _memmove = np.ndarray, ffi.memmove
 
 
-class _Slot(NamedTuple):
+@dataclass(slots=True)
+class _Slot:
     """An input tensor that the next call may overwrite, if its value has this shape and dtype."""
 
     position: int
@@ -46,7 +48,8 @@ class _Slot(NamedTuple):
     memory: Any = None
 
 
-class _Shortcut(NamedTuple):
+@dataclass(slots=True)
+class _Shortcut:
     """How to read a small result whose size tells its shape: move it to `staging`, call `copy`."""
 
     position: int
@@ -111,9 +114,8 @@ class Plan:
         self._may_share_feeds = not (self.traits.changes_state or remote)
         # In the calling thread a run ignores time-outs, and a waiting op would hold it for good.
         timed = session._options._config.operation_timeout_in_ms > 0
-        self._may_run_in_caller = denormals.can_flush() and not (
-            self.traits.may_block or remote or timed
-        )
+        needs_pool = self.traits.may_block or remote or timed
+        self._may_run_in_caller = not needs_pool and denormals.can_flush()
         self._choices: dict[int, ExecutorChoice] = {}
         self._frames: list[_Frame] = []
         self._static_shapes = [fetch.shape for fetch in computed]
@@ -137,12 +139,12 @@ class Plan:
             frame = self._frames.pop()
         except IndexError:
             frame = _Frame(len(self.feeds), len(self._c_fetches), self._choice(0))
-        for position, shape, dtype, slot in frame.slots:
-            value = values[position]
-            if type(value) is _ndarray and value.shape == shape and value.dtype is dtype:
-                slot[...] = value
+        for slot in frame.slots:
+            value = values[slot.position]
+            if type(value) is _ndarray and value.shape == slot.shape and value.dtype is slot.dtype:
+                slot.memory[...] = value
             else:
-                self._load(frame, position, value)
+                self._load(frame, slot.position, value)
 
         size_of, data_of, delete = self._c
         arguments, outputs = frame.arguments, frame.outputs
@@ -152,15 +154,16 @@ class Plan:
             self._run_in_full(handle, frame, timeout, traced)
 
         results = []
-        for position, size, staging, copy in frame.shortcuts:
+        for shortcut in frame.shortcuts:
+            position = shortcut.position
             tensor = outputs[position]
             if not tensor:  # A failed run leaves its results NULL, which saves asking.
                 raise error_of(frame.status)
             outputs[position] = _NULL
-            if size_of(tensor) == size:
-                _memmove(staging, data_of(tensor), size)
+            if size_of(tensor) == shortcut.size:
+                _memmove(shortcut.staging, data_of(tensor), shortcut.size)
                 delete(tensor)
-                results.append(copy())
+                results.append(shortcut.copy())
             else:
                 results.append(self._take_result(frame, position, tensor))
         if not results and lib.TF_GetCode(frame.status):
@@ -168,9 +171,8 @@ class Plan:
         if frame.transient or not self._may_share_feeds:
             self._release_inputs(frame)
         self._frames.append(frame)
-        return (
-            results if self._order is None else self._in_fetch_order(values, results, self._order)
-        )
+        order = self._order
+        return results if order is None else self._in_fetch_order(values, results, order)
 
     def run_one(self, session: Session, value: Any) -> Array:
         """`run` for one feed and one fetch, without its loops and lists where all is as before."""
@@ -179,23 +181,23 @@ class Plan:
             frame = self._frames.pop()
         except IndexError:
             return self.run(session, (value,))[0]
-        ((_, shape, dtype, slot),), arguments = frame.slots, frame.arguments
-        same = type(value) is _ndarray and value.shape == shape and value.dtype is dtype
+        slot, arguments = frame.slots[0], frame.arguments
+        same = type(value) is _ndarray and value.shape == slot.shape and value.dtype is slot.dtype
         if not (same and arguments and self._may_share_feeds and handle is not None):
             self._frames.append(frame)
             return self.run(session, (value,))[0]
-        slot[...] = value
+        slot.memory[...] = value
         size_of, data_of, delete = self._c
         frame.run(handle, arguments)
-        ((_, size, staging, copy),), outputs = frame.shortcuts, frame.outputs
+        shortcut, outputs = frame.shortcuts[0], frame.outputs
         tensor, outputs[0] = outputs[0], _NULL
         if not tensor:
             raise error_of(frame.status)
         result: Array
-        if size_of(tensor) == size:
-            _memmove(staging, data_of(tensor), size)
+        if size_of(tensor) == shortcut.size:
+            _memmove(shortcut.staging, data_of(tensor), shortcut.size)
             delete(tensor)
-            result = copy()
+            result = shortcut.copy()
         else:
             result = self._take_result(frame, 0, tensor)
         self._frames.append(frame)
@@ -252,8 +254,8 @@ class Plan:
 
     def _release_inputs(self, frame: _Frame) -> None:
         """Let go of the input tensors that the next call must not overwrite."""
-        for position, _, _ in frame.transient:
-            frame.inputs[position] = frame.tensors[position] or _NULL
+        for item in frame.transient:
+            frame.inputs[item.position] = frame.tensors[item.position] or _NULL
         frame.transient.clear()
         for position, tensor in enumerate(() if self._may_share_feeds else frame.tensors):
             if tensor is not None and not lib.TF_TensorMaybeMove(tensor):  # A variable kept it.
