@@ -1,16 +1,20 @@
-"""Finding a variable in a checkpoint that files it under another name than its op's."""
+"""Which entry of a checkpoint restores which variable or table, going by a graph's messages."""
 
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Container
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple, TypeAlias
 
 from tfc.capi import protos
-from tfc.checkpoint.reader import CheckpointReader
-from tfc.graph.graph import Graph
-from tfc.graph.operation import Operation
+from tfc.checkpoint import state
+from tfc.checkpoint.table import varints
+from tfc.graphdef import kinds, messages
+from tfc.graphdef.names import node_name
+
+if TYPE_CHECKING:
+    from tfc.checkpoint.reader import CheckpointReader
 
 OBJECT_GRAPH = "_CHECKPOINTABLE_OBJECT_GRAPH"
 
@@ -22,29 +26,60 @@ class Entry(NamedTuple):
     piece: tuple[slice, ...] = ()
 
 
+class Write(NamedTuple):
+    """A node that sets a variable or table, and the entry of each part if it restores them."""
+
+    target: protos.Message
+    entries: list[Entry]
+
+
+# By a variable's or table's identity and the suffix of a part, the entries that savers read.
+SaverEntries: TypeAlias = Mapping[tuple[tuple[bytes, bytes], str], Sequence[Entry]]
+# What a tensor is known to be: a NodeDef's output, or an entry that a restore op read.
+_Origin: TypeAlias = protos.Message | Entry | None
+
+
 class Keys:
-    """Looks under the op's name, then where the graph's own saver and TensorFlow 2 would."""
+    """Looks under a node's own key, then where the graph's savers and TensorFlow 2 would.
 
-    def __init__(self, graph: Graph, reader: CheckpointReader) -> None:
-        self._graph, self._reader = graph, reader
+    `savers` is called only if the first fails. What is in `preferred` comes before all of those.
+    """
 
-    def find(self, op: Operation, suffix: str) -> Entry | None:
-        """Return the entry for one part of a variable or table, if there is one."""
-        name = op.name + suffix
-        if name in self._reader:
-            return Entry(name)
-        if name in self._by_saver:
-            return self._by_saver[name]
-        names = (name, op.get_attr("shared_name") + suffix)
-        return next((Entry(self._by_object[n]) for n in names if n in self._by_object), None)
+    def __init__(
+        self,
+        reader: CheckpointReader,
+        savers: Callable[[], SaverEntries] = dict,
+        preferred: SaverEntries | None = None,
+    ) -> None:
+        self._reader, self._savers, self._preferred = reader, savers, preferred or {}
+
+    @classmethod
+    def of(cls, reader: CheckpointReader, graph_def: protos.Message, restore_op: str = "") -> Keys:
+        """Return the keys for a GraphDef. Those that `restore_op` reads are preferred."""
+        nodes, functions = messages.index(graph_def), messages.functions(graph_def)
+        own = saver_entries(nodes, functions, [restore_op]) if restore_op else None
+        return cls(reader, lambda: saver_entries(nodes, functions), own)
+
+    def find(self, key: str, node: protos.Message, suffix: str = "") -> Entry | None:
+        """Return the entry for one part of what `state.state_nodes` gave, if there is one."""
+        if not self._preferred and key + suffix in self._reader:
+            return Entry(key + suffix)
+        found = self._candidates(key, state.identity(node), suffix)
+        return next((entry for entry in found if entry.key in self._reader), None)
+
+    def _candidates(self, key: str, identity: tuple[bytes, bytes], suffix: str) -> Iterator[Entry]:
+        yield from self._preferred.get((identity, suffix), ())
+        yield Entry(key + suffix)
+        yield from self._by_saver.get((identity, suffix), ())
+        shared = identity[1].decode(errors="replace")
+        for name in (key + suffix, shared + suffix):
+            if name in self._by_object:
+                yield Entry(self._by_object[name])
+        yield Entry(shared + suffix)
 
     @cached_property
-    def _by_saver(self) -> dict[str, Entry]:
-        found: dict[str, Entry] = {}
-        for op in self._graph.operations:
-            if op.type == "RestoreV2":
-                found.update(_restored_by(op, self._reader))
-        return found
+    def _by_saver(self) -> SaverEntries:
+        return self._savers()
 
     @cached_property
     def _by_object(self) -> dict[str, str]:
@@ -61,18 +96,112 @@ class Keys:
         }
 
 
-def _restored_by(restore: Operation, present: Container[str]) -> dict[str, Entry]:
-    keys, pieces = (source._constant_value() for source in restore.inputs[1:])
-    if keys is None or pieces is None:
-        return {}
-    found = {}
-    for output, key, piece in zip(restore, keys.flat, pieces.flat, strict=False):
-        users = [end.operation for end in output.consumers]
-        users += [end.operation for op in users if op.type == "Identity" for end in op[0].consumers]
-        for user in users:
-            if user.type in ("Assign", "AssignVariableOp") and key.decode() in present:
-                found[user.inputs[0].operation.name] = Entry(key.decode(), _piece(piece.decode()))
+def saver_entries(
+    nodes: messages.Nodes,
+    functions: Mapping[str, protos.Message],
+    roots: Iterable[str] | None = None,
+) -> SaverEntries:
+    """Return what the restore ops that `roots` run, or all of them, assign; the last first."""
+    running = nodes if roots is None else messages.ancestors(nodes, roots)
+    found: dict[tuple[tuple[bytes, bytes], str], list[Entry]] = {}
+    for target, entries in writes(nodes, functions, [name for name in nodes if name in running]):
+        for part, entry in zip(state.parts(target), entries, strict=False):
+            found.setdefault((state.identity(target), part.suffix), []).insert(0, entry)
     return found
+
+
+def writes(
+    nodes: messages.Nodes, functions: Mapping[str, protos.Message], running: Iterable[str]
+) -> Iterator[Write]:
+    """Yield each assignment and table update by the nodes named, and by what they call."""
+    return _Tracer(nodes, functions, {}, ()).writes(nodes[n] for n in running if n in nodes)
+
+
+class _Tracer:
+    """Follows the tensors of one body back to state, constants and restore ops."""
+
+    def __init__(
+        self,
+        nodes: messages.Nodes,
+        functions: Mapping[str, protos.Message],
+        arguments: Mapping[str, _Origin],
+        callers: tuple[str, ...],
+    ) -> None:
+        self._nodes, self._functions, self._arguments = nodes, functions, arguments
+        self._callers = callers
+        self._entries: dict[str, list[Entry]] = {}
+
+    def writes(self, nodes: Iterable[protos.Message]) -> Iterator[Write]:
+        for node in nodes:
+            if node.op in kinds.ASSIGNMENTS or node.op in kinds.TABLE_WRITES:
+                target, *values = [*map(self._origin, messages.data_inputs(node))] or [None]
+                if target is not None and not isinstance(target, Entry):
+                    entries = [value for value in values if isinstance(value, Entry)]
+                    if target.op in kinds.STATE:
+                        yield Write(target, entries if len(entries) == len(values) else [])
+            elif self._functions:
+                yield from self._call(node)
+
+    def _call(self, node: protos.Message) -> Iterator[Write]:
+        name = node.attr["f"].func.name if node.op in kinds.CALLS and "f" in node.attr else node.op
+        if name in self._functions and name not in self._callers and len(self._callers) < 32:
+            function = self._functions[name]
+            pairs = zip(function.signature.input_arg, messages.data_inputs(node), strict=False)
+            arguments = {argument.name: self._origin(edge) for argument, edge in pairs}
+            body = {inner.name: inner for inner in function.node_def}
+            tracer = _Tracer(body, self._functions, arguments, (*self._callers, name))
+            yield from tracer.writes(function.node_def)
+
+    def _origin(self, edge: str) -> _Origin:
+        for _ in range(8):  # A damaged file may have a cycle.
+            node = self._nodes.get(node_name(edge))
+            if edge in self._arguments or node is None:
+                return self._arguments.get(edge)
+            if node.op in kinds.RESTORERS:
+                index = edge.rpartition(":")[2] if ":" in edge else "0"
+                entries = self._restored(node)
+                known = index.isdecimal() and int(index) < len(entries)
+                return entries[int(index)] if known else None
+            if node.op != "Identity" or not node.input:
+                return node
+            edge = node.input[0]
+        return None
+
+    def _restored(self, node: protos.Message) -> list[Entry]:
+        if node.name not in self._entries:
+            self._entries[node.name] = []
+            keys, pieces, *_ = [*map(self._strings, messages.data_inputs(node)[1:]), [], []]
+            try:
+                pairs = zip(keys, pieces + [""] * len(keys), strict=False)
+                self._entries[node.name] = [Entry(key, _piece(piece)) for key, piece in pairs]
+            except (ValueError, IndexError):
+                pass  # The op itself refuses such a piece.
+        return self._entries[node.name]
+
+    def _strings(self, edge: str) -> list[str]:
+        node = self._origin(edge)
+        if node is None or isinstance(node, Entry) or "value" not in node.attr:
+            return []
+        return [
+            text.decode("utf-8", "surrogateescape") for text in _items(node.attr["value"].tensor)
+        ]
+
+
+def _items(tensor: protos.Message) -> list[bytes]:
+    """Return the items of a string tensor of rank 0 or 1."""
+    count = tensor.tensor_shape.dim[0].size if tensor.tensor_shape.dim else 1
+    if not (data := tensor.tensor_content):
+        items = list(tensor.string_val)
+        return items + items[-1:] * (min(count, 2**20) - len(items))
+    try:
+        sizes, position = varints(data, 0, count)
+    except IndexError:
+        return []
+    items = []
+    for size in sizes:
+        items.append(data[position : position + size])
+        position += size
+    return items
 
 
 def _piece(text: str) -> tuple[slice, ...]:

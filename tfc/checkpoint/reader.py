@@ -3,15 +3,11 @@
 from __future__ import annotations
 
 import os
-import re
-import shutil
-import tempfile
 import threading
-import weakref
 from collections.abc import Iterator, Mapping
 
 from tfc.capi import ffi, lib
-from tfc.checkpoint import paths
+from tfc.checkpoint import finding
 from tfc.checkpoint.table import check_table
 from tfc.errors import (
     ConversionError,
@@ -22,16 +18,13 @@ from tfc.errors import (
     ResourceExhaustedError,
     UnimplementedError,
     did_you_mean,
-    from_os_error,
     listing,
 )
-from tfc.handles import dtypes, memory
+from tfc.handles import dtypes, files, memory
 from tfc.handles.convert import Array
 from tfc.handles.dtypes import DType
-from tfc.handles.pointer import Pointer, c_string
+from tfc.handles.pointer import Pointer, c_string, check_open
 from tfc.handles.status import checked
-
-_WILDCARD = re.compile(r"[*?\[]" if os.sep == "\\" else r"[*?\[\\]")
 
 
 class CheckpointReader(Pointer, Mapping[str, Array]):
@@ -49,7 +42,7 @@ class CheckpointReader(Pointer, Mapping[str, Array]):
         Raises `MissingFileError`, or `DataLossError` for a file that is cut short or corrupt.
         """
         c_string(os.fspath(path), "the path")
-        self.prefix = paths.find_prefix(os.fspath(path))
+        self.prefix = finding.find(os.fspath(path))
         self._pattern = os.fsencode(self._checked_pattern())
         try:
             handle = checked(lib.TF_NewCheckpointReader, self._pattern)
@@ -63,28 +56,20 @@ class CheckpointReader(Pointer, Mapping[str, Array]):
 
     def _checked_pattern(self) -> str:
         """Check the files' frames, and return what C is to open."""
-        prefix = os.path.abspath(self.prefix)
+        prefix = finding.absolute(self.prefix)
         if os.path.isfile(f"{prefix}.index"):
             check_table(f"{self.prefix}.index", contents=True)
-            files, suffix = [f"{prefix}.index", *paths.data_files(prefix)], ""
+            paths, suffix = [f"{prefix}.index"], ""
         else:
-            files = paths.old_files(prefix)
-            suffix = "" if files == [prefix] else "-?????-of-?????"
-            for file in files:
+            paths = finding.old_files(prefix)
+            suffix = "" if paths == [prefix] else "-?????-of-?????"
+            for path in paths:
                 # These hold the values too; C verifies each as it reads it.
-                check_table(file, contents=False)
-        return (self._linked(prefix, files) if _WILDCARD.search(prefix) else prefix) + suffix
-
-    def _linked(self, prefix: str, files: list[str]) -> str:
-        """C reads a path as a pattern and has no escape for it, so it is given plain links."""
-        try:
-            folder = tempfile.mkdtemp(prefix="tfc-")
-            weakref.finalize(self, shutil.rmtree, folder, ignore_errors=True)
-            for file in files:
-                os.symlink(file, os.path.join(folder, "checkpoint" + file[len(prefix) :]))
-        except OSError as error:
-            raise from_os_error(error, f"link to {prefix}") from None
-        return os.path.join(folder, "checkpoint")
+                check_table(path, contents=False)
+        if files.is_pattern(prefix):
+            links = {f"m{path[len(prefix) :]}": path for path in paths + finding.data_files(prefix)}
+            prefix = os.path.join(files.linked(links, self), "m")
+        return prefix + suffix
 
     def shape(self, name: str) -> tuple[int, ...]:
         """Return a value's shape without reading it. Raises `NotFoundError`."""
@@ -116,7 +101,7 @@ class CheckpointReader(Pointer, Mapping[str, Array]):
                 f"{what}: its data is missing, cut short or corrupt ({error}). "
                 "Copy or download all of the checkpoint's files again."
             ) from None
-        return memory.taken(tensor)
+        return memory.take_array(tensor)
 
     def _key(self, name: str) -> bytes:
         """C aborts on a name that it does not hold."""
@@ -129,7 +114,7 @@ class CheckpointReader(Pointer, Mapping[str, Array]):
         return name in self._keys
 
     def __iter__(self) -> Iterator[str]:
-        self.handle  # noqa: B018 - raises if closed
+        check_open(self)
         return iter(self._keys)
 
     def __len__(self) -> int:
@@ -137,3 +122,8 @@ class CheckpointReader(Pointer, Mapping[str, Array]):
 
     def _describe(self) -> str:
         return f"{self.prefix!r}, {len(self)} values"
+
+
+def restore_path(reader: CheckpointReader) -> bytes:
+    """Return what a restore op must be fed to read this checkpoint, while `reader` lives."""
+    return reader._pattern

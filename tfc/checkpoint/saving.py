@@ -1,29 +1,27 @@
-"""Saving and restoring a session's variables."""
+"""Saving and restoring a session's state."""
 
 from __future__ import annotations
 
 import os
+import warnings
 from collections.abc import Iterable, Mapping
 from typing import TypeAlias
 
-from tfc.checkpoint import files
-from tfc.checkpoint import values as state_values
-from tfc.checkpoint.keys import Entry, Keys
+from tfc.checkpoint import files, finding, restoring, values
+from tfc.checkpoint.keys import Keys, saver_entries
 from tfc.checkpoint.reader import CheckpointReader
-from tfc.checkpoint.values import MUTABLE_TABLES, VARIABLES, Part, parts
-from tfc.errors import InvalidArgumentError, NotFoundError, did_you_mean, listing
+from tfc.errors import InvalidArgumentError, ModelWarning, listing
+from tfc.graph import building, internals
 from tfc.graph.graph import Graph
-from tfc.graph.operation import Operation, Output, as_operations
+from tfc.graph.operation import Operation, Output
 from tfc.graph.variable import Variable
-from tfc.handles.convert import Array
-from tfc.handles.pointer import c_string
-from tfc.handles.shapes import compatible, shape_text
+from tfc.graphdef import kinds, messages
+from tfc.handles.files import staging, taking_turn
+from tfc.handles.pointer import c_string, check_open
 from tfc.runtime.session import Session
 
 VariableLike: TypeAlias = Variable | Operation | Output | str
 Selection: TypeAlias = Mapping[str, VariableLike] | Iterable[VariableLike] | VariableLike | None
-
-_SAVED = VARIABLES | MUTABLE_TABLES
 
 
 def save_checkpoint(
@@ -41,13 +39,17 @@ def save_checkpoint(
     if os.path.basename(given) in ("", os.curdir, os.pardir):
         example = os.path.join(given, "model")
         raise InvalidArgumentError(f"{given!r} is a folder; give a prefix in it, like {example!r}")
-    tensors = state_values.snapshot(session, chosen, ", or choose with variables=")
-    prefix = os.path.abspath(given)
-    with files.staging(os.path.dirname(prefix), given) as scratch:
+    if variables is None:
+        chosen = values.without_unused(session, chosen)
+    tensors = values.snapshot(session, chosen, ", or choose with variables=")
+    prefix = finding.absolute(given)
+    with staging(os.path.dirname(prefix), given, create=True) as scratch:
         staged = os.path.join(scratch, "new")
         files.write_tensors(staged, tensors)
-        files.publish(staged, prefix)
-        files.record_latest(prefix, scratch)
+        files.flush(staged)
+        with taking_turn(scratch):
+            files.publish(staged, prefix)
+            files.record_latest(prefix, scratch)
     return given
 
 
@@ -61,17 +63,27 @@ def restore_checkpoint(
     `NotFoundError` lists those that the checkpoint lacks, `InvalidArgumentError` those of another
     dtype or shape, and `DataLossError` names a damaged file.
     """
-    chosen = _select(session, variables)
+    chosen, graph = _select(session, variables), session.graph
+    # A function may make its own state when it is first called, which may be after the save.
+    optional = [k for k, op in chosen.items() if variables is None and values.is_twin(op)]
     with CheckpointReader(path) as reader:
-        entries = _locate(session.graph, chosen, reader, exact=isinstance(variables, Mapping))
-        values = {op: [_read(reader, entry) for entry in found] for op, found in entries.items()}
-    state_values.write(session, values)
+        keys = Keys(
+            reader,
+            lambda: saver_entries(
+                messages.index(graph.to_graph_def()), internals.function_defs(graph)
+            ),
+        )
+        exact = isinstance(variables, Mapping)
+        advice = " Nothing was changed. Choose or rename variables with variables=."
+        left = restoring.restore(session, reader, chosen, None if exact else keys, optional, advice)
+    if left:
+        warnings.warn(
+            f"{reader.prefix} has no values that fit {listing(map(repr, left))}, which only the "
+            "graph's functions hold, so they stay as they are.",
+            ModelWarning,
+            stacklevel=2,
+        )
     return reader.prefix
-
-
-def _read(reader: CheckpointReader, entry: Entry) -> Array:
-    whole = files.read_tensor(reader, entry.key)
-    return whole[entry.piece] if entry.piece else whole
 
 
 def _select(session: Session, variables: Selection) -> dict[str, Operation]:
@@ -80,10 +92,10 @@ def _select(session: Session, variables: Selection) -> dict[str, Operation]:
         raise TypeError(
             f"expected a tfc.Session (a Model has one as .session), got {type(session).__name__}"
         )
-    session.handle  # noqa: B018 - raises if closed
+    check_open(session)
     graph = session.graph
     if variables is None:
-        chosen = {op.name: op for op in graph.operations if op.type in _SAVED}
+        chosen = values.state_ops(session)
     elif isinstance(variables, Mapping):
         chosen = {key: _state_op(graph, item) for key, item in variables.items()}
         if not all(c_string(key, "a checkpoint key") for key in chosen):
@@ -100,45 +112,7 @@ def _select(session: Session, variables: Selection) -> dict[str, Operation]:
 def _state_op(graph: Graph, item: VariableLike) -> Operation:
     if isinstance(item, str):
         item = graph.output(item)
-    (op,) = graph._own_operations(as_operations(getattr(item, "resource", item)))
-    if op.type not in _SAVED:
+    (op,) = building.own_operations(graph, getattr(item, "resource", item))
+    if op.type not in kinds.STATE:
         raise InvalidArgumentError(f"{op.name!r} is a {op.type}, not a variable or a mutable table")
     return op
-
-
-def _locate(
-    graph: Graph, chosen: Mapping[str, Operation], reader: CheckpointReader, *, exact: bool
-) -> dict[Operation, list[Entry]]:
-    """Return the entry for each part of each op, or raise with all that does not fit."""
-    keys, missing, misfits = Keys(graph, reader), [], []
-    entries: dict[Operation, list[Entry]] = {}
-    for key, op in chosen.items():
-        entries[op] = []
-        for part in parts(op):
-            entry = Entry(key + part.suffix) if exact else keys.find(op, part.suffix)
-            if entry is None or entry.key not in reader:
-                missing.append(key + part.suffix)
-            elif misfit := _misfit(part, entry, reader):
-                misfits.append(f"{op.name!r} {misfit}")
-            else:
-                entries[op].append(entry)
-    problems = [f"it lacks {listing(map(repr, missing))}."] if missing else []
-    if missing:
-        spare = reader.keys() - {entry.key for found in entries.values() for entry in found}
-        problems[0] += did_you_mean(missing[0], sorted(spare))
-    problems += [f"{listing(misfits)}."] if misfits else []
-    if problems:
-        raise (NotFoundError if missing else InvalidArgumentError)(
-            f"cannot restore from {reader.prefix}: {' '.join(problems)} Nothing was changed. "
-            "Choose or rename variables with variables=."
-        )
-    return entries
-
-
-def _misfit(part: Part, entry: Entry, reader: CheckpointReader) -> str:
-    dtype, shape = reader.dtype(entry.key), reader.shape(entry.key)
-    if entry.piece and len(entry.piece) == len(shape):
-        shape = tuple(len(range(size)[cut]) for size, cut in zip(shape, entry.piece, strict=True))
-    if dtype == part.dtype and compatible(shape, part.shape) and len(entry.piece) <= len(shape):
-        return ""
-    return f"is {part.dtype} {shape_text(part.shape)} but was saved as {dtype} {shape_text(shape)}"

@@ -12,10 +12,14 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import BinaryIO
 
-from tfc.capi import protos
-from tfc.errors import DataLossError, from_os_error
+import numpy as np
 
-_MAGIC = bytes.fromhex("57fb808b247547db")
+from tfc.capi import protos
+from tfc.checkpoint.finding import TABLE_MAGIC
+from tfc.errors import DataLossError, from_os_error
+from tfc.handles.convert import Array
+
+_RUN_BYTES = 64
 _FOOTER_BYTES = 48
 _TRAILER_BYTES = 5  # After each block: how it is compressed, and its checksum.
 
@@ -68,11 +72,11 @@ def _data_blocks(file: BinaryIO) -> list[tuple[int, int]]:
     end = file.seek(0, os.SEEK_END) - _FOOTER_BYTES
     file.seek(max(end, 0))
     footer = file.read()
-    if end < 0 or not footer.endswith(_MAGIC):
+    if end < 0 or not footer.endswith(TABLE_MAGIC):
         raise ValueError("it is cut short, or another kind of file")
 
     def place(data: bytes, skip: int = 0) -> tuple[int, int]:
-        offset, size = _varints(data, 0, skip + 2)[0][skip:]
+        offset, size = varints(data, 0, skip + 2)[0][skip:]
         if offset + size + _TRAILER_BYTES > end:
             raise ValueError("a block lies past its end")
         return offset, size
@@ -91,12 +95,13 @@ def _block(file: BinaryIO, offset: int, size: int) -> bytes:
 def _values(block: bytes) -> Iterator[bytes]:
     position, end = 0, len(block) - 4 * (1 + int.from_bytes(block[-4:], "little"))
     while position < end:
-        (_, key_size, value_size), position = _varints(block, position, 3)
+        (_, key_size, value_size), position = varints(block, position, 3)
         position += key_size + value_size
         yield block[position - value_size : position]
 
 
-def _varints(data: bytes, position: int, count: int) -> tuple[list[int], int]:
+def varints(data: bytes, position: int, count: int) -> tuple[list[int], int]:
+    """Return `count` numbers and the position after them. Raises `IndexError` at the end."""
     numbers = []
     for _ in range(count):
         number = shift = 0
@@ -109,7 +114,7 @@ def _varints(data: bytes, position: int, count: int) -> tuple[list[int], int]:
 
 
 def _unsnappy(data: bytes) -> bytes:
-    _, position = _varints(data, 0, 1)
+    _, position = varints(data, 0, 1)
     result = bytearray()
     while position < len(data):
         kind, size = data[position] & 3, (data[position] >> 2) + 1
@@ -129,17 +134,26 @@ def _unsnappy(data: bytes) -> bytes:
 
 
 @functools.cache
-def _crc32c_table() -> list[int]:
-    table = list(range(256))
+def _crc32c_tables() -> Array:
+    """Row `i` holds what each byte adds to the CRC from place `i` of a run."""
+    last = np.arange(256, dtype=np.uint32)
     for _ in range(8):
-        table = [entry >> 1 ^ (0x82F63B78 if entry & 1 else 0) for entry in table]
-    return table
+        last = last >> 1 ^ (last & 1) * np.uint32(0x82F63B78)
+    rows = [last]
+    for _ in range(_RUN_BYTES - 1):
+        rows.append(last[rows[-1] & 0xFF] ^ rows[-1] >> 8)
+    return np.stack(rows[::-1])
 
 
 def _checksum(data: bytes) -> bytes:
-    """CRC-32C, rotated and offset as tables store it."""
-    table, crc = _crc32c_table(), 0xFFFFFFFF
-    for byte in data:
-        crc = table[crc & 0xFF ^ byte] ^ crc >> 8
+    """CRC-32C, rotated and offset as tables store it. NumPy sums whole runs of bytes at once."""
+    tables, crc = _crc32c_tables(), 0xFFFFFFFF
+    a, b, c, d, last = tables[[0, 1, 2, 3, -1]].tolist()
+    head = len(data) % _RUN_BYTES
+    for byte in data[:head]:
+        crc = last[crc & 0xFF ^ byte] ^ crc >> 8
+    runs = np.frombuffer(data[head:], np.uint8).reshape(-1, _RUN_BYTES)
+    for run in np.bitwise_xor.reduce(tables[np.arange(_RUN_BYTES), runs], axis=1).tolist():
+        crc = run ^ a[crc & 0xFF] ^ b[crc >> 8 & 0xFF] ^ c[crc >> 16 & 0xFF] ^ d[crc >> 24]
     crc ^= 0xFFFFFFFF
     return ((crc >> 15 | crc << 17) + 0xA282EAD8 & 0xFFFFFFFF).to_bytes(4, "little")

@@ -7,6 +7,7 @@ import weakref
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
+from tfc.checkpoint import finding
 from tfc.errors import MissingFileError, ModelFormatError, did_you_mean, listing
 from tfc.formats import folders, parsing
 from tfc.formats.records import ModelFile
@@ -43,10 +44,10 @@ class Locator:
     def find_weights(self, path: str) -> str:
         """Resolve `checkpoint=`, which may be an archive or lie in one."""
         outer, inner = _split_at_existing(path)
-        if not folders.is_checkpoint_part(outer) and (kind := _archive_kind(outer)):
+        if not finding.is_part(outer) and (kind := _archive_kind(outer)):
             self._depth = 0
             path = os.path.join(self._unpack(outer, kind), inner)
-        return folders.find_weights(os.path.abspath(path))
+        return finding.absolute(finding.find(path))
 
     def with_archive_paths(self, text: str) -> str:
         """Spell temporary paths as the paths inside archives that `load` takes."""
@@ -98,19 +99,19 @@ class Locator:
         while True:
             if os.path.isdir(path):
                 path = folders.find_model(path, self.label)
-            elif folders.is_checkpoint_part(path):
-                prefix = folders.prefix_of(path)
-                self._checkpoint = folders.weights_at(prefix)
+            elif finding.is_part(path):
+                prefix = finding.prefix_of(path)
+                self._checkpoint = finding.existing(prefix)
                 return folders.graph_for(prefix)
             elif not os.path.exists(path):
                 path = self._inside_archive(path)
             elif kind := sniffing.archive_kind(head := folders.head_of(path)):
                 path = self._unpack(path, kind)
             elif sniffing.text_message_type(head) == "CheckpointState":
-                latest = folders.latest_prefix(os.path.dirname(path))
+                latest = finding.latest(os.path.dirname(path))
                 if latest is None:
                     raise MissingFileError(f"{self.label} names a checkpoint that is not beside it")
-                path = latest
+                path = folders.path_to(latest)
             elif os.path.getsize(path) > limits.MESSAGE_BYTES and sniffing.foreign(head, 1):
                 raise parsing.refusal(head, os.path.getsize(path), self.label)
             else:

@@ -5,7 +5,8 @@ from __future__ import annotations
 import os
 
 from tfc.capi import protos
-from tfc.formats import folders, parsing
+from tfc.checkpoint import finding
+from tfc.formats import parsing
 from tfc.formats.records import ModelFile, Source
 
 
@@ -16,7 +17,7 @@ def read(file: ModelFile) -> Source | None:
         return None
     source = source_of(parsed.message, file, "MetaGraph", is_text=parsed.is_text)
     if file.path is not None:
-        source.checkpoint = file.checkpoint or folders.weights_for(file.path)
+        source.checkpoint = file.checkpoint or finding.for_graph(file.path)
     return source
 
 

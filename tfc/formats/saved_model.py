@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import os
 
+from tfc.checkpoint import finding
 from tfc.errors import ModelFormatError, NotFoundError, listing
-from tfc.formats import folders, meta_graph, parsing
+from tfc.formats import meta_graph, parsing
 from tfc.formats.records import ModelFile, Source
 
 
@@ -21,7 +22,7 @@ def read(file: ModelFile) -> Source | None:
     source.tag_sets = tag_sets
     if file.path is not None:
         prefix = os.path.join(os.path.dirname(file.path), "variables", "variables")
-        source.checkpoint = folders.weights_at(prefix)
+        source.checkpoint = finding.existing(prefix)
     return source
 
 

@@ -12,6 +12,7 @@ from tfc.graph.graph import Graph
 from tfc.graphdef import messages
 from tfc.models.arguments import LoadArguments
 from tfc.models.preparing import Choice, Prepared, describe_left_out
+from tfc.models.state import run_plan
 from tfc.passes import pruning
 from tfc.passes.repair import metadata
 from tfc.runtime.session import Session
@@ -34,13 +35,13 @@ def import_and_restore(prepared: Prepared) -> Loaded:
 
     It frees the message. Raises `ModelFormatError` if libtensorflow refuses the graph.
     """
-    source, restore = prepared.source, prepared.restore
+    source = prepared.source
     data = source.data or protos.serialized(source.graph_def, "GraphDef")
     # Large weights would otherwise be in memory once more during the import.
     source.forget_graph()
     session, repairs = _import_whole_or_in_part(prepared, data)
     del data
-    restore.run(session)
+    restored = run_plan(prepared.restore, session)
     if source.kind == "GraphDef":
         source.origin = None  # The imported graph says it all, and the bytes may be large.
     return Loaded(
@@ -49,8 +50,8 @@ def import_and_restore(prepared: Prepared) -> Loaded:
         arguments=prepared.arguments,
         choice=prepared.choice,
         repairs=[*prepared.repairs, *repairs],
-        init_ops=restore.init_ops,
-        assets=restore.assets,
+        init_ops=restored.init_ops,
+        assets=restored.assets,
     )
 
 

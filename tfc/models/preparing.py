@@ -14,7 +14,7 @@ from tfc.models.arguments import LoadArguments
 from tfc.models.choosing import choose_tensors, declared_specs
 from tfc.models.screening import Screening
 from tfc.models.signature import Signature, TensorSpec, choose_signature, read_signatures
-from tfc.models.state import Setup
+from tfc.models.state import RestorePlan, plan_restore
 from tfc.passes import pruning
 from tfc.passes.repair import repair as repair_graph
 from tfc.runtime.options import SessionOptions
@@ -41,7 +41,7 @@ class Prepared(NamedTuple):
     inputs: dict[str, TensorSpec]  # As the file declares them; the import infers more shapes.
     outputs: dict[str, TensorSpec]
     repairs: list[str]
-    restore: Setup
+    restore: RestorePlan
     has_unneeded_nodes: bool
 
 
@@ -98,9 +98,9 @@ def check(source: Source, arguments: LoadArguments, choice: Choice, repairs: lis
     needed = messages.ancestors(nodes, tensors.fetched, tensors.fed)
     screening = Screening(source, nodes)
     screening.refuse_if_needed(needed | {name for name in fed_nodes if _is_uncut(nodes[name])})
-    restore = Setup(source, nodes, needed, arguments.init_ops)
+    restore = plan_restore(source, nodes, needed, arguments.init_ops)
     if not screening.faults.keys().isdisjoint(messages.ancestors(nodes, restore.roots)):
-        restore.restore_by_name()
+        restore = plan_restore(source, nodes, needed, arguments.init_ops, use_saver=False)
     used = needed | messages.ancestors(nodes, restore.roots)
     screening.refuse_if_needed(used)
     screening.warn_of_unknown_attributes(used)

@@ -1,185 +1,133 @@
-"""Giving a loaded graph its state: variables from a checkpoint, tables and init ops."""
+"""What a load runs once, before the model's first call: planned from the messages, then run."""
 
 from __future__ import annotations
 
 import os
-import re
-import warnings
+from collections.abc import Iterable, Mapping
+from typing import TYPE_CHECKING, NamedTuple
 
 from tfc.capi import protos
-from tfc.errors import (
-    Error,
-    MissingFileError,
-    ModelFormatError,
-    ModelWarning,
-    NotFoundError,
-    did_you_mean,
-    listing,
-)
-from tfc.formats import folders
+from tfc.errors import Error, MissingFileError, NotFoundError, did_you_mean, listing
 from tfc.formats.source import Source
-from tfc.graphdef import messages
+from tfc.graphdef import kinds, messages
 from tfc.graphdef.messages import Nodes
 from tfc.graphdef.names import node_name, split_name
-from tfc.models import guessing
 from tfc.models.signature import INIT_OP
 from tfc.runtime.session import Session
 
-_TABLE_INITIALIZER = re.compile(r"InitializeTable\w*|LookupTableImport(V2)?")
-_WRITES = frozenset({"Assign", "AssignVariableOp"})
+if TYPE_CHECKING:
+    from tfc.models.weights import WeightsPlan
 
 
-class Setup:
-    """What must run once before the model's first call, worked out from the file alone."""
+class RestorePlan(NamedTuple):
+    """The ops that give a loaded graph its state, by node name and in the order that they run."""
 
-    def __init__(
-        self, source: Source, nodes: Nodes, needed: set[str], init_ops: list[str] | None
-    ) -> None:
-        self._source = source
-        self._given = [node_name(name) for name in init_ops or ()]
-        for name in self._given:
-            if name not in nodes:
-                hint = did_you_mean(name, nodes)
-                raise NotFoundError(f"no operation named {name!r} in {source.label}.{hint}")
-        declared = [name for name in _declared_init_ops(source.meta_graph) if name in nodes]
-        local = _local_initializers(source.meta_graph, nodes, needed)
-        covered = messages.ancestors(nodes, [*declared, *self._given])
-        tables = {n: table for n, table in _table_initializers(nodes).items() if n not in covered}
-        self.init_ops = [*declared, *local.values(), *(n for n in tables if tables[n] in needed)]
-        self._spare = [name for name in tables if tables[name] not in needed]
-        variables = [n for n in nodes if n in needed and nodes[n].op in messages.VARIABLE_OPS]
-        self._variables = [name for name in variables if name not in local]
-        if source.checkpoint is None and not self._given:
-            self._refuse_unset_variables(nodes, needed | covered)
-        saver = source.meta_graph.saver_def if source.meta_graph is not None else None
-        self._restore: tuple[str, str] | None = None
-        if source.checkpoint and saver:
-            op, file_name = node_name(saver.restore_op_name), saver.filename_tensor_name
-            if op in nodes and split_name(file_name)[0] in nodes:
-                self._restore = op, file_name
-        self._unsaved: list[str] = []
-        if self._restore and source.kind == "MetaGraph" and not self._given:
-            # A saver knows only the variables that were made before it, or given to it.
-            self._unsaved = self._unset(nodes, needed | covered, self._restore[0])
-        self.assets = {t: path for t, path in source.assets.items() if split_name(t)[0] in nodes}
+    label: str
+    given: tuple[str, ...]  # The user's `init_ops`.
+    weights: WeightsPlan | None
+    init_ops: tuple[str, ...]  # The file's own, and those of the tables that the outputs read.
+    spare: tuple[str, ...]  # Those of other tables. They run if the import keeps them.
+    fills: Mapping[str, str]  # The table of each table initialiser among those.
+    assets: Mapping[str, str]  # The tensor to feed, and the file's path.
 
     @property
     def roots(self) -> list[str]:
-        """The ops that `run` needs in the graph."""
-        return [*self._given, *self.init_ops, *(self._restore or ())]
+        """The nodes that must stay in the graph."""
+        saver = self.weights.saver if self.weights else None
+        return [*self.given, *self.init_ops, *(saver or ())]
 
-    def restore_by_name(self) -> None:
-        """Do without the file's own restore op."""
-        self._restore = None
+    @property
+    def targets(self) -> list[str]:
+        """Every node that `run_plan` may ask for. It runs nothing but these and what they need."""
+        state = self.weights.targets if self.weights else []
+        return [*self.given, *state, *self.init_ops, *self.spare]
 
-    def run(self, session: Session) -> None:
-        """Initialise, then restore, so that the checkpoint has the last word; then fill tables."""
-        self.assets = {name: path for name, path in self.assets.items() if name in session.graph}
-        feeds = {name: os.fsencode(path) for name, path in self.assets.items()}
-        for name in self._given:
-            session.run(session.graph.operation(name), feeds)
-        if self._source.checkpoint is not None:
-            try:
-                self._restore_variables(session, self._source.checkpoint, feeds)
-            except Error:
-                folders.refuse_stand_ins(self._source.checkpoint)
-                raise
-        if self.init_ops:
-            self._run_init_ops(session, feeds)
-        for name in filter(session.graph.__contains__, self._spare):
-            try:
-                session.run(session.graph.operation(name), feeds)
-                self.init_ops.append(name)
-            except Error:
-                continue  # The chosen outputs do not read this table.
+    @property
+    def fed(self) -> set[str]:
+        """The tensors that are fed whenever a target needs them."""
+        return {"{}:{}".format(*split_name(name)) for name in self.assets}
 
-    def _run_init_ops(self, session: Session, feeds: dict[str, bytes]) -> None:
-        try:
-            session.run([session.graph.operation(name) for name in self.init_ops], feeds)
-        except Error:
-            lost = sorted(
-                {os.path.basename(p) for p in self.assets.values() if not os.path.exists(p)}
-            )
-            if not lost:
-                raise
-            raise MissingFileError(
-                f"{self._source.label} lacks files that it reads while loading: {listing(lost)}. "
-                "Load the whole folder, with assets/."
-            ) from None
 
-    def _restore_unsaved(self, session: Session, prefix: str) -> None:
-        from tfc.checkpoint.saving import restore_checkpoint
+class Restored(NamedTuple):
+    """What running a plan did, which an export must repeat."""
 
-        try:
-            restore_checkpoint(session, prefix, [session.graph[name] for name in self._unsaved])
-        except Error:
-            # Only a warning, since a branch that inference never takes may be their one reader.
-            warnings.warn(
-                f"the checkpoint of {self._source.label} has no values for "
-                f"{listing(self._unsaved, 5)}, so a run that reads them will fail. Choose earlier "
-                "outputs=, or give them their initial values with init_ops=.",
-                ModelWarning,
-                stacklevel=6,
-            )
+    init_ops: list[str]
+    assets: dict[str, str]
 
-    def _restore_variables(self, session: Session, prefix: str, feeds: dict[str, bytes]) -> None:
-        failure = None
-        if self._restore is not None:
-            from tfc.checkpoint.reader import CheckpointReader
 
-            CheckpointReader(prefix).close()  # The restore op aborts on some corrupt indexes.
-            op, file_name = self._restore
-            try:
-                session.run(session.graph.operation(op), {**feeds, file_name: os.fsencode(prefix)})
-                if self._unsaved:
-                    self._restore_unsaved(session, prefix)
-                return
-            except Error as error:
-                failure = error
-        if self._variables:
-            from tfc.checkpoint.saving import restore_checkpoint
+def plan_restore(
+    source: Source,
+    nodes: Nodes,
+    needed: set[str],
+    init_ops: Iterable[str] | None,
+    *,
+    use_saver: bool = True,
+) -> RestorePlan:
+    """Plan what the `needed` nodes take. Without `use_saver`, the file's restore op is avoided.
 
-            # The checkpoint may lack only what inference does not read, such as optimiser state.
-            try:
-                restore_checkpoint(session, prefix, [session.graph[n] for n in self._variables])
-            except Error as error:
-                cause = failure if failure and self._source.kind == "SavedModel" else error
-                kind = MissingFileError if "No such file" in str(cause) else type(cause)
-                raise kind(
-                    f"cannot restore the variables of {self._source.label} from its checkpoint, "
-                    f"which must be complete and of the same model: {cause}"
-                ) from None
+    Raises `ModelFormatError` if they have state and the file has no values for it.
+    """
+    given = [node_name(name) for name in init_ops or ()]
+    for name in given:
+        if name not in nodes:
+            hint = did_you_mean(name, nodes)
+            raise NotFoundError(f"no operation named {name!r} in {source.label}.{hint}")
+    declared = [name for name in _declared_init_ops(source.meta_graph) if name in nodes]
+    local = _local_initializers(source.meta_graph, nodes, needed)
+    covered = messages.ancestors(nodes, [*declared, *given])
+    fills = {
+        name: table for name, table in _table_initializers(nodes).items() if name not in covered
+    }
+    own = [*declared, *local.values(), *(name for name in fills if fills[name] in needed)]
+    weights = None
+    if source.checkpoint or any(op in kinds.STATE for op in {n.op for n in nodes.values()}):
+        from tfc.models.weights import plan_weights
 
-    def _unset(self, nodes: Nodes, running: set[str], *restore: str) -> list[str]:
-        """Name the needed variables that neither these nodes nor a restore op assign."""
-        written = {
-            node_name(node.input[0])
-            for name in running | messages.ancestors(nodes, restore)
-            if (node := nodes.get(name)) is not None and node.op in _WRITES and node.input
-        }
-        return [name for name in self._variables if name not in written]
-
-    def _refuse_unset_variables(self, nodes: Nodes, running: set[str]) -> None:
-        unset = self._unset(nodes, running)
-        if not unset:
-            return
-        source, names = self._source, listing(unset, 3)
-        if source.kind == "SavedModel":
-            raise ModelFormatError(
-                f"{source.label} is a SavedModel without its variables ({names}): there is no "
-                "variables/variables.index beside saved_model.pb. Load the whole folder, by path."
-            )
-        if source.kind == "MetaGraph":
-            raise ModelFormatError(
-                f"{source.label} holds a graph, but no checkpoint with its variables ({names}) is "
-                "beside it. Get the .index and .data files too, or name them with checkpoint=."
-            )
-        likely = [n for n, node in nodes.items() if node.op == "NoOp" and n.startswith("init")]
-        raise ModelFormatError(
-            f"{source.label} was never frozen: it holds no values for its variables ({names}). "
-            "Give the weights with checkpoint=, or start them afresh with "
-            f"init_ops={likely[:1] or ['init']}."
+        initializing = covered | {*own, *fills}
+        weights = plan_weights(
+            source, nodes, needed, initializing, local, by_user=bool(given), use_saver=use_saver
         )
+    return RestorePlan(
+        label=source.label,
+        given=tuple(given),
+        weights=weights,
+        init_ops=tuple(own),
+        spare=tuple(name for name in fills if fills[name] not in needed),
+        fills=fills,
+        assets={t: path for t, path in source.assets.items() if split_name(t)[0] in nodes},
+    )
+
+
+def run_plan(plan: RestorePlan, session: Session) -> Restored:
+    """Initialise, then restore, so that the checkpoint has the last word; then fill tables."""
+    graph = session.graph
+    assets = {name: path for name, path in plan.assets.items() if name in graph}
+    feeds = {name: os.fsencode(path) for name, path in assets.items()}
+    for name in plan.given:
+        session.run(graph.operation(name), feeds)
+    restored = plan.weights.restore(session, feeds) if plan.weights else set()
+    init_ops = [name for name in plan.init_ops if plan.fills.get(name) not in restored]
+    try:
+        if init_ops:
+            session.run([graph.operation(name) for name in init_ops], feeds)
+    except Error:
+        lost = sorted({os.path.basename(p) for p in assets.values() if not os.path.exists(p)})
+        if not lost:
+            raise
+        raise MissingFileError(
+            f"{plan.label} lacks files that it reads while loading: {listing(lost)}. "
+            "Load the whole folder, with assets/."
+        ) from None
+    for name in plan.spare:
+        if name in graph and (table := plan.fills[name]) not in restored:
+            try:
+                session.run(graph.operation(name), feeds)
+                init_ops.append(name)
+            except Error:
+                # The outputs do not read it. Any other read fails, unless the table is mutable.
+                if graph.operation(table).type in kinds.MUTABLE_TABLES:
+                    raise
+    return Restored(init_ops, assets)
 
 
 def _declared_init_ops(meta_graph: protos.Message) -> list[str]:
@@ -207,10 +155,10 @@ def _local_initializers(
 
 def _table_initializers(nodes: Nodes) -> dict[str, str]:
     """Map each op that fills a table from the graph's own data to that table."""
-    found = {}
+    found, outside = {}, kinds.RESTORERS | kinds.PLACEHOLDERS
     for name, node in nodes.items():
-        if _TABLE_INITIALIZER.fullmatch(node.op) and node.input:
-            behind = {nodes[n].op for n in messages.ancestors(nodes, [name]) if n in nodes}
-            if behind.isdisjoint({"RestoreV2", "Restore", *guessing.PLACEHOLDERS}):
+        if node.op in kinds.TABLE_FILLERS and node.input:
+            behind = messages.ancestors(nodes, [name])
+            if not any(nodes[n].op in outside for n in behind if n in nodes):
                 found[name] = node_name(node.input[0])
     return found

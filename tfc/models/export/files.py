@@ -8,23 +8,20 @@ from there. That frees the usual name for the checkpoint, and the real graph fol
 from __future__ import annotations
 
 import filecmp
-import glob
 import os
-import shutil
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 
-import numpy as np
-
 from tfc.capi import protos
-from tfc.checkpoint import files, paths
-from tfc.checkpoint.files import put_bytes, sync
+from tfc.checkpoint import files as checkpoint
+from tfc.checkpoint import finding
 from tfc.errors import Error
+from tfc.formats import parsing
+from tfc.graphdef import messages
+from tfc.graphdef.editor import Editor
 from tfc.graphdef.names import edge_to, node_name, split_name
-from tfc.handles import dtypes
+from tfc.handles import dtypes, files
 from tfc.models.signature import INIT_OP
-from tfc.passes.freeze import bodies
-from tfc.passes.freeze.bodies import Body
 
 MAIN_OP = "saved_model_main_op"
 _KERAS = "keras_metadata.pb"
@@ -43,59 +40,81 @@ def write(
 
     `original` is the folder of the TensorFlow 2 model that this is, but for its variables' values.
     """
-    with files.staging(folder, folder) as scratch:
-        staged = os.path.join(scratch, "new")
-        prefix = os.path.join(folder, "variables", "variables")
+    with files.staging(folder, folder, create=True) as scratch:
+        staged = None
         if write_variables is not None:
-            write_variables(staged)
-        for asset in meta_graph.asset_file_def:
-            if os.path.exists(source := assets[asset.tensor_info.name]):
-                asset.filename = _place_asset(source, os.path.join(folder, "assets"), scratch)
-        old, new = _read(os.path.join(folder, _GRAPH)), _serialized(meta_graph)
-        old_graphs = _meta_graphs(old)
-        keras = _read(os.path.join(original, _KERAS)) if original else None
-        # Where the graph that is there can read the new checkpoint, no stand-in is needed.
-        fits = new == old or (
-            original is not None
-            and os.path.realpath(original) == os.path.realpath(folder)
-            and [meta.object_graph_def for meta in old_graphs] == [meta_graph.object_graph_def]
-        )
+            write_variables(staged := os.path.join(scratch, "new"))
+            checkpoint.flush(staged)
+        with files.taking_turn(scratch):
+            for asset in meta_graph.asset_file_def:
+                if os.path.exists(source := assets[asset.tensor_info.name]):
+                    asset.filename = _place_asset(source, os.path.join(folder, "assets"), scratch)
+            _publish(folder, meta_graph, staged, original, scratch)
 
-        # These describe the old model, and it loads without them.
-        _remove(os.path.join(folder, "fingerprint.pb"))
-        if not fits:
-            _remove(os.path.join(folder, _KERAS))
-        os.makedirs(os.path.dirname(prefix), exist_ok=True)
-        if write_variables is not None:
-            if not fits and os.path.exists(f"{prefix}.index"):
-                suffix = _SPARE + os.urandom(4).hex()
-                files.publish(staged, prefix + suffix)
-                stand_in = _serialized(_stand_in(meta_graph, suffix))
-                put_bytes(stand_in, os.path.join(folder, _GRAPH), scratch)
-            files.publish(staged, prefix)
-        if new != old:
-            put_bytes(new, os.path.join(folder, _GRAPH), scratch)
-        if keras is not None:
-            put_bytes(keras, os.path.join(folder, _KERAS), scratch)
-        _tidy(folder, prefix, old_graphs, meta_graph)
+
+def meta_graphs_in(folder: str) -> list[protos.Message]:
+    """Return the MetaGraphDefs of the SavedModel in `folder`; none if it cannot be read."""
+    if path := finding.saved_model_file(folder):
+        with suppress(Error, OSError):
+            if parsed := parsing.parse_as("SavedModel", _read(path) or b"", path):
+                return list(parsed.message.meta_graphs)
+    return []
+
+
+def _publish(
+    folder: str, meta_graph: protos.Message, staged: str | None, original: str | None, scratch: str
+) -> None:
+    """Put the graph and the checkpoint `staged` in the place of the old ones."""
+    graph, prefix = os.path.join(folder, _GRAPH), os.path.join(folder, "variables", "variables")
+    old, new, old_graphs = _read(graph), _serialized(meta_graph), meta_graphs_in(folder)
+    keras = _read(os.path.join(original, _KERAS)) if original else None
+    # Where the graph that is there can read the new checkpoint, no stand-in is needed.
+    fits = new == old or (
+        original is not None
+        and os.path.realpath(original) == os.path.realpath(folder)
+        and [meta.object_graph_def for meta in old_graphs] == [meta_graph.object_graph_def]
+    )
+
+    def put_graph(data: bytes) -> None:
+        path = files.stage_bytes(data, scratch)
+        files.copy_mode(f"{graph}txt", path)
+        files.put(path, graph)
+
+    # These describe the old model, and it loads without them.
+    files.remove(os.path.join(folder, "fingerprint.pb"))
+    if not fits:
+        files.remove(os.path.join(folder, _KERAS))
+    os.makedirs(os.path.dirname(prefix), exist_ok=True)
+    if staged is not None:
+        if not fits and os.path.exists(f"{prefix}.index"):
+            suffix = _SPARE + os.urandom(4).hex()
+            checkpoint.keep_modes(staged, prefix)
+            checkpoint.publish(staged, prefix + suffix)
+            put_graph(_serialized(_stand_in(meta_graph, suffix)))
+        checkpoint.publish(staged, prefix)
+    if new != old:
+        put_graph(new)
+    if keras is not None:
+        files.put_bytes(keras, os.path.join(folder, _KERAS), scratch)
+    _tidy(folder, prefix, old_graphs, meta_graph)
 
 
 def _tidy(folder: str, prefix: str, old: list[protos.Message], new: protos.Message) -> None:
     """Remove what only the old model, or a killed export, had. Other files are the user's."""
-    stale = [os.path.join(folder, f"{_GRAPH}txt"), *glob.glob(f"{glob.escape(prefix)}{_SPARE}*")]
+    stale = [os.path.join(folder, f"{_GRAPH}txt"), *finding.files_named(prefix + _SPARE, ".*")]
     if not new.HasField("saver_def"):
-        stale += [f"{prefix}.index", *paths.data_files(prefix)]
+        stale += [f"{prefix}.index", *finding.data_files(prefix)]
     unused = {asset.filename for meta in old for asset in meta.asset_file_def}
     unused -= {asset.filename for asset in new.asset_file_def}
     if unused and os.path.isdir(assets := os.path.join(folder, "assets")):
         stale += [os.path.join(assets, name) for name in os.listdir(assets) if name in unused]
     for path in stale:
-        _remove(path)
+        files.remove(path)
 
 
 def _serialized(meta_graph: protos.Message) -> bytes:
     model = protos.SavedModel(saved_model_schema_version=1, meta_graphs=[meta_graph])
-    return bodies.serialize(model, "the SavedModel's graph")
+    return messages.serialize(model, "the SavedModel's graph")
 
 
 def _stand_in(meta_graph: protos.Message, suffix: str) -> protos.Message:
@@ -108,14 +127,14 @@ def _stand_in(meta_graph: protos.Message, suffix: str) -> protos.Message:
             node_name(info.name) for info in copy.signature_def[INIT_OP].outputs.values()
         ]
         del copy.signature_def[INIT_OP]
-    body = Body(copy.graph_def.node)
-    known = len(body.nodes)
+    editor = Editor(copy.graph_def)
+    body = editor.main
     given = edge_to(*split_name(copy.saver_def.filename_tensor_name))
     joined = body.add("pending/prefix", "StringJoin", N=2)
     body.rewire({given: joined.name})
-    tail = body.add_constant("pending/suffix", dtypes.string, np.array(suffix.encode(), object))
-    joined.input[:] = [given, tail]
-    copy.graph_def.node.extend(list(body.nodes.values())[known:])
+    tail = body.add_constant("pending/suffix", suffix.encode(), dtypes.string)
+    body.set_inputs(joined, [given, tail])
+    editor.save()
     return copy
 
 
@@ -129,17 +148,7 @@ def _place_asset(source: str, folder: str, scratch: str) -> str:
             return name
         count += 1
         name = f"{stem}_{count}{extension}"
-
-    def copy(original: str, staged: str) -> None:
-        shutil.copyfile(original, staged)
-        sync(staged)
-
-    staged = os.path.join(scratch, os.urandom(4).hex())
-    if os.path.isdir(source):
-        shutil.copytree(source, staged, copy_function=copy)
-    else:
-        copy(source, staged)
-    os.replace(staged, target)
+    files.put(files.stage_copy(source, scratch), target)
     return name
 
 
@@ -151,21 +160,8 @@ def _same(first: str, second: str) -> bool:
     return os.path.isfile(second) and filecmp.cmp(first, second, shallow=False)
 
 
-def _meta_graphs(saved_model: bytes | None) -> list[protos.Message]:
-    with suppress(Error):
-        return list(protos.parse(protos.SavedModel, saved_model or b"").meta_graphs)
-    return []
-
-
 def _read(path: str) -> bytes | None:
     if not os.path.isfile(path):
         return None
     with open(path, "rb") as file:
         return file.read()
-
-
-def _remove(path: str) -> None:
-    if os.path.isdir(path) and not os.path.islink(path):
-        shutil.rmtree(path)
-    elif os.path.lexists(path):
-        os.remove(path)

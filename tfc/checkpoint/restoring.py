@@ -1,0 +1,84 @@
+"""Setting a session's state from a checkpoint's entries: all of it, or none."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Mapping
+
+from tfc.checkpoint import values
+from tfc.checkpoint.keys import Entry, Keys
+from tfc.checkpoint.reader import CheckpointReader, restore_path
+from tfc.checkpoint.state import Part
+from tfc.errors import (
+    InvalidArgumentError,
+    NotFoundError,
+    UnimplementedError,
+    did_you_mean,
+    listing,
+)
+from tfc.graph.graph import Graph
+from tfc.graph.operation import Operation
+from tfc.handles.convert import Array
+from tfc.handles.shapes import compatible, shape_text
+from tfc.runtime.session import Session
+
+
+def restore(
+    session: Session,
+    reader: CheckpointReader,
+    ops: Mapping[str, Operation],
+    keys: Keys | None,
+    optional: Collection[str] = (),
+    advice: str = "",
+) -> list[str]:
+    """Restore `ops`, and return the keys of those `optional` ones that have no entry that fits.
+
+    Without `keys`, only their own keys are tried. Raises as `restore_checkpoint` does.
+    """
+    entries: dict[Operation, list[Entry]] = {}
+    missing: list[str] = []
+    misfits: list[str] = []
+    for key, op in ops.items():
+        found, node, parts = [], values.node_of(op), values.parts(op)
+        for part in parts:
+            entry = keys.find(key, node, part.suffix) if keys else Entry(key + part.suffix)
+            if entry is None or entry.key not in reader:
+                if key not in optional:
+                    missing.append(key + part.suffix)
+            elif not (misfit := _misfit(part, entry, reader)):
+                found.append(entry)
+            elif key not in optional:
+                misfits.append(f"{op.name!r} {misfit}")
+        if len(found) == len(parts):
+            entries[op] = found
+    problems = [f"{listing(misfits)}."] if misfits else []
+    if missing:
+        spare = reader.keys() - {entry.key for found in entries.values() for entry in found}
+        hint = did_you_mean(missing[0], sorted(spare))
+        problems.insert(0, f"it lacks {listing(map(repr, missing))}.{hint}")
+    if problems:
+        kind = NotFoundError if missing else InvalidArgumentError
+        raise kind(f"cannot restore from {reader.prefix}: {' '.join(problems)}{advice}")
+    values.write(session, {op: [read(reader, e) for e in found] for op, found in entries.items()})
+    return [key for key, op in ops.items() if op not in entries]
+
+
+def read(reader: CheckpointReader, entry: Entry) -> Array:
+    """Read an entry, also one of those in old checkpoints that only the restore op can."""
+    try:
+        whole = reader[entry.key]
+    except UnimplementedError:
+        graph, types = Graph(), [reader.dtype(entry.key)]
+        op = graph.op("RestoreV2", restore_path(reader), [entry.key], [""], dtypes=types)
+        with Session(graph, gpu_devices=0) as session:
+            whole = session.run(op[0])
+    return whole[entry.piece] if entry.piece else whole
+
+
+def _misfit(part: Part, entry: Entry, reader: CheckpointReader) -> str:
+    dtype, shape = reader.dtype(entry.key), reader.shape(entry.key)
+    if entry.piece and len(entry.piece) == len(shape):
+        shape = tuple(len(range(size)[cut]) for size, cut in zip(shape, entry.piece, strict=True))
+    fits = shape == part.shape or compatible(shape, part.shape)
+    if dtype == part.dtype and fits and len(entry.piece) <= len(shape):
+        return ""
+    return f"is {part.dtype} {shape_text(part.shape)} but was saved as {dtype} {shape_text(shape)}"
