@@ -13,6 +13,7 @@ from tfc.graph import nest
 from tfc.graph.graph import Graph
 from tfc.graph.operation import Operation, Output
 from tfc.handles.buffer import Buffer
+from tfc.handles.files import literal_path
 from tfc.handles.pointer import CData, Pointer, c_string, check_open
 from tfc.handles.status import Status, checked
 from tfc.runtime import process
@@ -81,6 +82,7 @@ class Session(Pointer):
         if settings.target:
             raise InvalidArgumentError("libtensorflow's loader takes no target=; use tfc.load")
         graph, meta_graph, session = Graph(), Buffer(), cls.__new__(cls)
+        path = literal_path(path, graph)  # The graph may read its assets at any time.
         handle = checked(
             lib.TF_LoadSessionFromSavedModel,
             *(settings.handle, ffi.NULL, c_string(path, "the folder"), c_tags, len(c_tags)),
