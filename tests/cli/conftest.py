@@ -50,3 +50,13 @@ def echo(tmp_path):
         return tmp_path / "echo.pb"
 
     return write
+
+
+@pytest.fixture
+def axpy(tmp_path):
+    g = tfc.Graph()
+    a, x = g.placeholder(tfc.float32, (), name="a"), g.placeholder(tfc.float32, (None, 2), name="x")
+    g.identity(a * x, name="scaled")
+    g.identity(x + 1.0, name="file")
+    (tmp_path / "axpy.pb").write_bytes(g.to_bytes())
+    return "axpy.pb"

@@ -180,8 +180,8 @@ def test_keras_3_export(tf, tmp_path, rng):
 
 def test_low_level_saved_model():
     with tfc.Session.from_saved_model(Case("serving_half_plus_two_tf2").path) as session:
-        ends = session.meta_graph.signature_def["serving_default"]
-        assert session.run(ends.outputs["y"].name, {ends.inputs["x"].name: [6.0]}) == 5
+        keys = session.meta_graph.signature_def["serving_default"]
+        assert session.run(keys.outputs["y"].name, {keys.inputs["x"].name: [6.0]}) == 5
 
 
 def test_a_dead_end_in_a_branch_is_not_an_output(g):

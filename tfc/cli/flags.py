@@ -69,23 +69,27 @@ def add_model(parser: argparse.ArgumentParser) -> None:
 
 def load(args: argparse.Namespace) -> Model:
     """Load the model that the flags of `add_model` describe."""
+    return tfc.load(args.model, **load_keywords(args))
+
+
+def load_keywords(args: argparse.Namespace) -> dict[str, Any]:
+    """Return the keywords of `tfc.load` that the flags of `add_model` stand for."""
     options = None
     if args.config or args.xla:
         options = tfc.SessionOptions(_config(args.config) if args.config else None, xla=args.xla)
-    return tfc.load(
-        args.model,
-        inputs=args.inputs,
-        outputs=args.outputs,
-        signature=args.signature,
-        tags=args.tags,
-        init_ops=args.init_ops,
-        checkpoint=args.checkpoint,
-        op_libraries=args.op_libraries or (),
-        device=args.device,
-        threads=args.threads,
-        options=options,
-        repair=not args.no_repair,
-    )
+    return {
+        "inputs": args.inputs,
+        "outputs": args.outputs,
+        "signature": args.signature,
+        "tags": args.tags,
+        "init_ops": args.init_ops,
+        "checkpoint": args.checkpoint,
+        "op_libraries": args.op_libraries or (),
+        "device": args.device,
+        "threads": args.threads,
+        "options": options,
+        "repair": not args.no_repair,
+    }
 
 
 def _config(path: str) -> protos.Message:

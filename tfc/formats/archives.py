@@ -20,8 +20,14 @@ from tfc.graphdef import limits, sniffing
 _OPENERS: dict[str, Any] = {"gzip": gzip.open, "bz2": bz2.open, "lzma": lzma.open}
 _CHUNK = 2**20
 _BROKEN = (
-    *(OSError, EOFError, ValueError, RuntimeError),  # The last is a password or a rare method.
-    *(zlib.error, lzma.LZMAError, tarfile.TarError, zipfile.BadZipFile),
+    OSError,
+    EOFError,
+    ValueError,
+    RuntimeError,  # A password, or a rare method.
+    zlib.error,
+    lzma.LZMAError,
+    tarfile.TarError,
+    zipfile.BadZipFile,
 )
 
 
@@ -47,7 +53,7 @@ class Unpacker:
                 if sniffing.archive_kind(head) == "tar":
                     self._untar(stream, target, label)
                     while stream.read(_CHUNK):  # The checksum is at the very end.
-                        self._spend(_CHUNK, label)
+                        self._count_against_limits(_CHUNK, label)
                 else:
                     self._decompress(stream, head, target, label)
         except _BROKEN as error:
@@ -68,7 +74,7 @@ class Unpacker:
             raise parsing.refusal(head, len(head), f"the content of {label}")
         with open(target, "wb") as file:
             while chunk := stream.read(_CHUNK):
-                self._spend(len(chunk), label)
+                self._count_against_limits(len(chunk), label)
                 if not is_archive:
                     parsing.check_size(file.tell() + len(chunk), f"the content of {label}")
                 file.write(chunk)
@@ -83,7 +89,7 @@ class Unpacker:
                 raise ModelFormatError(f"{label} is {sniffing.PYTORCH}")
             members = archive.infolist()
             for member in members:  # A reader never gives more than the declared size.
-                self._spend(member.file_size, label, members=1)
+                self._count_against_limits(member.file_size, label, members=1)
             for member in members:
                 name = member.filename.replace("\\", "/")
                 if not name.endswith("/") and not stat.S_ISLNK(member.external_attr >> 16):
@@ -95,15 +101,15 @@ class Unpacker:
         regular: dict[str, tarfile.TarInfo] = {}
         with tarfile.open(fileobj=stream, mode="r:") as archive:
             for member in archive:
-                self._spend(member.size, label, members=1)
+                self._count_against_limits(member.size, label, members=1)
                 # No link or device is made, so nothing can point outside the folder.
                 original = regular.get(member.linkname) if member.islnk() else member
                 if original and original.isreg() and (content := archive.extractfile(original)):
-                    self._spend(original.size - member.size, label)
+                    self._count_against_limits(original.size - member.size, label)
                     regular[member.name] = original
                     _write(content, target, member.name, label)
 
-    def _spend(self, size: int, label: str, members: int = 0) -> None:
+    def _count_against_limits(self, size: int, label: str, members: int = 0) -> None:
         self._bytes += size
         self._members += members
         if self._bytes > self._limit or self._members > limits.ARCHIVE_MEMBERS:

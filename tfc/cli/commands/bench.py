@@ -97,12 +97,13 @@ def execute(args: argparse.Namespace) -> int:
         print(json.dumps({"inputs": shapes, **figures, **totals}))
         return 0
     rows = [
-        (f"input {key}", shape_text(value.shape) + ", made up" * (key in made_up))
+        (f"input {key}", shape_text(value.shape) + (", made up" if key in made_up else ""))
         for key, value in values.items()
     ]
     rows += [(name.replace("_", " "), _duration(value)) for name, value in figures.items()]
     rows.append(("calls a second", f"{rate:,.{0 if rate > 100 else 2}f} over {len(times):,} calls"))
-    rows += [("peak memory", size_text(peak))] if peak else []
+    if peak:
+        rows.append(("peak memory", size_text(peak)))
     print("\n".join(aligned(rows)))
     return 0
 

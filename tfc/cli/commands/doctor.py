@@ -9,7 +9,7 @@ import sys
 from importlib import metadata
 
 import tfc
-from tfc.cli.outputs.console import aligned, size_text
+from tfc.cli.outputs.console import printable, size_text
 from tfc.errors import Error, InternalError, LibraryError
 from tfc.runtime import gpu
 
@@ -51,7 +51,7 @@ def execute(args: argparse.Namespace) -> int:
 
 
 def _show(label: str, text: str) -> None:
-    print(*aligned([(label.ljust(11), text)]), flush=True)
+    print(f"{label:11}  {printable(text)}", flush=True)
 
 
 def _compute_on(device: str) -> None:

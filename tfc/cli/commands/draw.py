@@ -54,12 +54,13 @@ def execute(args: argparse.Namespace) -> int:
     for path in args.op_libraries or ():
         tfc.Library(path)
     with open_source(args.model, args.tags, args.checkpoint) as source, tfc.Graph() as graph:
-        nodes = dot_nodes.read(source.graph_def, _shapes(graph, source))
+        roots, fed = [], set()
         if not args.all:
-            ends = facts.choose_ends(source, args.signature, args.inputs, args.outputs)
-            roots = [node_name(tensor) for tensor in ends.outputs.values()]
-            fed = {node_name(tensor) for tensor in ends.inputs.values()}
-            nodes = dot_nodes.needed(nodes, roots or nodes, fed)
+            shown = facts.shown_tensors(source, args.signature, args.inputs, args.outputs)
+            roots = [node_name(tensor) for tensor in shown.fetched]
+            fed = {node_name(tensor) for tensor in shown.fed}
+        nodes = dot_nodes.read(source.graph_def, _shapes(graph, source))
+    nodes = dot_nodes.needed(nodes, roots or nodes, fed)
     data = dot.draw(nodes, args.depth, args.max_nodes).encode()
     if args.save:
         data = data if kind in _TEXT_FORMATS else _rendered(data, kind)

@@ -8,15 +8,12 @@ from collections.abc import Mapping
 from typing import Any
 
 from tfc.capi import protos
-from tfc.cli.commands import side_effects
 from tfc.errors import ModelFormatError
 from tfc.formats.source import Source
-from tfc.graphdef import messages
-from tfc.graphdef.names import split_name
-from tfc.handles import dtypes, shapes
-from tfc.handles.shapes import Shape
-from tfc.models.choosing import choose_tensors
-from tfc.models.signature import Signature, choose_signature, read_signatures
+from tfc.graphdef import kinds, messages
+from tfc.handles import dtypes
+from tfc.models.choosing import choose_tensors, declared_specs, stored_shape
+from tfc.models.signature import Signature, TensorSpec, choose_signature, read_signatures
 
 
 def of_source(source: Source) -> dict[str, Any]:
@@ -34,7 +31,7 @@ def of_source(source: Source) -> dict[str, Any]:
         "checkpoint": source.checkpoint,
         "assets": sorted(set(source.assets.values())),
         "signatures": {
-            name: ends_of(signature, nodes)
+            name: of_declared(signature, nodes)
             for name, signature in read_signatures(meta_graph).items()
         },
         "nodes": sum(ops.values()),
@@ -44,7 +41,7 @@ def of_source(source: Source) -> dict[str, Any]:
     }
 
 
-def choose_ends(
+def shown_tensors(
     source: Source, signature: str | None, inputs: list[str] | None, outputs: list[str] | None
 ) -> Signature:
     """Return the inputs and outputs that were named, else a signature's, else the likely ones.
@@ -61,59 +58,36 @@ def choose_ends(
         return Signature({}, {}, {})
 
 
-def ends_of(signature: Signature, nodes: messages.Nodes) -> dict[str, list[dict[str, Any]]]:
+def of_declared(signature: Signature, nodes: messages.Nodes) -> dict[str, list[dict[str, Any]]]:
     """Describe inputs and outputs by what the file declares."""
-
-    def described(tensors: Mapping[str, str]) -> list[dict[str, Any]]:
-        found = []
-        for key, tensor in tensors.items():
-            node = nodes.get(split_name(tensor)[0])
-            dtype = messages.tensor_type(nodes, tensor) if node else None
-            shape = signature.shapes.get(tensor) or (_stored_shape(node) if node else None) or None
-            found.append(end(key, tensor, dtype, shape))
-        return found
-
-    return {"inputs": described(signature.inputs), "outputs": described(signature.outputs)}
+    inputs = declared_specs(nodes, signature.inputs, signature.shapes)
+    return of_specs(signature, inputs, declared_specs(nodes, signature.outputs, signature.shapes))
 
 
-def end(key: str, tensor: str, dtype: dtypes.DType | None, shape: Shape) -> dict[str, Any]:
-    """Describe one input or output."""
-    return {"name": key, "tensor": tensor, "dtype": dtype and dtype.name, "shape": shape}
+def of_specs(
+    tensors: Signature, inputs: Mapping[str, TensorSpec], outputs: Mapping[str, TensorSpec]
+) -> dict[str, list[dict[str, Any]]]:
+    """Describe inputs and outputs, whose tensors `tensors` names."""
 
+    def described(spec: TensorSpec, tensor: str) -> dict[str, Any]:
+        dtype = spec.dtype.name if spec.dtype.code else None
+        return {"name": spec.name, "tensor": tensor, "dtype": dtype, "shape": spec.shape}
 
-def _stored_shape(node: protos.Message) -> Shape:
-    if node.op == "Const" and "value" in node.attr:
-        return shapes.from_proto(node.attr["value"].tensor.tensor_shape)
-    return shapes.from_proto(node.attr["shape"].shape) if "shape" in node.attr else None
+    return {
+        "inputs": [described(spec, tensors.inputs[key]) for key, spec in inputs.items()],
+        "outputs": [described(spec, tensors.outputs[key]) for key, spec in outputs.items()],
+    }
 
 
 def _weights(graph_def: protos.Message) -> dict[str, dict[str, int]]:
     totals = {kind: {"tensors": 0, "values": 0, "bytes": 0} for kind in ("constants", "variables")}
     for node in messages.all_nodes(graph_def):
-        if (node.op == "Const" or node.op in messages.VARIABLE_OPS) and "dtype" in node.attr:
-            shape = _stored_shape(node)
+        is_constant = node.op in kinds.CONSTANTS
+        if (is_constant or node.op in kinds.VARIABLES) and "dtype" in node.attr:
+            shape = stored_shape(node)
             values = 0 if shape is None else math.prod(size or 0 for size in shape)
-            total = totals["constants" if node.op == "Const" else "variables"]
+            total = totals["constants" if is_constant else "variables"]
             total["tensors"] += 1
             total["values"] += values
             total["bytes"] += values * dtypes.from_code(node.attr["dtype"].type).size
     return totals
-
-
-def outside(source: Source, ends: Signature, init_ops: list[str]) -> list[dict[str, Any]]:
-    """Return the ops that reach outside, each with when it runs: "load", "call" or None."""
-    graph_def = source.graph_def
-    everything = side_effects.findings(graph_def)
-    if not everything:
-        return []
-    signatures = read_signatures(source.meta_graph).values()
-    results = [tensor for found in (ends, *signatures) for tensor in found.outputs.values()]
-    on_call = set(side_effects.findings(graph_def, results, set(ends.inputs.values())))
-    on_load = set(side_effects.findings(graph_def, [*side_effects.load_roots(source), *init_ops]))
-    return [
-        {
-            **found._asdict(),
-            "runs_on": "load" if found in on_load else "call" if found in on_call else None,
-        }
-        for found in everything
-    ]

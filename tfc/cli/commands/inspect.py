@@ -4,23 +4,25 @@ from __future__ import annotations
 
 import argparse
 import json
-import textwrap
-from collections.abc import Iterator
 from typing import Any
 
 from tfc.cli import flags
-from tfc.cli.commands import facts, side_effects
-from tfc.cli.outputs.console import aligned, complain, one_line, printable, size_text
+from tfc.cli.commands import facts, outside_effects
+from tfc.cli.commands.outside_effects import Finding, findings
+from tfc.cli.outputs import inspection
+from tfc.cli.outputs.console import complain, one_line
 from tfc.errors import Error, listing
-from tfc.formats.source import open_source
+from tfc.formats.source import Source
 from tfc.graphdef import messages
-from tfc.graphdef.names import tensor_name
-from tfc.handles.shapes import shape_text
+from tfc.models import preparing, steps
+from tfc.models.arguments import LoadArguments, check_arguments
+from tfc.models.importing import import_and_restore
 from tfc.models.model import Model
-from tfc.models.signature import DEFAULT
+from tfc.models.preparing import Prepared
+from tfc.models.signature import DEFAULT, Signature, read_signatures
+from tfc.models.state import Setup
 
-_WHEN = {"load": "on loading", "call": "on a call", None: "not run"}
-_HARMLESS_ON_LOAD = (side_effects.READS, side_effects.PRINTS)
+_HARMLESS_ON_LOAD = (outside_effects.READS, outside_effects.PRINTS)
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -34,41 +36,87 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def execute(args: argparse.Namespace) -> int:
     """Describe the model. The exit code is 1 if it was to be loaded and could not be."""
-    with open_source(args.model, args.tags, args.checkpoint) as source:
-        report = facts.of_source(source)
-        ends = facts.choose_ends(source, args.signature, args.inputs, args.outputs)
-        report.update(facts.ends_of(ends, messages.index(source.graph_def)))
-        report["outside"] = facts.outside(source, ends, args.init_ops or [])
-        source.forget_graph()
-    report.update(loaded=False, repairs=[], error=None)
-    risky = [
-        found
-        for found in report["outside"]
-        if found["runs_on"] == "load" and found["effect"] not in _HARMLESS_ON_LOAD
-    ]
-    if risky and not args.no_load:
-        names = listing(f"{found['node']!r} ({found['effect']})" for found in risky)
-        complain(f"warning: the model was not loaded, since that would run {names}")
-    elif not args.no_load:
-        report.update(_loaded(args, report))
-    print(json.dumps(report, indent=2) if args.json else "\n".join(_lines(report)), flush=True)
+    arguments = check_arguments(**flags.load_keywords(args))
+    with steps.read(args.model, arguments) as source:
+        report = _examine(source, arguments, load=not args.no_load)
+    text = json.dumps(report, indent=2) if args.json else "\n".join(inspection.lines(report))
+    print(text, flush=True)
     if report["error"]:
         complain(report["error"])
     return int(bool(report["error"]))
 
 
-def _loaded(args: argparse.Namespace, report: dict[str, Any]) -> dict[str, Any]:
-    """Return what loading adds: inferred shapes, and repairs."""
-    undecided = report["kind"] == "SavedModel" and not (args.signature or args.outputs)
-    if undecided and len(report["signatures"]) > 1 and DEFAULT not in report["signatures"]:
-        # Looking is how one chooses, so any signature will do for seeing whether it loads.
-        args.signature = next(iter(report["signatures"]))
+def _examine(source: Source, arguments: LoadArguments, *, load: bool) -> dict[str, Any]:
+    """Take the steps of a load, with a look at what it is about to run before the import."""
+    report = facts.of_source(source)
+    shown = facts.shown_tensors(source, arguments.signature, arguments.inputs, arguments.outputs)
+    report.update(facts.of_declared(shown, messages.index(source.graph_def)))
+    report.update(outside=[], loaded=False, repairs=[], error=None)
+    when = _when_without_loading(source, arguments, shown)
+    prepared = None
     try:
-        with flags.load(args) as model:
-            signatures = {name: _ends_of(each) for name, each in model.signatures.items()}
+        prepared = _prepare(source, arguments)
+    except Error as error:
+        report["error"] = one_line(error) if load else None
+        # Once the obstacle is gone, loading could run any of them.
+        when = {found: moment or "unknown" for found, moment in when.items()}
+    on_load = findings(source.graph_def, prepared.restore.targets) if prepared else []
+    when.update(dict.fromkeys(on_load, "load"))
+    report["outside"] = [{**found._asdict(), "runs_on": moment} for found, moment in when.items()]
+    risky = [found for found in on_load if found.effect not in _HARMLESS_ON_LOAD]
+    if load and risky:
+        names = listing(sorted(f"{found.node!r} ({found.effect})" for found in risky))
+        complain(f"warning: the model was not loaded, since that would run {names}")
+    elif load and prepared:
+        report.update(_facts_of_loading(prepared, report["signatures"]))
+    return report
+
+
+def _when_without_loading(
+    source: Source, arguments: LoadArguments, shown: Signature
+) -> dict[Finding, str | None]:
+    """Return every op with an outside effect, and what may run it other than this very load."""
+    graph_def = source.graph_def
+    when: dict[Finding, str | None] = dict.fromkeys(findings(graph_def))
+    if not when:
+        return when
+    signatures = list(read_signatures(source.meta_graph).values())
+    if len(signatures) > 1:  # Loading another signature may initialise other variables.
+        nodes = messages.index(graph_def)
+        needed = messages.ancestors(nodes, [t for each in signatures for t in each.fetched])
+        try:
+            widest = findings(graph_def, Setup(source, nodes, needed, arguments.init_ops).targets)
+        except Error:
+            widest = list(when)
+        when.update(dict.fromkeys(widest, "unknown"))
+    for tensors in (shown, *signatures):
+        when.update(dict.fromkeys(findings(graph_def, tensors.fetched, tensors.fed), "call"))
+    return when
+
+
+def _prepare(source: Source, arguments: LoadArguments) -> Prepared:
+    signatures = read_signatures(source.meta_graph)
+    undecided = source.kind == "SavedModel" and not (arguments.signature or arguments.outputs)
+    if undecided and signatures and DEFAULT not in signatures:
+        # Looking is how one chooses, so any signature will do for seeing whether it loads.
+        arguments = arguments._replace(signature=next(iter(signatures)))
+    choice = preparing.choose(source, arguments)
+    repairs = preparing.repair(source, arguments, choice)
+    return preparing.check(source, arguments, choice, repairs)
+
+
+def _facts_of_loading(prepared: Prepared, declared: dict[str, Any]) -> dict[str, Any]:
+    """Return what loading adds: inferred shapes, and repairs."""
+    choice = prepared.choice
+    try:
+        with Model(import_and_restore(prepared)) as model:
+            signatures = {
+                name: _tensors_of(each, choice.signatures[name])
+                for name, each in model.signatures.items()
+            }
             return {
-                **_ends_of(model),
-                "signatures": {**report["signatures"], **signatures},
+                **_tensors_of(model, choice.tensors),
+                "signatures": {**declared, **signatures},
                 "loaded": True,
                 "repairs": list(model.repairs),
             }
@@ -76,94 +124,8 @@ def _loaded(args: argparse.Namespace, report: dict[str, Any]) -> dict[str, Any]:
         return {"error": one_line(error)}
 
 
-def _ends_of(model: Model) -> dict[str, list[dict[str, Any]]]:
-    inputs, outputs = (
-        [facts.end(key, tensors[key].name, spec.dtype, spec.shape) for key, spec in specs.items()]
-        for specs, tensors in (
-            (model.inputs, model._input_tensors),
-            (model.outputs, model._output_tensors),
-        )
-    )
-    for end in inputs:
-        end["optional"] = end["name"] not in model.required_inputs
-    return {"inputs": inputs, "outputs": outputs}
-
-
-def _lines(report: dict[str, Any]) -> Iterator[str]:
-    yield from aligned(_summary(report))
-    for name, signature in report["signatures"].items():
-        yield f"\nsignature {printable(name)}"
-        yield from _ends(signature)
-    shown = any(_same_ends(report, signature) for signature in report["signatures"].values())
-    if report["outputs"] and not shown:
-        yield ""
-        yield from _ends(report, indent=0)
-    if report["assets"]:
-        yield "\nassets"
-        yield from (f"  {printable(path)}" for path in report["assets"])
-    if report["repairs"]:
-        yield "\nrepairs"
-        yield from (_wrapped(f"- {repair}", "    ") for repair in report["repairs"])
-    yield "\nops"
-    counts = ", ".join(f"{op}\xa0{count}" for op, count in report["ops"].items())
-    yield _wrapped(counts, "  ").replace("\xa0", " ")
-    yield "\nops that reach outside the model" + ("" if report["outside"] else ": none found")
-    yield from aligned(_outside(report["outside"]), indent=2)
-
-
-def _summary(report: dict[str, Any]) -> Iterator[tuple[str, str]]:
-    yield "model", f"{report['model']} ({report['kind']})"
-    writer = f"TensorFlow {report['tensorflow_version']}, " if report["tensorflow_version"] else ""
-    version = f"GraphDef version {report['producer']}" if report["producer"] else ""
-    yield "producer", (writer + version).strip(", ") or "not recorded"
-    if report["tags"]:
-        others = [",".join(tags) for tags in report["tag_sets"] if tags != report["tags"]]
-        also = f" (other graphs: {'; '.join(others)})" if others else ""
-        yield "tags", ",".join(report["tags"]) + also
-    if report["checkpoint"]:
-        yield "checkpoint", report["checkpoint"]
-    inner = f", with those in {report['functions']} functions" if report["functions"] else ""
-    yield "nodes", f"{report['nodes']:,}{inner}"
-    for kind, total in report["weights"].items():
-        if total["tensors"]:
-            sizes = f"{total['values']:,} values, {size_text(total['bytes'])}"
-            yield kind, f"{total['tensors']:,} ({sizes})"
-
-
-def _same_ends(first: dict[str, Any], second: dict[str, Any]) -> bool:
-    return all(
-        [end["name"] for end in first[side]] == [end["name"] for end in second[side]]
-        for side in ("inputs", "outputs")
-    )
-
-
-def _ends(ends: dict[str, Any], indent: int = 2) -> list[str]:
-    rows = [
-        (
-            side[:-1],
-            end["name"],
-            end["dtype"] or "unknown type",
-            shape_text(end["shape"]),
-            "" if tensor_name(end["name"]) == end["tensor"] else f"({end['tensor']})",
-            "optional" if end.get("optional") else "",
-        )
-        for side in ("inputs", "outputs")
-        for end in ends[side]
-    ]
-    return aligned(rows, indent)
-
-
-def _outside(findings: list[dict[str, Any]]) -> Iterator[tuple[str, ...]]:
-    """An old saver has an op for each variable, so ops of one kind share a row."""
-    groups: dict[tuple[str, ...], list[str]] = {}
-    for found in sorted(findings, key=lambda found: [*_WHEN].index(found["runs_on"])):
-        place = f" in function {found['function']}" if found["function"] else ""
-        key = (_WHEN[found["runs_on"]], found["op"], found["effect"])
-        groups.setdefault(key, []).append(found["node"] + place)
-    yield from ((*key, listing(names, 2)) for key, names in groups.items())
-
-
-def _wrapped(text: str, indent: str) -> str:
-    return textwrap.fill(
-        printable(text), 100, initial_indent="  ", subsequent_indent=indent, break_long_words=False
-    )
+def _tensors_of(model: Model, tensors: Signature) -> dict[str, list[dict[str, Any]]]:
+    described = facts.of_specs(tensors, model.inputs, model.outputs)
+    for each in described["inputs"]:
+        each["optional"] = each["name"] not in model.required_inputs
+    return described

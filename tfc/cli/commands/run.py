@@ -40,9 +40,9 @@ def execute(args: argparse.Namespace) -> int:
     with flags.load(args) as model:
         given = feeds.gather(model, args)
         if given.paths:
-            from tfc.cli.commands import folders
+            from tfc.cli.commands import run_many
 
-            return folders.run_files(model, given, report, args)
+            return run_many.run_files(model, given, report, args)
         _run_once(model, given, report, args)
     return 0
 

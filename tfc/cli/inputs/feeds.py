@@ -80,7 +80,10 @@ def gather(model: Model, args: argparse.Namespace) -> Feeds:
             "only one input can come from a folder. For several, put each run's inputs in one "
             ".npz or JSON file, named after the inputs."
         )
-    return Feeds(fixed, *(many[0] if many else ()))
+    if not many:
+        return Feeds(fixed)
+    key, paths = many[0]
+    return Feeds(fixed, key, paths)
 
 
 def _split(word: str, specs: Specs) -> tuple[str | None, str]:

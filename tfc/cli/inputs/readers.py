@@ -8,6 +8,7 @@ import io
 import os
 import re
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -25,6 +26,7 @@ if TYPE_CHECKING:
 Specs = Mapping[str, "TensorSpec"]
 
 _NUMPY = (b"\x93NUMPY", b"PK\x03\x04")
+_HEADER_BYTES = 4096
 _JSON_SUFFIXES = (".json", ".jsonl", ".ndjson")
 
 
@@ -134,13 +136,23 @@ def _numpy(data: bytes, path: str) -> Array | dict[str, Array]:
         loaded = np.load(io.BytesIO(data), allow_pickle=False)
         found = loaded if isinstance(loaded, np.ndarray) else dict(loaded)
     except Exception as error:  # Damage shows as an error of zipfile, zlib, tokenize or NumPy.
-        cause = "it holds Python objects" if "allow_pickle" in str(error) else error
+        cause = "it holds Python objects" if _holds_objects(data) else error
         raise InvalidArgumentError(f"{path} cannot be read as NumPy arrays: {cause}") from None
     if isinstance(found, dict) and not all(isinstance(x, np.ndarray) for x in found.values()):
         raise InvalidArgumentError(
             f"{path} is a zip file, but not of NumPy arrays. Save a spreadsheet as CSV."
         )
     return found
+
+
+def _holds_objects(data: bytes) -> bool:
+    """Whether the header of an array in a .npy or .npz file has the object type."""
+    import zipfile
+
+    heads = [data[:_HEADER_BYTES]]
+    with suppress(Exception), zipfile.ZipFile(io.BytesIO(data)) as archive:
+        heads = [archive.open(name).read(_HEADER_BYTES) for name in archive.namelist()]
+    return any(b"'|O'" in head.partition(b"}")[0] for head in heads)
 
 
 def _from_json(value: Any) -> Any:

@@ -89,7 +89,7 @@ def _lines(text: str, options: TableOptions, comments: bool = True) -> tuple[lis
     """Return the lines, blank where they are to be skipped, and Excel's "sep=" if there is one."""
     lines = text.split("\n")
     declared = re.fullmatch(r'"?sep=(.)"?[;,\t]*', lines[0], re.I)
-    skipped = max(options.skip_rows or 0, bool(declared))
+    skipped = max(options.skip_rows or 0, 1 if declared else 0)
     for index, line in enumerate(lines):
         if index < skipped or (comments and re.match(r"\s*#(?!N/A|[\w/]+[!?])|```", line)):
             lines[index] = ""

@@ -81,7 +81,7 @@ def _scores(array: Array) -> Array | None:
     """Return rows of scores, where the array has at most one long axis after the batch."""
     if array.dtype.kind in "Obc" or array.ndim < (2 if array.dtype.kind in "iu" else 1):
         return None
-    sizes = array.shape[array.ndim > 1 :]
+    sizes = array.shape[1:] if array.ndim > 1 else array.shape
     if sum(size != 1 for size in sizes) != 1 or 0 in sizes:
         return None
     return array.reshape(-1, math.prod(sizes))
@@ -92,10 +92,13 @@ def _top_lines(picks: Mapping[str, list[list[_Pick]]]) -> list[str]:
     lines = []
     for key, rows in picks.items():
         for index, row in enumerate(rows):
-            heading = [printable(key)] * (len(picks) > 1) + [f"row {index}"] * (len(rows) > 1)
-            lines += [f"{', '.join(heading)}:"] if heading else []
+            heading = [printable(key)] if len(picks) > 1 else []
+            if len(rows) > 1:
+                heading.append(f"row {index}")
+            if heading:
+                lines.append(f"{', '.join(heading)}:")
             cells = [(pick.label, _score_text(pick.score)) for pick in row]
-            lines += aligned(cells, indent=2 * bool(heading))
+            lines += aligned(cells, indent=2 if heading else 0)
     return lines
 
 

@@ -8,6 +8,7 @@ from typing import Any
 
 from tfc.capi import protos
 from tfc.errors import InvalidArgumentError
+from tfc.graphdef import kinds
 from tfc.graphdef.devices import parse_device
 from tfc.graphdef.drawing import nodes as dot_nodes
 from tfc.graphdef.drawing.folding import Box, fold
@@ -16,7 +17,7 @@ from tfc.handles.shapes import Shape
 
 _NO_DEVICE = "#eef0f3"
 _COLOURS = ("#b5d8f5", "#ffd3a1", "#bde5b5", "#f5bccb", "#d7c6f0", "#f3eb9f", "#a9e3df", "#dcc3ae")
-_PLUMBING = ("Identity", "Const", "NoOp", "Switch", "Merge", "Enter", "Exit", "NextIteration")
+_PLUMBING = kinds.CONSTANTS | kinds.FRAMING | kinds.Kind("Identity NoOp")
 _LABEL_WIDTH = 48
 _MORE = "\N{HORIZONTAL ELLIPSIS}"
 _STYLE = (
@@ -87,19 +88,21 @@ class _Picture:
         lines = [box.label]
         if folded:
             types = Counter(node.type for node in box.nodes if node.type not in _PLUMBING)
-            common = ", ".join(name for name, _ in types.most_common(3)) + _MORE * (len(types) > 3)
+            common = ", ".join(name for name, _ in types.most_common(3))
+            if len(types) > 3:
+                common += _MORE
             lines.append(f"{len(box.nodes)} ops: {common or first.type}")
         elif first.type != box.label:
             lines.append(first.type)
         if weights := sum(node.weights for node in box.nodes):
-            lines.append(f"{weights:,} weight{'s' * (weights > 1)}")
+            lines.append("1 weight" if weights == 1 else f"{weights:,} weights")
         devices = sorted({self._devices[node.device] for node in box.nodes} - {""})
         colours = [self._colours[device] for device in devices] or [_NO_DEVICE]
         style = "striped" if len(colours) > 1 else "filled" if folded else "filled,rounded"
         look = f'style="{style}", fillcolor="{":".join(colours)}"'
         if folded:
             look += ", penwidth=2"
-        elif first.type.startswith("Placeholder"):
+        elif first.type in kinds.FEEDABLE:
             look += ", shape=ellipse"
         tooltip = _quoted(box.label if folded else first.name, width=1000)
         return f"{identifier} [label={_quoted(*lines)}, tooltip={tooltip}, {look}];"
@@ -114,9 +117,11 @@ class _Picture:
                     bundles.setdefault((tail, head), []).append(edge)
         for (tail, head), bundle in bundles.items():
             sizes = [*dict.fromkeys(_sizes(e.shape) for e in bundle if e.shape is not None)]
-            label = _quoted(*sizes[:2], *_MORE * (len(sizes) > 2))
-            dashed = all(edge.control for edge in bundle)
-            yield f"{tail} -> {head} [{'style=dashed' if dashed else f'label={label}'}];"
+            if len(sizes) > 2:
+                sizes[2:] = [_MORE]
+            waits_only = all(edge.control for edge in bundle)
+            look = "style=dashed" if waits_only else f"label={_quoted(*sizes)}"
+            yield f"{tail} -> {head} [{look}];"
 
     def legend(self) -> Iterator[str]:
         if self._colours:

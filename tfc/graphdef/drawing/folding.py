@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import heapq
+import itertools
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
+from tfc.graphdef import kinds
 from tfc.graphdef.drawing.nodes import Node
 
 _MAX_DEPTH = 32  # Drawing recurses on scopes, so deeper ones count as part of the op's own name.
@@ -63,7 +65,7 @@ def _open_within(root: Box, max_nodes: int) -> None:
         return
     spare = max_nodes - len(root.parts)
     queue: list[tuple[int, int, int, Box]] = []
-    order = iter(range(2**62))
+    order = itertools.count()
 
     def offer(parts: list[Box]) -> None:
         for part in parts:
@@ -100,4 +102,4 @@ def _runs(parts: list[Box], count: int) -> list[Box]:
 
 
 def _is_input(node: Node) -> bool:
-    return node.type.startswith("Placeholder")
+    return node.type in kinds.FEEDABLE

@@ -8,17 +8,17 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from tfc.capi import protos
-from tfc.graphdef.names import split_name
+from tfc.graphdef import kinds, messages
+from tfc.graphdef.editor import Editor, Inliner
+from tfc.graphdef.names import node_name, split_name
+from tfc.graphdef.walk import closure, post_order
 from tfc.handles import dtypes, shapes
 from tfc.handles.shapes import Shape
 
-_CALLS = ("PartitionedCall", "StatefulPartitionedCall")
-_STORES = ("Const", "HostConst", "Variable", "VariableV2", "VarHandleOp")
-_READS = ("Identity", "ReadVariableOp", "Dequantize", "Cast")
+_STORES = kinds.CONSTANTS | kinds.VARIABLES
 _INDEX_TYPES = (dtypes.int32.code, dtypes.int64.code)  # Sizes and axes are not weights.
-# Calls can multiply, or recurse; past these limits they stay closed.
-_MAX_NODES = 200_000
-_MAX_NESTING = 16
+# Marks the nodes of functions, to tell them from those that inlining adds, and keeps their shapes.
+_SHAPES = "_drawn_shapes"
 
 
 class Edge(NamedTuple):
@@ -37,32 +37,51 @@ class Node:
 
 
 def read(graph_def: protos.Message, shape_of: Callable[[str], Shape]) -> dict[str, Node]:
-    """Return the nodes by name. A called function's body becomes a scope under the call's name."""
-    functions = {function.signature.name: function for function in graph_def.library.function}
-    nodes: dict[str, Node] = {}
-    pending = []
-    for message in graph_def.node:
-        edges = [
-            Edge(name[1:], None, True) if name[:1] == "^" else _edge(name, shape_of(name))
-            for name in message.input
-        ]
-        nodes[message.name] = _node(message, message.name, "", edges)
-        pending.append((nodes[message.name], message, 0))
-    for call, message, nesting in pending:
-        indirect = message.op in _CALLS and "f" in message.attr
-        function = functions.get(message.attr["f"].func.name if indirect else message.op)
-        if function is not None and nesting < _MAX_NESTING and len(nodes) < _MAX_NODES:
-            for inner, node in _open_call(call, function):
-                if nodes.setdefault(node.name, node) is node:
-                    pending.append((node, inner, nesting + 1))
+    """Return the nodes by name. A called function's body becomes a scope under the call's name.
+
+    `graph_def` is of no use afterwards.
+    """
+    for function in graph_def.library.function:
+        for message in function.node_def:
+            marked = message.attr[_SHAPES].list
+            marked.SetInParent()
+            if "_output_shapes" in message.attr:
+                marked.MergeFrom(message.attr["_output_shapes"].list)
+    editor = Editor(graph_def)
+    body, outer = editor.main, set(editor.main.nodes)
+
+    def is_added(name: str) -> bool:
+        return name not in outer and name in body.nodes and _SHAPES not in body.nodes[name].attr
+
+    def behind(edge: str) -> list[str]:
+        name = node_name(edge)
+        inputs = body.nodes[name].input if is_added(name) else []
+        return [f"^{node_name(e)}" for e in inputs] if edge.startswith("^") else list(inputs)
+
+    def drawn(edge: str) -> Edge:
+        name = node_name(edge)
+        if edge.startswith("^"):
+            return Edge(name, None, control=True)
+        if name in outer or name not in body.nodes:
+            return Edge(name, shape_of(edge))
+        known, index = body.nodes[name].attr[_SHAPES].list.shape, split_name(edge)[1]
+        return Edge(name, shapes.from_proto(known[index]) if index < len(known) else None)
+
+    def edges(message: messages.Node) -> list[Edge]:
+        reached = (edge for given in message.input for edge in closure([given], behind))
+        return [drawn(edge) for edge in reached if not is_added(node_name(edge))]
+
+    nodes = {name: _node(message, edges(message)) for name, message in body.nodes.items()}
+    Inliner(editor.functions).inline(body)
+    for name, message in body.nodes.items():
+        if name not in outer and not is_added(name):
+            nodes[name] = _node(message, edges(message))
+        elif name in outer and message.op != nodes[name].type:  # A call reads its body's results.
+            nodes[name].inputs = edges(message)
     return nodes
 
 
-def _edge(tensor: str, shape: Shape) -> Edge:
-    return Edge(split_name(tensor)[0], shape)
-
-
-def _node(message: protos.Message, name: str, device: str, edges: list[Edge]) -> Node:
+def _node(message: messages.Node, edges: list[Edge]) -> Node:
     shape: Shape = None
     if message.op in _STORES and "value" in message.attr:
         tensor = message.attr["value"].tensor
@@ -70,54 +89,19 @@ def _node(message: protos.Message, name: str, device: str, edges: list[Edge]) ->
     elif message.op in _STORES and "shape" in message.attr:
         shape = shapes.from_proto(message.attr["shape"].shape)
     weights = math.prod(size or 0 for size in shape) if shape else 0
-    return Node(name, message.op, message.device or device, edges, weights)
-
-
-def _open_call(call: Node, function: protos.Message) -> list[tuple[protos.Message, Node]]:
-    """Return the nodes of a body, and make the call read the body's results."""
-    names = [argument.name for argument in function.signature.input_arg]
-    arguments = dict(zip(names, call.inputs, strict=False))
-    body = {message.name: message for message in function.node_def}
-
-    def edge(reference: str) -> Edge:
-        name = reference.lstrip("^").partition(":")[0]
-        control = reference.startswith("^")
-        if name in arguments:
-            return Edge(arguments[name].source, None, True) if control else arguments[name]
-        shape = None if control or name not in body else _recorded_shape(body[name])
-        return Edge(f"{call.name}/{name}", shape, control)
-
-    waits = [waited for waited in call.inputs if waited.control]
-    call.inputs = [edge(function.ret[key]) for key in sorted(function.ret)] + waits
-    call.inputs += [edge(f"^{name}") for name in sorted(function.control_ret.values())]
-    return [
-        (message, _node(message, f"{call.name}/{name}", call.device, [*map(edge, message.input)]))
-        for name, message in body.items()
-    ]
-
-
-def _recorded_shape(message: protos.Message) -> Shape:
-    known = message.attr["_output_shapes"].list.shape if "_output_shapes" in message.attr else []
-    return shapes.from_proto(known[0]) if len(known) == 1 else None
+    return Node(message.name, message.op, message.device, edges, weights)
 
 
 def needed(
     nodes: dict[str, Node], roots: Iterable[str], fed: Container[str] = ()
 ) -> dict[str, Node]:
     """Return `roots` and what they depend on, sources first, not looking behind `fed` nodes."""
-    ordered: dict[str, Node] = {}
-    seen: set[str] = set()
-    stack = [(name, False) for name in reversed(list(roots))]
-    while stack:
-        name, finished = stack.pop()
-        if finished:
-            ordered[name] = nodes[name]
-        elif name in nodes and name not in seen:
-            seen.add(name)
-            stack.append((name, True))
-            if name not in fed:
-                stack.extend((edge.source, False) for edge in reversed(nodes[name].inputs))
-    return ordered
+
+    def sources(name: str) -> list[str]:
+        edges = [] if name in fed else nodes[name].inputs
+        return [edge.source for edge in edges if edge.source in nodes]
+
+    return {name: nodes[name] for name in post_order(filter(nodes.__contains__, roots), sources)}
 
 
 def without_weights(nodes: dict[str, Node]) -> dict[str, Node]:
@@ -132,7 +116,7 @@ def without_weights(nodes: dict[str, Node]) -> dict[str, Node]:
     for name, node in nodes.items():
         sources = [edge.source for edge in node.inputs if not edge.control]
         stores = [store for source in sources for store in hidden.get(source, ())]
-        reads = node.type in _READS and sources and all(source in hidden for source in sources)
+        reads = node.type in kinds.WEIGHT_READS and sources and hidden.keys() >= set(sources)
         if name in read_names and (node.type in _STORES or reads):
             hidden[name] = stores or [name]
         else:

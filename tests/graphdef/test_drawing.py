@@ -7,7 +7,8 @@ import pytest
 
 import tfc
 from tests.support import Case
-from tfc.graphdef.drawing import dot
+from tfc.capi import protos
+from tfc.graphdef.drawing import dot, nodes
 from tfc.graphdef.drawing.nodes import Node
 
 
@@ -79,3 +80,16 @@ def test_limits(g):
     assert laid_out(g.to_dot()) == ([], [])
     with pytest.raises(tfc.InvalidArgumentError, match="depth"):
         g.to_dot(depth=0)
+
+
+def test_a_call_is_drawn_as_its_body_with_the_recorded_shapes(tf):
+    inner = tf.function(lambda x: tf.nn.relu(x, name="relu"))
+    outer = tf.function(lambda x: tf.negative(inner(x), name="minus"))
+    whole = tf.function(lambda x: outer(x)).get_concrete_function(tf.TensorSpec((None, 3)))
+    graph_def = protos.parse(protos.GraphDef, whole.graph.as_graph_def(add_shapes=True))
+    drawn = nodes.read(graph_def, lambda tensor: (7,))
+    chain = [node for node in nodes.needed(drawn, drawn).values() if node.type != "Identity"]
+    assert [node.type for node in chain] == ["Placeholder", "Relu", "Neg", "PartitionedCall"]
+    assert chain[2].name == "PartitionedCall/minus"
+    assert [edge.shape for node in chain for edge in node.inputs] == [(7,), *[(None, 3)] * 2]
+    assert all(edge.source in drawn for node in drawn.values() for edge in node.inputs)

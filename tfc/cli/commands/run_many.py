@@ -36,7 +36,7 @@ def run_files(model: Model, given: Feeds, report: Report, args: argparse.Namespa
     free = {key: spec for key, spec in model.inputs.items() if key not in given.fixed}
     failures, interrupted = 0, False
     with ExitStack() as stack:
-        keep = _keeper(given.paths, report, args, stack)
+        record_outcome = _recorder(given.paths, report, args, stack)
         # With disable=None, tqdm draws only on a terminal.
         bar = stack.enter_context(tqdm(total=total, unit="file", disable=None, leave=False))
         try:
@@ -51,9 +51,9 @@ def run_files(model: Model, given: Feeds, report: Report, args: argparse.Namespa
                     failures += 1
                     with bar.external_write_mode():
                         complain(error if path in str(error) else f"{path}: {error}")
-                    keep(path, one_line(error))
+                    record_outcome(path, one_line(error))
                 else:
-                    keep(path, outputs)
+                    record_outcome(path, outputs)
                 bar.update()
         except KeyboardInterrupt:
             interrupted = True  # The results so far are still worth their file.
@@ -85,7 +85,7 @@ def _files(paths: Sequence[str], ignored: set[str]) -> Iterator[str]:
         yield from (error.filename for error in unreadable)
 
 
-def _keeper(
+def _recorder(
     paths: Sequence[str], report: Report, args: argparse.Namespace, stack: ExitStack
 ) -> Callable[[str, Outputs | str], None]:
     """Return a function that prints and saves a file's outputs, or the reason for having none."""
@@ -99,7 +99,7 @@ def _keeper(
     folders = (path if os.path.isdir(path) else os.path.dirname(path) for path in paths)
     base = os.path.commonpath([os.path.abspath(folder) for folder in folders])
 
-    def keep(path: str, outcome: Outputs | str) -> None:
+    def record_outcome(path: str, outcome: Outputs | str) -> None:
         if args.json or lines:
             key = "error" if isinstance(outcome, str) else "outputs"
             value = outcome if isinstance(outcome, str) else report.record(outcome)
@@ -115,7 +115,7 @@ def _keeper(
         if not args.json and (args.top or args.labels or not args.save):
             tqdm.write("\n  ".join([printable(path), *report.lines(outcome)]), sys.stdout)
 
-    return keep
+    return record_outcome
 
 
 def _save_below(folder: str, name: str, outputs: Outputs) -> None:

@@ -1,0 +1,13 @@
+
+
+
+
+def test_bench(cli, echo):
+    report = cli("bench", echo((None, None, 2)), "--runs", 7, "--batch", 3, "--json").json
+    assert (report["runs"], report["inputs"]) == (7, {"x": [3, 64, 2]})
+    assert 0 < report["fastest"] <= report["median"] <= report["p99"]
+    assert cli("bench", echo(None)).failed_with("x=FILE", "--shape")
+    assert cli("bench", echo(None), "--shape", "x=2,5", "--runs", 1, "--json").json["inputs"] == {
+        "x": [2, 5]
+    }
+    assert "median" in cli("bench", echo(None), "1,2", "--seconds", 0.01).out
