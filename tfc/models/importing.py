@@ -30,16 +30,17 @@ class Loaded(NamedTuple):
     assets: dict[str, str]  # The tensor to feed, and the file's path.
 
 
-def import_and_restore(prepared: Prepared) -> Loaded:
+def import_and_restore(prepared: Prepared, empty: Session | None = None) -> Loaded:
     """Import the graph into a new session, and give it its variables and tables.
 
-    It frees the message. Raises `ModelFormatError` if libtensorflow refuses the graph.
+    `empty` is an unused session with the model's options, which saves making one. The message is
+    freed. Raises `ModelFormatError` if libtensorflow refuses the graph.
     """
     source = prepared.source
     data = source.data or protos.serialized(source.graph_def, "GraphDef")
     # Large weights would otherwise be in memory once more during the import.
     source.forget_graph()
-    session, repairs = _import_whole_or_in_part(prepared, data)
+    session, repairs = _import_whole_or_in_part(prepared, data, empty)
     del data
     restored = run_plan(prepared.restore, session)
     if source.kind == "GraphDef":
@@ -55,14 +56,16 @@ def import_and_restore(prepared: Prepared) -> Loaded:
     )
 
 
-def _import_whole_or_in_part(prepared: Prepared, data: bytes) -> tuple[Session, list[str]]:
+def _import_whole_or_in_part(
+    prepared: Prepared, data: bytes, empty: Session | None
+) -> tuple[Session, list[str]]:
     """Import as much of the file as libtensorflow takes, and say what had to go.
 
     Its errors do not tell stale shapes from a bad node, so each cure is tried, the mildest first.
     """
     may_repair = prepared.arguments.repair
     try:
-        return _import(prepared, data, probe=prepared.has_unneeded_nodes), []
+        return _import(prepared, data, empty, probe=prepared.has_unneeded_nodes), []
     except Error as error:
         cause = str(error)
     failed: list[tuple[bytes, list[str], str]] = [(data, [], cause)]
@@ -85,8 +88,10 @@ def _import_whole_or_in_part(prepared: Prepared, data: bytes) -> tuple[Session, 
     raise ModelFormatError(f"{prepared.source.label} is not a valid graph: {cause}")
 
 
-def _import(prepared: Prepared, data: bytes, *, probe: bool) -> Session:
-    session = Session(Graph(), prepared.choice.options)
+def _import(
+    prepared: Prepared, data: bytes, empty: Session | None = None, *, probe: bool
+) -> Session:
+    session = empty or Session(Graph(), prepared.choice.options)
     session.graph.import_graph_def(data)
     if probe:  # An op without a kernel shows only when the session places the graph.
         session.run(session.graph.op("NoOp", name="tfc_probe"))

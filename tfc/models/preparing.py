@@ -7,7 +7,6 @@ from typing import NamedTuple
 
 from tfc.errors import ModelFormatError, listing
 from tfc.formats.source import Source
-from tfc.graph.graph import Graph
 from tfc.graphdef import kinds, messages
 from tfc.graphdef.names import node_name
 from tfc.models.arguments import LoadArguments
@@ -73,11 +72,11 @@ def _suited_to_size(options: SessionOptions, size: int) -> SessionOptions:
     return options.replace(config=config)
 
 
-def repair(source: Source, arguments: LoadArguments, choice: Choice) -> list[str]:
-    """Move the graph to its device and repair it, and return a sentence for each repair."""
+def repair(source: Source, arguments: LoadArguments, choice: Choice, session: Session) -> list[str]:
+    """Repair the graph for the devices of `session`, and return a sentence for each repair."""
     graph_def, device, tensors = source.graph_def, arguments.device, choice.tensors
     repairs = []
-    with Session(Graph(), choice.options) as session, session.list_devices() as devices:
+    with session.list_devices() as devices:
         if device is not None:
             require_device(session, device, "the model")
             for node in messages.all_nodes(graph_def):

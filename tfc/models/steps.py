@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 from tfc.formats.source import Source, SourceLike, open_source
+from tfc.graph.graph import Graph
 from tfc.models.arguments import LoadArguments
 from tfc.models.importing import Loaded, import_and_restore
 from tfc.models.preparing import check, choose, repair
+from tfc.runtime.session import Session
 
 
 def open_model(given: SourceLike, arguments: LoadArguments) -> Loaded:
@@ -13,10 +15,11 @@ def open_model(given: SourceLike, arguments: LoadArguments) -> Loaded:
     source = read(given, arguments)
     try:
         choice = choose(source, arguments)
-        repairs = repair(source, arguments, choice)
+        session = Session(Graph(), choice.options)  # Repairs depend on its devices.
+        repairs = repair(source, arguments, choice, session)
         prepared = check(source, arguments, choice, repairs)
         # Nothing of the file has been imported or run up to here.
-        return import_and_restore(prepared)
+        return import_and_restore(prepared, session)
     except BaseException:
         source.close()
         raise

@@ -1,7 +1,3 @@
-
-
-
-
 def test_bench(cli, echo):
     report = cli("bench", echo((None, None, 2)), "--runs", 7, "--batch", 3, "--json").json
     assert (report["runs"], report["inputs"]) == (7, {"x": [3, 64, 2]})

@@ -13,6 +13,7 @@ from tfc.cli.outputs import inspection
 from tfc.cli.outputs.console import complain, one_line
 from tfc.errors import Error, listing
 from tfc.formats.source import Source
+from tfc.graph.graph import Graph
 from tfc.graphdef import messages
 from tfc.models import preparing, steps
 from tfc.models.arguments import LoadArguments, check_arguments
@@ -21,6 +22,7 @@ from tfc.models.model import Model
 from tfc.models.preparing import Prepared
 from tfc.models.signature import DEFAULT, Signature, read_signatures
 from tfc.models.state import Setup
+from tfc.runtime.session import Session
 
 _HARMLESS_ON_LOAD = (outside_effects.READS, outside_effects.PRINTS)
 
@@ -101,7 +103,8 @@ def _prepare(source: Source, arguments: LoadArguments) -> Prepared:
         # Looking is how one chooses, so any signature will do for seeing whether it loads.
         arguments = arguments._replace(signature=next(iter(signatures)))
     choice = preparing.choose(source, arguments)
-    repairs = preparing.repair(source, arguments, choice)
+    with Session(Graph(), choice.options) as session:
+        repairs = preparing.repair(source, arguments, choice, session)
     return preparing.check(source, arguments, choice, repairs)
 
 
