@@ -112,8 +112,8 @@ class Runner:
     def release(self) -> None:
         """Let go of all that keeps the graph's memory alive."""
         self._plans, self._positional_plans, self.unary_plan = {}, {}, None
-        self.inputs.tensors.clear()
-        self.outputs.tensors.clear()
+        self.inputs = self.inputs._replace(tensors={})
+        self.outputs = self.outputs._replace(tensors={})
 
     @cached_property
     def required(self) -> _Keys:
