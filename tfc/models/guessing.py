@@ -11,7 +11,6 @@ from tfc.graphdef.names import node_name, tensor_name
 from tfc.graphdef.walk import closure
 from tfc.handles import dtypes
 
-PLACEHOLDERS = ("Placeholder", "PlaceholderV2")
 _SOURCES = kinds.FEEDABLE | kinds.ITERATOR_READS | kinds.QUEUE_READS
 # Neither these nor what is computed from them is a model's result.
 _MACHINERY = (

@@ -21,7 +21,7 @@ from tfc.models.importing import import_and_restore
 from tfc.models.model import Model
 from tfc.models.preparing import Prepared
 from tfc.models.signature import DEFAULT, Signature, read_signatures
-from tfc.models.state import Setup
+from tfc.models.state import plan_restore
 from tfc.runtime.session import Session
 
 _HARMLESS_ON_LOAD = (outside_effects.READS, outside_effects.PRINTS)
@@ -87,7 +87,9 @@ def _when_without_loading(
         nodes = messages.index(graph_def)
         needed = messages.ancestors(nodes, [t for each in signatures for t in each.fetched])
         try:
-            widest = findings(graph_def, Setup(source, nodes, needed, arguments.init_ops).targets)
+            widest = findings(
+                graph_def, plan_restore(source, nodes, needed, arguments.init_ops).targets
+            )
         except Error:
             widest = list(when)
         when.update(dict.fromkeys(widest, "unknown"))
