@@ -97,7 +97,7 @@ def write_trapped(tf, folder, place):
         total = v1.Variable(value("local", 1.0), name="total", **local)
         keys = value("unread table", tf.constant([1], tf.int64))
         v1.lookup.StaticHashTable(tf.lookup.KeyValueTensorInitializer(keys, keys), -1)
-        tf.identity(x * weight + total, name="y")
+        tf.identity(tf.multiply(x, weight, name="product") + total, name="y")
         session.run(weight.initializer)
         saver = v1.train.Saver()
         prefix = saver.save(session, str(folder / "net"))
@@ -106,7 +106,7 @@ def write_trapped(tf, folder, place):
     if place == "variable":
         next(node for node in graph_def.node if node.name == "weight").input.append("^trap")
         (folder / "net.pb").write_bytes(graph_def.SerializeToString())
-        return ["net.pb", "--checkpoint", prefix, "--init-ops", "total/Assign", "--outputs", "y"]
+        return ["net.pb", "--checkpoint", prefix, "--outputs", "product"]
     if place == "restore op":
         message = v1.MetaGraphDef.FromString((folder / "net.meta").read_bytes())
         name = message.saver_def.restore_op_name
@@ -122,7 +122,7 @@ def test_inspect_says_what_loading_really_runs(cli, tf, tmp_path, place):
     assert not written.exists()
     (trap,) = (found for found in done.json["outside"] if found["node"] == "trap")
     flags = zip(words[1::2], words[2::2], strict=True)
-    tfc.load(words[0], **{flag[2:].replace("-", "_"): value for flag, value in flags}).close()
+    tfc.load(words[0], **{flag[2:]: value for flag, value in flags}).close()
     assert written.exists() == (place != "global")
     assert trap["runs_on"] == ("load" if written.exists() else None)
     assert done.json["loaded"] != written.exists()
