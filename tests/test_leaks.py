@@ -150,7 +150,7 @@ HANDLES = {
 ACTIONS = {
     "small arrays": (200, lambda f: f.session.run(f.y, {f.x: SMALL})),
     "large arrays": (50, lambda f: f.session.run(f.y, {f.x: LARGE})),
-    "lent arrays": (50, lambda f: f.session.run("x", {f.x: tfc.empty(LARGE.shape)})),
+    "borrowed arrays": (50, lambda f: f.session.run("x", {f.x: tfc.empty(LARGE.shape)})),
     "arrays that a variable keeps": (50, lambda f: f.session.run(f.store, {f.x: LARGE})),
     "views of closed tensors": (200, lambda f: (tfc.Tensor(SMALL).numpy(), tfc.Tensor(1).data())),
     "strings": (100, lambda f: f.session.run("echo", {"text": [b"s", b"large" * 999]})),

@@ -92,6 +92,6 @@ def test_to_float_is_a_true_division(dtype):
     brightest = np.iinfo(dtype).max
     x = np.arange(brightest + 1).astype(dtype)
     expected = x.astype("f") / np.float32(brightest)
-    forms = [tfc.traced(tfc.image.to_float, jit=jit) for jit in (False, True)]
-    for form in (tfc.image.to_float, *forms):
-        np.testing.assert_array_equal(form(x), expected, strict=True)
+    functions = [tfc.traced(tfc.image.to_float, jit=jit) for jit in (False, True)]
+    for function in (tfc.image.to_float, *functions):
+        np.testing.assert_array_equal(function(x), expected, strict=True)

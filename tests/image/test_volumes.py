@@ -7,8 +7,8 @@ import tfc
 from tests.support import evaluate
 
 
-def both_forms(builder, x, *arguments, **options):
-    """Return the array form's result, and that of a graph of unknown sizes."""
+def on_arrays_and_in_a_graph(builder, x, *arguments, **options):
+    """Return the array function's result, and that of a graph of unknown sizes."""
     unknown = tfc.Graph().placeholder(x.dtype, (None,) * 5)
     output = builder(unknown, *arguments, **options)
     return builder(x, *arguments, **options), evaluate(output, {unknown: x})
@@ -28,7 +28,7 @@ def in_torch(x, size, method, **options):
 def test_voxels_repeat_in_any_dtype(dtype, data_format, axis, rng):
     x = rng.integers(0, 3, (2, 3, 2, 4, 5)).astype(dtype)
     expected = x.repeat(2, axis).repeat(1, axis + 1).repeat(3, axis + 2)
-    for result in both_forms(tfc.image.resize_volumes, x, 2, 1, 3, data_format):
+    for result in on_arrays_and_in_a_graph(tfc.image.resize_volumes, x, 2, 1, 3, data_format):
         np.testing.assert_array_equal(result, expected, strict=True)
 
 
@@ -46,7 +46,7 @@ def test_text_repeats_too():
 
 
 @pytest.mark.parametrize("jit", [False, True])
-def test_large_volumes_run_in_pieces(jit, rng):
+def test_large_volumes_run_in_tiles(jit, rng):
     x = rng.random((1, 37, 40, 41, 8), "f")
     expected = x.repeat(2, 1).repeat(3, 2).repeat(2, 3)
     np.testing.assert_array_equal(tfc.image.resize_volumes(x, 2, 3, 2, jit=jit), expected)
@@ -68,7 +68,7 @@ def test_any_size_matches_torch(method, options, dtype, rng):
         first = tfc.image.resize_3d(
             np.moveaxis(x, 4, 1), new, method, data_format="channels_first", **options
         )
-        results = both_forms(tfc.image.resize_3d, x, new, method, **options)
+        results = on_arrays_and_in_a_graph(tfc.image.resize_3d, x, new, method, **options)
         for result in (*results, np.moveaxis(first, 1, 4)):
             assert (result.dtype, result.shape) == (x.dtype, expected.shape)
             np.testing.assert_allclose(result, expected, atol=1e-5)
@@ -81,7 +81,7 @@ def test_labels_are_the_largest_of_the_interpolated_masks(labels, rng):
     x = rng.choice(labels, (1, 4, 6, 5, 2))
     size = (9, 4, 12)
     shares = np.stack([in_torch((x == label).astype("f"), size, "trilinear") for label in labels])
-    for result in both_forms(tfc.image.resize_3d, x, size, "labels"):
+    for result in on_arrays_and_in_a_graph(tfc.image.resize_3d, x, size, "labels"):
         assert result.dtype == x.dtype
         assert np.isin(result, labels).all()
         chosen = np.take_along_axis(shares, np.searchsorted(labels, result)[None], 0)[0]

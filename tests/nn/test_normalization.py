@@ -56,8 +56,8 @@ def test_matches_onnx_runtime(rng):
     runtime = pytest.importorskip("onnxruntime")
     x = rng.standard_normal((2, 7, 3, 3), "f")
     node = helper.make_node("LRN", ["x"], ["y"], size=5, alpha=0.6, beta=0.7, bias=1.2)
-    ends = [[helper.make_tensor_value_info(name, 1, x.shape)] for name in "xy"]
-    graph, opsets = helper.make_graph([node], "lrn", *ends), [helper.make_opsetid("", 13)]
+    tensors = [[helper.make_tensor_value_info(name, 1, x.shape)] for name in "xy"]
+    graph, opsets = helper.make_graph([node], "lrn", *tensors), [helper.make_opsetid("", 13)]
     model = helper.make_model(graph, opset_imports=opsets, ir_version=8)
     (expected,) = runtime.InferenceSession(model.SerializeToString()).run(None, {"x": x})
     result = lrn(x, LRNConfig(5, 0.6, 0.7, 1.2, like="onnx"), "channels_first")
@@ -102,7 +102,7 @@ def test_float16_is_kept_and_its_squares_do_not_overflow(rng):
 
 
 @pytest.mark.parametrize("data_format", ["channels_last", "channels_first"])
-def test_pieces_and_xla_agree_with_one_plain_graph(data_format, g, rng):
+def test_tiles_and_xla_agree_with_one_plain_graph(data_format, g, rng):
     x, dy = rng.standard_normal((2, 3, 61, 53, 67), "f")
     arguments = LRNConfig(alpha=0.5), data_format
     fed = g.placeholder(tfc.float32, x.shape)
@@ -146,7 +146,7 @@ def test_a_gpu_gets_the_stock_op_within_its_limits(config, stock, g, rng):
     np.testing.assert_allclose(results, [lrn(x, config), lrn_grad(x, dy, config)], 1e-4, 1e-4)
 
 
-def test_plain_forms_write_into_the_callers_memory(rng):
+def test_plain_functions_write_into_the_callers_memory(rng):
     (x, dy), config = rng.standard_normal((2, 7, 401, 96), "f"), LRNConfig(alpha=0.5)
     y, dx = lrn(x, config), lrn_grad(x, dy, config)
     tensor = tfc.Tensor.allocate(tfc.float32, x.shape)
@@ -167,7 +167,7 @@ def test_plain_forms_write_into_the_callers_memory(rng):
         ([[[0.0] * 4] * 3] * 2, "array or a Tensor"),
     ],
 )
-def test_plain_forms_refuse_a_wrong_result(result, message):
+def test_plain_functions_refuse_a_wrong_result(result, message):
     x = np.ones((2, 3, 4), "f")
     with pytest.raises(tfc.InvalidArgumentError, match=message):
         lrn_plain(x, result, LRNConfig())

@@ -67,5 +67,5 @@ def test_a_loop_keeps_nothing_for_a_gradient_that_is_not_fetched(g):
     _, y = g.while_loop(lambda i, _: i < 5, lambda i, v: (i + 1, g.sin(v)), (0, x))
     dx = g.add_gradients(y, x)
     with tfc.Session(g) as session:
-        assert "TensorListPushBack" not in session.profile(y, {x: 1}).by_type()
-        assert "TensorListPushBack" in session.profile(dx, {x: 1}).by_type()
+        assert "TensorListSetItem" not in session.profile(y, {x: 1}).by_type()
+        assert "TensorListSetItem" in session.profile(dx, {x: 1}).by_type()

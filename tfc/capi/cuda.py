@@ -11,7 +11,7 @@ import os
 import re
 from collections.abc import Iterator
 
-from tfc.capi.loader import ffi
+from tfc.capi.loader import dlopen_failure, ffi
 
 # The folder below `nvidia` and the library in its `lib`. Each needs only those before it.
 LIBRARIES = (
@@ -87,5 +87,5 @@ def _open(path: str) -> str | None:
     try:
         ffi.dlopen(path, os.RTLD_LAZY | os.RTLD_LOCAL | os.RTLD_NODELETE)
     except OSError as error:
-        return str(error).split(".  Additionally")[0]
+        return dlopen_failure(error)
     return None

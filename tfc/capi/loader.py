@@ -74,6 +74,11 @@ def version_tuple(version: str) -> tuple[int, ...]:
     return tuple(int(number) for number in re.findall(r"\d+", version)[:2])
 
 
+def dlopen_failure(error: OSError) -> str:
+    """Return the dynamic loader's reason, without cffi's account of its second attempt."""
+    return str(error).split(".  Additionally")[0]
+
+
 def _open() -> _Opened:
     global _opened
     if _opened is None:
@@ -108,7 +113,7 @@ def _first_usable() -> _Opened:
 
 
 def _why_not(path: str, error: OSError) -> str:
-    cause = str(error).split(".  Additionally")[0]
+    cause = dlopen_failure(error)
     # Python or NumPy has loaded the system's older copy of a library that this build brings along.
     if re.search(r"version `.*' not found", cause):
         return f"{cause}. Start Python with LD_LIBRARY_PATH={os.path.dirname(path)}"

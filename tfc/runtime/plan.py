@@ -7,8 +7,7 @@ from __future__ import annotations
 
 import time
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -21,10 +20,11 @@ from tfc.handles.buffer import Buffer
 from tfc.handles.convert import Array
 from tfc.handles.pointer import CData, detach
 from tfc.handles.shapes import compatible
-from tfc.handles.status import Status, error_of
+from tfc.handles.status import error_of
 from tfc.runtime import denormals
 from tfc.runtime.executor import ExecutorChoice
 from tfc.runtime.feeds import Feed
+from tfc.runtime.frame import Frame, Shortcut, Slot, Transient
 from tfc.runtime.options import milliseconds
 from tfc.runtime.traits import traits_of
 from tfc.runtime.workers import interruptibly
@@ -36,51 +36,6 @@ _COPY_BYTES = 32 * 1024  # Up to here a copy is cheaper than sharing memory with
 _KEEP_BYTES = 32 * 1024 * 1024  # A larger input tensor is not held between calls.
 _NULL = ffi.NULL
 _ndarray, _memmove = np.ndarray, ffi.memmove
-
-
-@dataclass(slots=True)
-class _Slot:
-    """An input tensor that the next call may overwrite, if its value has this shape and dtype."""
-
-    position: int
-    shape: tuple[int, ...] | None = None
-    dtype: np.dtype[Any] | None = None
-    memory: Any = None
-
-
-@dataclass(slots=True)
-class _Shortcut:
-    """How to read a small result whose size tells its shape: move it to `staging`, call `copy`."""
-
-    position: int
-    size: int = -1
-    staging: CData = None
-    copy: Any = None
-
-
-class _Transient(NamedTuple):
-    """An input tensor for this call alone, and the array whose memory it borrows."""
-
-    position: int
-    tensor: CData
-    owner: Array | None
-
-
-class _Frame:
-    """The C memory of one call in flight, which later calls use again."""
-
-    def __init__(self, feeds: int, fetches: int, choice: ExecutorChoice) -> None:
-        self.status = Status().handle
-        self.run = denormals.flushing(lib.TF_SessionRun)
-        self.inputs = ffi.new("TF_Tensor*[]", feeds)
-        self.outputs = ffi.new("TF_Tensor*[]", fetches)
-        self.tensors: list[Any] = [None] * feeds  # Owns what `inputs` points at.
-        self.slots = [_Slot(position) for position in range(feeds)]
-        self.transient: list[_Transient] = []
-        self.sizes = [0] * feeds
-        self.choice = choice
-        self.arguments: tuple[Any, ...] | None = None  # Of TF_SessionRun, once they are settled.
-        self.shortcuts = [_Shortcut(position) for position in range(fetches)]
 
 
 class Plan:
@@ -117,9 +72,16 @@ class Plan:
         needs_pool = self.traits.may_block or remote or timed
         self._may_run_in_caller = not needs_pool and denormals.can_flush()
         self._choices: dict[int, ExecutorChoice] = {}
-        self._frames: list[_Frame] = []
+        self._frames: list[Frame] = []
         self._static_shapes = [fetch.shape for fetch in computed]
-        self._c_feeds = ffi.new("TF_Output[]", [internals.c_output(feed.output) for feed in feeds])
+        strides: list[Output] = []
+        # On a whole graph, TensorFlow's optimiser drops the tapes that a run does not read.
+        if self.traits.loops and session._options._config.graph_options.place_pruned_graph:
+            from tfc.graph.flow import tapes
+
+            strides = tapes.idle_strides(self._operations, fed)
+        self._zeros = [memory.copy_to_tensor(np.zeros((), np.int32), dtypes.int32) for _ in strides]
+        self._c_feeds = ffi.new("TF_Output[]", [internals.c_output(x) for x in (*fed, *strides)])
         self._c_fetches = ffi.new("TF_Output[]", [internals.c_output(fetch) for fetch in computed])
         self._c_targets = ffi.new("TF_Operation*[]", [target.handle for target in targets])
         self._c = lib.TF_TensorByteSize, lib.TF_TensorData, lib.TF_DeleteTensor
@@ -138,7 +100,7 @@ class Plan:
         try:
             frame = self._frames.pop()
         except IndexError:
-            frame = _Frame(len(self.feeds), len(self._c_fetches), self._choice(0))
+            frame = self._new_frame(self._choice(0))
         for slot in frame.slots:
             value = values[slot.position]
             if type(value) is _ndarray and value.shape == slot.shape and value.dtype is slot.dtype:
@@ -209,9 +171,12 @@ class Plan:
             # It checks the feeds' types only once the executor is built and cached.
             wrong = [dtypes.int8 if f.dtype is dtypes.uint8 else dtypes.uint8 for f in self.feeds]
             tensors = [memory.allocate(dtype, (0,)) for dtype in wrong]
-            frame = _Frame(len(self.feeds), len(self._c_fetches), ExecutorChoice(False))
+            frame = self._new_frame(ExecutorChoice(False))
             frame.inputs[0 : len(tensors)] = tensors
             self._run_in_full(session.handle, frame, None, None)
+
+    def _new_frame(self, choice: ExecutorChoice) -> Frame:
+        return Frame(len(self.feeds), len(self._c_fetches), choice, self._zeros)
 
     def _choice(self, size: int) -> ExecutorChoice:
         """Inputs within a factor of four in size share their choice of executor."""
@@ -220,7 +185,7 @@ class Plan:
             self._choices[key] = ExecutorChoice(self._may_run_in_caller)
         return self._choices[key]
 
-    def _load(self, frame: _Frame, position: int, value: object) -> None:
+    def _load(self, frame: Frame, position: int, value: object) -> None:
         """Feed a value that is large, or does not exactly fit the tensor of the last call."""
         feed = self.feeds[position]
         array = feed.accept(value)
@@ -228,40 +193,36 @@ class Plan:
             frame.sizes[position] = array.nbytes
             frame.choice, frame.arguments = self._choice(sum(frame.sizes)), None
         large = array.nbytes > _COPY_BYTES
-        if (
-            large
-            and self._may_share_feeds
-            and feed.dtype.size
-            and (borrowed := memory.borrow_tensor(array, feed.dtype))
-        ):
+        may_borrow = large and self._may_share_feeds and feed.dtype.size
+        if may_borrow and (borrowed := memory.borrow_tensor(array, feed.dtype)):
             frame.inputs[position] = borrowed
-            frame.transient.append(_Transient(position, borrowed, array))
+            frame.transient.append(Transient(position, borrowed, array))
             return
         slot = frame.slots[position]
         if array.shape == slot.shape:
             slot.memory[...] = array
             return
         if slot.shape is not None:  # A static shape may be wrong for the new one.
-            frame.shortcuts = [_Shortcut(place) for place in range(len(frame.shortcuts))]
+            frame.shortcuts = [Shortcut(place) for place in range(len(frame.shortcuts))]
         tensor = frame.inputs[position] = memory.copy_to_tensor(array, feed.dtype)
         if feed.dtype is dtypes.string or array.nbytes > _KEEP_BYTES:
-            frame.transient.append(_Transient(position, tensor, None))
+            frame.transient.append(Transient(position, tensor, None))
             return
         frame.tensors[position] = tensor
         view = memory.view(tensor, feed.dtype.numpy, array.shape)
         # Without a dtype the slot never matches, so a large array comes here to be borrowed.
-        frame.slots[position] = _Slot(position, array.shape, None if large else view.dtype, view)
+        frame.slots[position] = Slot(position, array.shape, None if large else view.dtype, view)
 
-    def _release_inputs(self, frame: _Frame) -> None:
+    def _release_inputs(self, frame: Frame) -> None:
         """Let go of the input tensors that the next call must not overwrite."""
         for item in frame.transient:
             frame.inputs[item.position] = frame.tensors[item.position] or _NULL
         frame.transient.clear()
         for position, tensor in enumerate(() if self._may_share_feeds else frame.tensors):
             if tensor is not None and not lib.TF_TensorMaybeMove(tensor):  # A variable kept it.
-                frame.tensors[position], frame.slots[position] = None, _Slot(position)
+                frame.tensors[position], frame.slots[position] = None, Slot(position)
 
-    def _take_result(self, frame: _Frame, position: int, tensor: CData) -> Array:
+    def _take_result(self, frame: Frame, position: int, tensor: CData) -> Array:
         """Read a result in full, and set up the shortcut for the next one of its size."""
         try:
             array = memory.take_array(tensor)
@@ -276,7 +237,7 @@ class Plan:
         if determined and 0 < array.nbytes <= _COPY_BYTES and not array.dtype.hasobject:
             staging = np.empty(array.nbytes, np.uint8)
             copy = np.ndarray(array.shape, array.dtype, staging).copy
-            frame.shortcuts[position] = _Shortcut(
+            frame.shortcuts[position] = Shortcut(
                 position, array.nbytes, ffi.from_buffer(staging), copy
             )
         return array
@@ -284,7 +245,7 @@ class Plan:
     def _run_in_full(
         self,
         handle: CData,
-        frame: _Frame,
+        frame: Frame,
         timeout: float | None,
         traced: tuple[protos.Message, Buffer] | None,
     ) -> None:

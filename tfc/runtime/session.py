@@ -11,13 +11,13 @@ from tfc.capi import ffi, lib, protos
 from tfc.errors import InvalidArgumentError, MissingFileError
 from tfc.graph import nest
 from tfc.graph.graph import Graph
-from tfc.graph.operation import Operation, Output
+from tfc.graph.operation import Output
 from tfc.handles.buffer import Buffer
 from tfc.handles.files import literal_path
 from tfc.handles.pointer import CData, Pointer, c_string, check_open
 from tfc.handles.status import Status, checked
 from tfc.runtime import process
-from tfc.runtime.arguments import Feeds, flat_feeds, resolve_fetch
+from tfc.runtime.arguments import Feeds, flat_feeds
 from tfc.runtime.device_list import DeviceList
 from tfc.runtime.options import SessionOptions, resolve
 from tfc.runtime.prepared import Binding, PreparedCall
@@ -203,9 +203,6 @@ class Session(Pointer):
                     del bindings[next(iter(bindings))]
                 bindings[signature] = binding
         return binding, values
-
-    def _fetchable(self, item: object) -> Output | Operation | None:
-        return resolve_fetch(self.graph, item)
 
     def _require_devices(self, devices: dict[str, str]) -> None:
         """Soft placement, on for ops without a kernel, would also hide a missing device."""

@@ -8,7 +8,7 @@ from functools import cache
 from typing import Any, TypeVar
 
 from tfc import errors
-from tfc.graph.flow.function import Function
+from tfc.graph.function import Function
 from tfc.graph.operation import Output
 from tfc.graphdef import registry
 from tfc.graphdef.kernels import kernels
