@@ -66,7 +66,7 @@ def test_large_arrays_are_not_copied(g, session, monkeypatch):
     x = g.placeholder(tfc.float32)
     call, value = session.prepare(x, -x), tfc.empty(LARGE)
     value[:] = 2
-    monkeypatch.setattr(memory, "copied", None)
+    monkeypatch.setattr(memory, "copy_to_tensor", None)
     result = call(value)
     assert (result == -2).all() and not result.flags.owndata
 

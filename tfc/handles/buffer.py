@@ -29,12 +29,6 @@ class Buffer(Pointer):
         buffer._point_at(memory, size, owner)
         return buffer
 
-    @classmethod
-    def _owning(cls, handle: CData) -> Buffer:
-        buffer = cls.__new__(cls)
-        Pointer.__init__(buffer, handle, lib.TF_DeleteBuffer)
-        return buffer
-
     def _point_at(self, memory: CData, size: int, owner: object) -> None:
         struct = ffi.new("TF_Buffer*", {"data": memory, "length": size})
         Pointer.__init__(self, struct, owner=owner)
@@ -69,8 +63,5 @@ def read_buffer(function: Callable[..., Any], *arguments: Any) -> bytes:
 
 def take_bytes(handle: CData) -> bytes:
     """Free a TF_Buffer that C handed over, and return its bytes."""
-    with Buffer._owning(handle) as buffer:
-        return bytes(buffer)
-
-
-filled = read_buffer
+    with Pointer(handle, lib.TF_DeleteBuffer):
+        return bytes(ffi.buffer(handle.data, handle.length)) if handle.length else b""

@@ -130,6 +130,3 @@ def take_array(tensor: CData) -> Array:
     exclusive = lib.TF_TensorMaybeMove(tensor)
     array = view(tensor, dtype.numpy, dims)
     return array if exclusive else array.copy()
-
-
-copied, taken = copy_to_tensor, take_array

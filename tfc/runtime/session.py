@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 from tfc.capi import ffi, lib, protos
 from tfc.errors import InvalidArgumentError, MissingFileError
-from tfc.graph import nest
+from tfc.graph import internals, nest
 from tfc.graph.graph import Graph
 from tfc.graph.operation import Output
 from tfc.handles.buffer import Buffer
@@ -85,8 +85,13 @@ class Session(Pointer):
         path = literal_path(path, graph)  # The graph may read its assets at any time.
         handle = checked(
             lib.TF_LoadSessionFromSavedModel,
-            *(settings.handle, ffi.NULL, c_string(path, "the folder"), c_tags, len(c_tags)),
-            *(graph.handle, meta_graph.handle),
+            settings.handle,
+            ffi.NULL,
+            c_string(path, "the folder"),
+            c_tags,
+            len(c_tags),
+            graph.handle,
+            meta_graph.handle,
         )
         session._adopt(handle, graph, settings)
         session.meta_graph = protos.MetaGraphDef.FromString(bytes(meta_graph))
@@ -96,7 +101,8 @@ class Session(Pointer):
         delete = self._remote.delete_session if self._remote else process.delete_session
         Pointer.__init__(self, handle, delete)
         self.graph = graph
-        graph._placed_whole |= not options._config.graph_options.place_pruned_graph
+        if not options._config.graph_options.place_pruned_graph:
+            internals.require_kernels(graph)
         self._options = options
         self._bindings: dict[tuple[Any, ...], Binding] = {}
         self._present_devices: set[str] = set()
