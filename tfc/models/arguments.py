@@ -70,7 +70,9 @@ def check_arguments(
 
 
 def _absolute(path: PathLike) -> str:
-    return os.path.abspath(os.path.expanduser(os.fsdecode(path)))
+    expanded = os.path.expanduser(os.fsdecode(path))
+    # Not abspath, which drops the final slash that names a checkpoint's empty prefix.
+    return expanded if os.path.isabs(expanded) else os.path.join(os.getcwd(), expanded)
 
 
 def as_names(names: Names, what: str) -> list[str] | None:
