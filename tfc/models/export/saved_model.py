@@ -20,7 +20,7 @@ from tfc.graphdef.editor import Body, Editor
 from tfc.graphdef.names import node_name
 from tfc.handles import shapes
 from tfc.handles.pointer import c_string, check_open
-from tfc.models.export import files
+from tfc.models.export import files, losses
 from tfc.models.export.saver import add_saver
 from tfc.models.model import Model
 from tfc.models.signature import DEFAULT, read_signatures
@@ -58,7 +58,8 @@ def export_saved_model(
     is killed, a model that was in `folder` stays loadable.
 
     Raises `InvalidArgumentError` if an output needs a placeholder that is not an input, and
-    `FailedPreconditionError` for variables that were never initialised.
+    `FailedPreconditionError` for variables that were never initialised, or if `folder` holds this
+    very model with parts that were not loaded.
     """
     if not isinstance(source, Session | Model):
         raise TypeError(f"expected a tfc.Session or a tfc.Model, got {type(source).__name__}")
@@ -82,6 +83,9 @@ def export_saved_model(
     path, meta_graph = os.path.abspath(given), protos.MetaGraphDef()
     nodes = messages.index(graph_def)
     keeps_objects = not wanted and _has_objects(origin, graph_def)
+    had_objects = isinstance(source, Model) and bool(origin.meta_graph.object_graph_def.nodes)
+    loses_objects = had_objects and not wanted and not keeps_objects
+    losses.check(given, files.meta_graphs_in(path), origin.meta_graph, nodes, wanted, loses_objects)
     if keeps_objects:
         meta_graph.CopyFrom(origin.meta_graph)
     else:
@@ -113,10 +117,8 @@ def _origin(source: Session | Model) -> _Origin:
 
 
 def _keep_signatures(old: protos.Message, nodes: messages.Nodes, new: protos.Message) -> None:
-    for name, signature in read_signatures(old).items():
-        tensors = (*signature.inputs.values(), *signature.outputs.values())
-        if all(node_name(tensor) in nodes for tensor in tensors):
-            new.signature_def[name].CopyFrom(old.signature_def[name])
+    for name in read_signatures(old).keys() - losses.incomplete_signatures(old, nodes, {}):
+        new.signature_def[name].CopyFrom(old.signature_def[name])
 
 
 def _inputs(

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import tfc
+from tests.models.builders import saved_model_message
 from tests.saving import imported, killed_at_each_step, session_of, vocabulary_model
 from tests.support import Case, corpus_names
 
@@ -194,3 +195,42 @@ def test_a_kill_at_any_step_leaves_the_old_or_the_new(tf, tmp_path, kind):
     assert everywhere(tf, folders[count], {"word": ["b"]}) == {"rank": [15]}
     assert not [name for name in files(folders[count]) if "pending" in name or "saving" in name]
     assert len(files(folders[-1])) == 4
+
+
+@pytest.fixture
+def two_signatures(g, tmp_path):
+    x = g.placeholder(tfc.float32, (), name="x")
+    first, second = x * g.variable(2.0), g.identity(g.tanh(x * g.variable(3.0)))
+    with session_of(g) as session:
+        signatures = {"second": ({"x": x}, {"y": second})}
+        tfc.export_saved_model(
+            session, tmp_path / "m", {"x": x}, {"y": first}, signatures=signatures
+        )
+    return tmp_path / "m"
+
+
+def _needs_a_missing_op(model):
+    next(n for n in model.meta_graphs[0].graph_def.node if n.op == "Tanh").op = "NotInThisLibrary"
+
+
+def _has_other_tags(model):
+    model.meta_graphs.append(model.meta_graphs[0])
+    model.meta_graphs[1].meta_info_def.tags[:] = ["train"]
+
+
+@pytest.mark.parametrize(
+    ("change", "lost"), [(_needs_a_missing_op, "signature 'second'"), (_has_other_tags, "'train'")]
+)
+def test_exporting_in_place_loses_nothing(two_signatures, change, lost):
+    model = saved_model_message(two_signatures)
+    change(model)
+    (two_signatures / "saved_model.pb").write_bytes(model.SerializeToString())
+    before = {name: (two_signatures / name).read_bytes() for name in files(two_signatures)}
+    with tfc.load(two_signatures, tags="serve") as loaded:
+        with pytest.raises(tfc.FailedPreconditionError, match=f"would lose .*{lost}"):
+            tfc.export_saved_model(loaded, two_signatures)
+        if change is _needs_a_missing_op:
+            with pytest.warns(tfc.ModelWarning, match=lost):
+                tfc.export_saved_model(loaded, two_signatures.parent / "part")
+            assert tfc.load(two_signatures.parent / "part")(4.0) == 8
+    assert {name: (two_signatures / name).read_bytes() for name in files(two_signatures)} == before

@@ -210,3 +210,13 @@ def test_a_moving_average_of_resource_variables_frozen_by_tensorflow(tf):
         frozen = v1.graph_util.convert_variables_to_constants(session, graph.as_graph_def(), ["y"])
     assert repaired(frozen, "AssignSubVariableOp", 3.0, False) == -7
     assert tfc.load(frozen)(3.0, True) == 3
+
+
+@pytest.mark.parametrize(("low", "high"), [(0.0, 1e-38), (-1e-37, 1e-37), (0.0, 1e-35), (2.0, 2.0)])
+def test_weights_over_a_range_too_small_for_float32_are_numbers(g, low, high):
+    stored = g.constant(np.array([0, 255], "u1"), tfc.quint8)
+    g.dequantize(stored, low, high, mode="MIN_FIRST", name="y")
+    with tfc.load(g.to_bytes(), outputs="y") as model:
+        expected = [low, low if model.repairs else high]
+        np.testing.assert_allclose(model(), expected, rtol=1e-6, atol=1e-42)
+        assert bool(model.repairs) == (high != 1e-35)
