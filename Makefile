@@ -17,7 +17,7 @@ lint: $(VENV)/.lint tfc/capi/_ffi.py
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
-	$(BIN)/python tools/check_layers.py
+	$(BIN)/lint-imports --no-cache
 	for tool in tools/generate_*.py; do $(BIN)/python $$tool --check || exit 1; done
 
 generate: $(VENV)/.lint tfc/capi/_ffi.py
@@ -50,7 +50,7 @@ tfc/capi/_ffi.py: build_ffi.py $(wildcard tfc/capi/headers/*.h) | $(VENV)/.base
 
 $(OLDEST)/.ready: pyproject.toml
 	$(PYTHON) -m venv $(OLDEST)
-	$(OLDEST)/bin/python -m pip install --quiet 'tensorflow-cpu==2.16.*' cffi tqdm \
+	$(OLDEST)/bin/python -m pip install --quiet 'tensorflow-cpu==2.16.*' cffi filelock tqdm \
 		hypothesis pillow psutil pytest pytest-timeout scikit-learn matplotlib
 	$(OLDEST)/bin/python -m pip install --quiet --no-deps --editable .
 	touch $@

@@ -2,7 +2,7 @@
 
 import tfc
 from tests.support import ROOT
-from tools import check_layers, public_api
+from tools import public_api
 
 
 def test_names_and_signatures_are_pinned():
@@ -35,15 +35,3 @@ def test_handles_derive_from_pointer():
     for name in names.split():
         kind = getattr(tfc, name)
         assert issubclass(kind, tfc.Pointer) and not hasattr(kind, "__del__"), name
-
-
-def test_the_layer_check_finds_each_kind_of_breach(tmp_path):
-    (tmp_path / "tfc/image").mkdir(parents=True)
-    lines = (
-        "from tfc.models import model",
-        "from tfc.capi import lib",
-        "import tensorflow",
-        "import tfc",
-    )
-    (tmp_path / "tfc/image/a.py").write_text("\n".join((*lines, "from tfc.graph import nest")))
-    assert len(list(check_layers.problems(tmp_path / "tfc"))) == len(lines)

@@ -44,7 +44,7 @@ def guess_kind(value: Any) -> str:
     ):
         if isinstance(value, types):
             return kind
-    return "func" if hasattr(value, "_add_to") else "tensor"
+    return "func" if hasattr(value, "to_function_def") else "tensor"
 
 
 def normalized(kind: str, value: Any) -> Any:

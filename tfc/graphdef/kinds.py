@@ -17,21 +17,33 @@ class Kind:
     def __init__(self, words: str = "", test: Callable[[str], bool] | None = None) -> None:
         self._pattern = "|".join(words.split())
         self._test = test
-        self._members: dict[str, bool] = {}
+        # A test asks the registry, which grows when a library is loaded.
+        self._is_fixed = test is None
+        self._members: dict[object, bool] = {}
 
     def __contains__(self, op_type: object) -> bool:
-        if not isinstance(op_type, str):
-            return False
-        if self._pattern and op_type not in self._members:
-            self._members[op_type] = re.fullmatch(self._pattern, op_type) is not None
-        # Tests ask the registry, which grows when a library is loaded, so they are not cached.
-        return self._members.get(op_type, False) or (self._test is not None and self._test(op_type))
+        found = self._members.get(op_type)
+        if found is None:
+            found = isinstance(op_type, str) and self._decide(op_type)
+            if self._is_fixed:
+                self._members[op_type] = found
+        return found
 
     def __or__(self, other: Kind) -> Kind:
-        return Kind(test=lambda op_type: op_type in self or op_type in other)
+        return self._combined(other, lambda op_type: op_type in self or op_type in other)
 
     def __sub__(self, other: Kind) -> Kind:
-        return Kind(test=lambda op_type: op_type in self and op_type not in other)
+        return self._combined(other, lambda op_type: op_type in self and op_type not in other)
+
+    def _combined(self, other: Kind, test: Callable[[str], bool]) -> Kind:
+        kind = Kind(test=test)
+        kind._is_fixed = self._is_fixed and other._is_fixed
+        return kind
+
+    def _decide(self, op_type: str) -> bool:
+        if self._pattern and re.fullmatch(self._pattern, op_type):
+            return True
+        return self._test is not None and self._test(op_type)
 
 
 def _is_stateful(op_type: str) -> bool:
@@ -58,6 +70,7 @@ CONSTANTS = Kind("Const HostConst")
 PLACEHOLDERS = Kind("Placeholder PlaceholderV2")
 FEEDABLE = PLACEHOLDERS | Kind("PlaceholderWithDefault")
 SHAPE_READS = Kind("Shape ShapeN Size Rank")
+IGNORES_VALUES = SHAPE_READS | Kind("ZerosLike")
 
 # Control flow, as functions.
 CALLS = Kind("PartitionedCall StatefulPartitionedCall")
@@ -76,6 +89,7 @@ ENTERS = Kind("Enter RefEnter")
 EXITS = Kind("Exit RefExit")
 BACK_EDGES = Kind("NextIteration RefNextIteration")
 FRAMING = SWITCHES | MERGES | ENTERS | EXITS | BACK_EDGES | Kind("LoopCond")
+PLUMBING = CONSTANTS | FRAMING | Kind("Identity NoOp")  # They compute nothing.
 TENSOR_ARRAY_FLOWS = Kind(r"TensorArray(Write)?V\d")
 LIST_OPS = Kind(r"\w*TensorList\w*")
 LIST_POPS = Kind("TensorListPopBack")  # The only way in which a gradient reads a loop's tape.
@@ -165,6 +179,16 @@ REACHES_OUTSIDE = (
 ADDITIONS = Kind("Add AddV2")
 COMPARISONS = Kind("(Less|Greater)(Equal)? (Not)?Equal")
 LOGICAL = Kind("Logical(And|Or|Not)")
+# Each element of the result comes from the same element of every input, after broadcasting.
+BROADCASTING = ADDITIONS | Kind(
+    "Mul Pow RealDiv SquaredDifference Sub (Less|Greater)(Equal)? Maximum Minimum SelectV2"
+)
+# The first output has the first size of the first input.
+KEEPS_BATCH = Kind(
+    "Abs Cast Erf Exp Identity Log Neg Rsqrt Sqrt Square Tanh Elu LeakyRelu LogSoftmax Relu Relu6"
+    " Selu Sigmoid Softmax Softplus BiasAdd Conv2D Conv3D DepthwiseConv2dNative FusedBatchNormV3"
+    " LRN AvgPool AvgPool3D MaxPool MaxPool3D StopGradient"
+)
 LAYERS = Kind(r"(Batch|Quantized)?MatMul(V\d)? Conv[23]D\w* DepthwiseConv2dNative Einsum")
 BATCH_NORMS = Kind(r"FusedBatchNorm\w*")
 # What a loss or a metric does to a prediction before it meets the labels.

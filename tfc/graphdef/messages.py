@@ -16,8 +16,6 @@ from tfc.handles.dtypes import DType
 Node: TypeAlias = protos.Message
 Nodes: TypeAlias = Mapping[str, Node]
 
-VARIABLE_OPS = frozenset({"Variable", "VariableV2", "VarHandleOp"})
-
 
 def index(graph_def: protos.Message) -> dict[str, Node]:
     """Return the top-level nodes by name, in file order."""
@@ -74,21 +72,6 @@ def drop_attributes(node: Node, names: Iterable[str]) -> None:
             del node.attr[name]
 
 
-def set_inputs(node: Node, data: Iterable[str], control: Iterable[str] = ()) -> None:
-    """Replace a node's data inputs. Its control inputs stay, and `control` names more."""
-    waits = [*(r for r in node.input if r.startswith("^")), *(f"^{name}" for name in control)]
-    node.input[:] = [*data, *dict.fromkeys(waits)]
-
-
-def become(node: Node, op_type: str, **types: int) -> None:
-    """Turn a node into another op, whose only attributes are the given type codes."""
-    node.op = op_type
-    node.ClearField("attr")
-    node.ClearField("experimental_type")
-    for name, code in types.items():
-        node.attr[name].type = code
-
-
 def ancestors(nodes: Nodes, roots: Iterable[str], fed: Container[str] = ()) -> set[str]:
     """Name the nodes that `roots` need, not looking behind `fed` tensors (spelt "a:0").
 
@@ -108,14 +91,6 @@ def consumers(nodes: Nodes, control: bool = True) -> dict[str, list[str]]:
         for reference in node.input if control else data_inputs(node):
             found.setdefault(node_name(reference), []).append(name)
     return found
-
-
-def keep_only(graph_def: protos.Message, names: Container[str]) -> None:
-    """Remove every other top-level node, and colocation with the removed."""
-    # Sorting moves no data, and deleting one by one would take quadratic time.
-    graph_def.node.sort(key=lambda node: node.name not in names)
-    del graph_def.node[sum(node.name in names for node in graph_def.node) :]
-    drop_dangling_colocation(graph_def.node)
 
 
 def drop_dangling_colocation(nodes: Iterable[Node]) -> list[str]:

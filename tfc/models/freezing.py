@@ -8,6 +8,7 @@ from typing import Any
 
 from tfc.capi import protos
 from tfc.checkpoint import values
+from tfc.checkpoint.state import identity
 from tfc.checkpoint.values import HELPER_SCOPE
 from tfc.errors import (
     FailedPreconditionError,
@@ -30,7 +31,7 @@ from tfc.models.loading import load
 from tfc.models.model import Model
 from tfc.models.signature import choose_signature, read_signatures
 from tfc.models.tensor_keys import Tensors, by_key
-from tfc.passes.freeze import session_state
+from tfc.passes.freeze.tables import fill_tables
 from tfc.passes.freeze.variables import Freezer
 from tfc.runtime.session import Session
 
@@ -132,7 +133,7 @@ def _frozen(
     body.prune()
     if tables := [node for node in body.nodes.values() if node.op in kinds.TABLES]:
         body.replace_nodes({**everything, **body.nodes})  # A table's own initialiser may be needed.
-        body.effects = session_state.fill_tables(session, body, tables)
+        body.effects = fill_tables(session, body, tables)
         body.prune()
         inliner.inline(body)
         body.prune()
@@ -170,8 +171,8 @@ def _refuse_outside_data(nodes: list[protos.Message]) -> None:
 def _values(session: Session, nodes: list[protos.Message]) -> dict[tuple[bytes, bytes], Array]:
     """Read every variable in one run, so that the values belong together."""
     # Reversed, so that the graph's own node wins over one in a function.
-    found = {session_state.state_key(n): n for n in reversed(nodes) if n.op in kinds.VARIABLES}
-    ops = [session_state.live_op(session, node) for node in found.values()]
+    found = {identity(n): n for n in reversed(nodes) if n.op in kinds.VARIABLES}
+    ops = [values.live_op(session, node) for node in found.values()]
     arrays = [array for (array,) in values.read(session, ops)]
     if (size := sum(array.nbytes for array in arrays)) > protos.MAX_BYTES:
         raise ResourceExhaustedError(

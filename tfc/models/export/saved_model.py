@@ -25,7 +25,7 @@ from tfc.models.export.saver import add_saver
 from tfc.models.model import Model
 from tfc.models.signature import DEFAULT, read_signatures
 from tfc.models.tensor_keys import Tensors, by_key, short_name
-from tfc.passes.freeze import session_state
+from tfc.passes.freeze.tables import fill_tables
 from tfc.runtime.session import Session
 
 _PREDICT = "tensorflow/serving/predict"
@@ -206,7 +206,7 @@ def _as_graph(
     if origin.init_ops is None:
         fixed = kinds.TABLES - kinds.MUTABLE_TABLES
         tables = [node for node in body.needed(body.results).values() if node.op in fixed]
-        body.effects = session_state.fill_tables(session, body, tables)
+        body.effects = fill_tables(session, body, tables)
     body.prune()
     if body.effects:
         main_op = body.add("export/main", "NoOp", [f"^{name}" for name in body.effects])

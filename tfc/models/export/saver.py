@@ -2,46 +2,47 @@
 
 from __future__ import annotations
 
-from collections.abc import Container, Sequence
+from collections.abc import Container
 
 from tfc.capi import protos
-from tfc.checkpoint.values import parts, table_op
-from tfc.graph.operation import Operation
+from tfc.checkpoint.state import parts
+from tfc.checkpoint.values import table_op
 from tfc.graphdef import kinds
 from tfc.graphdef.editor import Body
+from tfc.graphdef.messages import Node, Nodes
 from tfc.graphdef.names import edge_to
 from tfc.handles import dtypes
 
 
 def add_saver(
-    body: Body, ops: Sequence[Operation], trainable: Container[str], meta_graph: protos.Message
+    body: Body, state: Nodes, trainable: Container[str], meta_graph: protos.Message
 ) -> None:
-    """Add a saver for variables and mutable tables to `body`, and describe it in `meta_graph`."""
+    """Add a saver for the state, given by key, to `body`, and describe it in `meta_graph`."""
 
     def strings(name: str, value: object) -> str:
         return body.add_constant(f"export/{name}", value, dtypes.string)
 
-    keys = [(op.name + part.suffix).encode() for op in ops for part in parts(op)]
-    types = [part.dtype for op in ops for part in parts(op)]
+    keys = [(key + part.suffix).encode() for key, node in state.items() for part in parts(node)]
+    types = [part.dtype for node in state.values() for part in parts(node)]
     prefix = strings("prefix", b"model")
     head = [prefix, strings("keys", keys), strings("slices", [b""] * len(keys))]
     restore = body.add("export/restore", "RestoreV2", head, dtypes=types).name
     reads: list[str] = []
     writes: list[str] = []
-    for op in ops:
-        restored = [edge_to(restore, len(reads) + index) for index in range(len(parts(op)))]
-        read, write = _accessors(body, op, restored)
+    for node in state.values():
+        restored = [edge_to(restore, len(reads) + index) for index in range(len(parts(node)))]
+        read, write = _accessors(body, node, restored)
         reads += [edge_to(read, index) for index in range(len(restored))]
         writes.append(write)
-        if op.type not in kinds.TABLES:
+        if node.op not in kinds.TABLES:
             record = protos.VariableDef(
-                variable_name=f"{op.name}:0",
+                variable_name=f"{node.name}:0",
                 initializer_name=write,
                 snapshot_name=f"{read}:0",
-                is_resource=op.type == "VarHandleOp",
-                trainable=op.name in trainable,
+                is_resource=node.op == "VarHandleOp",
+                trainable=node.name in trainable,
             )
-            for key in ("variables", "trainable_variables")[: 1 + record.trainable]:
+            for key in ["variables", "trainable_variables"] if record.trainable else ["variables"]:
                 meta_graph.collection_def[key].bytes_list.value.append(record.SerializeToString())
     save = body.add("export/save", "SaveV2", [*head, *reads], dtypes=types).name
     saved = body.add("export/saved", "Identity", [prefix, f"^{save}"], T=dtypes.string).name
@@ -51,20 +52,24 @@ def add_saver(
     saver.version = saver.V2
 
 
-def _accessors(body: Body, op: Operation, restored: list[str]) -> tuple[str, str]:
+def _accessors(body: Body, node: Node, restored: list[str]) -> tuple[str, str]:
     """Add the ops that read a variable or table and that set it to `restored`."""
-    dtype = parts(op)[0].dtype
-    read_name, write_name, inputs = f"export/{op.name}/read", f"export/{op.name}/write", [op.name]
-    if op.type in kinds.TABLES:
-        values = parts(op)[1].dtype
-        read = body.add(read_name, table_op(op.type, "Export"), inputs, Tkeys=dtype, Tvalues=values)
-        write_op = table_op(op.type, "Import")
+    dtype = parts(node)[0].dtype
+    read_name, write_name, inputs = (
+        f"export/{node.name}/read",
+        f"export/{node.name}/write",
+        [node.name],
+    )
+    if node.op in kinds.TABLES:
+        values = parts(node)[1].dtype
+        read = body.add(read_name, table_op(node.op, "Export"), inputs, Tkeys=dtype, Tvalues=values)
+        write_op = table_op(node.op, "Import")
         write = body.add(write_name, write_op, inputs + restored, Tin=dtype, Tout=values)
-    elif op.type == "VarHandleOp":
+    elif node.op == "VarHandleOp":
         read = body.add(read_name, "ReadVariableOp", inputs, dtype=dtype)
         write = body.add(write_name, "AssignVariableOp", inputs + restored, dtype=dtype)
     else:
         read = body.add(read_name, "Identity", inputs, T=dtype)
         write = body.add(write_name, "Assign", inputs + restored, T=dtype, validate_shape=False)
-    read.device = write.device = op.device
+    read.device = write.device = node.device
     return read.name, write.name

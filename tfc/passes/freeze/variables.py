@@ -12,6 +12,7 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from tfc.capi import protos
+from tfc.checkpoint.state import identity
 from tfc.errors import FailedPreconditionError, UnimplementedError
 from tfc.graphdef import kinds
 from tfc.graphdef.editor import Body, Functions, Inliner
@@ -20,7 +21,6 @@ from tfc.graphdef.names import edge_to, node_name
 from tfc.handles import dtypes, shapes
 from tfc.handles.convert import Array
 from tfc.handles.dtypes import DType
-from tfc.passes.freeze.session_state import state_key
 from tfc.passes.repair.assignments import gather_from_value
 
 # For each op that passes its first input on: on how many outputs.
@@ -57,7 +57,7 @@ class Freezer:
         """Freeze a pruned graph whose calls are inlined. Raises with the node that cannot be."""
         flowing = list(body.needed([*body.results, *body.effects], control=False).values())
         nodes = (*flowing, *self._functions.called(flowing))
-        self._observed = {state_key(node) for node in nodes if node.op in kinds.VARIABLES}
+        self._observed = {identity(node) for node in nodes if node.op in kinds.VARIABLES}
         self._convert(body, {}, "")
 
     def _convert(self, body: Body, held: dict[str, _Carried], where: str) -> None:
@@ -79,7 +79,7 @@ class Freezer:
             self._drop_needless_waits(body)
 
     def _constant(self, body: Body, node: protos.Message) -> _Carried:
-        key, dtype = state_key(node), dtypes.from_code(node.attr["dtype"].type)
+        key, dtype = identity(node), dtypes.from_code(node.attr["dtype"].type)
         value = self._values[key]
         held = _Carried(
             node.name, dtype, value.shape, node.op != "VarHandleOp", key in self._observed
