@@ -242,9 +242,7 @@ def test_state_that_only_a_function_holds_is_exported(g, tmp_path):
         inner.var_handle_op(tfc.float32, (), shared_name="v"),
         inner.placeholder(tfc.float32),
     )
-    scaled = tfc.Function.from_graph(
-        inner, "scaled", [x], [x * inner.read_variable_op(handle, tfc.float32)]
-    )
+    scaled = tfc.Function.from_graph([x], [x * inner.read_variable_op(handle, tfc.float32)])
     y = scaled(g.placeholder(tfc.float32, (), name="x"))
     with tfc.Session(g) as session:
         session.run(g.assign_variable_op(g.var_handle_op(tfc.float32, (), shared_name="v"), 5.0))

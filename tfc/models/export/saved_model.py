@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from tfc.capi import library_version, protos
 from tfc.checkpoint import files as checkpoint_files
-from tfc.checkpoint import values
+from tfc.checkpoint import state, values
 from tfc.checkpoint.values import HELPER_SCOPE
 from tfc.errors import InvalidArgumentError, listing
 from tfc.graph import internals
@@ -215,12 +215,16 @@ def _as_graph(
         if node_name(tensor) in body.nodes:
             meta_graph.asset_file_def.add(filename=os.path.basename(path)).tensor_info.name = tensor
 
-    ops = [
-        session.graph.operation(name) for name, node in body.nodes.items() if node.op in kinds.STATE
-    ]
-    tensors = values.snapshot(session, {op.name: op for op in ops})
-    if ops:
-        add_saver(body, ops, _trainable(session, origin), meta_graph)
+    nodes = state.state_nodes(body.nodes.values(), editor.functions.defs)
+    ops = values.without_unused(session, {k: values.live_op(session, n) for k, n in nodes.items()})
+    saved = {key: nodes[key] for key in ops}
+    for key, node in saved.items():
+        if body.nodes.get(key) is not node:  # Only a function has it, and the saver needs it too.
+            saved[key] = twin = state.twin(node, body.unique("export/state"))
+            body.nodes[twin.name] = twin
+    tensors = values.snapshot(session, ops)
+    if saved:
+        add_saver(body, saved, _trainable(session, origin), meta_graph)
     editor.extract(meta_graph.graph_def)
     messages.settle_devices(meta_graph.graph_def, clear=clear_devices)
     write_variables = functools.partial(checkpoint_files.write_tensors, tensors=tensors)
