@@ -16,17 +16,17 @@ from tfc.errors import (
     did_you_mean,
     listing,
 )
-from tfc.graph.flow import effects
+from tfc.graph import building, effects, internals
 from tfc.graph.operation import Operation, Output, as_operations
 from tfc.graph.scopes import check_name
 from tfc.graph.symbolic import Symbolic
-from tfc.graphdef import attributes, registry
+from tfc.graphdef import attributes, kinds, registry
+from tfc.graphdef.checks import table, values
 from tfc.graphdef.devices import DeviceSpec, parse_device
 from tfc.graphdef.kernels import lacks_kernel
 from tfc.graphdef.registry import Argument, Attribute
 from tfc.handles.dtypes import DType
 from tfc.handles.pointer import CData, Pointer, c_string
-from tfc.handles.shapes import MAX_RANK
 from tfc.handles.status import Status, checked
 from tfc.handles.tensor import Tensor
 
@@ -34,10 +34,7 @@ if TYPE_CHECKING:
     from tfc.graph.graph import Graph
 
 
-CONSTANT_TYPES = ("Const", "HostConst")
 _ANYWHERE = DeviceSpec()
-
-MAX_LIST_LENGTH = 2**20  # Of an op's inputs or outputs.
 
 
 class OperationDescription(Pointer):
@@ -50,10 +47,10 @@ class OperationDescription(Pointer):
 
     def __init__(self, graph: Graph, op_type: str, op_name: str) -> None:
         """Raises `NotFoundError` for an unknown type, `InvalidArgumentError` for a bad name."""
-        self._scope = graph._scopes.current
-        self.graph = graph._target()
+        self._scope = building.scope(graph)
+        self.graph = building.target(graph)
         super().__init__(self.graph.handle)
-        self._record = self.graph._record(op_type)
+        self._record = internals.op_record(self.graph, op_type)
         self.type = op_type
         self.name = check_name(op_name, self._scope.prefix)
         self._inputs: list[Output | list[Output]] = []
@@ -81,7 +78,7 @@ class OperationDescription(Pointer):
 
     def add_control_input(self, operations: Any) -> OperationDescription:
         """Make this op wait for an op, or for a sequence of them."""
-        self._control_inputs += self.graph._awaitable(operations)
+        self._control_inputs += building.control_inputs_for(self.graph, operations)
         return self
 
     def set_device(self, device: str) -> OperationDescription:
@@ -91,7 +88,7 @@ class OperationDescription(Pointer):
 
     def colocate_with(self, operations: Any) -> OperationDescription:
         """Place this op on the same device as an op, or as a sequence of them."""
-        self._colocated += self.graph._own_operations(as_operations(operations))
+        self._colocated += building.own_operations(self.graph, as_operations(operations))
         return self
 
     def set_attr(self, name: str, value: Any) -> OperationDescription:
@@ -105,7 +102,9 @@ class OperationDescription(Pointer):
             hint = did_you_mean(name, names) or f" It has: {listing(names)}."
             raise NotFoundError(f"{self.type} has no attribute {name!r}.{hint}")
         if attributes.is_message(value):
-            self._attributes[name] = "message", protos.parse(protos.AttrValue, value)
+            message = protos.parse(protos.AttrValue, value)
+            self._refuse(name, values.attribute_problem(message, known, self._record))
+            self._attributes[name] = "message", message
             return self
         kind = known.kind if known else attributes.guess_kind(value)
         try:
@@ -114,6 +113,8 @@ class OperationDescription(Pointer):
             raise ConversionError(f"{name!r} of {self.type} must be a {kind}: {error}") from None
         if known:
             self._check_limits(known, value)
+            if kind in ("int", "list(int)"):
+                self._refuse(name, values.number_problem(value, name, self._record))
         if kind in ("tensor", "list(tensor)"):
             items = [value] if kind == "tensor" else value
             value = [item if isinstance(item, Tensor) else Tensor(item) for item in items]
@@ -122,15 +123,18 @@ class OperationDescription(Pointer):
                 if not isinstance(function, str):
                     function._add_to(self.graph)
                 elif function:
-                    self.graph._root._record(function)
+                    internals.op_record(building.root(self.graph), function)
         self._attributes[name] = kind, value
         return self
 
     def finish(self) -> Operation:
-        """Add the op and close the description. On an error the graph stays as it was."""
+        """Add the op and close the description. On an error it is not added.
+
+        An op that could end the process on inputs that are not known yet waits for a guard.
+        """
         graph_handle = self.handle
         try:
-            self._check_inputs()
+            inferred = self._check_inputs()
             for entry in self._scope.devices:
                 chosen = entry if isinstance(entry, DeviceSpec) else parse_device(entry(self) or "")
                 self._scoped_device = self._scoped_device.merged(chosen)
@@ -139,6 +143,8 @@ class OperationDescription(Pointer):
                     self.graph, self._callees()
                 )
                 self._control_inputs += order.before(effect)
+            if table.checks_of(self.type):
+                self._pass_gate(inferred)
             with self.graph._lock:
                 op = Operation._wrap(self.graph, graph_handle, self._emit(graph_handle))
         finally:
@@ -147,6 +153,11 @@ class OperationDescription(Pointer):
         if order is not None:
             order.add(op, effect)
         return op
+
+    def _finish_guard(self) -> Operation:
+        """Add part of a guard, outside a body's program order: it runs only with its op."""
+        with self, self.graph._lock:
+            return Operation._wrap(self.graph, self.handle, self._emit(self.handle))
 
     def _callees(self) -> list[str]:
         names = [] if registry.find(self.type) else [self.type]
@@ -159,12 +170,16 @@ class OperationDescription(Pointer):
 
     def _own(self, value: object) -> Output:
         if type(value) is Output:
-            return self.graph._capture(value)
+            return building.capture(self.graph, value)
         if isinstance(value, Operation) and len(value) == 1:
             value = value[0]
         if not isinstance(value, Symbolic):
             raise TypeError(f"an input of {self.type} must be an Output, got {value!r}")
-        return self.graph._capture(value._as_output())
+        return building.capture(self.graph, value._as_output())
+
+    def _refuse(self, name: str, problem: str | None) -> None:
+        if problem:
+            raise InvalidArgumentError(f"{name!r} of {self.type} {problem}")
 
     def _check_limits(self, attribute: Attribute, value: Any) -> None:
         items = value if isinstance(value, list) else [value]
@@ -183,7 +198,8 @@ class OperationDescription(Pointer):
                     f"{attribute.minimum}, got {size}"
                 )
 
-    def _check_inputs(self) -> None:
+    def _check_inputs(self) -> dict[str, Any]:
+        """Return the attributes that follow from the inputs."""
         record = self._record
         if len(self._inputs) != len(record.inputs):
             names = listing(argument.name for argument in record.inputs)
@@ -200,23 +216,11 @@ class OperationDescription(Pointer):
                 raise InvalidArgumentError(
                     f"{self.type} needs the attribute {attribute.name!r} ({attribute.kind})"
                 )
-        self._check_counts()
-        if self.type in CONSTANT_TYPES:
+        if self.type in kinds.CONSTANTS:
             self._check_constant()
         if self.graph._placed_whole:
-            self._check_kernel(inferred)
-
-    def _check_counts(self) -> None:
-        """Shape inference ends the process on these."""
-        limits = {a.number_attr: MAX_LIST_LENGTH for a in self._record.outputs if a.number_attr}
-        if self.type == "GatherV2" and isinstance(indices := self._inputs[1], Output):
-            limits["batch_dims"] = MAX_RANK if indices.shape is None else len(indices.shape)
-        for name, limit in limits.items():
-            kind, count = self._attributes.get(name, ("int", 0))
-            if abs(count.i if kind == "message" else count) > limit:
-                raise InvalidArgumentError(
-                    f"{name!r} of {self.type} can be at most {limit} here, got {count}"
-                )
+            self._check_kernel(self._values(inferred))
+        return inferred
 
     def _check_constant(self) -> None:
         (kind, value), (stated, dtype) = self._attributes["value"], self._attributes["dtype"]
@@ -226,13 +230,23 @@ class OperationDescription(Pointer):
                 f"{dtype}. Graph.constant converts values."
             )
 
-    def _check_kernel(self, inferred: dict[str, Any]) -> None:
-        values = {name: attribute.default for name, attribute in self._record.attributes.items()}
+    def _values(self, inferred: dict[str, Any]) -> dict[str, Any]:
+        found = {name: attribute.default for name, attribute in self._record.attributes.items()}
         for name, (kind, value) in self._attributes.items():
-            values[name] = attributes.decode(value) if kind == "message" else value
-        values.update(inferred)
-        if lacks_kernel(self.type, values.get, on_gpu=True):
-            types = (f"{name}={v}" for name, v in values.items() if isinstance(v, DType))
+            found[name] = attributes.decode(value) if kind == "message" else value
+        return found | inferred
+
+    def _pass_gate(self, inferred: dict[str, Any]) -> None:
+        from tfc.graph.guarding import BuiltNode
+
+        node = BuiltNode(self.name, self._record, self._inputs, self._values(inferred))
+        self._control_inputs += node.guards(
+            self.graph, self._control_inputs, self.device, type(self)
+        )
+
+    def _check_kernel(self, given: dict[str, Any]) -> None:
+        if lacks_kernel(self.type, given.get, on_gpu=True):
+            types = (f"{name}={v}" for name, v in given.items() if isinstance(v, DType))
             raise UnimplementedError(
                 f"no device has a kernel for {self.type} with {listing(types)}, and the op would "
                 f"fail every run of this graph's session. tfc.kernels({self.type!r}) lists them."
@@ -272,8 +286,8 @@ class OperationDescription(Pointer):
         ]
         controls = [op.handle for op in dict.fromkeys(self._control_inputs)]
         colocated = [op.handle for op in self._colocated]
-        values = [(n.encode(), k, _for_c(k, v)) for n, (k, v) in self._attributes.items()]
-        status = Status().handle if values else None
+        encoded = [(n.encode(), k, _for_c(k, v)) for n, (k, v) in self._attributes.items()]
+        status = Status().handle if encoded else None
         description = lib.TF_NewOperation(graph, self.type.encode(), self.name.encode())
         for given in inputs:
             if isinstance(given, list):
@@ -286,7 +300,7 @@ class OperationDescription(Pointer):
             lib.TF_ColocateWith(description, op)
         if device := self.device:
             lib.TF_SetDevice(description, device.encode())
-        for name, kind, value in values:
+        for name, kind, value in encoded:
             if kind == "tensor":
                 lib.TF_SetAttrTensor(description, name, value[0], status)
             elif kind == "list(tensor)":

@@ -1,4 +1,4 @@
-"""Importing a GraphDef into a graph: the options and the results."""
+"""Importing a GraphDef into a graph: the options, the C call and the results."""
 
 from __future__ import annotations
 
@@ -7,11 +7,12 @@ from typing import TYPE_CHECKING, Any
 
 from tfc.capi import ffi, lib, protos
 from tfc.errors import InvalidArgumentError
+from tfc.graph import building
 from tfc.graph.operation import Operation, Output, as_operations
 from tfc.graph.scopes import check_name
 from tfc.graph.symbolic import Symbolic
 from tfc.graphdef.devices import DeviceSpec, parse_device
-from tfc.graphdef.names import split_name
+from tfc.graphdef.names import edge_to, split_name
 from tfc.handles.buffer import Buffer
 from tfc.handles.pointer import CData, Pointer, c_string, py_string
 from tfc.handles.status import checked
@@ -50,6 +51,7 @@ class ImportGraphDefOptions(Pointer):
         self._prefix = prefix and check_name(prefix).rstrip("/")
         self._device = str(parse_device(default_device or ""))
         self._used = as_operations(control_dependencies)  # C holds bare pointers to these.
+        self._mapped: dict[str, Output] = {}
         self._returned = _names(return_outputs)
         lib.TF_ImportGraphDefOptionsSetUniquifyNames(handle, bool(uniquify_names))
         lib.TF_ImportGraphDefOptionsSetUniquifyPrefix(handle, bool(uniquify_prefix))
@@ -69,7 +71,7 @@ class ImportGraphDefOptions(Pointer):
             lib.TF_ImportGraphDefOptionsRemapControlDependency(self.handle, key[1:], op.handle)
         elif isinstance(value, Symbolic | Operation):
             output = value[0] if isinstance(value, Operation) else value._as_output()
-            op = output.operation
+            op, self._mapped[edge_to(key.decode(), index)] = output.operation, output
             lib.TF_ImportGraphDefOptionsAddInputMapping(self.handle, key, index, output._struct)
         else:
             raise TypeError(f"input_map[{name!r}] must be an Output; Graph.constant makes one")
@@ -112,20 +114,18 @@ class ImportGraphDefResults(Pointer):
         return f"return_outputs={[output.name for output in self.return_outputs]}"
 
 
-def import_graph_def(
-    graph: Graph, data: protos.ProtoLike, options: ImportGraphDefOptions | None
+def import_screened(
+    graph: Graph, data: protos.ProtoLike, options: ImportGraphDefOptions | None = None
 ) -> ImportGraphDefResults:
-    """Import under the graph's current name and device scopes."""
+    """Import a GraphDef that has been through `gate`, under the current name and device scopes."""
     options = ImportGraphDefOptions() if options is None else options
-    if not isinstance(options, ImportGraphDefOptions):
-        raise TypeError(f"options must be an ImportGraphDefOptions, got {type(options).__name__}")
-    if graph._target() is not graph._root:
+    if building.target(graph) is not building.root(graph):
         raise InvalidArgumentError(
             "a GraphDef cannot be imported inside a loop, branch or function. "
             "Import it first, and make a Function of it with Function.from_graph."
         )
-    graph._own_operations(options._used)
-    scope = graph._scopes.current
+    building.own_operations(graph, options._used)
+    scope = building.scope(graph)
     device = DeviceSpec()
     for entry in (*scope.devices, parse_device(options._device)):
         device = device.merged(entry) if isinstance(entry, DeviceSpec) else device
@@ -139,3 +139,6 @@ def import_graph_def(
             lib.TF_GraphImportGraphDefWithResults, graph.handle, buffer.handle, handle
         )
     return ImportGraphDefResults(graph, results)
+
+
+import_graph_def = import_screened

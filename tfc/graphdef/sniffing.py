@@ -4,6 +4,11 @@ from __future__ import annotations
 
 import codecs
 import re
+from typing import NamedTuple
+
+from tfc.capi import protos
+from tfc.errors import ModelFormatError
+from tfc.graphdef import limits
 
 HEAD_BYTES = 4096
 
@@ -13,38 +18,68 @@ _KERAS_CURE = (
 )
 KERAS_ARCHIVE = f"a Keras model (.keras), which only Keras can rebuild. {_KERAS_CURE}"
 PYTORCH = "a PyTorch file. Open it with torch.load or torch.jit.load; tfc runs TensorFlow graphs."
-_ONNX = "an ONNX model. Run it with ONNX Runtime; tfc runs TensorFlow graphs."
 
+# The kind, a pattern for the first bytes, and what to say.
 _BINARY_SIGNS = (
-    (rb"\x89HDF\r\n\x1a\n", f"an HDF5 file, as Keras writes (.h5), not a graph. {_KERAS_CURE}"),
+    # An IR version, then the producer's name, a domain or the graph.
     (
+        "onnx",
+        rb"\x08[\x02-\x20][\x12\x1a\x22\x28\x32\x3a\x42]",
+        "an ONNX model. Run it with ONNX Runtime; tfc runs TensorFlow graphs.",
+    ),
+    (
+        "hdf5",
+        rb"\x89HDF\r\n\x1a\n",
+        f"an HDF5 file, as Keras writes (.h5), not a graph. {_KERAS_CURE}",
+    ),
+    (
+        "tflite",
         rb"....TFL3",
         "a TensorFlow Lite (TFLite) model. Run it with LiteRT, or load the SavedModel or "
         "GraphDef that it was converted from.",
     ),
-    (rb"\x80[\x02-\x05].{0,9}\x8a\x0al\xfc\x9cF\xf9 j\xa8P\x19", PYTORCH),
-    (rb"\x80[\x02-\x05]", "a Python pickle, such as a PyTorch or scikit-learn model, not a graph."),
-    (rb"\x93NUMPY", "a NumPy array, not a model. Arrays are a model's inputs."),
-    (rb"\x89PNG|\xff\xd8\xff|GIF8", "an image, not a model. Images are a model's inputs."),
-    (rb"7z\xbc\xaf|Rar!|\x28\xb5\x2f\xfd", "a 7z, RAR or Zstandard archive. Unpack it first."),
-    (rb'.{4}\0{4}\{"', "a safetensors file, which holds weights but no graph."),
+    ("pytorch", rb"\x80[\x02-\x05].{0,9}\x8a\x0al\xfc\x9cF\xf9 j\xa8P\x19", PYTORCH),
+    (
+        "pickle",
+        rb"\x80[\x02-\x05]",
+        "a Python pickle, such as a PyTorch or scikit-learn model, not a graph.",
+    ),
+    ("numpy", rb"\x93NUMPY", "a NumPy array, not a model. Arrays are a model's inputs."),
+    ("image", rb"\x89PNG|\xff\xd8\xff|GIF8", "an image, not a model. Images are a model's inputs."),
+    (
+        "archive",
+        rb"7z\xbc\xaf|Rar!|\x28\xb5\x2f\xfd",
+        "a 7z, RAR or Zstandard archive. Unpack it first.",
+    ),
+    ("safetensors", rb'.{4}\0{4}\{"', "a safetensors file, which holds weights but no graph."),
 )
 _TEXT_SIGNS = (
     (
+        "lfs",
         r"version https://git-lfs",
         "a Git LFS pointer, not the model ({size} bytes). Run 'git lfs pull'.",
     ),
     (
+        "html",
         r"(?i)<(!doctype|html|head|body|\?xml|!--|meta|script|div)",
         "an HTML page, not the model: the download gave a web page. Fetch the raw file instead.",
     ),
     (
+        "tfjs",
         r'(?s)\{.*"(modelTopology|weightsManifest|graph-model|layers-model)"',
         "a TensorFlow.js (TF.js) model. Load the SavedModel that it was converted from.",
     ),
-    (r'(?s)\{.*"(class_name|keras_version)"', f"a Keras configuration, not a graph. {_KERAS_CURE}"),
-    (r"item\s*\{", "a label map, not a model. The model is usually a .pb file beside it."),
-    (r"(?m)(.*\n)*?layers?\s*\{", "a Caffe network, not a TensorFlow graph."),
+    (
+        "keras",
+        r'(?s)\{.*"(class_name|keras_version)"',
+        f"a Keras configuration, not a graph. {_KERAS_CURE}",
+    ),
+    (
+        "labels",
+        r"item\s*\{",
+        "a label map, not a model. The model is usually a .pb file beside it.",
+    ),
+    ("caffe", r"(?m)(.*\n)*?layers?\s*\{", "a Caffe network, not a TensorFlow graph."),
 )
 _FIRST_FIELDS = {
     **dict.fromkeys(("node", "versions", "version", "library"), "GraphDef"),
@@ -55,6 +90,15 @@ _FIRST_FIELDS = {
 _LENGTH = rb"[\x80-\xff]{0,4}[\x00-\x7f]"
 # A first node: its name, then its op.
 _GRAPH_START = rb"\n" + _LENGTH + rb"\n" + _LENGTH + rb"[\w./>-]+\x12.[A-Z_a-z]"
+# Its version and op list, or its graph.
+_META_GRAPH_START = rb"\n@(\n.[ -~]*)?\x12@\n@\n.[A-Z_]|\x12@".replace(b"@", _LENGTH) + _GRAPH_START
+
+
+class Foreign(NamedTuple):
+    """A file that is no TensorFlow graph. `says` follows "the file is", and has the way out."""
+
+    kind: str  # "empty", or the first word of one of the signs above.
+    says: str
 
 
 def encoding_of(head: bytes) -> str | None:
@@ -79,25 +123,27 @@ def text_message_type(head: bytes) -> str | None:
     return _FIRST_FIELDS.get(match[1]) if match else None
 
 
-def starts_like_graph(head: bytes) -> bool:
-    """Whether these are the first bytes of a binary GraphDef."""
-    return re.match(_GRAPH_START, head, re.DOTALL) is not None
+def message_type(head: bytes) -> str | None:
+    """Name the message that a file starts as, in text or binary. It may be cut short later on."""
+    if written := text_message_type(head):
+        return written
+    # Fields may come in any order, and some writers put a SavedModel's object graph first.
+    starts = {
+        "GraphDef": _GRAPH_START,
+        "MetaGraphDef": _META_GRAPH_START,
+        "SavedModel": rb"\x08\x01\x12%s(%s|:%s\n)" % (_LENGTH, _META_GRAPH_START, _LENGTH),
+    }
+    return next((name for name, sign in starts.items() if re.match(sign, head, re.DOTALL)), None)
 
 
-def starts_like_meta_graph(head: bytes) -> bool:
-    """Whether these are the first bytes of a binary MetaGraphDef: its version, or its op list."""
-    op_list = rb"\n" + _LENGTH + rb"(\n.[ -~]*)?\x12" + _LENGTH + rb"\n" + _LENGTH + rb"\n.[A-Z_]"
-    return re.match(op_list + rb"|\x12" + _LENGTH + _GRAPH_START, head, re.DOTALL) is not None
+def looks_like_model(head: bytes) -> bool:
+    """Whether a file starts as one of TensorFlow's graph files does."""
+    return message_type(head) not in (None, "CheckpointState")
 
 
-def starts_like_saved_model(head: bytes) -> bool:
-    """Whether these are the first bytes of a binary SavedModel."""
-    start = re.match(rb"\x08\x01\x12" + _LENGTH, head)
-    if start is None:
-        return False
-    # Fields may come in any order, and some writers put the object graph first.
-    rest = head[start.end() :]
-    return starts_like_meta_graph(rest) or re.match(rb":" + _LENGTH + rb"\n", rest) is not None
+def holds_nodes(graph_def: protos.Message) -> bool:
+    """Protobuf parses many things as any message, so see whether the result makes sense."""
+    return any(node.name and re.fullmatch(r"[\w>.-]+", node.op) for node in graph_def.node[:8])
 
 
 def archive_kind(head: bytes) -> str | None:
@@ -112,14 +158,52 @@ def archive_kind(head: bytes) -> str | None:
     return next((kind for kind, sign in signs.items() if re.match(sign, head, re.DOTALL)), None)
 
 
-def foreign(head: bytes, size: int) -> str | None:
+def identify(head: bytes, size: int) -> Foreign | None:
     """Say what a file is and what to do, if it is of a known kind that is not ours."""
     if not size:
-        return "empty (0 bytes). Download or write it again."
+        return Foreign("empty", "empty (0 bytes). Download or write it again.")
     if (text := _text(head)) is not None:
-        found = (says for sign, says in _TEXT_SIGNS if re.match(sign, text))
-        return next((says.replace("{size}", str(size)) for says in found), None)
-    # An IR version, then the producer's name, a domain or the graph.
-    if re.match(rb"\x08[\x02-\x20][\x12\x1a\x22\x28\x32\x3a\x42]", head):
-        return _ONNX
-    return next((says for sign, says in _BINARY_SIGNS if re.match(sign, head, re.DOTALL)), None)
+        found = [(kind, says) for kind, sign, says in _TEXT_SIGNS if re.match(sign, text)]
+    else:
+        found = [(k, says) for k, sign, says in _BINARY_SIGNS if re.match(sign, head, re.DOTALL)]
+    return next((Foreign(kind, says.replace("{size}", str(size))) for kind, says in found), None)
+
+
+def refusal(head: bytes, size: int, label: str, wanted: str | None = None) -> ModelFormatError:
+    """Return the error for a file that does not parse as a model.
+
+    `wanted` is all that a low-level call takes, such as "GraphDef" in binary; `load` takes more.
+    """
+    found, again = (
+        message_type(head),
+        "Compare its size with the original's, and download it again.",
+    )
+    is_text = text_message_type(head) is not None
+    if found == "CheckpointState":
+        return ModelFormatError(f"{label} only names a checkpoint. Load it by its path.")
+    if other := identify(head, size):
+        what = other.says
+    elif wanted and (packed := archive_kind(head)):
+        what = f"a {packed} archive, not a {wanted}. Open it with tfc.load."
+    elif wanted and found and (found != wanted or (is_text and found == "GraphDef")):
+        what = f"a {'text ' if is_text else ''}{found}, not a binary {wanted}. Use tfc.load."
+    elif found:
+        what = (
+            f"a TensorFlow graph that is truncated or corrupt ({size} bytes), or nested more "
+            f"than {limits.MESSAGE_DEPTH} deep. {again}"
+        )
+    else:
+        what = (
+            f"not a {wanted or 'GraphDef, SavedModel or MetaGraph'}: its {size} bytes start with "
+            f"{head[:24]!r}. If it should be one, it is truncated or corrupt. {again}"
+        )
+    return ModelFormatError(f"{label} is {what}")
+
+
+def foreign(head: bytes, size: int) -> str | None:
+    """Return only the words of `identify`."""
+    found = identify(head, size)
+    return found and found.says
+
+
+starts_like_graph = starts_like_meta_graph = starts_like_saved_model = looks_like_model

@@ -9,6 +9,7 @@ from tfc.capi import protos
 from tfc.errors import Error, ModelFormatError
 from tfc.formats.source import Source
 from tfc.graph.graph import Graph
+from tfc.graph.importing import import_screened
 from tfc.graphdef import messages
 from tfc.models.arguments import LoadArguments
 from tfc.models.preparing import Choice, Prepared, describe_left_out
@@ -92,7 +93,7 @@ def _import(
     prepared: Prepared, data: bytes, empty: Session | None = None, *, probe: bool
 ) -> Session:
     session = empty or Session(Graph(), prepared.choice.options)
-    session.graph.import_graph_def(data)
+    import_screened(session.graph, data)
     if probe:  # An op without a kernel shows only when the session places the graph.
         session.run(session.graph.op("NoOp", name="tfc_probe"))
     return session

@@ -7,11 +7,14 @@ from typing import NamedTuple
 
 from tfc.errors import ModelFormatError, listing
 from tfc.formats.source import Source
+from tfc.graph import gate
+from tfc.graph.graph import Graph
 from tfc.graphdef import kinds, messages
+from tfc.graphdef.checks.screening import Screening
 from tfc.graphdef.names import node_name
 from tfc.models.arguments import LoadArguments
 from tfc.models.choosing import choose_tensors, declared_specs
-from tfc.models.screening import Screening
+from tfc.models.faults import refuse_faults, warn_of_unknown_attributes
 from tfc.models.signature import Signature, TensorSpec, choose_signature, read_signatures
 from tfc.models.state import RestorePlan, plan_restore
 from tfc.passes import pruning
@@ -95,14 +98,16 @@ def check(source: Source, arguments: LoadArguments, choice: Choice, repairs: lis
     nodes, tensors = messages.index(source.graph_def), choice.tensors
     fed_nodes = set(map(node_name, tensors.fed))
     needed = messages.ancestors(nodes, tensors.fetched, tensors.fed)
-    screening = Screening(source, nodes)
-    screening.refuse_if_needed(needed | {name for name in fed_nodes if _is_uncut(nodes[name])})
+    screening = gate.screen(source.graph_def, Graph)
+    refuse_faults(
+        source, screening, needed | {name for name in fed_nodes if _is_uncut(nodes[name])}
+    )
     restore = plan_restore(source, nodes, needed, arguments.init_ops)
     if not screening.faults.keys().isdisjoint(messages.ancestors(nodes, restore.roots)):
         restore = plan_restore(source, nodes, needed, arguments.init_ops, use_saver=False)
     used = needed | messages.ancestors(nodes, restore.roots)
-    screening.refuse_if_needed(used)
-    screening.warn_of_unknown_attributes(used)
+    refuse_faults(source, screening, used)
+    warn_of_unknown_attributes(source, screening, nodes, used)
     for node, key in screening.unknown_attributes:
         del node.attr[key]
         source.mark_edited()
@@ -113,6 +118,8 @@ def check(source: Source, arguments: LoadArguments, choice: Choice, repairs: lis
         left_out = _leave_out_faults(source, screening, tensors.fed, used)
         if arguments.repair:
             repairs = [*repairs, *left_out]
+    elif screening.add_guards():
+        source.mark_edited()
     return Prepared(
         source, arguments, choice, inputs, outputs, repairs, restore, has_unneeded_nodes
     )
@@ -130,10 +137,12 @@ def _leave_out_faults(
     source.mark_edited()
     pruning.drop_functions(graph_def, screening.broken_functions)
     pruning.cut_at(graph_def, fed, used)
-    remaining = Screening(source, messages.index(graph_def)).faults
+    remaining = gate.screen(graph_def, Graph)
     ops = {f.detail for found in screening.faults.values() for f in found if f.kind == "op"}
     cause = f"ops that this library lacks ({listing(sorted(ops), 4)})" if ops else "faults"
-    return describe_left_out(pruning.drop_with_dependents(graph_def, remaining), cause)
+    count = pruning.drop_with_dependents(graph_def, remaining.faults)
+    remaining.add_guards()
+    return describe_left_out(count, cause)
 
 
 def describe_left_out(count: int, cause: str) -> list[str]:

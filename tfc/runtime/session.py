@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from tfc.capi import ffi, lib, protos
-from tfc.errors import InvalidArgumentError, MissingFileError
+from tfc.errors import InvalidArgumentError
 from tfc.graph import internals, nest
 from tfc.graph.graph import Graph
 from tfc.graph.operation import Output
@@ -68,13 +68,13 @@ class Session(Pointer):
         options: SessionOptions | protos.ProtoLike | None = None,
         **keywords: Any,
     ) -> Session:
-        """Load a SavedModel by libtensorflow's own loader, with no checks and no repairs.
+        """Load a SavedModel by libtensorflow's own loader, screened, but with no repairs.
 
         The signatures are in `meta_graph.signature_def`. `tfc.load` is the forgiving form.
+        Raises `ModelFormatError` for a damaged graph or another kind of file.
         """
-        path = os.fspath(folder)
-        if not any(os.path.isfile(os.path.join(path, f"saved_model.{e}")) for e in ("pb", "pbtxt")):
-            raise MissingFileError(f"{path} is not a folder that holds saved_model.pb")
+        from tfc.runtime.saved_model_gate import screened_folder
+
         names = [tags] if isinstance(tags, str) else list(tags)
         c_tags = [ffi.new("char[]", c_string(tag, "a tag")) for tag in names]
         # A saved graph names the devices of the machine that wrote it.
@@ -82,7 +82,8 @@ class Session(Pointer):
         if settings.target:
             raise InvalidArgumentError("libtensorflow's loader takes no target=; use tfc.load")
         graph, meta_graph, session = Graph(), Buffer(), cls.__new__(cls)
-        path = literal_path(path, graph)  # The graph may read its assets at any time.
+        # The graph may read its assets at any time.
+        path = literal_path(screened_folder(os.fspath(folder), names, graph), graph)
         handle = checked(
             lib.TF_LoadSessionFromSavedModel,
             settings.handle,

@@ -20,13 +20,11 @@ from tfc.errors import (
     listing,
 )
 from tfc.formats.source import Source, open_source
-from tfc.graphdef import messages
 from tfc.graphdef.drawing import dot
 from tfc.graphdef.drawing import nodes as dot_nodes
 from tfc.graphdef.names import node_name
 from tfc.handles.files import replacing
 from tfc.handles.shapes import Shape
-from tfc.models.screening import Screening
 
 _TEXT_FORMATS = ("dot", "gv")
 _PICTURE_FORMATS = ("svg", "png", "pdf")
@@ -73,10 +71,8 @@ def execute(args: argparse.Namespace) -> int:
 
 def _shapes(graph: tfc.Graph, source: Source) -> Callable[[str], Shape]:
     """Return a look-up of shapes. A graph that cannot be imported is drawn without them."""
-    screening = Screening(source, messages.index(source.graph_def))
-    if not screening.faults and not screening.broken_functions:
-        with suppress(Error):
-            graph.import_graph_def(source.graph_def)
+    with suppress(Error):
+        graph.import_graph_def(source.graph_def)
     return lambda tensor: graph.output(tensor).shape if tensor in graph else None
 
 

@@ -1,0 +1,227 @@
+"""One pass over a GraphDef and its functions, for nodes that libtensorflow would not survive."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Container, Iterable, Mapping
+from functools import cached_property
+from typing import Any, NamedTuple, Protocol, TypeAlias
+
+from tfc.capi import protos
+from tfc.graphdef import kinds, messages, registry
+from tfc.graphdef.checks import conditions, guards, loops, table, values
+from tfc.graphdef.editor import Body, Editor, Functions
+from tfc.graphdef.messages import Node
+from tfc.graphdef.names import node_name
+from tfc.graphdef.registry import OpRecord
+from tfc.graphdef.signatures import parameter_shapes
+from tfc.graphdef.walk import called_functions
+from tfc.handles import dtypes
+from tfc.handles.convert import Array
+from tfc.handles.dtypes import DType
+from tfc.handles.shapes import Shape
+
+# The type and shape of tensors that come from outside a body, by their edges without ":0".
+Outer: TypeAlias = Mapping[str, tuple[DType, Shape]]
+
+_INDEXED_EDGE = re.compile(r"[^:^]+:[0-9]{1,6}")
+_MAIN = ""
+
+
+class Fault(NamedTuple):
+    kind: str  # "op" (not registered), "input" (not in the graph), "weightless" or "corrupt".
+    detail: str
+
+
+class Inference(Protocol):
+    """What libtensorflow infers for a body's tensors."""
+
+    def shape(self, edge: str) -> Shape: ...
+    def value(self, edge: str) -> Array | None: ...
+
+
+# Given a body, what is outside it, and the names of the nodes that must be kept from C.
+Infer: TypeAlias = Callable[[Body, Outer, Container[str]], Inference]
+
+
+class Screening:
+    """`faults` holds the top-level nodes that are unsound or call a function that is.
+
+    `broken_functions` has the faults of each function, and `unknown_attributes` the attributes
+    that this libtensorflow does not know. What only a run can tell is left to `add_guards`.
+    """
+
+    def __init__(self, graph_def: protos.Message, infer: Infer, outer: Outer | None = None) -> None:
+        self._graph_def, self._infer = graph_def, infer
+        self._functions = Functions(graph_def.library.function)
+        self._records: dict[str, OpRecord | None] = {}
+        self._open: dict[str, list[tuple[_NodeView, list[conditions.Open]]]] = {}
+        self.unknown_attributes: list[tuple[Node, str]] = []
+        nodes = messages.index(graph_def)
+        self.faults, to_check = self._each_alone(nodes.values())
+        for name, node in nodes.items():
+            for edge in node.input:
+                if edge not in nodes and (fault := _edge_fault(name, edge, nodes)):
+                    self.faults.setdefault(name, []).append(fault)
+        if to_check:
+            self._together(_MAIN, Body(nodes.values()), to_check, outer or {}, self.faults)
+        found = ((name, self._of_function(name)) for name in self._functions.defs)
+        self.broken_functions = {name: faults for name, faults in found if faults}
+        for name, node in nodes.items() if self.broken_functions else ():
+            called = (
+                called_functions([node], self._functions.defs) if node.op in kinds.CALLERS else []
+            )
+            if inner := [f for callee in called for f in self.broken_functions.get(callee, ())]:
+                self.faults.setdefault(name, []).extend(inner)
+
+    def add_guards(self, keep: Container[str] = ()) -> bool:
+        """Guard the GraphDef's nodes, but not in the functions `keep`. Return if it changed."""
+        if not self._open:
+            return False
+        editor = Editor(self._graph_def)
+        for name, unsettled in self._open.items():
+            if name == _MAIN:
+                _guard(editor.main, unsettled)
+            elif name in editor.functions.defs and name not in keep:
+                _guard(body := editor.functions.body(name), unsettled)
+                editor.functions.replace(name, body)
+        editor.save()
+        return True
+
+    def _of_function(self, name: str) -> list[Fault]:
+        function = self._functions.defs[name]
+        faults, to_check = self._each_alone(function.node_def)
+        signature = function.signature
+        if any(
+            a.type and not values.is_type(a.type)
+            for a in (*signature.input_arg, *signature.output_arg)
+        ):
+            faults[name] = [Fault("corrupt", f"the function {name!r} has an unknown type")]
+        elif to_check and not signature.attr:  # A template's attributes are not known yet.
+            body = self._functions.body(name)
+            types = (dtypes.from_code(argument.type) for argument in signature.input_arg)
+            stated = zip(types, parameter_shapes(function), strict=True)
+            self._together(
+                name, body, to_check, dict(zip(body.arguments, stated, strict=True)), faults
+            )
+        return [fault for found in faults.values() for fault in found]
+
+    def _each_alone(self, nodes: Iterable[Node]) -> tuple[dict[str, list[Fault]], list[str]]:
+        """Return the faults of ops and attributes, and name the sound nodes that have checks."""
+        faults, names_by_op = {}, dict[str, list[str]]()
+        for node in nodes:
+            if found := self._alone(node, op := node.op):
+                faults[node.name] = found
+            else:
+                names_by_op.setdefault(op, []).append(node.name)
+        checked = (op for op in names_by_op if table.checks_of(op) or op in loops.PARTS)
+        return faults, [name for op in checked if self._records[op] for name in names_by_op[op]]
+
+    def _alone(self, node: Node, op: str) -> list[Fault]:
+        if op not in self._records:
+            self._records[op] = registry.find(op) if re.fullmatch(r"[\w>.-]+", op) else None
+        record = self._records[op]
+        if record is None and op not in self._functions.defs:
+            return [Fault("op", op)]
+        attributes, found = node.attr, []
+        for key in attributes:
+            known = record.attributes.get(key) if record else None
+            if record and not known and not key.startswith("_"):
+                self.unknown_attributes.append((node, key))
+            elif problem := values.attribute_problem(attributes[key], known, record):
+                found.append(Fault("corrupt", f"attribute {key!r} of {node.name!r} {problem}"))
+        if op in kinds.CONSTANTS and not found and (problem := values.constant_problem(node)):
+            kind = "corrupt" if values.holds_value(node) else "weightless"
+            found.append(Fault(kind, f"the constant {node.name!r} {problem}"))
+        return found
+
+    def _together(
+        self, label: str, body: Body, names: list[str], outer: Outer, faults: dict[str, list[Fault]]
+    ) -> None:
+        """Check nodes with their inputs. Those come first, since inference would crash on them."""
+        withheld = {*faults, *names}
+        inference = self._infer(body, outer, withheld)
+        wanted = set(names)
+        for name, node in body.needed(names, control=False).items():
+            if name not in wanted:
+                continue
+            problem = loops.problem(node, body, self._functions) if node.op in loops.PARTS else None
+            view = _NodeView(node, inference)
+            if not problem and view.is_complete():
+                problem, unsettled = conditions.judge(view)
+                if unsettled and not guards.is_guarded(
+                    map(node_name, messages.control_inputs(node))
+                ):
+                    self._open.setdefault(label, []).append((view, unsettled))
+            if problem:
+                faults.setdefault(name, []).append(
+                    Fault("corrupt", f"the {node.op} {name!r} {problem}")
+                )
+            elif name not in faults:
+                withheld.discard(name)
+
+
+def _edge_fault(reader: str, edge: str, nodes: Container[str]) -> Fault | None:
+    if node_name(edge) not in nodes:
+        return Fault("input", repr(node_name(edge)))
+    if ":" in edge and not _INDEXED_EDGE.fullmatch(edge):
+        return Fault("corrupt", f"{reader!r} reads {edge!r}")
+    return None
+
+
+class _NodeView:
+    """A NodeDef as a `NodeView`. Its tensors are pairs of an edge and a type."""
+
+    def __init__(self, node: Node, inference: Inference) -> None:
+        self.name, self.record = node.name, registry.record(node.op)
+        self._node, self._inference = node, inference
+
+    def is_complete(self) -> bool:
+        """Whether the node has its attributes and inputs. If not, libtensorflow refuses it."""
+        declared = self.record.attributes.values()
+        return all(
+            self.attribute(a.name) is not None for a in declared if a.kind != "shape"
+        ) and sum(map(len, self._inputs.values())) == len(messages.data_inputs(self._node))
+
+    @cached_property
+    def _inputs(self) -> dict[str, list[tuple[str, DType]]]:
+        edges, found = iter(messages.data_inputs(self._node)), {}
+        for argument in self.record.inputs:
+            if argument.type_list_attr:
+                types = self.attribute(argument.type_list_attr)
+            else:
+                count = self.attribute(argument.number_attr) if argument.number_attr else 1
+                types = [argument.dtype or self.attribute(argument.type_attr)] * count
+            found[argument.name] = [(next(edges, ""), dtype) for dtype in types]
+        return found
+
+    def attribute(self, name: str) -> Any:
+        return messages.attribute(self._node, name)
+
+    def tensors(self, argument: str) -> list[tuple[str, DType]]:
+        return self._inputs[argument]
+
+    def dtype(self, tensor: tuple[str, DType]) -> DType:
+        return tensor[1]
+
+    def shape(self, tensor: tuple[str, DType]) -> Shape:
+        return self._inference.shape(tensor[0])
+
+    def value(self, tensor: tuple[str, DType]) -> Array | None:
+        return self._inference.value(tensor[0])
+
+
+def _guard(body: Body, unsettled: list[tuple[_NodeView, list[conditions.Open]]]) -> None:
+    def add(name: str, op: str, inputs: list[Any], attributes: dict[str, Any], waits: Any) -> Any:
+        edges = [edge for edge, _ in inputs] + [f"^{node_name(edge)}" for edge, _ in waits]
+        added = body.add(name, op, edges, **({} if op == "Const" else attributes))
+        if op == "Const":
+            body.become_constant(added, attributes["value"], attributes["dtype"])
+        added.device = node.device
+        return added.name, None
+
+    for view, conditions_open in unsettled:
+        if (node := body.nodes.get(view.name)) is not None:
+            waits = [(edge, None) for edge in messages.control_inputs(node)]
+            asserts = guards.add_guards(view, conditions_open, add, waits)
+            body.set_inputs(node, [*messages.data_inputs(node), *(f"^{a}" for a, _ in asserts)])

@@ -1,0 +1,123 @@
+"""Arithmetic on integers and truths, some of which only a run can tell.
+
+What is known is computed at once. The rest comes back as a `Term`: the ops that would compute it.
+"""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tfc.handles import dtypes
+from tfc.handles.dtypes import DType
+
+ABSENT = -1  # An item past the end of a vector, such as the size of an axis that is not there.
+
+
+class Read(NamedTuple):
+    """One of the checked node's own inputs."""
+
+    tensor: Any
+    dtype: DType
+
+
+class Term(NamedTuple):
+    """An op on terms, `Read`s and constants. Equal terms are computed once."""
+
+    op: str
+    inputs: tuple[Any, ...]
+    attributes: tuple[tuple[str, Any], ...]
+
+
+_AT_ONCE: dict[str, Callable[[Any, Any], Any]] = {
+    "AddV2": operator.add,
+    "Sub": operator.sub,
+    "Mul": operator.mul,
+    "FloorDiv": operator.floordiv,
+    "FloorMod": operator.mod,
+    "Equal": operator.eq,
+    "NotEqual": operator.ne,
+    "Less": operator.lt,
+    "LessEqual": operator.le,
+    "Greater": operator.gt,
+    "GreaterEqual": operator.ge,
+}
+_REDUCTIONS: dict[str, Callable[[Any], Any]] = {"Sum": np.sum, "Prod": np.prod, "All": np.all}
+
+
+def _term(op: str, *inputs: Any, **attributes: Any) -> Term:
+    hashable = (tuple(x.tolist()) if isinstance(x, np.ndarray) else x for x in inputs)
+    return Term(op, tuple(hashable), tuple(attributes.items()))
+
+
+def shape_of(read: Read) -> Term:
+    """Return the shape of an input, or of the variable that it names."""
+    if read.dtype is dtypes.resource:
+        return _term("VariableShape", read, out_type=dtypes.int64)
+    return _term("Shape", read, T=read.dtype, out_type=dtypes.int64)
+
+
+def values_of(read: Read) -> Term:
+    """Return the elements of an input as a vector."""
+    cast = _term("Cast", read, SrcT=read.dtype, DstT=dtypes.int64)
+    return _term("Reshape", cast, (-1,), T=dtypes.int64, Tshape=dtypes.int64)
+
+
+def binary(op: str, left: Any, right: Any) -> Any:
+    """Apply an arithmetic or comparing op."""
+    if isinstance(left, Term) or isinstance(right, Term):
+        return _term(op, left, right, T=dtypes.int64)
+    return _AT_ONCE[op](left, right)
+
+
+def logical(op: str, left: Any, right: Callable[[], Any]) -> Any:
+    """Apply "LogicalAnd" or "LogicalOr". `right` is not called if `left` decides."""
+    decisive = op == "LogicalOr"
+    if not isinstance(left, Term):
+        return decisive if bool(left) is decisive else right()
+    if isinstance(other := right(), Term):
+        return _term(op, left, other)
+    return decisive if bool(other) is decisive else left
+
+
+def reduced(op: str, vector: Any) -> Any:
+    """Apply "Sum", "Prod" or "All" to a vector."""
+    if not isinstance(vector, Term):
+        return _REDUCTIONS[op](vector).item()
+    types = {} if op == "All" else {"T": dtypes.int64}
+    return _term(op, vector, 0, Tidx=dtypes.int64, **types)
+
+
+def length(vector: Any) -> Any:
+    """Return the number of items of a vector."""
+    if isinstance(vector, Term):
+        return _term("Size", vector, T=dtypes.int64, out_type=dtypes.int64)
+    return len(vector)
+
+
+def item(vector: Any, index: int) -> Any:
+    """Return an item of a vector, or `ABSENT`. It never fails, since a run takes no short cut."""
+    if not isinstance(vector, Term):
+        found = vector[index] if -len(vector) <= index < len(vector) else ABSENT
+        return found.item() if isinstance(found, np.generic) else found
+    padding = (ABSENT,) * (abs(index) + 1)
+    padded = _joined(vector, padding) if index >= 0 else _joined(padding, vector)
+    bounds = (index,), (index + 1,), (1,)
+    integer = dtypes.int64
+    return _term("StridedSlice", padded, *bounds, T=integer, Index=integer, shrink_axis_mask=1)
+
+
+def same(left: Any, right: Any) -> Any:
+    """Whether two shapes are equal."""
+    if not (isinstance(left, Term) or isinstance(right, Term)):
+        return np.array_equal(left, right)
+    # Joined both ways round they have one length, so that nothing is broadcast.
+    one, other = _joined(left, (ABSENT,), right), _joined(right, (ABSENT,), left)
+    return reduced("All", binary("Equal", one, other))
+
+
+def _joined(*vectors: Any) -> Term:
+    return _term("ConcatV2", *vectors, 0, N=len(vectors), T=dtypes.int64, Tidx=dtypes.int64)

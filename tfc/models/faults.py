@@ -1,0 +1,97 @@
+"""What a load says of the faults that screening found in a file."""
+
+from __future__ import annotations
+
+import re
+import warnings
+from collections.abc import Iterable
+
+from tfc.capi import library_version
+from tfc.errors import ModelFormatError, ModelWarning, listing
+from tfc.formats.source import Source
+from tfc.graph.graph import Graph
+from tfc.graphdef.checks.screening import Screening
+from tfc.graphdef.messages import Nodes
+
+_ORIGINS = {
+    "TensorRT, so load the model from before that conversion": (
+        r"TRT\w+|\w+TRTResource\w*|GetCalibrationDataOp"
+    ),
+    "tensorflow-text": (
+        r"TFText>.*|Sentencepiece\w+|\w*Tokenize\w*|Wordpiece\w+|CaseFoldUTF8|Normalize\w*UTF8\w*"
+        r"|RegexSplit\w+|SentenceFragments\w*|FastBert\w+|ConstrainedSequence|MaxSpanningTree"
+    ),
+    "tensorflow-addons": r"Addons>.*",
+    "tensorflow-io": r"IO>.*|Io[A-Z]\w+",
+    "tensorflow-decision-forests": r"SimpleML\w+",
+    "Horovod": r"Horovod\w+",
+    "TensorFlow Lite": r"TFLite\w+|edgetpu\S+",
+    "tf.contrib of TensorFlow 1": (
+        r"GatherTree|Resampler\w*|ImageProjectiveTransform|ImageConnectedComponents"
+        r"|PeriodicResample\w*|FusedConv2DBiasActivation|SparseFeatureCross\w*|ZeroInitializer"
+        r"|SingleImageRandomDotStereograms|\w*DecisionTree\w*|\w*FertileStats\w*|TreePredictionsV4"
+        r"|AdjustHsvInYiq|BipartiteMatch|ReduceSlice\w+|SkipGram\w+|DecodeAudio\w*|DecodeVideo"
+    ),
+}
+_OPENCV_OPS = frozenset({"PriorBox", "DetectionOutput", "Flatten"})
+
+
+def refuse_faults(source: Source, screening: Screening, needed: Iterable[str]) -> None:
+    """Raise `ModelFormatError` with every fault of the worst kind among the `needed` nodes."""
+    faults = [fault for name in needed for fault in screening.faults.get(name, ())]
+    ops, inputs, weightless, corrupt = (
+        sorted({fault.detail for fault in faults if fault.kind == kind})
+        for kind in ("op", "input", "weightless", "corrupt")
+    )
+    label = source.label
+    if source.is_text and (inputs or weightless or not _OPENCV_OPS.isdisjoint(ops)):
+        lacking = listing(inputs or weightless or ops, 3)
+        raise ModelFormatError(
+            f"{label} is a text graph without its weights ({lacking}), like those written for "
+            "OpenCV's dnn module. Load the frozen .pb that goes with it."
+        )
+    if ops:
+        raise ModelFormatError(_missing_ops_message(label, ops))
+    if inputs:
+        raise ModelFormatError(
+            f"{label} is truncated or was edited: it reads nodes that it does not hold "
+            f"({listing(inputs, 5)}). Get the file again, or name those tensors in inputs=."
+        )
+    if damage := corrupt + weightless:
+        raise ModelFormatError(f"{label} is corrupt: {listing(damage, 3)}. Get the file again.")
+
+
+def warn_of_unknown_attributes(
+    source: Source, screening: Screening, nodes: Nodes, needed: set[str]
+) -> None:
+    """Warn once for each op type and attribute that this libtensorflow does not know."""
+    pairs = {
+        f"{key!r} of {node.op}"
+        for node, key in screening.unknown_attributes
+        if node.name in needed or nodes.get(node.name) is not node
+    }
+    if pairs:
+        meta_graph = source.meta_graph
+        writer = f"GraphDef version {source.graph_def.versions.producer}"
+        if meta_graph is not None and meta_graph.meta_info_def.tensorflow_version:
+            writer = f"TensorFlow {meta_graph.meta_info_def.tensorflow_version}, {writer}"
+        warnings.warn(
+            f"{source.label} ({writer}) has attributes that libtensorflow "
+            f"{library_version()} (GraphDef version {Graph().producer}) does not know and "
+            f"ignores: {listing(sorted(pairs), 30)}. If results look off, upgrade tensorflow.",
+            ModelWarning,
+            stacklevel=4,
+        )
+
+
+def _missing_ops_message(label: str, ops: list[str]) -> str:
+    groups: dict[str, list[str]] = {}
+    for op in ops:
+        origin = next((o for o, sign in _ORIGINS.items() if re.fullmatch(sign, op)), None)
+        groups.setdefault(origin or "a custom op library or a newer TensorFlow", []).append(op)
+    parts = (f"{', '.join(names)} (usually from {origin})" for origin, names in groups.items())
+    return (
+        f"{label} needs ops that libtensorflow {library_version()} lacks: {'; '.join(parts)}. "
+        "Load the op library that has them with op_libraries=['ops.so'], or choose inputs= and "
+        "outputs= that avoid them."
+    )

@@ -1,0 +1,148 @@
+"""One round on one op, in a process that may not survive it."""
+
+from __future__ import annotations
+
+import random
+import re
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any
+
+import tfc
+from tfc.graphdef import registry
+from tools.sweep import cases
+from tools.sweep.cases import Case
+
+_REFUSALS = (tfc.Error, ValueError, TypeError, MemoryError)
+_FEEDS_PER_INPUT = 60
+_RANDOM_CONSTANTS = 8
+
+
+class Trial:
+    """An op with fixed attributes. `note` is told of each step before it is taken."""
+
+    def __init__(self, op_type: str, seed: int, number: int, note: Callable[..., None]) -> None:
+        self._record = registry.record(op_type)
+        self._rng = random.Random(f"{seed} {op_type} {number}")
+        self._attributes = cases.choose_attributes(self._record, self._rng, plain=not number)
+        self._optimised = number % 2 == 1
+        self._inputs = cases.flat_inputs(self._record, self._attributes)
+        self._names = [argument.name for argument, _ in self._inputs]
+        held = (self._attributes.get(key) for key in ("dtype", "T", "element_dtype", "type"))
+        content = (
+            tfc.int64
+            if op_type.startswith(("Stateful", "Rng"))
+            else next(filter(None, held), tfc.float32)
+        )
+        self._dtypes = [content if dtype.is_opaque else dtype for _, dtype in self._inputs]
+        changed = {
+            k: v for k, v in self._attributes.items() if v != self._record.attributes[k].default
+        }
+        self._note = lambda how, case=(): note(how, changed, self._names, case)
+
+    def run(self) -> bool:
+        """Try the op as fed and on constants, and return whether it ever gave a result."""
+        if not self._inputs:
+            return False
+        try:
+            found = self._feed(cases.first_cases(self._names, self._ranks(), self._rng))
+        except _REFUSALS:
+            return False
+        starts, rng = list(found.values()), self._rng
+        tried = list(cases.neighbours(found.get("", starts[-1])))
+        rng.shuffle(tried)
+        tried += [cases.mutated(rng.choice(starts), rng) for _ in range(_RANDOM_CONSTANTS)]
+        for step, case in enumerate(tried):
+            self._note("constants", case)
+            with suppress(*_REFUSALS), tfc.Graph() as graph:
+                op = self._add(
+                    graph,
+                    [
+                        graph.constant(a, t)
+                        for a, t in zip(self._arrays(case), self._dtypes, strict=True)
+                    ],
+                )
+                if step % 16 == 1:  # The kernel is the one that was fed; the optimiser is new.
+                    with tfc.Session(graph, threads=1, whole_graph=True) as session:
+                        session.run(_fetches(op))
+        return "" in found
+
+    def _ranks(self) -> list[list[int]]:
+        graph = tfc.Graph()
+        unknown = [graph.placeholder(dtype) for dtype in self._dtypes]
+        ranks: list[list[int]] = [[] for _ in unknown]
+        for position, dtype in enumerate(self._dtypes):
+            for rank in range(6):
+                self._note(f"rank {rank} for {self._names[position]}")
+                given = list(unknown)
+                given[position] = graph.placeholder(dtype, [None] * rank)
+                with suppress(*_REFUSALS):
+                    self._add(graph, given)
+                    ranks[position].append(rank)
+        return ranks
+
+    def _feed(self, planned: list[Case]) -> dict[str, Case]:
+        """Search from the cases that gave a new answer, and so got past one more of the checks."""
+        self._note("open shapes")
+        graph, rng = tfc.Graph(), self._rng
+        feeds = [graph.placeholder(dtype) for dtype in self._dtypes]
+        op = self._add(graph, feeds)
+        found: dict[str, Case] = {}
+        valid: list[Case] = []
+        with tfc.Session(graph, threads=1, whole_graph=self._optimised) as session:
+            call = session.prepare(feeds, _fetches(op))
+            for _ in range(len(planned) + _FEEDS_PER_INPUT * (min(len(feeds), 10) + 1)):
+                if planned:
+                    case = planned.pop(rng.randrange(len(planned)))
+                else:
+                    known = list(found.values())
+                    pool = rng.choice((known, known[-2:], valid or known[-1:], valid[:4] or known))
+                    case = cases.mutated(rng.choice(pool), rng)
+                self._note("feeds", case)
+                try:
+                    call(*self._arrays(case))
+                except _REFUSALS as error:
+                    found.setdefault(re.sub(r"\[[\d, ]*\]|[\d-]+", "", str(error)[:160]), case)
+                else:
+                    if "" not in found and all(0 not in value.shape for value in case):
+                        found[""] = case
+                        planned += cases.neighbours(case)
+                    if all(sum(value.shape) < 30 for value in case):
+                        valid.append(case)
+            self._note("closing")
+        return found
+
+    def _arrays(self, case: Case) -> list[Any]:
+        return list(map(cases.array_of, case, self._dtypes))
+
+    def _add(self, graph: Any, tensors: list[tfc.Output]) -> tfc.Operation:
+        given: dict[str, list[tfc.Output]] = {argument.name: [] for argument in self._record.inputs}
+        for (argument, dtype), tensor in zip(self._inputs, tensors, strict=True):
+            given[argument.name].append(self._held(graph, tensor, dtype, argument.is_ref))
+        inputs = [given[a.name] if a.is_list else given[a.name][0] for a in self._record.inputs]
+        attributes = {
+            self._record.parameters[name]: value
+            for name, value in self._attributes.items()
+            if name not in self._record.inferred
+        }
+        op: tfc.Operation = graph.op(self._record.type, *inputs, **attributes)
+        return op
+
+    def _held(self, graph: Any, tensor: tfc.Output, dtype: tfc.DType, is_ref: bool) -> Any:
+        """Put a tensor into the variable, list or sparse matrix that the op takes."""
+        if is_ref:
+            variable = graph.op("VariableV2", None, tensor.dtype)[0]
+            return graph.assign(variable, tensor, validate_shape=False)
+        if dtype is tfc.resource:
+            name = f"v{self._rng.random()}"
+            handle = graph.var_handle_op(tensor.dtype, None, shared_name=name)
+            with graph.control_dependencies(graph.assign_variable_op(handle, tensor)):
+                return graph.identity(handle)
+        if dtype is tfc.variant and self._record.type in cases.ON_MATRICES:
+            present = graph.where(graph.ones_like(graph.cast(tensor, tfc.float32)))
+            return graph.dense_to_csr_sparse_matrix(tensor, present)
+        return graph.tensor_list_from_tensor(tensor, -1) if dtype is tfc.variant else tensor
+
+
+def _fetches(op: tfc.Operation) -> list[Any]:
+    return [output for output in op if not output.dtype.is_opaque] or [op]
