@@ -30,7 +30,6 @@ _JOINS = kinds.MERGES | kinds.EXITS
 _NOT_RESULTS = (
     (kinds.FRAMING - _JOINS) | kinds.VARIABLES | kinds.ASSIGNMENTS | kinds.TENSOR_ARRAY_FLOWS
 )
-_IGNORE_VALUES = kinds.SHAPE_READS | kinds.Kind("ZerosLike")
 _TRAINING_SCOPE = re.compile(r"(^|/)gradient(s(_\d+)?|_tape)/")
 _ASSERTION_SCOPE = re.compile(r"(^|/)(Assert|assert_\w+)(_\d+)?/")
 
@@ -165,7 +164,7 @@ def _predictions(
         )
 
     def value_readers(name: str) -> Iterable[str]:
-        return (reader for reader in readers[name] if nodes[reader].op not in _IGNORE_VALUES)
+        return (reader for reader in readers[name] if nodes[reader].op not in kinds.IGNORES_VALUES)
 
     labelled = closure(
         (name for name, node in nodes.items() if reads_labels(node)),

@@ -17,7 +17,6 @@ from tfc.handles.shapes import Shape
 
 _NO_DEVICE = "#eef0f3"
 _COLOURS = ("#b5d8f5", "#ffd3a1", "#bde5b5", "#f5bccb", "#d7c6f0", "#f3eb9f", "#a9e3df", "#dcc3ae")
-_PLUMBING = kinds.CONSTANTS | kinds.FRAMING | kinds.Kind("Identity NoOp")
 _LABEL_WIDTH = 48
 _MORE = "\N{HORIZONTAL ELLIPSIS}"
 _STYLE = (
@@ -87,7 +86,7 @@ class _Picture:
         first, folded = box.nodes[0], len(box.nodes) > 1
         lines = [box.label]
         if folded:
-            types = Counter(node.type for node in box.nodes if node.type not in _PLUMBING)
+            types = Counter(node.type for node in box.nodes if node.type not in kinds.PLUMBING)
             common = ", ".join(name for name, _ in types.most_common(3))
             if len(types) > 3:
                 common += _MORE
