@@ -40,3 +40,11 @@ def test_a_prepared_model_knows_its_tensors_before_the_import():
         prepared = preparing.check(source, arguments, preparing.choose(source, arguments), [])
     assert prepared.inputs == {"x": tfc.TensorSpec("x", tfc.float32, (None, 3))}
     assert prepared.outputs == {"y": tfc.TensorSpec("y", tfc.float32, None)}
+
+
+def test_a_warning_points_at_the_call_of_load():
+    graph_def = dense_graph().to_graph_def()
+    node_named(graph_def, "y").attr["newer"].i = 1
+    with pytest.warns(tfc.ModelWarning, match="newer") as caught:
+        tfc.load(graph_def)
+    assert [warning.filename for warning in caught] == [__file__]

@@ -71,7 +71,7 @@ class Unpacker:
         if not (
             is_archive or sniffing.encoding_of(head) or head.startswith((b"\n", b"\x08", b"\x12"))
         ):
-            raise parsing.refusal(head, len(head), f"the content of {label}")
+            raise sniffing.refusal(head, len(head), f"the content of {label}")
         with open(target, "wb") as file:
             while chunk := stream.read(_CHUNK):
                 self._count_against_limits(len(chunk), label)

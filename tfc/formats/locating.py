@@ -112,8 +112,8 @@ class Locator:
                 if latest is None:
                     raise MissingFileError(f"{self.label} names a checkpoint that is not beside it")
                 path = folders.path_to(latest)
-            elif os.path.getsize(path) > limits.MESSAGE_BYTES and sniffing.foreign(head, 1):
-                raise parsing.refusal(head, os.path.getsize(path), self.label)
+            elif os.path.getsize(path) > limits.MESSAGE_BYTES and sniffing.identify(head, 1):
+                raise sniffing.refusal(head, os.path.getsize(path), self.label)
             else:
                 return path
 

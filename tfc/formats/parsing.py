@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-import re
 from typing import NamedTuple
 
 from tfc.capi import protos
 from tfc.errors import InvalidArgumentError, ModelFormatError
 from tfc.graphdef import limits, sniffing
+
+looks_like_model = sniffing.looks_like_model
 
 
 class Parsed(NamedTuple):
@@ -43,42 +44,10 @@ def parse_as(name: str, data: bytes, label: str) -> Parsed | None:
     return Parsed(message, is_text=False) if _holds_graph(name, message) else None
 
 
-def refusal(head: bytes, size: int, label: str) -> ModelFormatError:
-    """Return the error for a file that does not parse as a model."""
-    if sniffing.text_message_type(head) == "CheckpointState":
-        return ModelFormatError(f"{label} only names a checkpoint. Load it by its path.")
-    what = sniffing.foreign(head, size)
-    if what is None:
-        again = "Compare its size with the original's, and download it again."
-        if looks_like_model(head):
-            what = (
-                f"a TensorFlow graph that is truncated or corrupt ({size} bytes), or nested more "
-                f"than {limits.MESSAGE_DEPTH} deep. {again}"
-            )
-        else:
-            what = (
-                f"not a GraphDef, SavedModel or MetaGraph: its {size} bytes start with "
-                f"{head[:24]!r}. If it should be one, it is truncated or corrupt. {again}"
-            )
-    return ModelFormatError(f"{label} is {what}")
-
-
-def looks_like_model(head: bytes) -> bool:
-    """Whether a file starts as one of TensorFlow's graph files does."""
-    return (
-        sniffing.starts_like_graph(head)
-        or sniffing.starts_like_meta_graph(head)
-        or sniffing.starts_like_saved_model(head)
-        or sniffing.text_message_type(head) not in (None, "CheckpointState")
-    )
-
-
 def _holds_graph(name: str, message: protos.Message) -> bool:
-    """Protobuf parses many things as any message, so see whether the result makes sense."""
     if name == "SavedModel":
         return any(_holds_graph("MetaGraphDef", meta) for meta in message.meta_graphs)
-    nodes = message.node if name == "GraphDef" else message.graph_def.node
-    return any(node.name and re.fullmatch(r"[\w>.-]+", node.op) for node in nodes[:8])
+    return sniffing.holds_nodes(message if name == "GraphDef" else message.graph_def)
 
 
 def _parse_text(text: str, name: str, label: str) -> protos.Message:

@@ -8,7 +8,7 @@ from typing import BinaryIO, TypeAlias
 
 from tfc.capi import protos
 from tfc.errors import Error, from_os_error
-from tfc.formats import graph_def, meta_graph, parsing, saved_model
+from tfc.formats import graph_def, meta_graph, saved_model
 from tfc.formats.locating import Locator
 from tfc.formats.records import ModelFile, Source
 from tfc.graphdef import sniffing
@@ -52,4 +52,4 @@ def _read(file: ModelFile) -> Source:
     for read in _READERS:
         if (source := read(file)) is not None:
             return source
-    raise parsing.refusal(file.data[: sniffing.HEAD_BYTES], len(file.data), file.label)
+    raise sniffing.refusal(file.data[: sniffing.HEAD_BYTES], len(file.data), file.label)

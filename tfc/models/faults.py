@@ -80,7 +80,7 @@ def warn_of_unknown_attributes(
             f"{library_version()} (GraphDef version {Graph().producer}) does not know and "
             f"ignores: {listing(sorted(pairs), 30)}. If results look off, upgrade tensorflow.",
             ModelWarning,
-            stacklevel=4,
+            stacklevel=5,
         )
 
 

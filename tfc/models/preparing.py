@@ -99,9 +99,8 @@ def check(source: Source, arguments: LoadArguments, choice: Choice, repairs: lis
     fed_nodes = set(map(node_name, tensors.fed))
     needed = messages.ancestors(nodes, tensors.fetched, tensors.fed)
     screening = gate.screen(source.graph_def, Graph)
-    refuse_faults(
-        source, screening, needed | {name for name in fed_nodes if _is_uncut(nodes[name])}
-    )
+    uncut = {name for name in fed_nodes if _is_uncut(nodes[name])}
+    refuse_faults(source, screening, needed | uncut)
     restore = plan_restore(source, nodes, needed, arguments.init_ops)
     if not screening.faults.keys().isdisjoint(messages.ancestors(nodes, restore.roots)):
         restore = plan_restore(source, nodes, needed, arguments.init_ops, use_saver=False)
