@@ -1,11 +1,39 @@
 """Checkpoints and freezing, against Python TensorFlow on the same graph."""
 
+import os
 import tempfile
+import time
+from statistics import median
+from unittest import mock
 
 import numpy as np
 
 import tfc
-from benchmarks.harness import duration, print_table, seconds_per_call
+from benchmarks.harness import duration, print_table
+
+
+def timed(calls, seconds=3.0):
+    """Run calls in turn. Return each one's median time outside `fsync`, and that inside it."""
+    fsync, waits = os.fsync, []
+
+    def timed_fsync(descriptor):
+        start = time.perf_counter()
+        fsync(descriptor)
+        waits.append(time.perf_counter() - start)
+
+    def once(call):
+        waits.clear()
+        start = time.perf_counter()
+        call()
+        return time.perf_counter() - start - sum(waits), sum(waits)
+
+    with mock.patch("os.fsync", timed_fsync):
+        for call in calls:
+            call()
+        rounds, end = [], time.perf_counter() + seconds
+        while len(rounds) < 5 or time.perf_counter() < end:
+            rounds.append([once(call) for call in calls])
+    return [list(map(median, zip(*times, strict=True))) for times in zip(*rounds, strict=True)]
 
 
 def compare(tf, layers, width, folder):
@@ -38,9 +66,16 @@ def compare(tf, layers, width, folder):
             ),
         }
         for name, calls in jobs.items():
-            mine, peer = (seconds_per_call(call, 0.5, 3) for call in calls)
+            (mine, wait), (peer, _) = timed(calls)
             size = f"{layers} variables, {layers * width**2 * 4 / 2**20:.3g} MiB"
-            yield name, size, duration(mine), duration(peer), f"{mine / peer:.2f}"
+            yield (
+                name,
+                size,
+                duration(mine),
+                duration(peer),
+                f"{mine / peer:.2f}",
+                duration(wait or None),
+            )
 
 
 def main():
@@ -49,8 +84,8 @@ def main():
 
     with tempfile.TemporaryDirectory() as folder:
         rows = [row for size in ((500, 16), (16, 1024)) for row in compare(tf, *size, folder)]
-    header = ("Job", "Model", "tfc", "Python TensorFlow", "Ratio")
-    print_table("Saving (only tfc waits until the files are on the disk)", header, rows)
+    header = ("Job", "Model", "tfc", "Python TensorFlow", "Ratio", "tfc's wait for the disk")
+    print_table("Saving (only tfc waits for the disk, which is counted apart)", header, rows)
 
 
 if __name__ == "__main__":

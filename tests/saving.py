@@ -1,5 +1,6 @@
 """Helpers that the tests of checkpoints, freezing and exporting share."""
 
+import errno
 import textwrap
 
 import numpy as np
@@ -39,6 +40,34 @@ def killed_at_each_step(code, pristine, parent):
     """
     run_python(textwrap.dedent(code) + _KILLER, pristine, parent)
     return sorted(parent.iterdir())
+
+
+LOCKS = ["working", "ENOLCK", "ENOSYS", "EACCES", "granted to all"]
+
+
+def break_locks(set_attribute, how):
+    """Make `flock` behave as one of `LOCKS` says, as it may on a network file system."""
+    import fcntl
+
+    def flock(*arguments):
+        if how != "granted to all":
+            raise OSError(getattr(errno, how), how)
+
+    if how != "working":
+        set_attribute(fcntl, "flock", flock)
+
+
+def table_model(tf, folder, scale=None):
+    """Save a TensorFlow 2 model that looks words up in the mutable table {a: 7}, times `scale`."""
+    module = tf.Module()
+    module.table = tf.lookup.experimental.MutableHashTable(tf.string, tf.float32, -1.0)
+    module.table.insert(["a"], [7.0])
+    module.scale = 1.0 if scale is None else tf.Variable(scale)
+    module.find = tf.function(
+        lambda word: module.table.lookup(word) * module.scale, [tf.TensorSpec([None], tf.string)]
+    )
+    tf.saved_model.save(module, str(folder), module.find)
+    return folder
 
 
 def session_of(graph):

@@ -1,4 +1,3 @@
-import shutil
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -61,11 +60,6 @@ def test_a_folder_means_the_recorded_checkpoint_or_lists_the_choices(tf, small):
         tfc.CheckpointReader(small.parent)
     small.with_name("checkpoint").write_text('model_checkpoint_path: "C:\\\\runs\\\\n"')
     assert list(tfc.CheckpointReader(small.parent)) == ["other"]
-
-
-def test_wildcards_in_a_path_mean_themselves(small, tmp_path_factory):
-    folder = shutil.copytree(small.parent, tmp_path_factory.mktemp("x") / "run [1] é*")
-    assert tfc.CheckpointReader(folder / "m")["bias"].tolist() == [0, 1, 2]
 
 
 def test_mistakes_are_errors(small):

@@ -1,12 +1,22 @@
+import gc
 import os
+import stat
 import sys
+import weakref
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
 
 import tfc
-from tests.saving import imported, killed_at_each_step, random_arrays, session_of
+from tests.saving import (
+    LOCKS,
+    break_locks,
+    imported,
+    killed_at_each_step,
+    random_arrays,
+    session_of,
+)
 from tests.support import run_python
 from tfc.train import restore_checkpoint, save_checkpoint
 
@@ -162,6 +172,69 @@ def test_saves_from_several_threads_take_turns(tmp_path):
     with ThreadPoolExecutor(4) as pool:
         list(pool.map(lambda session: save_checkpoint(session, tmp_path / "m"), sessions * 3))
     assert len({float(x) for x in tfc.CheckpointReader(tmp_path).values()}) == 1
+
+
+@posix
+@pytest.mark.parametrize("locks", LOCKS)
+def test_threads_keep_to_their_own_prefixes_whatever_locks_do(tmp_path, monkeypatch, locks):
+    break_locks(monkeypatch.setattr, locks)
+
+    def work(number):
+        session = holding(a=float(number))
+        for _ in range(8):
+            path = save_checkpoint(session, tmp_path / f"m{number}")
+            assert tfc.CheckpointReader(path)["a"] == number
+
+    with ThreadPoolExecutor(3) as pool:
+        list(pool.map(work, range(3)))
+    assert len(os.listdir(tmp_path)) == 7
+    assert (tmp_path / "checkpoint").read_text().count("all_model_checkpoint_paths") == 3
+
+
+@posix
+@pytest.mark.parametrize("mode", [0o600, 0o440])
+def test_saving_and_exporting_keep_every_files_mode(tmp_path, mode):
+    def save(session):
+        save_checkpoint(session, tmp_path / "m")
+        tfc.export_saved_model(session, tmp_path / "saved", outputs=session.graph["a/Read"][0])
+        return [path for path in tmp_path.rglob("*") if path.is_file()]
+
+    for path in save(holding(a=1.0)):
+        path.chmod(mode)
+    assert [stat.S_IMODE(path.stat().st_mode) for path in save(holding(a=[2, 3]))] == [mode] * 6
+
+
+def test_a_checkpoint_manager_goes_on_cleaning_up(tf, tmp_path):
+    def manager():
+        return tf.train.CheckpointManager(tf.train.Checkpoint(a=tf.Variable(1.0)), tmp_path, 2)
+
+    first = manager()
+    first.save(1), first.save(2)
+    before = tf.train.get_checkpoint_state(str(tmp_path))
+    for _ in range(2):
+        save_checkpoint(holding(a=1.0), tmp_path / "ours")
+    after = tf.train.get_checkpoint_state(str(tmp_path))
+    assert after.all_model_checkpoint_timestamps[:-1] == before.all_model_checkpoint_timestamps[:]
+    assert after.last_preserved_timestamp == before.last_preserved_timestamp
+    manager().save(3)
+    assert sorted(path.name for path in tmp_path.glob("*.index")) == ["ckpt-3.index", "ours.index"]
+
+
+def test_a_variable_made_after_a_save_is_in_the_next(tmp_path):
+    save_checkpoint(session := holding(a=1.0), tmp_path / "m")
+    session.run(session.graph.variable(2.0, name="b").initializer)
+    assert dict(tfc.CheckpointReader(save_checkpoint(session, tmp_path / "m"))) == {"a": 1, "b": 2}
+
+
+def test_large_values_are_saved_and_nothing_keeps_the_session(tmp_path, rng):
+    arrays = {**random_arrays(rng), "large": rng.random(2**20 + 1)}
+    restore_checkpoint(session := holding(**arrays), save_checkpoint(session, tmp_path / "m"))
+    for variable in session.graph.variables:
+        np.testing.assert_array_equal(session.run(variable), arrays[variable.name])
+    gone = [weakref.ref(session), weakref.ref(session.graph)]
+    del session, variable
+    gc.collect(), gc.collect()
+    assert [reference() for reference in gone] == [None, None]
 
 
 def test_it_works_without_hard_links(tmp_path, monkeypatch):

@@ -13,36 +13,41 @@ from tfc.checkpoint import finding, table
 from tfc.checkpoint.finding import data_file
 from tfc.errors import Error
 from tfc.graph.graph import Graph
-from tfc.graph.operation import Operation, Output
-from tfc.handles import dtypes, files
+from tfc.handles import dtypes, files, memory
 from tfc.handles.convert import Array
 from tfc.handles.dtypes import DType
+from tfc.runtime.prepared import Binding
 from tfc.runtime.session import Session
 
-_KEPT_BYTES = 2**23  # A session keeps the tensors of a run's feeds for the next one.
+_KEPT_BYTES = 2**23  # Up to here, the saver may keep its input tensors for the next save.
 
 
 def write_tensors(prefix: str, tensors: Mapping[str, tuple[DType, Array]]) -> None:
     """Write a checkpoint, from a graph of its own. It is not safe against a kill: stage it."""
     # The op cannot write nothing, so an empty checkpoint gets one empty entry.
     tensors = tensors or {"_EMPTY": (dtypes.float32, np.zeros(0, np.float32))}
-    session, feeds, save = _saver(tuple(tensors), tuple(dtype for dtype, _ in tensors.values()))
+    session, binding = _saver(tuple(tensors), tuple(dtype for dtype, _ in tensors.values()))
     arrays = [array for _, array in tensors.values()]
-    if sum(array.nbytes for array in arrays) < _KEPT_BYTES:
-        session.run(save, zip(feeds, [os.fsencode(prefix), *arrays], strict=True))
-    else:
-        session.prepare(feeds, save)(os.fsencode(prefix), *arrays)
+    values: list[object] = list(arrays)
+    if sum(array.nbytes for array in arrays) > _KEPT_BYTES:
+        values = [_tensor(array, dtype) for dtype, array in tensors.values()]
+    binding.plan.run(session, [os.fsencode(prefix), *values])
+
+
+def _tensor(array: Array, dtype: DType) -> memory.CheckedTensor:
+    """The save op keeps nothing, so it can borrow the array's memory."""
+    borrowed = memory.borrow_tensor(array, dtype) if dtype.size and array.size else None
+    return memory.CheckedTensor(borrowed or memory.copy_to_tensor(array, dtype))
 
 
 @functools.lru_cache(maxsize=4)
-def _saver(
-    keys: tuple[str, ...], types: tuple[DType, ...]
-) -> tuple[Session, list[Output], Operation]:
+def _saver(keys: tuple[str, ...], types: tuple[DType, ...]) -> tuple[Session, Binding]:
     """Building this takes far longer than writing small variables, and training repeats it."""
     graph = Graph()
     prefix, *values = feeds = [graph.placeholder(dtype) for dtype in (dtypes.string, *types)]
     save = graph.op("SaveV2", prefix, list(keys), [""] * len(keys), values)
-    return Session(graph, gpu_devices=0), feeds, save
+    session = Session(graph, gpu_devices=0)
+    return session, Binding(session, feeds, [save])
 
 
 def flush(staged: str) -> None:

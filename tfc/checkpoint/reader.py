@@ -23,8 +23,10 @@ from tfc.errors import (
 from tfc.handles import dtypes, files, memory
 from tfc.handles.convert import Array
 from tfc.handles.dtypes import DType
-from tfc.handles.pointer import Pointer, c_string, check_open
+from tfc.handles.pointer import CData, Pointer, c_string, check_open
 from tfc.handles.status import checked
+
+_NOT_DAMAGE = (ConversionError, UnimplementedError, PermissionDeniedError, ResourceExhaustedError)
 
 
 class CheckpointReader(Pointer, Mapping[str, Array]):
@@ -86,22 +88,24 @@ class CheckpointReader(Pointer, Mapping[str, Array]):
 
     def __getitem__(self, name: str) -> Array:
         """Read a value. Raises `NotFoundError`, or `DataLossError` if its bytes are damaged."""
-        what = f"cannot read {name!r} from {self.prefix}"
-        if (dtype := self.dtype(name)).is_opaque:
-            raise ConversionError(f"{what}: it is a {dtype}, which has no NumPy form")
-        handle = self.handle
+        return memory.take_array(self._read(name))
+
+    def _read(self, name: str) -> CData:
+        handle, key = self.handle, self._key(name)
+        dtype = dtypes.from_code(lib.TF_CheckpointReaderGetVariableDataType(handle, key))
         try:
+            if dtype.is_opaque:
+                raise ConversionError(f"it is a {dtype}, which has no NumPy form")
             with self._lock:
-                tensor = checked(lib.TF_CheckpointReaderGetTensor, handle, self._key(name))
-        except (UnimplementedError, PermissionDeniedError, ResourceExhaustedError) as error:
-            raise type(error)(f"{what}: {error}") from None
+                return checked(lib.TF_CheckpointReaderGetTensor, handle, key)
+        except _NOT_DAMAGE as error:
+            raise type(error)(f"cannot read {name!r} from {self.prefix}: {error}") from None
         except Error as error:
             # Never a KeyError: `get` would take a lost data file for an absent name.
             raise DataLossError(
-                f"{what}: its data is missing, cut short or corrupt ({error}). "
-                "Copy or download all of the checkpoint's files again."
+                f"cannot read {name!r} from {self.prefix}: its data is missing, cut short or "
+                f"corrupt ({error}). Copy or download all of the checkpoint's files again."
             ) from None
-        return memory.take_array(tensor)
 
     def _key(self, name: str) -> bytes:
         """C aborts on a name that it does not hold."""
@@ -127,3 +131,8 @@ class CheckpointReader(Pointer, Mapping[str, Array]):
 def restore_path(reader: CheckpointReader) -> bytes:
     """Return what a restore op must be fed to read this checkpoint, while `reader` lives."""
     return reader._pattern
+
+
+def read_tensor(reader: CheckpointReader, name: str) -> CData:
+    """Return a value as a tensor that frees itself. Raises as `reader[name]` does."""
+    return ffi.gc(reader._read(name), lib.TF_DeleteTensor)

@@ -6,8 +6,9 @@ from collections.abc import Collection, Mapping
 
 from tfc.checkpoint import values
 from tfc.checkpoint.keys import Entry, Keys
-from tfc.checkpoint.reader import CheckpointReader, restore_path
+from tfc.checkpoint.reader import CheckpointReader, read_tensor, restore_path
 from tfc.checkpoint.state import Part
+from tfc.checkpoint.values import Accessor
 from tfc.errors import (
     InvalidArgumentError,
     NotFoundError,
@@ -16,8 +17,8 @@ from tfc.errors import (
     listing,
 )
 from tfc.graph.graph import Graph
-from tfc.graph.operation import Operation
 from tfc.handles.convert import Array
+from tfc.handles.memory import CheckedTensor
 from tfc.handles.shapes import compatible, shape_text
 from tfc.runtime.session import Session
 
@@ -25,31 +26,31 @@ from tfc.runtime.session import Session
 def restore(
     session: Session,
     reader: CheckpointReader,
-    ops: Mapping[str, Operation],
+    chosen: Mapping[str, Accessor],
     keys: Keys | None,
     optional: Collection[str] = (),
     advice: str = "",
 ) -> list[str]:
-    """Restore `ops`, and return the keys of those `optional` ones that have no entry that fits.
+    """Restore `chosen`, and return the keys of those `optional` ones that have no entry that fits.
 
     Without `keys`, only their own keys are tried. Raises as `restore_checkpoint` does.
     """
-    entries: dict[Operation, list[Entry]] = {}
+    entries: dict[Accessor, list[Entry]] = {}
     missing: list[str] = []
     misfits: list[str] = []
-    for key, op in ops.items():
-        found, node, parts = [], values.node_of(op), values.parts(op)
-        for part in parts:
-            entry = keys.find(key, node, part.suffix) if keys else Entry(key + part.suffix)
+    for key, item in chosen.items():
+        found = []
+        for part in item.parts:
+            entry = keys.find(key, item.node, part.suffix) if keys else Entry(key + part.suffix)
             if entry is None or entry.key not in reader:
                 if key not in optional:
                     missing.append(key + part.suffix)
             elif not (misfit := _misfit(part, entry, reader)):
                 found.append(entry)
             elif key not in optional:
-                misfits.append(f"{op.name!r} {misfit}")
-        if len(found) == len(parts):
-            entries[op] = found
+                misfits.append(f"{item.name!r} {misfit}")
+        if len(found) == len(item.parts):
+            entries[item] = found
     problems = [f"{listing(misfits)}."] if misfits else []
     if missing:
         spare = reader.keys() - {entry.key for found in entries.values() for entry in found}
@@ -58,8 +59,8 @@ def restore(
     if problems:
         kind = NotFoundError if missing else InvalidArgumentError
         raise kind(f"cannot restore from {reader.prefix}: {' '.join(problems)}{advice}")
-    values.write(session, {op: [read(reader, e) for e in found] for op, found in entries.items()})
-    return [key for key, op in ops.items() if op not in entries]
+    values.write(session, {x: [_value(reader, e) for e in found] for x, found in entries.items()})
+    return [key for key, item in chosen.items() if item not in entries]
 
 
 def read(reader: CheckpointReader, entry: Entry) -> Array:
@@ -72,6 +73,14 @@ def read(reader: CheckpointReader, entry: Entry) -> Array:
         with Session(graph, gpu_devices=0) as session:
             whole = session.run(op[0])
     return whole[entry.piece] if entry.piece else whole
+
+
+def _value(reader: CheckpointReader, entry: Entry) -> Array | CheckedTensor:
+    """A whole entry that fits goes from the reader to the session without a copy."""
+    try:
+        return read(reader, entry) if entry.piece else CheckedTensor(read_tensor(reader, entry.key))
+    except UnimplementedError:
+        return read(reader, entry)
 
 
 def _misfit(part: Part, entry: Entry, reader: CheckpointReader) -> str:

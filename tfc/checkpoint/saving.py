@@ -12,7 +12,6 @@ from tfc.checkpoint.keys import Keys, saver_entries
 from tfc.checkpoint.reader import CheckpointReader
 from tfc.errors import InvalidArgumentError, ModelWarning, listing
 from tfc.graph import building, internals
-from tfc.graph.graph import Graph
 from tfc.graph.operation import Operation, Output
 from tfc.graph.variable import Variable
 from tfc.graphdef import kinds, messages
@@ -40,7 +39,9 @@ def save_checkpoint(
         example = os.path.join(given, "model")
         raise InvalidArgumentError(f"{given!r} is a folder; give a prefix in it, like {example!r}")
     if variables is None:
-        chosen = values.without_unused(session, chosen)
+        # A function may make its own variables, and not have been called yet.
+        for item in values.uninitialized(session, [x for x in chosen.values() if x.is_twin]):
+            chosen = {key: other for key, other in chosen.items() if other is not item}
     tensors = values.snapshot(session, chosen, ", or choose with variables=")
     prefix = finding.absolute(given)
     with staging(os.path.dirname(prefix), given, create=True) as scratch:
@@ -65,7 +66,7 @@ def restore_checkpoint(
     """
     chosen, graph = _select(session, variables), session.graph
     # A function may make its own state when it is first called, which may be after the save.
-    optional = [k for k, op in chosen.items() if variables is None and values.is_twin(op)]
+    optional = [key for key, item in chosen.items() if variables is None and item.is_twin]
     with CheckpointReader(path) as reader:
         keys = Keys(
             reader,
@@ -86,33 +87,33 @@ def restore_checkpoint(
     return reader.prefix
 
 
-def _select(session: Session, variables: Selection) -> dict[str, Operation]:
-    """Return the ops to save or restore, by key."""
+def _select(session: Session, variables: Selection) -> dict[str, values.Accessor]:
+    """Return what to save or restore, by key."""
     if not isinstance(session, Session):
         raise TypeError(
             f"expected a tfc.Session (a Model has one as .session), got {type(session).__name__}"
         )
     check_open(session)
-    graph = session.graph
     if variables is None:
-        chosen = values.state_ops(session)
+        chosen = values.all_state(session)
     elif isinstance(variables, Mapping):
-        chosen = {key: _state_op(graph, item) for key, item in variables.items()}
+        chosen = {key: _accessor(session, item) for key, item in variables.items()}
         if not all(c_string(key, "a checkpoint key") for key in chosen):
             raise InvalidArgumentError("a checkpoint key must not be empty")
     else:
         items = [variables] if isinstance(variables, VariableLike) else variables
-        chosen = {op.name: op for op in (_state_op(graph, item) for item in items)}
+        chosen = {found.name: found for found in (_accessor(session, item) for item in items)}
     if not chosen:
         source = "the session's graph has" if variables is None else "variables= holds"
         raise InvalidArgumentError(f"{source} no variables, so there is nothing to save or restore")
     return chosen
 
 
-def _state_op(graph: Graph, item: VariableLike) -> Operation:
+def _accessor(session: Session, item: VariableLike) -> values.Accessor:
+    graph = session.graph
     if isinstance(item, str):
         item = graph.output(item)
     (op,) = building.own_operations(graph, getattr(item, "resource", item))
     if op.type not in kinds.STATE:
         raise InvalidArgumentError(f"{op.name!r} is a {op.type}, not a variable or a mutable table")
-    return op
+    return values.accessor(session, op)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -18,6 +18,12 @@ from tfc.handles.shapes import MAX_ELEMENTS, as_dims
 
 ALIGNMENT = 64  # TensorFlow copies memory that is aligned to less.
 _STRING_CELL = 24
+
+
+class CheckedTensor(NamedTuple):
+    """A tensor that a run takes as it is, since its maker has checked its dtype and shape."""
+
+    handle: CData
 
 
 def empty(shape: int | Iterable[int], dtype: DTypeLike = dtypes.float32) -> Array:

@@ -109,12 +109,14 @@ class WeightsPlan(NamedTuple):
             return key in graph and graph.operation(key).type == self.state[key].op
 
         kept = [key for key in chosen if key in self.in_functions or is_kept(key)]
-        ops = {key: values.live_op(session, self.state[key]) for key in kept}
+        items = {k: values.accessor(session, values.live_op(session, self.state[k])) for k in kept}
         if (entries := self.entries) is None:
             found = keys.Keys.of(reader, graph.to_graph_def(), self.declared_op)
         else:
             found = keys.Keys(reader, lambda: entries[0], entries[1])
-        return restoring.restore(session, reader, ops, found, {k for k in ops if k not in required})
+        return restoring.restore(
+            session, reader, items, found, {k for k in kept if k not in required}
+        )
 
 
 def plan_weights(

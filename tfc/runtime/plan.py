@@ -187,6 +187,10 @@ class Plan:
 
     def _load(self, frame: Frame, position: int, value: object) -> None:
         """Feed a value that is large, or does not exactly fit the tensor of the last call."""
+        if type(value) is memory.CheckedTensor:
+            frame.inputs[position] = value.handle
+            frame.transient.append(_Transient(position, value.handle, None))
+            return
         feed = self.feeds[position]
         array = feed.accept(value)
         if array.nbytes != frame.sizes[position]:
