@@ -105,9 +105,9 @@ def refuse_stand_ins(prefix: str) -> None:
     for path in filter(os.path.isfile, files_named(prefix, rf"|\.index|{_DATA}|{_OLD_SHARD}")):
         if os.access(path, os.R_OK):
             with open(path, "rb") as file:
-                what = sniffing.foreign(file.read(sniffing.HEAD_BYTES), os.path.getsize(path))
-            if what and what.startswith(("a Git LFS", "an HTML")):
-                raise ModelFormatError(f"{path} is {what}")
+                what = sniffing.identify(file.read(sniffing.HEAD_BYTES), os.path.getsize(path))
+            if what and what.kind in ("lfs", "html"):
+                raise ModelFormatError(f"{path} is {what.says}")
 
 
 def read_record(folder: str) -> protos.Message:

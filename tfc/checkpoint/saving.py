@@ -39,9 +39,7 @@ def save_checkpoint(
         example = os.path.join(given, "model")
         raise InvalidArgumentError(f"{given!r} is a folder; give a prefix in it, like {example!r}")
     if variables is None:
-        # A function may make its own variables, and not have been called yet.
-        for item in values.uninitialized(session, [x for x in chosen.values() if x.is_twin]):
-            chosen = {key: other for key, other in chosen.items() if other is not item}
+        chosen = values.without_unused(session, chosen)
     tensors = values.snapshot(session, chosen, ", or choose with variables=")
     prefix = finding.absolute(given)
     with staging(os.path.dirname(prefix), given, create=True) as scratch:

@@ -15,8 +15,8 @@ from typing import BinaryIO
 import numpy as np
 
 from tfc.capi import protos
-from tfc.checkpoint.finding import TABLE_MAGIC
-from tfc.errors import DataLossError, from_os_error
+from tfc.checkpoint.finding import TABLE_MAGIC, data_files
+from tfc.errors import DataLossError, Error, from_os_error
 from tfc.handles.convert import Array
 
 _RUN_BYTES = 64
@@ -50,6 +50,14 @@ def shard_count(index: str) -> int:
     with _opened(index) as file:
         header = next(_values(_block(file, *_data_blocks(file)[0])), b"")
         return int(protos.parse(protos.BundleHeaderProto, header).num_shards)
+
+
+def lacks_data(prefix: str) -> bool:
+    """Whether a checkpoint has a sound index, but fewer data files than that names."""
+    try:
+        return len(data_files(prefix)) < shard_count(f"{prefix}.index")
+    except Error:
+        return False
 
 
 def with_shard_count(index: str, count: int) -> bytes:

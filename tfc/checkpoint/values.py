@@ -10,7 +10,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import cached_property
 from itertools import islice
-from typing import Any
+from typing import Any, TypeVar
 from weakref import WeakKeyDictionary
 
 from tfc.capi import ffi, lib, protos
@@ -113,11 +113,14 @@ class _Known:
         self.plans: dict[tuple[bool, tuple[Accessor, ...]], Plan] = {}
 
 
+_Item = TypeVar("_Item", Operation, Accessor)
 _known: WeakKeyDictionary[Session, _Known] = WeakKeyDictionary()
 
 
-def accessor(session: Session, op: Operation) -> Accessor:
+def accessor(session: Session, op: Operation | Accessor) -> Accessor:
     """Return the one accessor of a variable or table."""
+    if isinstance(op, Accessor):
+        return op
     made = _known_of(session).accessors
     return made.get(op) or made.setdefault(op, Accessor(op))
 
@@ -180,7 +183,7 @@ def snapshot(
     session: Session, chosen: Mapping[str, Operation | Accessor], cure: str = ""
 ) -> dict[str, tuple[DType, Array]]:
     """Read variables and tables that are given by key, as the entries of a checkpoint."""
-    items = [x if isinstance(x, Accessor) else accessor(session, x) for x in chosen.values()]
+    items = [accessor(session, item) for item in chosen.values()]
     arrays = iter(_read(session, items, cure))
     return {
         key + part.suffix: (part.dtype, next(arrays))
@@ -189,7 +192,14 @@ def snapshot(
     }
 
 
-def uninitialized(session: Session, items: Sequence[Accessor]) -> Iterator[Accessor]:
+def without_unused(session: Session, chosen: Mapping[str, _Item]) -> dict[str, _Item]:
+    """Leave out the variables that only a function has, and that no call has made yet."""
+    items = {key: accessor(session, item) for key, item in chosen.items()}
+    unset = set(_uninitialized(session, [item for item in items.values() if item.is_twin]))
+    return {key: item for key, item in chosen.items() if items[key] not in unset}
+
+
+def _uninitialized(session: Session, items: Sequence[Accessor]) -> Iterator[Accessor]:
     """Yield those without a value. The search halves, since each distinct run is optimised anew."""
     try:
         if items:
@@ -199,8 +209,8 @@ def uninitialized(session: Session, items: Sequence[Accessor]) -> Iterator[Acces
         if len(items) == 1:
             yield items[0]
         else:
-            yield from uninitialized(session, items[: len(items) // 2])
-            yield from uninitialized(session, items[len(items) // 2 :])
+            yield from _uninitialized(session, items[: len(items) // 2])
+            yield from _uninitialized(session, items[len(items) // 2 :])
 
 
 def write(session: Session, values: Mapping[Accessor, Sequence[Array | CheckedTensor]]) -> None:
@@ -214,7 +224,7 @@ def _read(session: Session, items: Sequence[Accessor], cure: str) -> list[Array]
     try:
         return _plan(session, tuple(items), writing=False).run(session, ()) if items else []
     except _UNSET:
-        unset = list(islice(uninitialized(session, items), _MOST_NAMED + 1))
+        unset = list(islice(_uninitialized(session, items), _MOST_NAMED + 1))
         if not unset:
             raise
         names = listing(repr(item.name) for item in unset[:_MOST_NAMED])

@@ -66,10 +66,12 @@ def find_model(folder: str, label: str) -> str:
     # The largest file is the likeliest to have been meant.
     for path in sorted(files, key=os.path.getsize, reverse=True):
         if size := os.path.getsize(path):
-            what = sniffing.foreign(head_of(path), size)
-            if what and not what.startswith(("an image", "a NumPy")):
+            what = sniffing.identify(head_of(path), size)
+            if what and what.kind not in ("image", "numpy"):
                 name = os.path.relpath(path, folder)
-                raise ModelFormatError(f"{label} holds no TensorFlow graph. Its {name} is {what}")
+                raise ModelFormatError(
+                    f"{label} holds no TensorFlow graph. Its {name} is {what.says}"
+                )
     raise ModelFormatError(
         f"{label} holds no SavedModel, GraphDef or checkpoint. Its files: "
         f"{listing(os.path.relpath(path, folder) for path in files)}."

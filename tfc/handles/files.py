@@ -66,9 +66,7 @@ def staging(folder: str, what: str, *, create: bool = False) -> Iterator[str]:
             with _try_lock(scratch) as again:
                 if again is False:
                     _touch(os.path.join(scratch, "locked"))
-        for other in _others(scratch):
-            if _is_dead(other.removesuffix(_TURN), scratch):
-                remove_quietly(other)
+        _clear_dead(scratch)
         yield scratch
 
 
@@ -83,7 +81,7 @@ def taking_turn(scratch: str) -> Iterator[None]:
     try:
         while True:
             _touch(flag)
-            if not any(_has_turn(other, scratch) for other in _others(scratch)):
+            if not any(_has_turn(other, scratch) for other in _clear_dead(scratch)):
                 break
             os.remove(flag)
             time.sleep(os.urandom(1)[0] / 10_000)
@@ -153,16 +151,13 @@ def copy_mode(old: str, new: str) -> None:
     if not os.path.exists(old):
         return
     wanted, present = os.stat(old), os.stat(new)
-    if sys.platform != "win32" and (wanted.st_uid, wanted.st_gid) != (
-        present.st_uid,
-        present.st_gid,
-    ):
+    same_owner = wanted.st_uid == present.st_uid and wanted.st_gid == present.st_gid
+    if sys.platform != "win32" and not same_owner:
         with suppress(OSError):
             os.chown(new, -1, wanted.st_gid)
             os.chown(new, wanted.st_uid, -1)
-    if stat.S_IFMT(wanted.st_mode) == stat.S_IFMT(present.st_mode) and (
-        wanted.st_mode != present.st_mode
-    ):
+    same_kind = stat.S_IFMT(wanted.st_mode) == stat.S_IFMT(present.st_mode)
+    if same_kind and wanted.st_mode != present.st_mode:
         os.chmod(new, stat.S_IMODE(wanted.st_mode))
 
 
@@ -187,8 +182,11 @@ def remove(path: str) -> None:
 
 def remove_quietly(path: str) -> None:
     """Remove what nobody needs. If that fails, it is left for a later writer."""
+    import shutil
+
+    shutil.rmtree(path, ignore_errors=True)  # Another writer may be removing it too.
     with suppress(OSError):
-        remove(path)
+        os.remove(path)
 
 
 def is_pattern(path: str) -> bool:
@@ -280,16 +278,21 @@ def _try_lock(scratch: str) -> Iterator[bool | None]:
                 lock.release()
 
 
-def _others(scratch: str) -> list[str]:
-    """Return the staging folders and flags of the other writers beside this one."""
+def _clear_dead(scratch: str) -> list[str]:
+    """Remove the staging folders of dead writers beside this one, and return the others."""
     folder, own = os.path.split(scratch)
     try:
         names = os.listdir(folder)
     except PermissionError:  # A drop box may be written but not read.
         return []
-    return [
-        os.path.join(folder, n) for n in names if n.startswith(_STAGING) and not n.startswith(own)
-    ]
+    live = []
+    for name in {name.removesuffix(_TURN) for name in names if name.startswith(_STAGING)} - {own}:
+        if _is_dead(other := os.path.join(folder, name), scratch):
+            remove_quietly(other + _TURN)
+            remove_quietly(other)
+        else:
+            live.append(other)
+    return live
 
 
 def _is_locked(other: str, own: str) -> bool | None:
@@ -297,7 +300,10 @@ def _is_locked(other: str, own: str) -> bool | None:
     if not all(os.path.exists(os.path.join(scratch, "locked")) for scratch in (other, own)):
         return None
     with _try_lock(other) as got:
-        return None if got is None else not got
+        pass
+    if not os.path.exists(os.path.join(other, "locked")):
+        remove_quietly(other)  # It finished meanwhile, and trying its lock made the folder anew.
+    return None if got is None else not got
 
 
 def _is_dead(other: str, own: str) -> bool:
@@ -314,9 +320,8 @@ def _is_dead(other: str, own: str) -> bool:
     return _idle_seconds(other) > (_UNKNOWN_SECONDS if locked is None else _UNLOCKED_SECONDS)
 
 
-def _has_turn(flag: str, own: str) -> bool:
-    other = flag.removesuffix(_TURN)
-    if other == flag or _is_dead(other, own):
+def _has_turn(other: str, own: str) -> bool:
+    if not os.path.exists(flag := other + _TURN):
         return False
     return _idle_seconds(flag) < _TURN_SECONDS or bool(_is_locked(other, own))
 

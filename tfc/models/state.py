@@ -42,11 +42,6 @@ class RestorePlan(NamedTuple):
         state = self.weights.targets if self.weights else []
         return [*self.given, *state, *self.init_ops, *self.spare]
 
-    @property
-    def fed(self) -> set[str]:
-        """The tensors that are fed whenever a target needs them."""
-        return {"{}:{}".format(*split_name(name)) for name in self.assets}
-
 
 class Restored(NamedTuple):
     """What running a plan did, which an export must repeat."""

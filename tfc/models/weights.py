@@ -11,7 +11,7 @@ from collections.abc import Collection, Container, Iterable, Mapping
 from typing import NamedTuple
 
 from tfc.capi import protos
-from tfc.checkpoint import finding, keys, state
+from tfc.checkpoint import finding, keys, state, table
 from tfc.checkpoint.reader import CheckpointReader, restore_path
 from tfc.errors import (
     DataLossError,
@@ -58,7 +58,7 @@ class WeightsPlan(NamedTuple):
                 left = self._restore(session, reader, feeds)
         except Error as error:
             finding.refuse_stand_ins(self.prefix)
-            kind = MissingFileError if "No such file" in str(error) else type(error)
+            kind = MissingFileError if table.lacks_data(self.prefix) else type(error)
             raise kind(
                 f"cannot restore the variables of {self.label} from its checkpoint, "
                 f"which must be complete and of the same model: {error}"
@@ -70,7 +70,7 @@ class WeightsPlan(NamedTuple):
                 "run that reads them will fail, or find an empty table. Choose earlier outputs=, "
                 "or give them their initial values with init_ops=.",
                 ModelWarning,
-                stacklevel=5,
+                stacklevel=6,
             )
         return self.state.keys() - left
 

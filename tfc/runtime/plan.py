@@ -189,7 +189,7 @@ class Plan:
         """Feed a value that is large, or does not exactly fit the tensor of the last call."""
         if type(value) is memory.CheckedTensor:
             frame.inputs[position] = value.handle
-            frame.transient.append(_Transient(position, value.handle, None))
+            frame.transient.append(Transient(position, value.handle, None))
             return
         feed = self.feeds[position]
         array = feed.accept(value)
