@@ -58,9 +58,9 @@ def likely_outputs(nodes: Nodes, inputs: Collection[str] | None) -> list[str]:
     readers = messages.consumers(nodes, control=False)
     sources = [name for name, node in nodes.items() if node.op in _SOURCES]
     machinery = _machinery(nodes, readers)
-    usable = [n for n in nodes if n not in machinery and _can_be_result(nodes, n)]
     # A summary of a tensor does not make it an inner one.
-    leaves = [n for n in usable if all(nodes[r].op in kinds.SUMMARIES for r in readers[n])]
+    unread = [n for n in nodes if all(nodes[r].op in kinds.SUMMARIES for r in readers[n])]
+    leaves = [n for n in unread if n not in machinery and _can_be_result(nodes, n)]
     waited_for = {node_name(r) for node in nodes.values() for r in node.input if r[:1] == "^"}
     leaves = [n for n in leaves if n not in waited_for] or leaves
     if any(nodes[n].op in kinds.OPTIMIZER_STEPS or _TRAINING_SCOPE.search(n) for n in machinery):
