@@ -169,7 +169,9 @@ class Graph(GraphCore, Ops):
         """
         from tfc.graphdef.drawing import dot
 
-        return dot.to_dot(self, depth, max_nodes)
+        return dot.draw_graph(
+            self.to_graph_def(), lambda name: self.output(name).shape, depth, max_nodes
+        )
 
     @contextmanager
     def name_scope(self, name: str | None) -> Iterator[str]:

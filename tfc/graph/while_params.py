@@ -61,11 +61,10 @@ class WhileParams(Pointer):
         cond_inputs, body_inputs = self._parameters
         self.close()
         (params.cond_output,) = _copy([verdict], cond_inputs, params.cond_graph, params.cond_inputs)
-        for i, item in enumerate(
-            _copy(results, body_inputs, params.body_graph, params.body_inputs)
-        ):
-            params.body_outputs[i] = item
-        params.name = c_name = ffi.new("char[]", name.encode())  # noqa: F841 - keeps the memory
+        copies = _copy(results, body_inputs, params.body_graph, params.body_inputs)
+        params.body_outputs[0 : len(copies)] = copies
+        c_name = ffi.new("char[]", name.encode())  # The struct alone would not keep it alive.
+        params.name = c_name
         found = ffi.new("TF_Output[]", len(results))
         detach(params)  # Finishing frees the loop, even if it fails.
         with self.graph._lock:

@@ -31,7 +31,7 @@ class RNNCell(Layer):
     Later calls share them.
     """
 
-    _kept: Any = None  # The variables of a stateful cell, in the form of its state.
+    _state_variables: Any = None  # The variables of a stateful cell, in the form of its state.
 
     @property
     def state_size(self) -> Any:
@@ -60,7 +60,7 @@ class RNNCell(Layer):
         inputs = nest.map_leaves(g.convert, inputs)
         first = nest.flatten(inputs)[0]
         self._check_inputs(inputs)
-        self._join(g, first.dtype)
+        self._bind(g, first.dtype)
         with self.name_scope:
             if state is None:
                 state = self.zero_state(tensors.size(first, 0))
@@ -98,13 +98,15 @@ class RNNCell(Layer):
         Raises `FailedPreconditionError` if none has been run over a sequence.
         """
         cells = [part for part in self._family if isinstance(part, RNNCell)]
-        kept = nest.flatten([cell._kept for cell in cells if cell._kept is not None])
+        kept = nest.flatten(
+            [cell._state_variables for cell in cells if cell._state_variables is not None]
+        )
         if not kept:
             raise FailedPreconditionError(
                 f"{self.name} keeps no state. Make it with stateful=True, and pass it to "
                 "dynamic_rnn or static_rnn first."
             )
-        g = self._joined("state")
+        g = self._require_graph("state")
         return g.group([variable.initializer for variable in kept], name="reset_states")
 
     def read(self, weight: Variable) -> Output:
@@ -114,7 +116,7 @@ class RNNCell(Layer):
         """
         return sequence_pass.once(weight, lambda: weight.graph.identity(weight))
 
-    def _join(self, g: Graph, dtype: DType) -> None:
+    def _bind(self, g: Graph, dtype: DType) -> None:
         """Settle the graph, the scope and the dtype, or check them against those settled."""
         if self._graph is None:
             with building.outermost(g):
@@ -127,7 +129,7 @@ class RNNCell(Layer):
             )
 
     def _recorded_step(self, g: Graph, node: Node, state: Any) -> tuple[Any, Any]:
-        outer, self._open = self._open, node
+        outer, self._current_node = self._current_node, node
         try:
             output, state = self._step(node.inputs, state, node.mask)
             if self._activity_regularizer is not None:
@@ -136,7 +138,7 @@ class RNNCell(Layer):
                     rows = g.cast(g.maximum(tensors.size(x, 0), 1), penalty.dtype)
                     self.add_loss(penalty / rows)
         finally:
-            self._open = outer
+            self._current_node = outer
         output, state = tensors.after(g, node.updates, (output, state))
         running = sequence_pass.current.get()
         if running is not None:
@@ -150,7 +152,7 @@ class RNNCell(Layer):
         result = self.call(inputs, state)
         if not isinstance(result, tuple) or len(result) != 2:
             raise TypeError(f"{type(self).__name__}.call must return (output, state)")
-        output = nest.map_leaves(self._joined("output").convert, result[0])
+        output = nest.map_leaves(self._require_graph("output").convert, result[0])
         return self._masked(output, self._checked_state(result[1], None, "new state"), state, mask)
 
     def _masked(self, output: Any, new: Any, old: Any, mask: Output | None) -> tuple[Any, Any]:
@@ -171,7 +173,7 @@ class RNNCell(Layer):
 
     def _checked_state(self, state: Any, batch: int | None, kind: str = "state") -> Any:
         """Return `state` as tensors, in the form of `state_size`."""
-        g, what = self._joined("state"), f"the {kind} of {self.name}"
+        g, what = self._require_graph("state"), f"the {kind} of {self.name}"
 
         def checked(width: int, value: Any) -> Output:
             x = g.convert(value, None if isinstance(value, Symbolic) else self.dtype)
@@ -194,27 +196,29 @@ class RNNCell(Layer):
             raise InvalidArgumentError(f"a mask has shape [batch], got {shape_text(rows.shape)}")
         return rows
 
-    def _start(self, batch: int | Output, given: Any) -> Any:
+    def _initial_state(self, batch: int | Output, given: Any) -> Any:
         """Return the state in which a sequence starts: `given`, the kept one, or zeros."""
-        if self._stateful and self._kept is None:
+        if self._stateful and self._state_variables is None:
             if not isinstance(batch, int):
                 raise InvalidArgumentError(
                     f"stateful {self.name} keeps one state per row, so its input needs a static "
                     "batch size. Give the placeholder one."
                 )
-            self._kept = nest.map_leaves(
+            self._state_variables = nest.map_leaves(
                 lambda width: self.add_weight("state", (batch, width), zeros(), trainable=False),
                 self.state_size,
             )
         if given is not None:
             return given
-        return self._kept if self._stateful else self.zero_state(batch)
+        return self._state_variables if self._stateful else self.zero_state(batch)
 
-    def _keep(self, state: Any) -> list[Operation]:
+    def _store_state(self, state: Any) -> list[Operation]:
         """Return the ops that store the last state of a sequence, for a stateful cell."""
         if not self._stateful:
             return []
-        stores = nest.flatten(tensors.map_pairs(Variable.assign, self._kept, state, "the state"))
+        stores = nest.flatten(
+            tensors.map_pairs(Variable.assign, self._state_variables, state, "the state")
+        )
         self.add_update(stores)
         return stores
 

@@ -79,7 +79,7 @@ class DropoutWrapper(Wrapper):
 
     def _new_stream(self) -> Output:
         """Return a pair of integers that differs by run, by cell and by place in the graph."""
-        g = self._joined("dropout")
+        g = self._require_graph("dropout")
         salt = zlib.crc32(f"{self.scope_name}/{self.name}:{next(self._streams)}".encode()) + 1
         if isinstance(self.seed, Symbolic):
             return g.pack([g.cast(self.seed, dtypes.int64), salt << 24])

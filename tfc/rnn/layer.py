@@ -94,7 +94,7 @@ class Layer:
         self._inbound: list[Node] = []
         self._outbound: list[Node] = []
         # Takes what is added outside any call; during a call, that call's node does.
-        self._standing = self._open = Node(self, (), None)
+        self._outside_calls = self._current_node = Node(self, (), None)
 
     @property
     def name(self) -> str:
@@ -114,7 +114,7 @@ class Layer:
     @property
     def name_scope(self) -> AbstractContextManager[str]:
         """A `with` block that names new ops under `scope_name`. Raises before the first call."""
-        return self._joined("name_scope").name_scope(f"{self.scope_name}/")
+        return self._require_graph("name_scope").name_scope(f"{self.scope_name}/")
 
     @property
     def dtype(self) -> DType | None:
@@ -129,11 +129,11 @@ class Layer:
     @property
     def input_spec(self) -> InputSpec | None:
         """What every input must fit. The standard cells narrow it when they are built."""
-        return self._entrance._input_spec
+        return self._input_layer._input_spec
 
     @input_spec.setter
     def input_spec(self, spec: InputSpec | None) -> None:
-        self._entrance._input_spec = spec
+        self._input_layer._input_spec = spec
 
     @property
     def activity_regularizer(self) -> Regularizer | None:
@@ -246,7 +246,7 @@ class Layer:
         regularizer: Regularizer | None = None,
     ) -> Variable:
         """Return a new variable under the cell's scope; Glorot-uniform without `initializer`."""
-        g, dims = self._joined("weights"), as_dims(shape)
+        g, dims = self._require_graph("weights"), as_dims(shape)
         kind = as_dtype(dtype or self.dtype or "float32")
         value = (initializer or self._default_initializer)(dims, kind)
         if value.shape != dims:
@@ -258,23 +258,23 @@ class Layer:
         with building.outermost(g), self.name_scope, g.device(weight_device.get()):
             weight = g.variable(value, kind, name, trainable and self.trainable)
             if regularizer is not None:
-                self._standing.losses.append(_total(g.convert(regularizer(weight.read()))))
+                self._outside_calls.losses.append(_total(g.convert(regularizer(weight.read()))))
         self._weights[weight] = trainable
         return weight
 
     def add_loss(self, value: Output) -> None:
         """Add the sum of `value` to `losses`. A graph loop gives the sum over its steps."""
-        self._open.losses.append(_total(value))
+        self._current_node.losses.append(_total(value))
 
     def add_metric(self, value: Output, name: str) -> None:
         """Add the mean of `value` to `metrics`. A graph loop gives the mean over its steps."""
         g = value.graph
         real = value if value.dtype.is_floating else g.cast(value, "float32")
-        self._open.metrics.append(Metric(name, g.mean(g.reshape(real, [-1]), 0)))
+        self._current_node.metrics.append(Metric(name, g.mean(g.reshape(real, [-1]), 0)))
 
     def add_update(self, operations: Any) -> None:
         """Add an op, or a sequence of them, to `updates`."""
-        self._open.updates += as_operations(operations)
+        self._current_node.updates += as_operations(operations)
 
     @property
     def _core(self) -> Layer:
@@ -282,7 +282,7 @@ class Layer:
         return self
 
     @property
-    def _entrance(self) -> Layer:
+    def _input_layer(self) -> Layer:
         """The innermost layer that takes this one's input."""
         return self
 
@@ -302,7 +302,7 @@ class Layer:
 
     @property
     def _all_nodes(self) -> list[Node]:
-        return [node for part in self._family for node in (part._standing, *part._inbound)]
+        return [node for part in self._family for node in (part._outside_calls, *part._inbound)]
 
     def _first(self, wanted: str) -> Node:
         nodes = self._inbound or self._core._inbound
@@ -310,7 +310,7 @@ class Layer:
             raise self._not_called(wanted)
         return nodes[0]
 
-    def _joined(self, wanted: str) -> Graph:
+    def _require_graph(self, wanted: str) -> Graph:
         if self.graph is None:
             raise self._not_called(wanted)
         return self.graph

@@ -35,7 +35,7 @@ class Loop:
         time, state, lists, totals = g.while_loop(
             lambda time, *_: time < end, self._body, (0, state, lists, totals)
         )
-        _lift(self._pass.nodes, totals, time)
+        _move_outside(self._pass.nodes, totals, time)
         stacked = [
             steps.stacked(handle, sequences.static_steps)
             for steps, handle in zip(nest.flatten(self._outputs), lists, strict=True)
@@ -84,7 +84,7 @@ def _side_results(nodes: list[Node]) -> list[Output]:
     return [x for node in nodes for x in (*node.losses, *(m.value for m in node.metrics))]
 
 
-def _lift(nodes: list[Node], totals: list[Output], steps: Output) -> None:
+def _move_outside(nodes: list[Node], totals: list[Output], steps: Output) -> None:
     """Replace what cells added inside the body, where no run can reach it, by results outside."""
     g, remaining = steps.graph, iter(totals)
 

@@ -32,7 +32,7 @@ def dynamic_rnn(
     Past its `sequence_length` a row gives zeros and keeps its state. Raises `InvalidArgumentError`
     for shapes that do not fit the cell.
     """
-    with _opened(sequences, sequence_length, time_major, name) as batch:
+    with _sequences_in_scope(sequences, sequence_length, time_major, name) as batch:
         outputs, state = _run_cell(_looped, cell, batch, batch.values, initial_state)
         return batch.as_given(outputs), state
 
@@ -51,7 +51,7 @@ def static_rnn(
     `sequences` may also be a list with one [batch, ...] input per step; the outputs are then too.
     """
     listed = _is_list_of_steps(sequences)
-    with _opened(sequences, sequence_length, time_major, name, listed) as batch:
+    with _sequences_in_scope(sequences, sequence_length, time_major, name, listed) as batch:
         outputs, state = _run_cell(_unrolled, cell, batch, batch.values, initial_state)
         return _unpacked(batch, outputs) if listed else batch.as_given(outputs), state
 
@@ -71,8 +71,8 @@ def bidirectional_dynamic_rnn(
 
     Returns (forward outputs, backward outputs), both in the input's order, and the two last states.
     """
-    with _opened(sequences, sequence_length, time_major, name) as batch:
-        outputs, states = _both(
+    with _sequences_in_scope(sequences, sequence_length, time_major, name) as batch:
+        outputs, states = _run_both_ways(
             _looped, cell_fw, cell_bw, batch, initial_state_fw, initial_state_bw
         )
         return batch.as_given(outputs), states
@@ -94,8 +94,8 @@ def static_bidirectional_rnn(
     Returns the two outputs joined on their last axis, the forward state and the backward state.
     """
     listed = _is_list_of_steps(sequences)
-    with _opened(sequences, sequence_length, time_major, name, listed) as batch:
-        (forward, backward), states = _both(
+    with _sequences_in_scope(sequences, sequence_length, time_major, name, listed) as batch:
+        (forward, backward), states = _run_both_ways(
             _unrolled, cell_fw, cell_bw, batch, initial_state_fw, initial_state_bw
         )
         joined = tensors.map_pairs(
@@ -105,7 +105,7 @@ def static_bidirectional_rnn(
 
 
 @contextmanager
-def _opened(
+def _sequences_in_scope(
     sequences: Any, lengths: Any, time_major: bool, name: str, listed: bool = False
 ) -> Iterator[Sequences]:
     g = tensors.graph_of(sequences, "the input sequences")
@@ -116,16 +116,16 @@ def _opened(
 def _run_cell(
     strategy: _Strategy, cell: RNNCell, batch: Sequences, values: Any, given: Any
 ) -> tuple[Any, Any]:
-    checked_cell(cell)._join(batch.graph, batch.dtype)
+    checked_cell(cell)._bind(batch.graph, batch.dtype)
     if given is not None:
         given = cell._checked_state(given, batch.static_batch)
-    state = cell._checked_state(cell._start(batch.batch, given), batch.static_batch)
+    state = cell._checked_state(cell._initial_state(batch.batch, given), batch.static_batch)
     outputs, state = strategy(cell, batch, values, state)
-    outputs, state = tensors.after(batch.graph, cell._keep(state), (outputs, state))
+    outputs, state = tensors.after(batch.graph, cell._store_state(state), (outputs, state))
     return outputs, state
 
 
-def _both(
+def _run_both_ways(
     strategy: _Strategy, fw: RNNCell, bw: RNNCell, batch: Sequences, given_fw: Any, given_bw: Any
 ) -> tuple[tuple[Any, Any], tuple[Any, Any]]:
     with batch.graph.name_scope("fw"):

@@ -48,26 +48,30 @@ class MultiRNNCell(RNNCell):
     def call(self, inputs: Any, state: Any) -> tuple[Any, Any]:
         states = []
         for cell, before in zip(self.cells, state, strict=True):
-            inputs, after = cell(inputs, before, self._open.mask)
+            inputs, after = cell(inputs, before, self._current_node.mask)
             states.append(after)
         return inputs, tuple(states)
 
     @property
-    def _entrance(self) -> Layer:
-        return self.cells[0]._entrance
+    def _input_layer(self) -> Layer:
+        return self.cells[0]._input_layer
 
     def _masked(self, output: Any, new: Any, old: Any, mask: Output | None) -> tuple[Any, Any]:
         return output, new  # Each cell has applied the mask, on its own device.
 
-    def _join(self, g: Graph, dtype: DType) -> None:
-        super()._join(g, dtype)
+    def _bind(self, g: Graph, dtype: DType) -> None:
+        super()._bind(g, dtype)
         for index, cell in enumerate(self.cells):
             with self.name_scope, g.name_scope(f"cell_{index}"):
-                cell._join(g, dtype)
+                cell._bind(g, dtype)
 
-    def _start(self, batch: int | Output, given: Any) -> Any:
+    def _initial_state(self, batch: int | Output, given: Any) -> Any:
         parts = (None,) * len(self.cells) if given is None else given
-        return tuple(cell._start(batch, x) for cell, x in zip(self.cells, parts, strict=True))
+        return tuple(
+            cell._initial_state(batch, x) for cell, x in zip(self.cells, parts, strict=True)
+        )
 
-    def _keep(self, state: Any) -> list[Operation]:
-        return [op for cell, x in zip(self.cells, state, strict=True) for op in cell._keep(x)]
+    def _store_state(self, state: Any) -> list[Operation]:
+        return [
+            op for cell, x in zip(self.cells, state, strict=True) for op in cell._store_state(x)
+        ]

@@ -48,27 +48,27 @@ class Wrapper(RNNCell):
         return self.cell.zero_state(batch_size, dtype, graph)
 
     def call(self, inputs: Any, state: Any) -> tuple[Any, Any]:
-        return self.cell(inputs, state, self._open.mask)
+        return self.cell(inputs, state, self._current_node.mask)
 
     @property
     def _core(self) -> Layer:
         return self.cell._core
 
     @property
-    def _entrance(self) -> Layer:
-        return self.cell._entrance
+    def _input_layer(self) -> Layer:
+        return self.cell._input_layer
 
     def _check_inputs(self, inputs: Any) -> None:
         """The cell inside checks what reaches it, which a wrapper may have changed."""
 
-    def _join(self, g: Graph, dtype: DType) -> None:
-        self.cell._join(g, dtype)
+    def _bind(self, g: Graph, dtype: DType) -> None:
+        self.cell._bind(g, dtype)
 
-    def _start(self, batch: int | Output, given: Any) -> Any:
-        return self.cell._start(batch, given)
+    def _initial_state(self, batch: int | Output, given: Any) -> Any:
+        return self.cell._initial_state(batch, given)
 
-    def _keep(self, state: Any) -> list[Operation]:
-        return self.cell._keep(state)
+    def _store_state(self, state: Any) -> list[Operation]:
+        return self.cell._store_state(state)
 
 
 class DeviceWrapper(Wrapper):
@@ -109,11 +109,11 @@ class DeviceWrapper(Wrapper):
     def _masked(self, output: Any, new: Any, old: Any, mask: Output | None) -> tuple[Any, Any]:
         return output, new  # The cell has applied the mask.
 
-    def _start(self, batch: int | Output, given: Any) -> Any:
-        g = self._joined("state")
+    def _initial_state(self, batch: int | Output, given: Any) -> Any:
+        g = self._require_graph("state")
         with self._placing(g):
             # A loop keeps each state on the device where its first value was made.
-            return nest.map_leaves(g.identity, super()._start(batch, given))
+            return nest.map_leaves(g.identity, super()._initial_state(batch, given))
 
     @contextmanager
     def _placing(self, g: Graph) -> Iterator[None]:

@@ -87,7 +87,8 @@ class Optimizer:
     def variables(self) -> list[Variable]:
         """The optimiser's state so far: the step counter, shared values and slots."""
         slots = [slot for named in self._slots.values() for slot in named.values()]
-        return [*([] if self._step is None else [self._step]), *self._shared.values(), *slots]
+        counter = [] if self._step is None else [self._step]
+        return [*counter, *self._shared.values(), *slots]
 
     def slot(self, variable: Variable, name: str) -> Variable:
         """Return the state kept for a variable, such as Adam's "m". Raises `NotFoundError`."""
@@ -136,7 +137,7 @@ class Optimizer:
 
     def _update(self, pairs: list[tuple[Any, Variable]], after: list[Output]) -> Operation:
         given = _by_variable(pairs)
-        g = self._join(given)
+        g = self._bind(given)
         with g.name_scope(self.name):
             gradients: list[Any] = [_checked_gradient(x, v) for v, x in given.items()]
             for clip, limit in self._clips:
@@ -152,7 +153,7 @@ class Optimizer:
                 counted = [self.step.assign_add(1), *self._finish()]
             return g.group(counted, name="update")
 
-    def _join(self, variables: Iterable[Variable]) -> Graph:
+    def _bind(self, variables: Iterable[Variable]) -> Graph:
         """Return the one graph of `variables`, with the step counter in it."""
         first, *others = variables
         g = first.graph
