@@ -10,7 +10,7 @@ import numpy as np
 
 from tfc.errors import InvalidArgumentError
 from tfc.graph import building, constants, nest
-from tfc.graph.flow import bodies, loops, tapes
+from tfc.graph.flow import bodies, loops
 from tfc.graph.flow.bodies import BodyGraph
 from tfc.graph.operation import Operation, Output
 from tfc.graph.symbolic import Symbolic
@@ -141,5 +141,5 @@ def _filler(body: BodyGraph, like: Output) -> Output:
     """Return what a branch gives in the place where another one keeps `like`."""
     with body.entered(), building.only_on(body.graph, like.device):
         if like.dtype is dtypes.variant:
-            return tapes.empty_list(body.graph, dtypes.float32, "filler")
+            return body.graph.empty_tensor_list(-1, -1, dtypes.float32, name="filler")
         return body.graph.constant(np.empty(0, like.dtype.numpy), like.dtype, name="filler")

@@ -95,12 +95,14 @@ class Loop:
             return []
         graph, written = self._graph, []
         initial = dict(zip(self.body.parameters[1:], self._initial, strict=True))
-        stride = tapes.new_stride(graph, self._name)
+        stride, name = tapes.new_stride(graph, self._name), f"{self._name}/tape"
+        unknown = graph.constant(-1, name=f"{name}/unknown")  # The items' shape, and their number.
         with self.body.entered():
             index = graph.op("Mul", self.step, stride, name="tape_index")[0]
         for value in values:
             with building.only_on(graph, initial.get(value, value).device):
-                tape = self.carry(tapes.empty_list(graph, value.dtype, f"{self._name}/tape"), ())
+                empty = graph.op("EmptyTensorList", unknown, unknown, value.dtype, name=name)[0]
+                tape = self.carry(empty, ())
                 with self.body.entered():
                     written.append(tapes.write(tape, index, value))
         return written

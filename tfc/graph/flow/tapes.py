@@ -27,12 +27,6 @@ if TYPE_CHECKING:
 _MARK = "_tfc_tape"  # The attribute of a stride, and of an op that writes to a tape.
 
 
-def empty_list(graph: Graph, dtype: dtypes.DType, name: str) -> Output:
-    """Add a list for any number of tensors of any shape."""
-    unknown = graph.constant(-1, name=f"{name}/unknown")
-    return graph.op("EmptyTensorList", unknown, unknown, dtype, name=name)[0]
-
-
 def new_stride(graph: Graph, scope_name: str) -> Output:
     """Add a stride where a run can feed it: in the root graph, or at the top of a `Function`."""
     top = building.target(graph)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Callable, Iterator
-from typing import Any
 
 from tfc.capi import protos
 from tfc.errors import InvalidArgumentError
@@ -24,10 +23,6 @@ _STYLE = (
     'node [fontname="Helvetica", fontsize=11, shape=box, color="#5b6470", height=0.3];',
     'edge [fontname="Helvetica", fontsize=9, color="#7a828c", arrowsize=0.7];',
 )
-
-
-def to_dot(graph: Any, depth: int | None = None, max_nodes: int = 60) -> str:
-    return draw_graph(graph.to_graph_def(), lambda t: graph.output(t).shape, depth, max_nodes)
 
 
 def draw_graph(
