@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, cast
 
 from tfc.capi import ffi, lib, protos
 from tfc.errors import NotFoundError, nearest
-from tfc.graph import building, closure_graph, internals
+from tfc.graph import closure_graph, internals
 from tfc.graph.operation import Operation, Output
 from tfc.graph.scopes import Scopes
 from tfc.graphdef.names import split_name
@@ -133,16 +133,3 @@ class GraphCore(Pointer):
         if best and kind == "tensor" and len(op := self.operation(best)):
             hint = f" Did you mean {op[0].name!r} ({op[0].dtype}, {shape_text(op[0].shape)})?"
         return NotFoundError(f"no {kind} named {name!r} in the graph.{hint}")
-
-    # The former spellings, until their last users have moved to `building` and `internals`.
-    _find: Any = internals.find_operation
-    _record: Any = internals.op_record
-    _function_defs: Any = internals.function_defs
-    _root: Any = property(building.root)
-    _target: Any = building.target
-    _unique: Any = building.unique_name
-    _outermost: Any = building.outermost
-    _only_on: Any = building.only_on
-    _capture: Any = building.capture
-    _awaitable: Any = building.control_inputs_for
-    _own_operations: Any = building.own_operations

@@ -18,6 +18,7 @@ from tfc.graph.operation import Operation, Output
 from tfc.graph.scopes import as_name
 from tfc.graph.symbolic import Symbolic
 from tfc.graphdef import attributes, kinds
+from tfc.graphdef.signatures import parameter_shapes
 from tfc.graphdef.walk import closure
 from tfc.handles import dtypes, shapes
 from tfc.handles.dtypes import DType
@@ -120,11 +121,15 @@ class Function(Pointer):
 
         Raises `InvalidArgumentError` if the definition is not valid or a callee is missing.
         """
-        others = (
-            [] if library is None else protos.parse(protos.FunctionDefLibrary, library).function
-        )
+        from tfc.graph import gate
+
+        given, others = protos.parse(protos.FunctionDef, data), []
+        if library is not None:
+            listed = protos.parse(protos.FunctionDefLibrary, library).function
+            others = [other for other in listed if other.signature.name != given.signature.name]
+        definition, *others = gate.guarded_functions([given, *others], Graph)
         function = cls.__new__(cls)
-        function._adopt(protos.parse(protos.FunctionDef, data), others)
+        function._adopt(definition, others)
         # TensorFlow itself would look at the nodes only when they run.
         found = [result.dtype for result in function._as_graph().results]
         if found != function.output_dtypes:
@@ -157,7 +162,7 @@ class Function(Pointer):
     def inputs(self) -> list[tuple[DType, Shape]]:
         """The dtype and static shape of each argument of a call."""
         arguments = self._definition.signature.input_arg
-        stated = function_graph.parameter_shapes(self._definition)
+        stated = parameter_shapes(self._definition)
         count = len(arguments) - len(self._captured)
         return [(dtypes.from_code(arguments[i].type), stated[i]) for i in range(count)]
 

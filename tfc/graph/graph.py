@@ -8,7 +8,7 @@ from functools import partial
 from typing import Any
 
 from tfc.capi import protos
-from tfc.graph import building, constants, importing, internals
+from tfc.graph import building, constants, internals
 from tfc.graph.core import GraphCore
 from tfc.graph.importing import ImportGraphDefOptions, ImportGraphDefResults
 from tfc.graph.operation import Operation, Output, as_operations
@@ -99,8 +99,13 @@ class Graph(GraphCore, Ops):
     def import_graph_def(
         self, data: protos.ProtoLike, options: ImportGraphDefOptions | None = None
     ) -> ImportGraphDefResults:
-        """Add the ops of a GraphDef, given as bytes or a message. On an error nothing is added."""
-        return importing.import_graph_def(self, data, options)
+        """Add the ops of a GraphDef, given as bytes or a message. On an error nothing is added.
+
+        Raises `ModelFormatError` for a damaged graph, or for another kind of file.
+        """
+        from tfc.graph import gate
+
+        return gate.import_graph_def(self, data, options)
 
     def while_loop(
         self,

@@ -247,10 +247,6 @@ class Output(_Endpoint, Symbolic):
         return known[self._index]
 
     @property
-    def _is_ref(self) -> bool:
-        return bool(lib.TF_OperationOutputType(self._struct) > dtypes.REF_OFFSET)
-
-    @property
     def device(self) -> str:
         """The device that was asked for its op."""
         return self.operation.device
@@ -306,16 +302,6 @@ class Output(_Endpoint, Symbolic):
             found = ffi.new("TF_Input[]", count)
             lib.TF_OperationOutputConsumers(self._struct, found, count)
         return tuple(Input(self.operation._sibling(x.oper), x.index) for x in found)
-
-    def _constant_value(self) -> Any:
-        """Return the value as an array if it follows from constants and shapes, else None."""
-        if self.dtype.is_opaque:
-            return None
-        found = ffi.new("TF_Tensor*[1]")
-        known = checked(
-            lib.TF_TryEvaluateConstant, self.operation._graph_handle, self._struct, found
-        )
-        return memory.take_array(found[0]) if known else None
 
     def _describe(self) -> str:
         return f"{self.name!r} {self.dtype} {shape_text(self.shape)}"

@@ -10,7 +10,7 @@ from tfc.errors import InvalidArgumentError
 from tfc.graph import building, constants
 from tfc.graph.flow import loops
 from tfc.graph.graph import Graph
-from tfc.graph.importing import ImportGraphDefOptions
+from tfc.graph.importing import ImportGraphDefOptions, import_screened
 from tfc.graph.operation import Output
 from tfc.handles import shapes
 from tfc.handles.pointer import CData, Pointer, detach
@@ -112,4 +112,4 @@ def _copy(
     state = [Output(graph._wrap(c_inputs[i].oper), c_inputs[i].index) for i in range(len(inputs))]
     mapping = {f"{x.operation.name}/state": item for x, item in zip(inputs, state, strict=True)}
     options = ImportGraphDefOptions("ops", mapping, [y.name for y in outputs])
-    return [y._struct for y in graph.import_graph_def(graph_def, options).return_outputs]
+    return [y._struct for y in import_screened(graph, graph_def, options).return_outputs]

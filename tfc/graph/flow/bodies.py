@@ -72,7 +72,7 @@ class BodyGraph:
         """End the body and return its FunctionDef, whose last parameters stand for `captured`."""
         graph = self.graph
         results = [building.capture(graph, result) for result in results]
-        parameters = [*self.parameters, *map(graph._capture, captured)]
+        parameters = self.parameters + [building.capture(graph, x) for x in captured]
         function = to_function_def(graph, label, parameters, results, self._must_run)
         # These point back at the body, which would hold the graph around it until a collection.
         graph._captures, graph._refined, graph._order = {}, set(), None

@@ -16,6 +16,7 @@ from tfc.graphdef import attributes
 from tfc.graphdef.editor import ARGUMENT, Functions
 from tfc.graphdef.messages import data_inputs
 from tfc.graphdef.names import node_name
+from tfc.graphdef.signatures import parameter_shapes
 from tfc.graphdef.walk import closure
 from tfc.handles import dtypes, shapes
 from tfc.handles.shapes import Shape
@@ -35,19 +36,6 @@ class FunctionGraph(NamedTuple):
     parameters: list[Output]
     results: list[Output]
     must_run: list[Operation]
-
-
-def parameter_shapes(function: protos.Message) -> list[Shape]:
-    """Return the static shapes that a FunctionDef states for its parameters."""
-    count = len(function.signature.input_arg)
-    listed = function.attr["_input_shapes"].list.shape if "_input_shapes" in function.attr else ()
-    found = [shapes.from_proto(shape) for shape in listed] if len(listed) == count else None
-    found = found or [None] * count
-    for i in function.arg_attr.keys() & range(count):
-        stated = function.arg_attr[i].attr.get("_output_shapes")
-        if stated is not None and stated.list.shape:
-            found[i] = shapes.from_proto(stated.list.shape[0])
-    return found
 
 
 def import_function(

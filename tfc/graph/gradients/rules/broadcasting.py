@@ -6,20 +6,10 @@ from collections import deque
 
 from tfc.graph.gradients.rules.common import Grads, known, shape_of
 from tfc.graph.operation import Operation, Output
+from tfc.graphdef import kinds
 
-# Ops whose first output has the first size of their first input.
-_KEEP_BATCH = {
-    *("Abs", "Cast", "Erf", "Exp", "Identity", "Log", "Neg", "Rsqrt", "Sqrt", "Square", "Tanh"),
-    *("Elu", "LeakyRelu", "LogSoftmax", "Relu", "Relu6", "Selu", "Sigmoid", "Softmax", "Softplus"),
-    *("BiasAdd", "Conv2D", "Conv3D", "DepthwiseConv2dNative", "FusedBatchNormV3", "LRN"),
-    *("AvgPool", "AvgPool3D", "MaxPool", "MaxPool3D", "StopGradient"),
-}
-_ELEMENTWISE = {
-    *("Add", "AddV2", "Mul", "Pow", "RealDiv", "SquaredDifference", "Sub"),
-    *("Greater", "GreaterEqual", "Less", "LessEqual", "Maximum", "Minimum", "SelectV2"),
-}
 # How many tensors one search may visit, so that building stays linear in the size of the graph.
-_REACH = 24
+_SEARCH_LIMIT = 24
 
 
 def unbroadcast(grad: Output, x: Output, *others: Output, core: int = 0) -> Output:
@@ -81,7 +71,7 @@ def _has_batch_of(x: Output, others: list[Output]) -> bool:
     An unknown size might be 1, which would otherwise cost five ops per input to find out.
     """
     met, queue = {x}, deque([x])
-    while queue and len(met) < _REACH:
+    while queue and len(met) < _SEARCH_LIMIT:
         found = [source for source in _batch_sources(queue.popleft()) if source not in met]
         met.update(found)
         queue += found
@@ -89,7 +79,7 @@ def _has_batch_of(x: Output, others: list[Output]) -> bool:
     while queue:
         if (tensor := queue.popleft()) not in met:
             sources = _batch_sources(tensor)
-            if not sources or len(seen) > _REACH:
+            if not sources or len(seen) > _SEARCH_LIMIT:
                 return False
             queue += [source for source in sources if source not in seen]
             seen.update(sources)
@@ -100,14 +90,14 @@ def _batch_sources(x: Output) -> list[Output]:
     """Return the tensors whose first sizes, broadcast together, give that of `x`, if known."""
     op = x.operation
     kind, inputs = op.type, op.inputs
-    if (kind in _KEEP_BATCH and not x.index) or (
+    if (kind in kinds.KEEPS_BATCH and not x.index) or (
         kind == "MatMul" and not op.get_attr("transpose_a")
     ):
         return [inputs[0]]
     if kind == "RandomUniform" and inputs[0].operation.type == "Shape":
         return list(inputs[0].operation.inputs)
     rank = len(x.shape or ())
-    if kind in _ELEMENTWISE and rank:
+    if kind in kinds.BROADCASTING and rank:
         shapes = [source.shape for source in inputs]
         if None not in shapes:
             pairs = zip(inputs, shapes, strict=True)
