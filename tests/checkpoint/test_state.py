@@ -159,3 +159,27 @@ def test_the_checksum_is_that_of_a_bitwise_crc(rng):
         crc ^= 0xFFFFFFFF
         masked = (crc >> 15 | crc << 17) + 0xA282EAD8 & 0xFFFFFFFF
         assert table._checksum(data) == masked.to_bytes(4, "little")
+
+
+def test_a_load_by_name_still_follows_its_savers_renaming(tf, tmp_path):
+    v1 = tf.compat.v1
+    with tf.Graph().as_default() as graph:
+        w, slot = v1.Variable(1.0, name="w"), v1.Variable(0.0, name="slot")
+        v1.Variable(5.0, name="average")
+        tf.multiply(v1.placeholder(tf.float32, ()), w, "y")
+        session = imported(graph, v1.global_variables_initializer())
+        path = save_checkpoint(session, tmp_path / "m", ["w", "average"])
+        v1.train.Saver({"average": w, "slot": slot}).export_meta_graph(f"{path}.meta")
+    assert tfc.load(path, outputs="y")(1.0) == 5
+
+
+def test_a_resource_that_only_the_restore_op_sets_is_never_left_unset(tf, tmp_path):
+    v1 = tf.compat.v1
+    with tf.Graph().as_default() as graph:
+        numbers = v1.data.make_initializable_iterator(tf.data.Dataset.range(9))
+        tf.add(numbers.get_next(), w := v1.Variable(np.int64(1), name="w"), "y")
+        path = save_checkpoint(imported(graph, w.initializer), tmp_path / "m")
+        position = tf.data.experimental.make_saveable_from_iterator(numbers)
+        v1.train.Saver([w, position]).export_meta_graph(f"{path}.meta")
+    with pytest.raises(tfc.NotFoundError, match=r"cannot restore.*Iterator"):
+        tfc.load(path, inputs=[], outputs="y", init_ops=numbers.initializer.name)

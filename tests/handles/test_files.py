@@ -11,6 +11,7 @@ import pytest
 
 import tfc
 from tests.saving import LOCKS, break_locks
+from tfc.cli.app import main
 from tfc.handles import files
 
 pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="needs modes, links and flock")
@@ -129,3 +130,21 @@ def test_a_target_on_another_disk_is_staged_there(tmp_path, monkeypatch):
     with files.staging(str(tmp_path), "it") as scratch:
         files.put_bytes(b"new", str(far / "out"), scratch)
     assert [path.read_bytes() for path in far.iterdir()] == [b"new"]
+
+
+def test_the_next_freeze_clears_a_killed_one_and_keeps_the_mode(g, tmp_path):
+    g.neg(g.placeholder(tfc.float32, name="x"))
+    (model := tmp_path / "in.pb").write_bytes(g.to_bytes())
+    (out := tmp_path / "out.pb").touch(0o600)
+    code = """
+import os, sys
+from tfc.cli.app import main
+os.fsync = lambda descriptor: os.kill(os.getpid(), 9)
+main(sys.argv[1:])
+"""
+    arguments = ["freeze", str(model), str(out)]
+    assert subprocess.run([sys.executable, "-c", code, *arguments]).returncode == -9
+    assert len(os.listdir(tmp_path)) == 3 and not out.read_bytes()
+    assert main(arguments) == 0
+    assert len(os.listdir(tmp_path)) == 2 and tfc.load(out)(1.0) == -1
+    assert stat.S_IMODE(out.stat().st_mode) == 0o600

@@ -170,7 +170,8 @@ class _Tracer:
     def _restored(self, node: protos.Message) -> list[Entry]:
         if node.name not in self._entries:
             self._entries[node.name] = []
-            keys, pieces, *_ = [*map(self._strings, messages.data_inputs(node)[1:]), [], []]
+            texts: list[list[str]] = [*map(self._strings, messages.data_inputs(node)[1:]), [], []]
+            keys, pieces = texts[:2]
             try:
                 pairs = zip(keys, pieces + [""] * len(keys), strict=False)
                 self._entries[node.name] = [Entry(key, _piece(piece)) for key, piece in pairs]

@@ -67,7 +67,8 @@ class Accessor:
             op_type, attrs = "ReadVariableOp", {"dtype": types[0]}
         else:
             return [op[0]]
-        return list(next(self._users(op_type), None) or self._add("read", op_type, op, **attrs))
+        found = next(self._users(op_type), None)
+        return list(found or self._add("read", op_type, op, **attrs))
 
     @cached_property
     def writer(self) -> Operation:

@@ -7,7 +7,6 @@ import re
 
 from tfc.checkpoint import finding
 from tfc.errors import ModelFormatError, listing
-from tfc.formats import parsing
 from tfc.graphdef import sniffing
 
 
@@ -83,10 +82,11 @@ def _candidates(files: list[str]) -> list[str]:
         path
         for path in files
         if path == finding.saved_model_file(os.path.dirname(path))
-        or parsing.looks_like_model(head_of(path))
+        or sniffing.looks_like_model(head_of(path))
     ]
     metas = [path for path in graphs if path.endswith(".meta")]
-    found, runs = [], []
+    found: list[str] = []
+    runs: list[str] = []
     for folder in dict.fromkeys(map(os.path.dirname, files)):  # Parents come first.
         below = os.path.join(folder, "")
         own = [path for path in metas if os.path.dirname(path) == folder]

@@ -8,8 +8,6 @@ from tfc.capi import protos
 from tfc.errors import InvalidArgumentError, ModelFormatError
 from tfc.graphdef import limits, sniffing
 
-looks_like_model = sniffing.looks_like_model
-
 
 class Parsed(NamedTuple):
     message: protos.Message
