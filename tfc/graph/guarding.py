@@ -9,7 +9,7 @@ from tfc.errors import InvalidArgumentError
 from tfc.graph import building, internals
 from tfc.graph.operation import Operation, Output
 from tfc.graph.scopes import Scope
-from tfc.graphdef import registry
+from tfc.graphdef import kinds, registry
 from tfc.graphdef.checks import conditions, guards
 from tfc.graphdef.registry import OpRecord
 from tfc.handles.convert import Array
@@ -18,6 +18,15 @@ from tfc.handles.shapes import Shape
 
 if TYPE_CHECKING:
     from tfc.graph.graph import Graph
+
+
+def checked_shape(tensor: Output) -> Shape:
+    """Return a tensor's static shape, and for a variable's handle the declared one."""
+    if not tensor.dtype.is_opaque:
+        return tensor.shape
+    op = tensor.operation
+    shape: Shape = op.get_attr("shape") if op.type in kinds.VARIABLES else None
+    return shape
 
 
 class BuiltNode:
@@ -44,7 +53,7 @@ class BuiltNode:
         return tensor.dtype
 
     def shape(self, tensor: Output) -> Shape:
-        return None if tensor.dtype.is_opaque else tensor.shape
+        return checked_shape(tensor)
 
     def value(self, tensor: Output) -> Array | None:
         value: Array | None = internals.constant_value(tensor)

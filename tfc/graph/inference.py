@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 from tfc.capi import protos
 from tfc.errors import Error
 from tfc.graph import internals
+from tfc.graph.guarding import checked_shape
 from tfc.graph.importing import ImportGraphDefOptions, import_screened
 from tfc.graph.operation import Output
 from tfc.graphdef import kinds, messages, registry, tensors
@@ -51,7 +52,7 @@ class TrialImport:
         if (constant := self._constant(edge)) is not None:
             return shapes.from_proto(constant.tensor_shape)
         output = self._output(edge)
-        return None if output is None or output.dtype.is_opaque else output.shape
+        return None if output is None else checked_shape(output)
 
     def value(self, edge: str) -> Array | None:
         """Return a tensor's value if it follows from constants and shapes."""

@@ -22,7 +22,17 @@ _NOT_COMPUTE = kinds.Kind(
     r" Ref\w+ TensorArray\w* Stack\w* Lookup\w+ InitializeTable\w*"
     r" \w*Stage\w* \w*Unstage\w* \w*SessionTensor GetSessionHandle\w* DestroyTemporaryVariable"
 )
-_LEFT_OUT = kinds.REACHES_OUTSIDE | kinds.CALLERS | kinds.DATASETS | kinds.FRAMING | _NOT_COMPUTE
+_UNGUARDED = kinds.Kind(
+    "MatrixLogarithm"
+)  # It never ends on a singular matrix, whatever its shape.
+_LEFT_OUT = (
+    kinds.REACHES_OUTSIDE
+    | kinds.CALLERS
+    | kinds.DATASETS
+    | kinds.FRAMING
+    | _NOT_COMPUTE
+    | _UNGUARDED
+)
 _ON_VARIABLES = kinds.Kind(r"Resource\w+ Assign\w+ Stateful\w+ Rng\w+ ReadVariableOp VariableShape")
 ON_LISTS = kinds.Kind(r"TensorList\w+")
 ON_MATRICES = kinds.Kind(r"(CSR)?SparseMatrix\w+")

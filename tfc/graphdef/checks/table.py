@@ -32,6 +32,19 @@ def _static(ops: str | Kind, says: str, *conditions: str) -> Check:
     return Check(Kind(ops) if isinstance(ops, str) else ops, conditions, False, says)
 
 
+def _ranks(**ranks: int) -> list[str]:
+    return [f"rank({name}) == {rank}" for name, rank in ranks.items()]
+
+
+def _single(names: str) -> list[str]:
+    return [f"size({name}) == 1" for name in names.split()]
+
+
+def _same_images(images: str, shape: str, channels: str) -> str:
+    return f"dim({images}, 0) == {shape}[0] and dim({images}, {channels}) == {shape}[{channels}]"
+
+
+_UPDATES = "(Update|Add|Sub|Mul|Div|Min|Max)"
 _TABLE = (
     _static(
         kinds.ENTERS | kinds.WHILES,
@@ -56,7 +69,54 @@ _TABLE = (
         "batch_dims <= 0 or axis[0] < 0 or axis[0] >= batch_dims",
     ),
     _static("SplitV", "has sizes that are not a vector", "rank(size_splits) == 1"),
-    _kernel("CombinedNonMaxSuppression", "rank(boxes) == 4", "rank(scores) == 3"),
+    _static("FakeQuantWithMinMaxVarsPerChannelGradient", "has no channels", "rank(inputs) > 0"),
+    # Convolution, pooling and normalisation.
+    _kernel("Conv", "rank(filter) == rank(input) - batch_dims + 1"),
+    _kernel("(Conv2D|DepthwiseConv2dNative)BackpropInput", *_ranks(input_sizes=1, filter=4)),
+    _kernel("Conv3DBackpropInputV2", *_ranks(input_sizes=1)),
+    _kernel(
+        "AvgPoolGrad", _same_images("grad", "orig_input_shape", "3 if data_format == 'NHWC' else 1")
+    ),
+    _kernel("FractionalAvgPoolGrad", _same_images("out_backprop", "orig_input_tensor_shape", "3")),
+    _kernel("MaxPoolGradV2", "all(ksize > 0)"),
+    _kernel("LRNGrad", *_ranks(output_image=4)),
+    _kernel("LSTMBlockCell(Grad)?", *_ranks(x=2, cs_prev=2, h_prev=2, w=2, b=1)),
+    _kernel("LSTMBlockCellGrad", *_ranks(i=2, cs=2, f=2, o=2, ci=2, co=2, cs_grad=2, h_grad=2)),
+    # Images, signals and parsing.
+    _kernel("CombinedNonMaxSuppression", *_ranks(boxes=4, scores=3)),
+    _kernel("I?RFFT([23]D)?", "all(fft_length > 0) or size(input) == 0"),
+    _kernel("ParseSingleSequenceExample", *_single("debug_name")),
+    # Variables.
+    _kernel("(Resource)?ApplyAdadelta", "same_shape(var, accum_update)"),
+    _kernel("ResourceApplyAdamWithAmsgrad", "same_shape(var, vhat)"),
+    _kernel("(Resource)?Apply(Add|Power)Sign", *_single("sign_decay")),
+    _kernel(r"(Resource)?ScatterNd\w+", "rank(indices) > 0"),
+    _kernel(f"Scatter{_UPDATES}", "dim(ref, 0) != 0 or size(indices) == 0"),
+    _kernel(f"ResourceScatter{_UPDATES}", "dim(resource, 0) != 0 or size(indices) == 0"),
+    _kernel("RngReadAndSkip", "size(resource) <= 3"),
+    # Quantised layers.
+    _kernel("QuantizedInstanceNorm", *_ranks(x=4)),
+    _kernel("RequantizePerChannel", *_single("requested_output_min requested_output_max")),
+    _kernel(
+        r"QuantizedMatMulWithBias\w*",
+        *_ranks(a=2, b=2),
+        *_single("min_a max_a"),
+        "size(min_b) == size(max_b) > 0",
+    ),
+    _kernel(
+        r"Quantized(Conv2D\w+|DepthwiseConv2D\w*)",
+        *_ranks(input=4, filter=4),
+        *_single("min_input max_input"),
+        "size(min_filter) == size(max_filter) > 0",
+    ),
+    _kernel(r"Quantized\w+Requantize", *_single("min_freezed_output max_freezed_output")),
+    _kernel(r"Quantized\w+Sum\w+Requantize", *_single("min_summand max_summand")),
+    _kernel(
+        r"Quantized\w+Sum\w+",
+        "rank(summand) == 4 and dim(summand, 0) == dim(input, 0) and dim(summand, 3) == dim(filter, 3)",
+    ),
+    # Sparse and ragged tensors.
+    _kernel("RaggedGather", "OUTPUT_RAGGED_RANK == PARAMS_RAGGED_RANK + rank(indices) - 1"),
 )
 
 

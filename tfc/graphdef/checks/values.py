@@ -12,7 +12,7 @@ from tfc.handles import dtypes, shapes
 
 _LAST_TYPE = 33
 _FIELDS = {"string": "s", "int": "i", "float": "f", "bool": "b"}
-_STEPS = ("strides", "dilations")
+_STEPS = ("strides", "dilations", "ksize")
 
 
 def is_type(code: int) -> bool:
