@@ -90,8 +90,10 @@ _FIRST_FIELDS = {
 _LENGTH = rb"[\x80-\xff]{0,4}[\x00-\x7f]"
 # A first node: its name, then its op.
 _GRAPH_START = rb"\n" + _LENGTH + rb"\n" + _LENGTH + rb"[\w./>-]+\x12.[A-Z_a-z]"
-# Its version and op list, or its graph.
-_META_GRAPH_START = rb"\n@(\n.[ -~]*)?\x12@\n@\n.[A-Z_]|\x12@".replace(b"@", _LENGTH) + _GRAPH_START
+# Its version and its op list or tags, or its graph.
+_META_GRAPH_START = (
+    rb'\n@(\n.[ -~]*)?(\x12@\n@\n.[A-Z_]|".\w)|\x12@'.replace(b"@", _LENGTH) + _GRAPH_START
+)
 
 
 class Foreign(NamedTuple):

@@ -39,6 +39,7 @@ ON_MATRICES = kinds.Kind(r"(CSR)?SparseMatrix\w+")
 _TYPES = "float32 int32 int64 quint8 qint8 qint32 complex64 string float64 uint8 bool float16"
 _SIZES = (0, 1, 1, 2, 2, 3, 4, 5)
 _LARGE = 1000  # Far enough past the end of a buffer to be noticed.
+TOO_MANY_AXES = (300,)  # For an input that is itself a shape.
 _MAX_ELEMENTS = 40_000
 
 
@@ -156,10 +157,12 @@ def is_large(case: Case) -> bool:
 
 
 def neighbours(case: Case) -> Iterator[Case]:
-    """Yield the case with each input in turn as a scalar, empty, or with an axis more or less."""
+    """Yield the case with each input in turn a scalar, empty, long, or an axis more or less."""
     for position, (shape, fill) in enumerate(case):
         emptied = [(*shape[:axis], 0, *shape[axis + 1 :]) for axis in range(len(shape))]
-        for other in dict.fromkeys([(), (0,), (2,), shape[1:], (*shape, 2), *emptied]):
+        for other in dict.fromkeys(
+            [(), (0,), (2,), TOO_MANY_AXES, shape[1:], (*shape, 2), *emptied]
+        ):
             if other != shape:
                 yield (*case[:position], Value(other, fill), *case[position + 1 :])
 

@@ -62,7 +62,11 @@ class Trial:
                         for a, t in zip(self._arrays(case), self._dtypes, strict=True)
                     ],
                 )
-                if step % 16 == 1:  # The kernel is the one that was fed; the optimiser is new.
+                # The kernel is the one that was fed; the optimiser is new.
+                if step % 16 == 1 or any(
+                    value.shape == cases.TOO_MANY_AXES and dtype.is_integer
+                    for value, dtype in zip(case, self._dtypes, strict=True)
+                ):
                     with tfc.Session(graph, threads=1, whole_graph=True) as session:
                         session.run(_fetches(op))
         return "" in found

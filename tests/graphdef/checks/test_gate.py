@@ -33,9 +33,19 @@ def deconvolution(g, filters, x):
 SIZES = np.array([1, 4, 4, 1], "float32")
 # The op, sound inputs, the sum of its result on those, and inputs that it would not survive.
 CASES = {
-    "suppression": (suppression, [ones(1, 3, 1, 4), ones(1, 3, 2)], 2, [ones(1, 3, 1, 4), ones(1, 3)]),
+    "suppression": (
+        suppression,
+        [ones(1, 3, 1, 4), ones(1, 3, 2)],
+        2,
+        [ones(1, 3, 1, 4), ones(1, 3)],
+    ),
     "pooling": (pool_gradient, [SIZES, ones(1, 2, 2, 1)], 4, [SIZES, ones(5000, 2, 2, 1)]),
-    "deconvolution": (deconvolution, [ones(1, 1, 1, 1), ones(1, 2, 2, 1)], 4, [ones(), ones(1, 2, 2, 1)]),
+    "deconvolution": (
+        deconvolution,
+        [ones(1, 1, 1, 1), ones(1, 2, 2, 1)],
+        4,
+        [ones(), ones(1, 2, 2, 1)],
+    ),
 }
 
 
@@ -139,7 +149,7 @@ def test_constants_are_refused_at_once_or_need_no_guard(case):
 def test_shapes_that_only_inference_tells_need_no_guard():
     g = tfc.Graph()
     boxes = g.placeholder(tfc.float32, (None, 3, 4))
-    suppression(g, g.expand_dims(boxes, 2), g.sigmoid(g.matmul(boxes[0], ones(4, 2)))[None])
+    suppression(g, g.expand_dims(boxes, 2), g.sigmoid(g.mat_mul(boxes[0], ones(4, 2)))[None])
     again = tfc.Graph()
     again.import_graph_def(g.to_bytes())
     assert len(again) == len(g)
@@ -154,7 +164,9 @@ def test_guards_are_added_once(place):
     again.import_graph_def(g.to_bytes())
     assert again.to_bytes().count(guards.NAME.encode()) == g.to_bytes().count(guards.NAME.encode())
     for prefix in "one", "two":  # The functions of both copies must stay equal.
-        (g if prefix == "one" else again).import_graph_def(g.to_bytes(), tfc.ImportGraphDefOptions(prefix))
+        (g if prefix == "one" else again).import_graph_def(
+            g.to_bytes(), tfc.ImportGraphDefOptions(prefix)
+        )
 
 
 @child

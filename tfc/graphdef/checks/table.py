@@ -44,8 +44,9 @@ def _same_images(images: str, shape: str, channels: str) -> str:
     return f"dim({images}, 0) == {shape}[0] and dim({images}, {channels}) == {shape}[{channels}]"
 
 
+_TOO_MANY_AXES = "has a shape with too many axes"
 _UPDATES = "(Update|Add|Sub|Mul|Div|Min|Max)"
-_TABLE = (
+ROWS = (
     _static(
         kinds.ENTERS | kinds.WHILES,
         "runs an impossible number of iterations in parallel",
@@ -70,6 +71,17 @@ _TABLE = (
     ),
     _static("SplitV", "has sizes that are not a vector", "rank(size_splits) == 1"),
     _static("FakeQuantWithMinMaxVarsPerChannelGradient", "has no channels", "rank(inputs) > 0"),
+    # The graph optimiser makes a tensor of the shape that such a constant gives.
+    _static(
+        r"Stateless\w*(Random|Truncated)(?!Get)\w+ StridedSliceGrad ScatterNd RaggedTensorToTensor",
+        _TOO_MANY_AXES,
+        f"size(shape) <= {MAX_RANK}",
+    ),
+    _static(
+        "TensorList(Gather|GetItem|Stack|PopBack|ConcatV2)",
+        _TOO_MANY_AXES,
+        f"size(element_shape) <= {MAX_RANK}",
+    ),
     # Convolution, pooling and normalisation.
     _kernel("Conv", "rank(filter) == rank(input) - batch_dims + 1"),
     _kernel("(Conv2D|DepthwiseConv2dNative)BackpropInput", *_ranks(input_sizes=1, filter=4)),
@@ -115,7 +127,8 @@ _TABLE = (
         r"Quantized\w+Sum\w+",
         "rank(summand) == 4 and dim(summand, 0) == dim(input, 0) and dim(summand, 3) == dim(filter, 3)",
     ),
-    # Sparse and ragged tensors.
+    # Lists, and sparse and ragged tensors.
+    _kernel("TensorListGetItem", *_single("index")),
     _kernel("RaggedGather", "OUTPUT_RAGGED_RANK == PARAMS_RAGGED_RANK + rank(indices) - 1"),
 )
 
@@ -123,4 +136,4 @@ _TABLE = (
 @cache
 def checks_of(op_type: str) -> tuple[Check, ...]:
     """Return the rows for an op type; most have none."""
-    return tuple(check for check in _TABLE if op_type in check.ops)
+    return tuple(check for check in ROWS if op_type in check.ops)
