@@ -139,6 +139,3 @@ def import_screened(
             lib.TF_GraphImportGraphDefWithResults, graph.handle, buffer.handle, handle
         )
     return ImportGraphDefResults(graph, results)
-
-
-import_graph_def = import_screened

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import math
 import random
-from collections.abc import Iterator
+import re
+from collections.abc import Iterator, Sequence
 from functools import lru_cache
 from typing import Any, NamedTuple
 
@@ -137,22 +138,55 @@ def first_cases(names: list[str], ranks: list[list[int]], rng: random.Random) ->
     cases = []
     for rank in range(6):
         for size in 1, 2, 4:
-            case = []
-            for name, taken in zip(names, ranks, strict=True):
-                near = min(taken or [rank], key=lambda r, wanted=rank: abs(r - wanted))  # type: ignore[misc]
-                fill = 0 if "min" in name or "ind" in name else rng.choice((1, 1, size))
-                if name.endswith(("shape", "sizes", "dims")) and near:
-                    case.append(Value((rank,), (size,)))
-                else:
-                    case.append(Value((size,) * near, (fill,)))
-            cases.append(tuple(case))
+            plain = [
+                _plain(name, rank, size, taken, rng)
+                for name, taken in zip(names, ranks, strict=True)
+            ]
+            named = [
+                _by_name(name, rank, size) or value
+                for name, value in zip(names, plain, strict=True)
+            ]
+            cases += dict.fromkeys([tuple(plain), tuple(named)])
     return cases
+
+
+def _plain(name: str, rank: int, size: int, taken: list[int], rng: random.Random) -> Value:
+    near = min(taken or [rank], key=lambda other: abs(other - rank))
+    if name.endswith(("shape", "sizes", "dims")) and near:
+        return Value((rank,), (size,))
+    return Value(
+        (size,) * near, (0 if "min" in name or "ind" in name else rng.choice((1, 1, size)),)
+    )
+
+
+def _by_name(name: str, rank: int, size: int) -> Value | None:
+    """Return what an input of this name usually is: part of a sparse tensor, for instance."""
+    usual = {
+        "element_shape": Value((), (-1,)),
+        r"\w*indices(_in|_t)?": Value(
+            (size, rank), tuple(i for i in range(size) for _ in range(rank)) or (0,)
+        ),
+        r"\w*values(_in)?|weights": Value((size,)),
+        r"\w*splits": Value((2,), (0, size)),
+        r"\w*(axis|axes|_dim|index)|begin|start": Value(
+            (1,) * name.endswith(("es", "begin", "start")), (0,)
+        ),
+        r"seed|counter": Value((2,)),
+        r"key|end|strides": Value((1,)),
+        r"\w*min\w*": Value((), (0,)),
+        r"\w*(max\w*|threshold|scales?|zero_points?)|num_\w+|alg|k": Value(()),
+        r"bias|b|wc[ifo]|offset|mean|variance": Value((size,)),
+    }
+    return next((value for sign, value in usual.items() if re.fullmatch(sign, name)), None)
 
 
 def is_large(case: Case) -> bool:
     """Whether a case may ask for much time or memory."""
     return any(
-        _LARGE in value.shape or _LARGE in value.fill or len(value.shape) > 8 for value in case
+        max(value.shape, default=0) >= TOO_MANY_AXES[0]
+        or _LARGE in value.fill
+        or len(value.shape) > 8
+        for value in case
     )
 
 
@@ -167,9 +201,12 @@ def neighbours(case: Case) -> Iterator[Case]:
                 yield (*case[:position], Value(other, fill), *case[position + 1 :])
 
 
-def mutated(case: Case, rng: random.Random) -> Case:
-    """Give one input another rank, size or contents, or resize an axis in all that share it."""
-    position = rng.randrange(len(case))
+def mutated(case: Case, rng: random.Random, blamed: Sequence[int] = ()) -> Case:
+    """Give one input another rank, size or contents, or resize an axis in all that share it.
+
+    It is usually one of the `blamed` positions, if there are any.
+    """
+    position = rng.choice(blamed if blamed and rng.random() < 0.7 else range(len(case)))
     (shape, fill), other = case[position], rng.choice(case)
     size = _LARGE if rng.random() < 0.15 else rng.choice(_SIZES)
     axis, move = rng.randrange(len(shape) or 1), rng.randrange(12)

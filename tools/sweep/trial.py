@@ -99,15 +99,21 @@ class Trial:
                 if planned:
                     case = planned.pop(rng.randrange(len(planned)))
                 else:
-                    known = list(found.values())
-                    pool = rng.choice((known, known[-2:], valid or known[-1:], valid[:4] or known))
-                    case = cases.mutated(rng.choice(pool), rng)
+                    answers = list(found)
+                    answer = rng.choice(rng.choice((answers, answers[-2:])))
+                    if valid and rng.random() < 0.6:
+                        case = cases.mutated(rng.choice(rng.choice((valid, valid[:4]))), rng)
+                    else:
+                        blamed = [i for i, name in enumerate(self._names) if name in answer]
+                        case = cases.mutated(found[answer], rng, blamed)
                 self._note("feeds", case)
                 try:
                     call(*self._arrays(case))
                 except _REFUSALS as error:
-                    found.setdefault(re.sub(r"\[[\d, ]*\]|[\d-]+", "", str(error)[:160]), case)
+                    if not (found and cases.is_large(case)):
+                        found.setdefault(re.sub(r"\[[\d, ]*\]|[\d-]+", "", str(error)[:160]), case)
                 else:
+                    found.setdefault("no error", case)
                     if "" not in found and all(0 not in value.shape for value in case):
                         found[""] = case
                         planned += cases.neighbours(case)
@@ -143,6 +149,7 @@ class Trial:
             with graph.control_dependencies(graph.assign_variable_op(handle, tensor)):
                 return graph.identity(handle)
         if dtype is tfc.variant and self._record.type in cases.ON_MATRICES:
+            tensor = graph.ensure_shape(tensor, (None, None))
             present = graph.where(graph.ones_like(graph.cast(tensor, tfc.float32)))
             return graph.dense_to_csr_sparse_matrix(tensor, present)
         return graph.tensor_list_from_tensor(tensor, -1) if dtype is tfc.variant else tensor

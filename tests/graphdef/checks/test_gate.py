@@ -208,6 +208,19 @@ def test_a_guard_follows_the_assignment_that_shapes_a_variable():
         session.run(update, {value: ones(0)})
 
 
+@child
+def test_the_graph_optimiser_cannot_fold_a_guard_away():
+    g = tfc.Graph()
+    decay, (v, m) = g.placeholder(tfc.float32), (g.variable([1.0]) for _ in range(2))
+    step = g.resource_apply_add_sign(v, m, 1.0, 1.0, decay, 0.5, [1.0])
+    session = tfc.Session(g, whole_graph=True)
+    session.run(g.initializer())
+    session.run(step, {decay: 1.0})
+    assert session.run(v) == [-1.0]
+    with pytest.raises(tfc.InvalidArgumentError, match=r"size\(sign_decay\) == 1"):
+        session.run(step, {decay: ones(2)})
+
+
 def scalar_split(through):
     g = tfc.Graph()
     x, sizes = g.placeholder(tfc.float32, (4,), name="a"), g.constant([2, 2], name="sizes")

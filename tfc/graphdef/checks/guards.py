@@ -33,9 +33,9 @@ def add_guards(
     `waits` is what the node waits for already, which may be what gives a variable its shape.
     """
     made: dict[Any, Any] = {}
-    anchor: list[
-        Any
-    ] = []  # In a Switch/Merge loop, a constant has to follow one of the loop's ops.
+    # In a Switch/Merge loop, a constant has to follow one of the loop's ops.
+    first = next(iter(unsettled[0].reads.values()))
+    anchor = [add(f"{view.name}/guard/Rank", "Rank", [first.tensor], {"T": first.dtype}, waits)]
 
     def make(term: Any) -> Any:
         if isinstance(term, Read):
@@ -60,7 +60,6 @@ def add_guards(
     asserts = []
     for text, holds, reads in unsettled:
         shapes = [make(terms.shape_of(read)) for read in reads.values()]
-        anchor[:] = anchor or shapes[:1]
         message = f"{view.record.type} {view.name!r} needs {text}; shapes of {', '.join(reads)}:"
         inputs = [make(holds), make(message.encode()), *shapes]
         types = [dtypes.string, *[dtypes.int64] * len(shapes)]

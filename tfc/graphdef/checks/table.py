@@ -84,8 +84,12 @@ ROWS = (
     ),
     # Convolution, pooling and normalisation.
     _kernel("Conv", "rank(filter) == rank(input) - batch_dims + 1"),
-    _kernel("(Conv2D|DepthwiseConv2dNative)BackpropInput", *_ranks(input_sizes=1, filter=4)),
-    _kernel("Conv3DBackpropInputV2", *_ranks(input_sizes=1)),
+    _kernel(
+        "(Conv2D|DepthwiseConv2dNative)BackpropInput",
+        *_ranks(input_sizes=1, filter=4),
+        "size(input_sizes) <= 4",
+    ),
+    _kernel("Conv3DBackpropInputV2", *_ranks(input_sizes=1), "size(input_sizes) <= 5"),
     _kernel(
         "AvgPoolGrad", _same_images("grad", "orig_input_shape", "3 if data_format == 'NHWC' else 1")
     ),

@@ -53,16 +53,29 @@ def _term(op: str, *inputs: Any, **attributes: Any) -> Term:
     return Term(op, tuple(hashable), tuple(attributes.items()))
 
 
+def _disguised(read: Read) -> Term:
+    """Return an input with a new first axis, and a shape that the graph optimiser cannot infer.
+
+    It takes every op to be valid, so it would infer what the op needs, and fold the guard away.
+    """
+    zero = _term("Cast", 0, SrcT=dtypes.int64, DstT=dtypes.float32)
+    unfoldable = _term("CheckNumerics", zero, T=dtypes.float32, message="")
+    axis = _term("Cast", unfoldable, SrcT=dtypes.float32, DstT=dtypes.int32)
+    return _term("ExpandDims", read, axis, T=read.dtype, Tdim=dtypes.int32)
+
+
 def shape_of(read: Read) -> Term:
     """Return the shape of an input, or of the variable that it names."""
     if read.dtype is dtypes.resource:
         return _term("VariableShape", read, out_type=dtypes.int64)
-    return _term("Shape", read, T=read.dtype, out_type=dtypes.int64)
+    integer = dtypes.int64
+    shape = _term("Shape", _disguised(read), T=read.dtype, out_type=integer)
+    return _term("StridedSlice", shape, (1,), (0,), (1,), T=integer, Index=integer, end_mask=1)
 
 
 def values_of(read: Read) -> Term:
     """Return the elements of an input as a vector."""
-    cast = _term("Cast", read, SrcT=read.dtype, DstT=dtypes.int64)
+    cast = _term("Cast", _disguised(read), SrcT=read.dtype, DstT=dtypes.int64)
     return _term("Reshape", cast, (-1,), T=dtypes.int64, Tshape=dtypes.int64)
 
 
