@@ -200,12 +200,3 @@ def refusal(head: bytes, size: int, label: str, wanted: str | None = None) -> Mo
             f"{head[:24]!r}. If it should be one, it is truncated or corrupt. {again}"
         )
     return ModelFormatError(f"{label} is {what}")
-
-
-def foreign(head: bytes, size: int) -> str | None:
-    """Return only the words of `identify`."""
-    found = identify(head, size)
-    return found and found.says
-
-
-starts_like_graph = starts_like_meta_graph = starts_like_saved_model = looks_like_model

@@ -23,9 +23,8 @@ _NOT_COMPUTE = kinds.Kind(
     r" Ref\w+ TensorArray\w* Stack\w* Lookup\w+ InitializeTable\w*"
     r" \w*Stage\w* \w*Unstage\w* \w*SessionTensor GetSessionHandle\w* DestroyTemporaryVariable"
 )
-_UNGUARDED = kinds.Kind(
-    "MatrixLogarithm"
-)  # It never ends on a singular matrix, whatever its shape.
+# They fail on inputs of the right shapes; docs/safety.md says how.
+_UNGUARDED = kinds.Kind("MatrixLogarithm QuantizedConv2DWithBiasSumAndRelu")
 _LEFT_OUT = (
     kinds.REACHES_OUTSIDE
     | kinds.CALLERS

@@ -2,6 +2,7 @@
 
 import os
 import tempfile
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -9,7 +10,7 @@ import pytest
 import tfc
 from tests.children import Child
 from tfc.capi import protos
-from tfc.graphdef.checks import guards
+from tfc.graphdef.checks import guards, table
 
 child = Child()
 
@@ -75,17 +76,13 @@ def built(case, place):
 
 
 def is_guard(name):
-    return "/guard/" in name or guards.NAME in name
+    return guards.NAME in name
 
 
-def unguarded(graph):
+def unguarded(case, place):
     """Return the graph as another program would have written it."""
-    graph_def = graph.to_graph_def()
-    for nodes in graph_def.node, *(function.node_def for function in graph_def.library.function):
-        for node in list(nodes):
-            node.input[:] = [edge for edge in node.input if not is_guard(edge)]
-            if is_guard(node.name):
-                nodes.remove(node)
+    with mock.patch.object(table, "checks_of", lambda op: ()):
+        graph_def = built(case, place).to_graph_def()
     assert guards.NAME.encode() not in graph_def.SerializeToString()
     return graph_def
 
@@ -131,7 +128,7 @@ def test_feeds_to_open_shapes(case, place):
     check_run(case, tfc.Session(graph).prepare(["a:0", "b:0"], "y:0"))
     for way in WAYS.values():
         with tempfile.TemporaryDirectory() as folder:
-            check_run(case, way(unguarded(graph), folder))
+            check_run(case, way(unguarded(case, place), folder))
 
 
 @pytest.mark.parametrize("case", CASES)
@@ -171,7 +168,7 @@ def test_guards_are_added_once(place):
 
 @child
 def test_a_function_from_bytes_is_guarded():
-    library = unguarded(built("suppression", "in_a_function")).library
+    library = unguarded("suppression", "in_a_function").library
     (definition,) = (f for f in library.function if len(f.signature.output_arg) == 1)
     g = tfc.Graph()
     xs = [g.placeholder(tfc.float32) for _ in range(2)]

@@ -20,6 +20,11 @@ NAME = "tfc_guard"
 AddOp: TypeAlias = Callable[[str, str, list[Any], dict[str, Any], Sequence[Any]], Any]
 
 
+def is_part(name: str) -> bool:
+    """Whether the node of this name computes for a guard."""
+    return name.rpartition("/")[0].endswith(f"/{NAME}s")
+
+
 def is_guarded(control_inputs: Iterable[str]) -> bool:
     """Whether a node that waits for the nodes of these names has its guards already."""
     return any(name.rpartition("/")[2].startswith(NAME) for name in control_inputs)
@@ -35,7 +40,7 @@ def add_guards(
     made: dict[Any, Any] = {}
     # In a Switch/Merge loop, a constant has to follow one of the loop's ops.
     first = next(iter(unsettled[0].reads.values()))
-    anchor = [add(f"{view.name}/guard/Rank", "Rank", [first.tensor], {"T": first.dtype}, waits)]
+    anchor = [add(f"{view.name}/{NAME}s/Rank", "Rank", [first.tensor], {"T": first.dtype}, waits)]
 
     def make(term: Any) -> Any:
         if isinstance(term, Read):
@@ -54,7 +59,7 @@ def add_guards(
                     {"dtype": dtype, "value": value},
                     anchor,
                 )
-            made[term] = add(f"{view.name}/guard/{op}", op, inputs, attributes, after)
+            made[term] = add(f"{view.name}/{NAME}s/{op}", op, inputs, attributes, after)
         return made[term]
 
     asserts = []

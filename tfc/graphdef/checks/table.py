@@ -129,6 +129,7 @@ ROWS = (
     _kernel(r"Quantized\w+Sum\w+Requantize", *_single("min_summand max_summand")),
     _kernel(
         r"Quantized\w+Sum\w+",
+        "size(summand) > 0 or size(input) == 0",
         "rank(summand) == 4 and dim(summand, 0) == dim(input, 0) and dim(summand, 3) == dim(filter, 3)",
     ),
     # Lists, and sparse and ragged tensors.
