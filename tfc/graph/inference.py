@@ -103,7 +103,7 @@ class TrialImport:
 
         if root in self._imported:
             return
-        names, mapped = closure([root], sources), {}
+        names, mapped = closure([root], sources), dict[str, Output]()
         graph_def = protos.GraphDef(versions={"producer": self._producer})
         for name in names:
             copy = _bare_copy(self._body.nodes[name], graph_def)

@@ -236,9 +236,9 @@ def test_what_would_crash_shape_inference(through):
     with pytest.raises(tfc.InvalidArgumentError, match="not a vector"):
         g.split_v(g.placeholder(tfc.float32, (4,)), g.abs(2) if through else 2, 0, num_split=2)
     for way in WAYS.values():
-        with tempfile.TemporaryDirectory() as folder:
-            with pytest.raises(tfc.ModelFormatError, match="not a vector"):
-                way(scalar_split(through), folder)
+        refused = pytest.raises(tfc.ModelFormatError, match="not a vector")
+        with tempfile.TemporaryDirectory() as folder, refused:
+            way(scalar_split(through), folder)
 
 
 @child

@@ -151,8 +151,8 @@ class _Reading:
                 return terms.reduced(name.title(), evaluate(vector))
             case ast.Call(ast.Name("same_shape"), [ast.Name(name), *others]):
                 result = True
-                for other in map(ast.unparse, others):
-                    result = terms.logical("LogicalAnd", result, partial(self._same, name, other))
+                for peer in map(ast.unparse, others):
+                    result = terms.logical("LogicalAnd", result, partial(self._same, name, peer))
                 return result
             case ast.Call(ast.Name("rank" | "size" | "dim" as measure), [ast.Name(name), *axes]):
                 return self._measure(measure, name, *map(evaluate, axes))

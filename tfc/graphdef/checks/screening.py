@@ -79,11 +79,14 @@ class Screening:
         if not self._open:
             return False
         editor = Editor(self._graph_def)
-        for name, unsettled in self._open.items():
-            if name == _MAIN:
-                _guard(editor.main, unsettled)
-            elif name in editor.functions.defs and name not in keep:
-                _guard(body := editor.functions.body(name), unsettled)
+        for name, nodes in self._open.items():
+            if name != _MAIN and (name in keep or name not in editor.functions.defs):
+                continue
+            body = editor.main if name == _MAIN else editor.functions.body(name)
+            for view, unsettled in nodes:
+                if view.name in body.nodes:  # A load may have left it out since.
+                    _guard(body, view, unsettled)
+            if name != _MAIN:
                 editor.functions.replace(name, body)
         editor.save()
         return True
@@ -211,7 +214,9 @@ class _NodeView:
         return self._inference.value(tensor[0])
 
 
-def _guard(body: Body, unsettled: list[tuple[_NodeView, list[conditions.Open]]]) -> None:
+def _guard(body: Body, view: _NodeView, unsettled: list[conditions.Open]) -> None:
+    node = body.nodes[view.name]
+
     def add(name: str, op: str, inputs: list[Any], attributes: dict[str, Any], waits: Any) -> Any:
         edges = [edge for edge, _ in inputs] + [f"^{node_name(edge)}" for edge, _ in waits]
         added = body.add(name, op, edges, **({} if op == "Const" else attributes))
@@ -220,8 +225,6 @@ def _guard(body: Body, unsettled: list[tuple[_NodeView, list[conditions.Open]]])
         added.device = node.device
         return added.name, None
 
-    for view, conditions_open in unsettled:
-        if (node := body.nodes.get(view.name)) is not None:
-            waits = [(edge, None) for edge in messages.control_inputs(node)]
-            asserts = guards.add_guards(view, conditions_open, add, waits)
-            body.set_inputs(node, [*messages.data_inputs(node), *(f"^{a}" for a, _ in asserts)])
+    waits = [(edge, None) for edge in messages.control_inputs(node)]
+    asserts = guards.add_guards(view, unsettled, add, waits)
+    body.set_inputs(node, [*messages.data_inputs(node), *(f"^{name}" for name, _ in asserts)])

@@ -111,6 +111,7 @@ ROWS = (
     _kernel(f"ResourceScatter{_UPDATES}", "dim(resource, 0) != 0 or size(indices) == 0"),
     _kernel("RngReadAndSkip", "size(resource) <= 3"),
     # Quantised layers.
+    _kernel("QuantizedConcatV2", "axis[0] < rank(values)"),
     _kernel("QuantizedInstanceNorm", *_ranks(x=4)),
     _kernel("RequantizePerChannel", *_single("requested_output_min requested_output_max")),
     _kernel(
@@ -130,7 +131,8 @@ ROWS = (
     _kernel(
         r"Quantized\w+Sum\w+",
         "size(summand) > 0 or size(input) == 0",
-        "rank(summand) == 4 and dim(summand, 0) == dim(input, 0) and dim(summand, 3) == dim(filter, 3)",
+        "rank(summand) == 4",
+        "dim(summand, 0) == dim(input, 0) and dim(summand, 3) == dim(filter, 3)",
     ),
     # Lists, and sparse and ragged tensors.
     _kernel("TensorListGetItem", *_single("index")),
