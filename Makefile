@@ -22,6 +22,7 @@ lint: $(VENV)/.lint tfc/capi/_ffi.py
 
 generate: $(VENV)/.lint tfc/capi/_ffi.py
 	for tool in tools/generate_*.py; do $(BIN)/python $$tool || exit 1; done
+	$(BIN)/python -m tools.public_api > tests/public_api.txt
 
 bench: $(VENV)/.test tfc/capi/_ffi.py
 	$(BIN)/python -m benchmarks $(ARGS)

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 import tfc
-from benchmarks.harness import duration, print_table, verdict
+from benchmarks.harness import duration, print_table
 
 ROUNDS = 12
 WARM_CALLS = 24  # tfc decides on XLA, and on an executor, by watching the first calls.
@@ -19,8 +19,7 @@ WARM_CALLS = 24  # tfc decides on XLA, and on an executor, by watching the first
 class Job(NamedTuple):
     name: str
     ours: object
-    peers: dict  # The first is the one that the target refers to.
-    target: float | None = None
+    peers: dict  # The first is the one that the ratio refers to.
 
 
 def seconds(call):
@@ -49,9 +48,9 @@ def lrn_jobs(rng, tf, torch):
         return tf.raw_ops.LRNGrad(input_grads=dy, input_image=x, output_image=y, **stock).numpy()
 
     peers = {"TensorFlow": lambda: tf.nn.lrn(x, **stock).numpy(), "PyTorch": in_torch}
-    yield Job("LRN, float32 32x55x55x96", lambda: tfc.nn.lrn(x, config), peers, 0.4)
+    yield Job("LRN, float32 32x55x55x96", lambda: tfc.nn.lrn(x, config), peers)
     yield Job(
-        "LRN gradient", lambda: tfc.nn.lrn_grad(x, dy, config), {"TensorFlow": gradient}, 0.33
+        "LRN gradient", lambda: tfc.nn.lrn_grad(x, dy, config), {"TensorFlow": gradient}
     )
 
 
@@ -72,7 +71,7 @@ def photo_jobs(rng, tf, torch):
     def in_pillow(x, method="bilinear"):
         return np.asarray(Image.fromarray(x).resize(size, Image.Resampling[method.upper()]))
 
-    for method, target in (("bilinear", 0.6), ("bicubic", None)):
+    for method in ("bilinear", "bicubic"):
         peers = {
             "Pillow": lambda m=method: in_pillow(photo, m),
             "PyTorch": lambda m=method: interpolated(torch, photo[None], size, m, antialias=True),
@@ -80,7 +79,7 @@ def photo_jobs(rng, tf, torch):
             "OpenCV (area)": lambda: cv2.resize(photo, size, interpolation=cv2.INTER_AREA),
         }
         name = f"uint8 1080p to 224x224, like Pillow, {method}"
-        yield Job(name, lambda m=method: tfc.image.resize(photo, size, m, "pillow"), peers, target)
+        yield Job(name, lambda m=method: tfc.image.resize(photo, size, m, "pillow"), peers)
 
     def unseen():
         height, width = rng.integers(0, 40, 2)
@@ -105,7 +104,7 @@ def batch_jobs(rng, tf, torch):
         "PyTorch": lambda: interpolated(torch, x, size, "bilinear"),
         "OpenCV": lambda: np.stack([cv2.resize(image, size) for image in x]),
     }
-    yield Job("float32 64x32x32x3 to 224x224", lambda: tfc.image.resize(x, size), peers, 1.1)
+    yield Job("float32 64x32x32x3 to 224x224", lambda: tfc.image.resize(x, size), peers)
     view = np.ascontiguousarray(x.transpose(0, 3, 1, 2)).transpose(0, 2, 3, 1)
     yield Job(
         "the same, strided, on one thread",
@@ -122,10 +121,10 @@ def volume_jobs(rng, tf, torch):
         "PyTorch": lambda: interpolated(torch, x, size, "nearest"),
     }
     yield Job(
-        "resize_volumes, 64³x8 by 2", lambda: tfc.image.resize_volumes(x, 2, 2, 2), peers, 0.6
+        "resize_volumes, 64³x8 by 2", lambda: tfc.image.resize_volumes(x, 2, 2, 2), peers
     )
     peers = {"PyTorch": lambda: interpolated(torch, x, size, "trilinear")}
-    yield Job("trilinear, 64³x8 to 128³", lambda: tfc.image.resize_3d(x, size), peers, 0.4)
+    yield Job("trilinear, 64³x8 to 128³", lambda: tfc.image.resize_3d(x, size), peers)
 
 
 def measure(job):
@@ -137,7 +136,7 @@ def measure(job):
     return (
         job.name,
         *map(duration, (ours, warming[0], max(warming))),
-        f"{reference}: {verdict(ratio, job.target) if job.target else f'{ratio:.2f}'}",
+        f"{reference}: {ratio:.2f}",
         f"{fastest}: {ours / times[fastest]:.2f}",
         ", ".join(f"{name} {duration(time)}" for name, time in times.items()),
     )

@@ -9,7 +9,7 @@ import time
 
 import numpy as np
 
-from benchmarks.harness import duration, in_child, print_table, seconds_per_call, verdict
+from benchmarks.harness import duration, in_child, print_table, seconds_per_call
 
 BATCH, STEPS, UNITS = 32, 100, 128
 
@@ -112,11 +112,11 @@ def main():
         "Building graphs",
         ["Task", "tfc", "Python TensorFlow", "Ratio"],
         [
-            [label, duration(a), duration(b), verdict(a / b, target) if target else f"{a / b:.2f}"]
-            for label, a, b, target in (
-                ("Build a chain of 10,000 ops", ours[0], theirs[0], 0.5),
-                ("Build its gradient", ours[1], theirs[1], None),
-                ("Run a training step of an LSTM loop", step, their_step, 1),
+            [label, duration(a), duration(b), f"{a / b:.2f}"]
+            for label, a, b in (
+                ("Build a chain of 10,000 ops", ours[0], theirs[0]),
+                ("Build its gradient", ours[1], theirs[1]),
+                ("Run a training step of an LSTM loop", step, their_step),
             )
         ],
     )

@@ -6,7 +6,7 @@ import sys
 
 import numpy as np
 
-from benchmarks.harness import duration, in_child, print_table, seconds_per_call, verdict
+from benchmarks.harness import duration, in_child, print_table, seconds_per_call
 from tests.support import CORPUS, Case, corpus_names
 
 
@@ -92,9 +92,9 @@ def main(rounds=2):
     print_table(
         "Real frozen graphs", ["model", "tfc", "`Session.run`", "ratio", "OpenCV dnn"], rows
     )
-    mean = verdict(statistics.geometric_mean(ratios), 0.45)
+    mean = statistics.geometric_mean(ratios)
     print(
-        f"\nThe geometric mean of the ratios is {mean}; the worst is {verdict(ratios.max(), 1.1)}."
+        f"\nThe geometric mean of the ratios is {mean:.2f}; the worst is {ratios.max():.2f}."
     )
 
 

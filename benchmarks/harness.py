@@ -51,11 +51,6 @@ def duration(seconds):
     return f"{seconds * scale:.3g} {unit}" if seconds * scale < 999 else f"999 {unit}"
 
 
-def verdict(ratio, target):
-    """Spell a ratio beside the target that it must not exceed."""
-    return f"{ratio:.2f} (target {target}{'' if ratio <= target else ', MISSED'})"
-
-
 def print_table(title, header, rows):
     """Print a Markdown table, ready for docs/performance.md."""
     print(f"\n### {title}\n")

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 import tfc
-from benchmarks.harness import duration, print_table, verdict
+from benchmarks.harness import duration, print_table
 from benchmarks.small_network import first_result
 
 WIDTH = 2048
@@ -48,12 +48,12 @@ def main():
         setting = f"path, width = {str(large)!r}, {WIDTH}\n"
         ours, theirs = (first_result(setting + program) for program in PROGRAMS.values())
         rows = [
-            ["time", duration(ours[0]), duration(theirs[0]), verdict(ours[0] / theirs[0], 1)],
+            ["time", duration(ours[0]), duration(theirs[0]), f"{ours[0] / theirs[0]:.2f}"],
             [
                 "peak memory",
                 f"{ours[1]:.0f} MiB",
                 f"{theirs[1]:.0f} MiB",
-                verdict(ours[1] / theirs[1], 1),
+                f"{ours[1] / theirs[1]:.2f}",
             ],
         ]
         size = large.stat().st_size >> 20

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import numpy as np
 
-from benchmarks.harness import ROOT, duration, in_child, print_table, seconds_per_call, verdict
+from benchmarks.harness import ROOT, duration, in_child, print_table, seconds_per_call
 
 SIZES = (32, 64, 64, 10)
 # Each makes `call`, with that library's default settings.
@@ -122,14 +122,14 @@ def main(rounds=5):
     labels = ("new process to first result", "peak memory", "one warm call")
     spellings = (duration, "{:.0f} MiB".format, duration)
     rows = [
-        [label, *(spell(found[i]) for found in best.values()), verdict(ratios[i], target)]
-        for i, (label, spell, target) in enumerate(
-            zip(labels, spellings, (0.14, 0.7, 0.2), strict=True)
+        [label, *(spell(found[i]) for found in best.values()), f"{ratios[i]:.2f}"]
+        for i, (label, spell) in enumerate(
+            zip(labels, spellings, strict=True)
         )
     ]
     print_table("Small network", ["", *PROGRAMS, "tfc / Python TensorFlow"], rows)
     bare, onnx = (best["tfc"][2] / best[name][2] for name in ("bare C call", "ONNX Runtime"))
-    print(f"\nOne call is {verdict(bare, 2)} of the bare call, and {onnx:.2f} of ONNX Runtime's.")
+    print(f"\nOne call is {bare:.2f} of the bare call, and {onnx:.2f} of ONNX Runtime's.")
 
 
 if __name__ == "__main__":

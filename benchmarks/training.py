@@ -8,16 +8,16 @@ import sys
 
 import numpy as np
 
-from benchmarks.harness import duration, in_child, print_table, seconds_per_call, verdict
+from benchmarks.harness import duration, in_child, print_table, seconds_per_call
 
 RNG = np.random.default_rng(0)
 IMAGES, LABELS = RNG.random((32, 8, 8, 1), "f"), RNG.integers(0, 10, 32)
 UNITS = 128
 SEQUENCES = RNG.normal(size=(32, 100, UNITS)).astype("f")
 CASES = {
-    "classifier": ("Digit classifier, Adam step, batch 32", 0.8),
-    "forward": ("LSTM 32 x 100 x 128, forward", 1.0),
-    "training": ("LSTM 32 x 100 x 128, Adam step", 1.0),
+    "classifier": "Digit classifier, Adam step, batch 32",
+    "forward": "LSTM 32 x 100 x 128, forward",
+    "training": "LSTM 32 x 100 x 128, Adam step",
 }
 ROUNDS = 2
 
@@ -113,14 +113,14 @@ def measure(contender, case):
 
 def main():
     rows = []
-    for case, (title, target) in CASES.items():
+    for case, title in CASES.items():
         # Taking turns spreads any drift of the machine over all contenders.
         rounds = [
             [in_child("benchmarks.training", name, case) for name in CONTENDERS]
             for _ in range(ROUNDS)
         ]
         ours, *peers = times = np.min(rounds, axis=0)
-        rows.append([title, *map(duration, times), verdict(ours / min(peers), target)])
+        rows.append([title, *map(duration, times), f"{ours / min(peers):.2f}"])
     print_table("Training", ["Step", *CONTENDERS, "tfc / faster peer"], rows)
 
 

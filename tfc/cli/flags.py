@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import tfc
 from tfc.capi import protos
-from tfc.cli.inputs.text import read_bytes
+from tfc.cli.inputs.text import names, read_bytes
 from tfc.errors import InvalidArgumentError
 
 if TYPE_CHECKING:
@@ -27,11 +27,6 @@ def seconds(text: str) -> float:
     if not 0 < float(text) < math.inf:
         raise argparse.ArgumentTypeError(f"expected a positive number of seconds, got {text!r}")
     return float(text)
-
-
-def names(text: str) -> list[str]:
-    """A flag's value that is a list with commas."""
-    return [name.strip() for name in text.split(",") if name.strip()]
 
 
 def add_source(parser: argparse.ArgumentParser) -> argparse._ArgumentGroup:

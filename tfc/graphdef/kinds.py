@@ -90,6 +90,7 @@ EXITS = Kind("Exit RefExit")
 BACK_EDGES = Kind("NextIteration RefNextIteration")
 FRAMING = SWITCHES | MERGES | ENTERS | EXITS | BACK_EDGES | Kind("LoopCond")
 PLUMBING = CONSTANTS | FRAMING | Kind("Identity NoOp")  # They compute nothing.
+TRANSFERS = Kind("_(Device)?(Arg|Retval) _(Host)?(Send|Recv)")  # A session adds them to a run.
 TENSOR_ARRAY_FLOWS = Kind(r"TensorArray(Write)?V\d")
 LIST_OPS = Kind(r"\w*TensorList\w*")
 LIST_POPS = Kind("TensorListPopBack")  # The only way in which a gradient reads a loop's tape.
@@ -189,6 +190,7 @@ KEEPS_BATCH = Kind(
     " Selu Sigmoid Softmax Softplus BiasAdd Conv2D Conv3D DepthwiseConv2dNative FusedBatchNormV3"
     " LRN AvgPool AvgPool3D MaxPool MaxPool3D StopGradient"
 )
+RESIZES_ON_EVERY_DEVICE = Kind("ResizeBilinear ResizeNearestNeighbor")
 LAYERS = Kind(r"(Batch|Quantized)?MatMul(V\d)? Conv[23]D\w* DepthwiseConv2dNative Einsum")
 BATCH_NORMS = Kind(r"FusedBatchNorm\w*")
 # What a loss or a metric does to a prediction before it meets the labels.

@@ -5,19 +5,18 @@ from __future__ import annotations
 from typing import Any
 
 from tfc.graph.operation import Output
+from tfc.graphdef import kinds
 from tfc.handles.dtypes import DType, float32, int32, uint8
 from tfc.image.conventions import Convention
 from tfc.image.separable import finished
 from tfc.runtime.arrays.operands import cast
-
-_ON_EVERY_DEVICE = ("ResizeBilinear", "ResizeNearestNeighbor")
 
 
 def matches(convention: Convention, dtype: DType, device_type: str) -> bool:
     """Whether a stock kernel can resize pixels of `dtype` this way on that kind of device."""
     if convention.stock is None or (convention.kernel == "nearest" and dtype is not float32):
         return False
-    return device_type == "CPU" or convention.stock in _ON_EVERY_DEVICE
+    return device_type == "CPU" or convention.stock in kinds.RESIZES_ON_EVERY_DEVICE
 
 
 def apply(
@@ -27,7 +26,7 @@ def apply(
     g, stock, rule = x.graph, convention.stock or "", convention.coordinates
     size = g.convert(size, int32)
     # Kernels that only the CPU has read bytes directly, which saves a large temporary.
-    if x.dtype is not uint8 or stock in _ON_EVERY_DEVICE:
+    if x.dtype is not uint8 or stock in kinds.RESIZES_ON_EVERY_DEVICE:
         x = cast(x, float32)
     if stock.startswith("Resize"):
         centred: dict[str, Any] = {"half_pixel_centers": True} if rule.origin == "centre" else {}

@@ -11,7 +11,6 @@ from tfc.graph import internals
 from tfc.graph.graph import Graph
 
 # What TensorFlow adds to feed, fetch and move tensors.
-_PLUMBING = re.compile(r"_(Device)?(Arg|Retval)|_(Host)?(Send|Recv)")
 # TensorFlow numbers the ops that it makes ("/_12"), and those that it folds ("__cf__3").
 _SERIAL = re.compile(r"/_\d+(?=/)|/_\d+__cf__\d+$")
 _GENERATED = re.compile(r"_SOURCE|_SINK|.*/_\d+")
@@ -39,7 +38,7 @@ def steps(graph: Graph, metadata: protos.Message) -> Iterator[Step]:
         # A full trace also has lanes for host threads and GPU streams, which repeat the ops.
         for stats in device.node_stats if _DEVICE.fullmatch(device.device) else ():
             name, match = stats.node_name, _TYPE.search(stats.timeline_label)
-            if match is None or _PLUMBING.fullmatch(match[1]):
+            if match is None or match[1] in kinds.TRANSFERS:
                 continue
             if name not in graph:
                 if _GENERATED.fullmatch(name):

@@ -243,7 +243,7 @@ def test_state_that_only_a_function_holds_is_exported(g, tmp_path):
         inner.placeholder(tfc.float32),
     )
     scaled = tfc.Function.from_graph([x], [x * inner.read_variable_op(handle, tfc.float32)])
-    y = scaled(g.placeholder(tfc.float32, (), name="x"))
+    y = tfc.Function.from_bytes(scaled.to_bytes())(g.placeholder(tfc.float32, (), name="x"))
     with tfc.Session(g) as session:
         session.run(g.assign_variable_op(g.var_handle_op(tfc.float32, (), shared_name="v"), 5.0))
         tfc.export_saved_model(session, tmp_path, outputs={"y": y})

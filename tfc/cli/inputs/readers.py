@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from tfc.cli import flags
+from tfc.cli.inputs.text import names as comma_separated
 from tfc.cli.inputs import fitting, images, numerals, tables
 from tfc.cli.inputs.text import decode, parse_json, read_bytes
 from tfc.errors import InvalidArgumentError, MissingFileError, did_you_mean, listing
@@ -38,7 +38,7 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
         "--decimal", choices=(".", ","), metavar="MARK", help="a CSV file's decimal mark: . or ,"
     )
     group.add_argument(
-        "--columns", type=flags.names, metavar="NAMES", help="the CSV columns to feed, in order"
+        "--columns", type=comma_separated, metavar="NAMES", help="the CSV columns to feed, in order"
     )
     group.add_argument("--skip-rows", type=int, metavar="N", help="lines above a CSV file's data")
     group.add_argument(

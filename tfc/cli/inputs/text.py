@@ -82,3 +82,8 @@ def _cause(error: json.JSONDecodeError) -> str:
     if rest.startswith(("'", "\u201c", "\u2018")):
         return 'JSON needs straight double quotes (")'
     return error.msg.lower() if rest.strip() else "it ends too early"
+
+
+def names(text: str) -> list[str]:
+    """A flag's value that is a list with commas."""
+    return [name.strip() for name in text.split(",") if name.strip()]

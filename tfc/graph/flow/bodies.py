@@ -15,6 +15,7 @@ from tfc.graph.description import OperationDescription
 from tfc.graph.effects import Effect, ProgramOrder
 from tfc.graph.operation import Operation, Output
 from tfc.graphdef import attributes, kinds
+from tfc.graphdef.checks import guards
 from tfc.handles import dtypes
 from tfc.handles.buffer import read_buffer
 from tfc.handles.dtypes import DType
@@ -101,7 +102,7 @@ def values_to_keep(graph: Graph, costly: bool = True) -> list[Output]:
             keep = effects.of_type(op_type) is not Effect.NONE or op_type not in kinds.CHEAP
         # A second reference to a list would make the next change to it a copy.
         skipped = (dtypes.resource, dtypes.variant if op_type in kinds.LIST_OPS else None)
-        if keep:
+        if keep and not guards.is_part(op.name):
             kept += [output for output in op if output.dtype not in skipped]
     return kept
 
