@@ -13,9 +13,9 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from tfc.cli.inputs.text import names as comma_separated
 from tfc.cli.inputs import fitting, images, numerals, tables
 from tfc.cli.inputs.text import decode, parse_json, read_bytes
+from tfc.cli.inputs.text import names as comma_separated
 from tfc.errors import InvalidArgumentError, MissingFileError, did_you_mean, listing
 from tfc.handles import dtypes
 from tfc.handles.convert import Array
