@@ -9,6 +9,7 @@ from typing import NamedTuple
 from tfc.capi import protos
 from tfc.graph import internals
 from tfc.graph.graph import Graph
+from tfc.graphdef import kinds
 
 # What TensorFlow adds to feed, fetch and move tensors.
 # TensorFlow numbers the ops that it makes ("/_12"), and those that it folds ("__cf__3").
