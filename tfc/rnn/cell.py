@@ -35,7 +35,10 @@ class RNNCell(Layer):
 
     @property
     def state_size(self) -> Any:
-        """The width of the state, or a nest of widths in the form of the state."""
+        """The width of the state, or a nest of widths in the form of the state.
+
+        A part that is no matrix has an `InputSpec` of its whole shape in place of a width.
+        """
         raise NotImplementedError(f"{type(self).__name__} must define state_size")
 
     @property
@@ -85,9 +88,9 @@ class RNNCell(Layer):
             g = batch_size.graph
             rows = g.cast(batch_size, dtypes.int32)
             zero = g.constant(0, kind)
-            return nest.map_leaves(lambda width: g.fill([rows, width], zero), self.state_size)
+            return nest.map_leaves(lambda size: g.fill(_sized(rows, size), zero), self.state_size)
         arrays = nest.map_leaves(
-            lambda width: np.zeros(as_dims((batch_size, width)), kind.numpy), self.state_size
+            lambda size: np.zeros(as_dims(_sized(batch_size, size)), kind.numpy), self.state_size
         )
         home = graph or self.graph
         return arrays if home is None else nest.map_leaves(home.constant, arrays)
@@ -175,12 +178,12 @@ class RNNCell(Layer):
         """Return `state` as tensors, in the form of `state_size`."""
         g, what = self._require_graph("state"), f"the {kind} of {self.name}"
 
-        def checked(width: int, value: Any) -> Output:
+        def checked(size: int | InputSpec, value: Any) -> Output:
+            shape = (batch, *_row_shape(size))
             x = g.convert(value, None if isinstance(value, Symbolic) else self.dtype)
-            if not compatible(x.shape, (batch, width)):
+            if not compatible(x.shape, shape):
                 raise InvalidArgumentError(
-                    f"{what} must have shape {shape_text((batch, width))}, "
-                    f"got {shape_text(x.shape)}"
+                    f"{what} must have shape {shape_text(shape)}, got {shape_text(x.shape)}"
                 )
             return x
 
@@ -205,7 +208,9 @@ class RNNCell(Layer):
                     "batch size. Give the placeholder one."
                 )
             self._state_variables = nest.map_leaves(
-                lambda width: self.add_weight("state", (batch, width), zeros(), trainable=False),
+                lambda size: self.add_weight(
+                    "state", _sized(batch, size), zeros(), trainable=False
+                ),
                 self.state_size,
             )
         if given is not None:
@@ -221,6 +226,24 @@ class RNNCell(Layer):
         )
         self.add_update(stores)
         return stores
+
+
+def _row_shape(size: int | InputSpec) -> tuple[int | None, ...]:
+    if not isinstance(size, InputSpec):
+        return (size,)
+    if not size.shape:
+        raise InvalidArgumentError("an InputSpec in state_size needs a shape, the batch axis first")
+    return tuple(size.shape[1:])
+
+
+def _sized(batch: int | Output, size: int | InputSpec) -> list[Any]:
+    """Return the shape of a part of a state that is to be made."""
+    row = _row_shape(size)
+    if None in row:
+        raise InvalidArgumentError(
+            f"a state with rows of shape {shape_text(row)} cannot be made. Pass an initial state."
+        )
+    return [batch, *row]
 
 
 def checked_cell(cell: object) -> RNNCell:
