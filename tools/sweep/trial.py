@@ -10,6 +10,7 @@ from typing import Any
 
 import tfc
 from tfc.graphdef import registry
+from tfc.graphdef.kernels import lacks_kernel
 from tools.sweep import cases
 from tools.sweep.cases import Case
 
@@ -42,7 +43,7 @@ class Trial:
 
     def run(self) -> bool:
         """Try the op as fed and on constants, and return whether it ever gave a result."""
-        if not self._inputs:
+        if not self._inputs or lacks_kernel(self._record.type, self._attributes.get):
             return False
         try:
             found = self._feed(cases.first_cases(self._names, self._ranks(), self._rng))

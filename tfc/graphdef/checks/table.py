@@ -101,6 +101,8 @@ ROWS = (
     # Images, signals and parsing.
     _kernel("CombinedNonMaxSuppression", *_ranks(boxes=4, scores=3)),
     _kernel("I?RFFT([23]D)?", "all(fft_length > 0) or size(input) == 0"),
+    _kernel("CropAndResizeGrad(Image|Boxes)", *_ranks(boxes=2, box_ind=1)),
+    _kernel("CTCLoss", "dim(inputs, 2) != 0"),
     _kernel("ParseSingleSequenceExample", *_single("debug_name")),
     # Variables.
     _kernel("(Resource)?ApplyAdadelta", "same_shape(var, accum_update)"),
