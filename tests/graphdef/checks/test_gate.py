@@ -218,6 +218,19 @@ def test_the_graph_optimiser_cannot_fold_a_guard_away():
         session.run(step, {decay: ones(2)})
 
 
+@child
+def test_a_sparse_matrix_without_rows():
+    g = tfc.Graph()
+    dense = g.placeholder(tfc.float32, (None, 2))
+    product = g.sparse_matrix_mat_mul(
+        g.dense_to_csr_sparse_matrix(dense, g.where(dense)), ones(2, 1)
+    )
+    run = tfc.Session(g).prepare([dense], product)
+    assert run(ones(1, 2)) == [[2]]
+    with pytest.raises(tfc.InvalidArgumentError, match="needs rows"):
+        run(ones(0, 2))
+
+
 def scalar_split(through):
     g = tfc.Graph()
     x, sizes = g.placeholder(tfc.float32, (4,), name="a"), g.constant([2, 2], name="sizes")

@@ -3,7 +3,7 @@
 A condition is a Python expression over the op's attributes and inputs. An input stands for its
 elements as a flat vector of integers, and a list input for each of its tensors in turn.
 `rank(x)`, `size(x)`, `dim(x, axis)` and `same_shape(x, y, ...)` ask about shapes, and `len`, `sum`,
-`prod` and `all` about vectors. An index past the end gives -1.
+`prod` and `all` about vectors. An index past the end gives -1. `rows(x, T)` is for a sparse matrix.
 """
 
 from __future__ import annotations
@@ -56,7 +56,7 @@ class Verdict(NamedTuple):
 
 
 def judge(view: NodeView) -> Verdict:
-    """Apply the table to a node. A view that knows all shapes and values leaves nothing open."""
+    """Apply the table to a node. With all shapes and values known, only `rows` stays open."""
     unsettled = []
     for check in table.checks_of(view.record.type):
         for text in check.conditions:
@@ -145,6 +145,8 @@ class _Reading:
                 return evaluate(body if evaluate(about_attributes) else otherwise)
             case ast.Subscript(vector, index):
                 return terms.item(evaluate(vector), evaluate(index))
+            case ast.Call(ast.Name("rows"), [ast.Name(name), dtype]):
+                return terms.rows_of(self.reads[name], evaluate(dtype))
             case ast.Call(ast.Name("len"), [vector]):
                 return terms.length(evaluate(vector))
             case ast.Call(ast.Name("sum" | "prod" | "all" as name), [vector]):

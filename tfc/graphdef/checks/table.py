@@ -73,7 +73,9 @@ ROWS = (
     _static("FakeQuantWithMinMaxVarsPerChannelGradient", "has no channels", "rank(inputs) > 0"),
     # The graph optimiser makes a tensor of the shape that such a constant gives.
     _static(
-        r"Stateless\w*(Random|Truncated)(?!Get)\w+ StridedSliceGrad ScatterNd RaggedTensorToTensor",
+        r"Stateless\w*(Random|Truncated)(?!Get)\w+ StridedSliceGrad ScatterNd RaggedTensorToTensor"
+        r" ParameterizedTruncatedNormal RandomUniformInt RandomGamma RandomPoisson(V2)?"
+        r" Stateful(Random|Standard|Truncated|Uniform)\w*",
         _TOO_MANY_AXES,
         f"size(shape) <= {MAX_RANK}",
     ),
@@ -82,6 +84,7 @@ ROWS = (
         _TOO_MANY_AXES,
         f"size(element_shape) <= {MAX_RANK}",
     ),
+    _static("SparseToDense", _TOO_MANY_AXES, f"size(output_shape) <= {MAX_RANK}"),
     # Convolution, pooling and normalisation.
     _kernel("Conv", "rank(filter) == rank(input) - batch_dims + 1"),
     _kernel(
@@ -89,7 +92,7 @@ ROWS = (
         *_ranks(input_sizes=1, filter=4),
         "size(input_sizes) <= 4",
     ),
-    _kernel("Conv3DBackpropInputV2", *_ranks(input_sizes=1), "size(input_sizes) <= 5"),
+    _kernel("Conv3DBackpropInputV2", *_ranks(input_sizes=1, filter=5), "size(input_sizes) <= 5"),
     _kernel(
         "AvgPoolGrad", _same_images("grad", "orig_input_shape", "3 if data_format == 'NHWC' else 1")
     ),
@@ -114,13 +117,15 @@ ROWS = (
     _kernel("RngReadAndSkip", "size(resource) <= 3"),
     # Quantised layers.
     _kernel("QuantizedConcatV2", "axis[0] < rank(values)"),
+    _kernel("RequantizePerChannel", "size(input) > 0"),
     _kernel("QuantizedInstanceNorm", *_ranks(x=4)),
     _kernel("RequantizePerChannel", *_single("requested_output_min requested_output_max")),
     _kernel(
         r"QuantizedMatMulWithBias\w*",
         *_ranks(a=2, b=2),
         *_single("min_a max_a"),
-        "size(min_b) == size(max_b) > 0",
+        "size(min_b) == size(max_b)",
+        "size(min_b) == 1 or size(min_b) == dim(b, 0 if transpose_b else 1)",
     ),
     _kernel(
         r"Quantized(Conv2D\w+|DepthwiseConv2D\w*)",
@@ -128,6 +133,7 @@ ROWS = (
         *_single("min_input max_input"),
         "size(min_filter) == size(max_filter) > 0",
     ),
+    _kernel(r"Quantized\w*Conv2DWithBias\w*", *_ranks(bias=1)),
     _kernel(r"Quantized\w+Requantize", *_single("min_freezed_output max_freezed_output")),
     _kernel(r"Quantized\w+Sum\w+Requantize", *_single("min_summand max_summand")),
     _kernel(
@@ -138,6 +144,7 @@ ROWS = (
     ),
     # Lists, and sparse and ragged tensors.
     _kernel("TensorListGetItem", *_single("index")),
+    _kernel("SparseMatrixMatMul", "rows(a, T) > 0"),
     _kernel("RaggedGather", "OUTPUT_RAGGED_RANK == PARAMS_RAGGED_RANK + rank(indices) - 1"),
 )
 

@@ -69,6 +69,8 @@ def shape_of(read: Read) -> Term:
     if read.dtype is dtypes.resource:
         return _term("VariableShape", read, out_type=dtypes.int64)
     integer = dtypes.int64
+    if read.dtype is dtypes.variant:  # It cannot be given an axis.
+        return _term("Shape", read, T=read.dtype, out_type=integer)
     shape = _term("Shape", _disguised(read), T=read.dtype, out_type=integer)
     return _term("StridedSlice", shape, (1,), (0,), (1,), T=integer, Index=integer, end_mask=1)
 
@@ -77,6 +79,14 @@ def values_of(read: Read) -> Term:
     """Return the elements of an input as a vector."""
     cast = _term("Cast", _disguised(read), SrcT=read.dtype, DstT=dtypes.int64)
     return _term("Reshape", cast, (-1,), T=dtypes.int64, Tshape=dtypes.int64)
+
+
+def rows_of(matrix: Read, dtype: DType) -> Term:
+    """Return the number of rows of a CSR sparse matrix, which no shape tells."""
+    first = _term("Cast", 0, SrcT=dtypes.int64, DstT=dtypes.int32)
+    pointers = _term("CSRSparseMatrixComponents", matrix, first, type=dtype)
+    count = _term("Size", pointers, T=dtypes.int32, out_type=dtypes.int64)
+    return _term("Sub", count, 1, T=dtypes.int64)
 
 
 def binary(op: str, left: Any, right: Any) -> Any:
