@@ -99,7 +99,9 @@ ROWS = (
     _kernel("FractionalAvgPoolGrad", _same_images("out_backprop", "orig_input_tensor_shape", "3")),
     _kernel("MaxPoolGradV2", "all(ksize > 0)"),
     _kernel("LRNGrad", *_ranks(output_image=4)),
-    _kernel("LSTMBlockCell(Grad)?", *_ranks(x=2, cs_prev=2, h_prev=2, w=2, b=1)),
+    _kernel(
+        "LSTMBlockCell(Grad)?", *_ranks(x=2, cs_prev=2, h_prev=2, w=2, wci=1, wcf=1, wco=1, b=1)
+    ),
     _kernel("LSTMBlockCellGrad", *_ranks(i=2, cs=2, f=2, o=2, ci=2, co=2, cs_grad=2, h_grad=2)),
     # Images, signals and parsing.
     _kernel("CombinedNonMaxSuppression", *_ranks(boxes=4, scores=3)),
