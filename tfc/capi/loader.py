@@ -42,7 +42,7 @@ class _Functions:
     """The C functions. The first one that is looked up opens the library."""
 
     def __getattr__(self, name: str) -> Any:
-        if not name.startswith("TF_"):
+        if not name.startswith(("TF_", "TFE_", "_ZN")):
             raise AttributeError(name)
         opened = _open()
         try:

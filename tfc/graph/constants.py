@@ -44,8 +44,8 @@ def is_typed(value: Any) -> bool:
 
 def natural_dtype(value: Any, what: str) -> DType:
     """Return a value's own dtype. Python's numbers are float32 and int32 where they fit."""
-    if isinstance(value, Tensor):
-        return value.dtype
+    if isinstance(own := getattr(value, "dtype", None), DType):
+        return own
     array, dtype = to_array(value, None, what)
     if is_typed(value):
         return dtype

@@ -54,28 +54,30 @@ class DeviceList(Pointer):
         wanted = parse_device(device.name if isinstance(device, Device) else device)
         return any(wanted.matches(parse_device(present.name)) for present in self)
 
-    def _require(self, device: str, asker: str, options: SessionOptions | None = None) -> None:
+    def _require(
+        self, device: str, asker: str, options: SessionOptions | None = None, owner: str = "session"
+    ) -> None:
         """Raise unless a device of that name is here."""
         if device not in self:
             raise InvalidArgumentError(
                 f"{asker} asks for the device {device!r}, which is not there. "
                 f"The devices are: {listing(present.name for present in self)}. "
-                f"{self._likely_cause(parse_device(device), options)}".rstrip()
+                f"{self._likely_cause(parse_device(device), options, owner)}".rstrip()
             )
 
-    def _likely_cause(self, wanted: DeviceSpec, options: SessionOptions | None) -> str:
+    def _likely_cause(self, wanted: DeviceSpec, options: SessionOptions | None, owner: str) -> str:
         remote = options is not None and options.target
         if str(wanted._replace(type=None, number=None)) not in self:
             return "" if remote else "Jobs and tasks need a session with target=."
         if wanted.type == "CPU" and wanted.number:
-            owner = "server" if remote else "session"
+            owner = "server" if remote else owner
             return f"Make the {owner} with cpu_devices={wanted.number + 1}."
         if wanted.type != "GPU" or remote:
             return ""
         if options is not None and options._config.device_count.get("GPU", 2**31) <= (
             wanted.number or 0
         ):
-            return "The session's gpu_devices= leaves it out."
+            return f"The {owner}'s gpu_devices= leaves it out."
         return "" if "gpu" in self else gpu.likely_cause()
 
     def _describe(self) -> str:

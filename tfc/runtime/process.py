@@ -32,6 +32,11 @@ def check_not_forked() -> None:
         )
 
 
+def is_forked() -> bool:
+    """Whether this is a child of a process that had started TensorFlow's threads."""
+    return _forked
+
+
 def start(options: SessionOptions) -> None:
     """Call before any C function that makes devices. The first call fixes lasting settings."""
     global _started

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
 
-from tfc.errors import did_you_mean
 from tfc.graph.ops import calls
 from tfc.graphdef import registry
 
@@ -31,7 +30,9 @@ def _install(name: str) -> bool:
 
 
 def _missing(owner: type, name: str) -> AttributeError:
-    hint = "" if name.startswith("_") else did_you_mean(name, dir(owner))
+    from tfc.graph.ops import suggestions
+
+    hint = "" if name.startswith("_") else suggestions.hint(name, dir(owner))
     return AttributeError(f"{owner.__name__} has no op or attribute {name!r}.{hint}")
 
 

@@ -8,11 +8,11 @@ import textwrap
 from tfc.graphdef.registry import Argument, OpRecord
 
 
-def signature(record: OpRecord) -> inspect.Signature:
+def signature(record: OpRecord, *, eager: bool = False) -> inspect.Signature:
     """Inputs, then required attributes, then optional ones and `name` by keyword."""
     make = inspect.Parameter
     names = record.parameters
-    ordered = ("self", *(names[name] for name in record.positional))
+    ordered = (*(() if eager else ("self",)), *(names[name] for name in record.positional))
     keywords = {**{names[a.name]: a.default for a in record.optional}, "name": None}
     return inspect.Signature(
         [make(name, make.POSITIONAL_OR_KEYWORD) for name in ordered]
@@ -20,7 +20,7 @@ def signature(record: OpRecord) -> inspect.Signature:
     )
 
 
-def docstring(record: OpRecord) -> str:
+def docstring(record: OpRecord, *, eager: bool = False) -> str:
     """Describe the inputs, attributes and outputs."""
     names = record.parameters
     attributes = []
@@ -40,9 +40,11 @@ def docstring(record: OpRecord) -> str:
         "Inputs": [f"{names[a.name]}: {_type_text(a)}" for a in record.inputs],
         "Attributes": attributes,
         "Inferred types": types,
-        "Returns": [f"{a.name}: {_type_text(a)}" for a in record.outputs] or ["the Operation"],
+        "Returns": [f"{a.name}: {_type_text(a)}" for a in record.outputs]
+        or ["None" if eager else "the Operation"],
     }
-    parts = [f"Add a {'stateful ' * record.is_stateful}{record.type} op."]
+    op = f"stateful {record.type} op" if record.is_stateful else f"{record.type} op"
+    parts = [f"Run a {op} at once." if eager else f"Add a {op}."]
     for title, lines in sections.items():
         if lines:
             body = (
