@@ -86,7 +86,7 @@ from tfc.runtime.prepared import PreparedCall
 from tfc.runtime.session import Session
 
 if _typing.TYPE_CHECKING:
-    from tfc import image, nn, rnn, train
+    from tfc import eager, image, nn, rnn, train
     from tfc.checkpoint.reader import CheckpointReader
     from tfc.graph.function import Function
     from tfc.graph.gradients.registry import register_gradient
@@ -104,6 +104,8 @@ if _typing.TYPE_CHECKING:
     from tfc.runtime.cluster.local import LocalCluster
     from tfc.runtime.cluster.server import Server
     from tfc.runtime.devices import list_devices
+    from tfc.runtime.eager.context import Context
+    from tfc.runtime.eager.handle import TensorHandle
     from tfc.runtime.partial_run import PartialRun
     from tfc.runtime.profile import Profile
 
@@ -118,6 +120,7 @@ __all__ = [
     "CancelledError",
     "CheckpointReader",
     "ClosedError",
+    "Context",
     "ConversionError",
     "DType",
     "DataLossError",
@@ -160,6 +163,7 @@ __all__ = [
     "SessionOptions",
     "Status",
     "Tensor",
+    "TensorHandle",
     "TensorSpec",
     "UnauthenticatedError",
     "UnavailableError",
@@ -172,6 +176,7 @@ __all__ = [
     "bool",
     "complex64",
     "complex128",
+    "eager",
     "empty",
     "export_saved_model",
     "float8_e4m3fn",
@@ -210,11 +215,12 @@ __all__ = [
 ]
 
 # Imported at first use, so that a program pays at start-up only for what it needs.
-_SUBPACKAGES = ("image", "nn", "rnn", "train")
+_SUBPACKAGES = ("eager", "image", "nn", "rnn", "train")
 _LAZY = {
     "ApiDefMap": "handles.api_def_map",
     "BatchResult": "models.batches",
     "CheckpointReader": "checkpoint.reader",
+    "Context": "runtime.eager.context",
     "Function": "graph.function",
     "Kernel": "graphdef.kernels",
     "Library": "handles.library",
@@ -223,6 +229,7 @@ _LAZY = {
     "PartialRun": "runtime.partial_run",
     "Profile": "runtime.profile",
     "Server": "runtime.cluster.server",
+    "TensorHandle": "runtime.eager.handle",
     "TensorSpec": "models.signature",
     "WhileParams": "graph.while_params",
     "export_saved_model": "models.export.saved_model",
