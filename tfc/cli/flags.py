@@ -56,6 +56,8 @@ def add_model(parser: argparse.ArgumentParser) -> None:
         "--init-ops", type=names, action="extend", metavar="NAMES", help="ops to run once at first"
     )
     group.add_argument("--no-repair", action="store_true", help="leave an old graph as it is")
+    group.add_argument("--no-optimize", action="store_true", help="run the file's own graph")
+    group.add_argument("--cache", metavar="FOLDER", help="keep the optimised model there")
     group.add_argument("--device", help="run the whole model there: cpu, gpu, gpu:1, ...")
     group.add_argument("--threads", type=count, metavar="N", help="the cores to use")
     group.add_argument("--xla", action="store_true", default=None, help="compile with XLA")
@@ -84,6 +86,8 @@ def load_keywords(args: argparse.Namespace) -> dict[str, Any]:
         "threads": args.threads,
         "options": options,
         "repair": not args.no_repair,
+        "optimize": not args.no_optimize,
+        "cache": args.cache,
     }
 
 

@@ -56,6 +56,11 @@ def _takes_ref(op_type: str) -> bool:
     return record is not None and any(argument.is_ref for argument in record.inputs)
 
 
+def _gives_ref(op_type: str) -> bool:
+    record = registry.find(op_type)
+    return record is not None and any(argument.is_ref for argument in record.outputs)
+
+
 def _calls_functions(op_type: str) -> bool:
     record = registry.find(op_type)
     return record is None or record.takes_functions
@@ -146,6 +151,7 @@ WITHOUT_EFFECT = VARIABLES | TABLES | CALLS | WHILES | BRANCHES | Kind("CheckNum
 RUN_LOCAL = Kind(r"TensorArray\w* Stack(Push|Pop|Close)?V2")  # Their state ends with the run.
 _HARMLESS = WITHOUT_EFFECT | STATE_READS | CHECKS | RUN_LOCAL
 TAKES_REF = Kind(test=_takes_ref)
+GIVES_REF = Kind(test=_gives_ref)
 _WRITES_IN_PLACE = (TAKES_REF | Kind(r"Inplace\w+")) - Kind(r"Ref\w+")
 # They may keep an input, write to one, or give another result next time.
 CHANGES_STATE = (STATEFUL | _WRITES_IN_PLACE) - _HARMLESS
@@ -175,6 +181,9 @@ ENDS_PROCESS = Kind("Abort")
 REACHES_OUTSIDE = (
     WRITES_FILES | READS_FILES | USES_NETWORK | RUNS_FOREIGN_CODE | PRINTS | ENDS_PROCESS
 )
+# They change what a later run on the same session sees. A variable's handle, fed to an op that
+# is not known here, counts.
+WRITES_STATE = CHANGES_STATE - (RANDOM | PRINTS | SAVERS | Kind("Timestamp DisableCopyOnRead"))
 
 # Arithmetic.
 ADDITIONS = Kind("Add AddV2")
@@ -193,6 +202,34 @@ KEEPS_BATCH = Kind(
 RESIZES_ON_EVERY_DEVICE = Kind("ResizeBilinear ResizeNearestNeighbor")
 LAYERS = Kind(r"(Batch|Quantized)?MatMul(V\d)? Conv[23]D\w* DepthwiseConv2dNative Einsum")
 BATCH_NORMS = Kind(r"FusedBatchNorm\w*")
+CONVOLUTIONS = Kind("Conv2D Conv3D DepthwiseConv2dNative")
+MATRIX_PRODUCTS = Kind("MatMul BatchMatMul BatchMatMulV2")
+POOLS = Kind("MaxPool AvgPool MaxPool3D AvgPool3D")
+REDUCTIONS = Kind("Sum Mean Max Min Prod All Any")
+RESIZES = Kind("Resize(Bilinear|Bicubic|NearestNeighbor|Area)")
+RESHAPES = Kind("Reshape Squeeze ExpandDims")
+COPIES = Kind("Identity IdentityN StopGradient PreventGradient Snapshot")
+EXPANDING = Kind("Fill Range Tile BroadcastTo")  # Their result may be far larger than their inputs.
+_UNARY = Kind(
+    "Abs Cast Erf Erfc Exp Floor Log Log1p Neg Reciprocal Round Rsqrt Sqrt Square Tanh Elu Selu"
+    r" LeakyRelu Relu Relu6 Sigmoid Softplus Dequantize FakeQuantWithMinMax(Args|Vars(PerChannel)?)"
+)
+# The first output has the shape of the first input.
+KEEPS_SHAPE = (_UNARY | COPIES | BATCH_NORMS) | Kind(
+    "BiasAdd Softmax LogSoftmax LRN ClipByValue ZerosLike OnesLike AddN CheckNumerics"
+    " _Mkl(LayerNorm|Softmax|Swish|FusedMish)"
+)
+# Pure, and quick for their size, so they can be computed while loading.
+FOLDABLE = (
+    _UNARY | BROADCASTING | RESHAPES | REDUCTIONS | EXPANDING | SHAPE_READS | LOGICAL
+) | Kind(
+    "Transpose ConcatV2 Pack Unpack Slice StridedSlice Split SplitV Gather GatherV2 ReverseV2"
+    " ZerosLike OnesLike FloorDiv FloorMod Equal NotEqual Select ClipByValue InvertPermutation"
+)
+# A small graph of only these runs no faster for being optimised.
+LEAN = (PLACEHOLDERS | CONSTANTS | ADDITIONS) | Kind(
+    "Identity MatMul BiasAdd Relu Relu6 Tanh Sigmoid Softmax ArgMax"
+)
 # What a loss or a metric does to a prediction before it meets the labels.
 TOWARD_LOSS = Kind("Log LogSoftmax Reshape ArgMax Cast Maximum Minimum ClipByValue Neg")
 # Cheaper to compute again than to keep.

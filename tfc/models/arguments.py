@@ -32,6 +32,8 @@ class LoadArguments(NamedTuple):
     op_libraries: Sequence[str] = ()
     device: str | None = None
     repair: bool = True
+    optimize: bool = True
+    cache: str | None = None
 
 
 def check_arguments(
@@ -47,10 +49,17 @@ def check_arguments(
     threads: int | None = None,
     options: SessionOptions | protos.ProtoLike | None = None,
     repair: bool = True,
+    optimize: bool = True,
+    cache: PathLike | None = None,
 ) -> LoadArguments:
     """Return the keywords of `tfc.load` as a record. Raises `TypeError` or `ValueError`."""
     if not isinstance(signature, str | None):
         raise TypeError(f"signature must be a name, got {signature!r}")
+    if not isinstance(cache, str | bytes | os.PathLike | None) or cache in ("", b""):
+        raise TypeError(f"cache must be a folder's path, got {cache!r}")
+    if cache is not None and not optimize:
+        raise InvalidArgumentError("cache= keeps the optimised model, so it needs optimize=True")
+    folder = cache or os.environ.get("TFC_CACHE")
     libraries = [op_libraries] if isinstance(op_libraries, str | os.PathLike) else op_libraries
     settings = resolve(options, threads=threads)
     if whole_graph_choice(settings) is None:  # TensorFlow's graph optimiser needs this.
@@ -66,6 +75,8 @@ def check_arguments(
         op_libraries=[_absolute(path) for path in libraries],
         device=None if device is None else str(parse_device(device)),
         repair=repair,
+        optimize=bool(optimize),
+        cache=_absolute(folder) if optimize and folder else None,
     )
 
 

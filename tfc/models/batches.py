@@ -104,7 +104,7 @@ def _run_group(runner: Runner, group: list[tuple[int, _Feeds]], stacked: bool) -
         raise
     except Error as error:
         # One by one, the bad item shows. A model with state must not see an item twice, though.
-        if len(group) > 1 and not runner.plan(tuple(feeds)).traits.changes_state:
+        if len(group) > 1 and not runner.changes_state(tuple(feeds)):
             return [result for pair in group for result in _run_group(runner, [pair], stacked)]
         return [BatchResult(index, None, error) for index, _ in group]
     return [

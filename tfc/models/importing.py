@@ -3,58 +3,156 @@
 from __future__ import annotations
 
 import re
-from typing import NamedTuple
+import threading
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+from weakref import WeakSet
 
 from tfc.capi import protos
-from tfc.errors import Error, ModelFormatError
-from tfc.formats.source import Source
+from tfc.errors import ClosedError, Error, ModelFormatError
 from tfc.graph.graph import Graph
 from tfc.graph.importing import import_screened
 from tfc.graphdef import messages
-from tfc.models.arguments import LoadArguments
-from tfc.models.preparing import Choice, Prepared, describe_left_out
-from tfc.models.state import run_plan
+from tfc.handles import mapped
+from tfc.models import grouped
+from tfc.models.preparing import Prepared, describe_left_out
+from tfc.models.state import Restored, run_plan
 from tfc.passes import pruning
 from tfc.passes.repair import metadata
-from tfc.runtime.session import Session
+from tfc.runtime import process
+from tfc.runtime.session import Session, Watcher, set_watchers
+
+if TYPE_CHECKING:
+    from tfc.models.snapshot import Snapshot
 
 
-class Loaded(NamedTuple):
-    """What the signatures of one load share. The graph is `session.graph`."""
-
-    session: Session
-    source: Source
-    arguments: LoadArguments
-    choice: Choice
-    repairs: list[str]
-    init_ops: list[str]  # The file's own that have run.
-    assets: dict[str, str]  # The tensor to feed, and the file's path.
+LARGE_BYTES = 2**21  # From here on, a second copy of a model costs more than putting it off.
 
 
-def import_and_restore(prepared: Prepared, empty: Session | None = None) -> Loaded:
-    """Import the graph into a new session, and give it its variables and tables.
+class Loaded:
+    """The file's own graph with its state, which the signatures of one load share.
 
-    `empty` is an unused session with the model's options, which saves making one. The message is
-    freed. Raises `ModelFormatError` if libtensorflow refuses the graph.
+    It is imported and restored when `session` is first asked for. `empty` is an unused session
+    with the model's options, which saves making one.
     """
-    source = prepared.source
-    data = source.data or protos.serialized(source.graph_def, "GraphDef")
-    # Large weights would otherwise be in memory once more during the import.
-    source.forget_graph()
-    session, repairs = _import_whole_or_in_part(prepared, data, empty)
-    del data
-    restored = run_plan(prepared.restore, session)
-    if source.kind == "GraphDef":
-        source.origin = None  # The imported graph says it all, and the bytes may be large.
-    return Loaded(
-        session=session,
-        source=source,
-        arguments=prepared.arguments,
-        choice=prepared.choice,
-        repairs=[*prepared.repairs, *repairs],
-        init_ops=restored.init_ops,
-        assets=restored.assets,
-    )
+
+    def __init__(self, prepared: Prepared, empty: Session | None = None) -> None:
+        self.prepared = prepared
+        self.source, self.arguments = prepared.source, prepared.arguments
+        self.choice, self.repairs = prepared.choice, list(prepared.repairs)
+        self.watchers: WeakSet[Watcher] = WeakSet()
+        self._empty = empty
+        self._snapshot: Snapshot | None = None
+        self._imported: tuple[Session, Restored] | None = None
+        self._lock = threading.RLock()
+        self._size = 0
+        self._closed = False
+
+    @property
+    def session(self) -> Session:
+        """Raises `ModelFormatError` if libtensorflow refuses the graph, or the restore's error."""
+        return self.import_and_restore()[0]
+
+    @property
+    def init_ops(self) -> list[str]:
+        """The file's own that have run."""
+        return self.import_and_restore()[1].init_ops
+
+    @property
+    def assets(self) -> dict[str, str]:
+        """The tensor to feed, and the file's path."""
+        return self.import_and_restore()[1].assets
+
+    @property
+    def is_imported(self) -> bool:
+        return self._imported is not None
+
+    @property
+    def is_closed(self) -> bool:
+        return self._closed or (self._imported is not None and self._imported[0].closed)
+
+    def set_aside(self, observe: Callable[[Any], object] | None) -> protos.Message:
+        """Copy the graph and the checkpoint out of memory, and give the message away.
+
+        The files may then change without harm. `observe` is shown their bytes.
+        """
+        from tfc.models.snapshot import Snapshot
+
+        source, graph_def = self.source, self.source.graph_def
+        data = source.data or messages.serialize(graph_def, "the graph")
+        self._snapshot, self._size = Snapshot(data, source.checkpoint, observe), LARGE_BYTES
+        self._let_go_of_file()
+        self._empty = None
+        return graph_def
+
+    def graph_bytes(self) -> bytes:
+        """Return the graph as it is now, without importing it."""
+        snapshot = self._snapshot
+        return self.session.graph.to_bytes() if snapshot is None else snapshot.graph()
+
+    def import_and_restore(self) -> tuple[Session, Restored]:
+        """Take the last steps of the load, unless they have been taken."""
+        if self._imported is None:
+            process.check_not_forked()
+            with self._lock:
+                if self._closed:
+                    raise ClosedError(f"the model {self.source.label} is closed")
+                if self._imported is None:
+                    self._imported = self._import_and_restore()
+                    self._snapshot = None
+        return self._imported
+
+    def close(self) -> None:
+        """Cancel the runs in flight, and free everything."""
+        with self._lock:
+            self._closed, self._snapshot, self._empty = True, None, None
+        if self._imported is not None:
+            self._imported[0].close()
+            self._imported[0].graph.close()
+        for watcher in list(self.watchers):
+            watcher.session_changed()
+        self.source.close()
+
+    def give_memory_back(self) -> None:
+        if self._size >= LARGE_BYTES:
+            mapped.trim_heap()
+
+    def _let_go_of_file(self) -> None:
+        self.source.forget_graph()
+        if self.source.kind == "GraphDef":
+            self.source.origin = None  # The graph says it all, and the bytes may be large.
+
+    def _import_and_restore(self) -> tuple[Session, Restored]:
+        source, snapshot, plan = self.source, self._snapshot, self.prepared.restore
+        if snapshot is None:
+            data = source.data or protos.serialized(source.graph_def, "GraphDef")
+            convolutions = grouped.Convolutions(source.graph_def)
+        else:
+            data = snapshot.graph()
+            convolutions = grouped.Convolutions(protos.parse(protos.GraphDef, data))
+        self._size = max(self._size, len(data), LARGE_BYTES if plan.weights else 0)
+        self._let_go_of_file()  # Large weights would otherwise be in memory once more.
+        empty, self._empty = self._empty, None
+        session, repairs = _import_whole_or_in_part(self.prepared, data, empty)
+        del data
+        if convolutions.any_grouped(session.graph):
+            session = Session(session.graph, grouped.without_fusion(self.choice.options))
+        if snapshot is None or plan.weights is None:
+            restored = run_plan(plan, session)
+        else:
+            with snapshot.checkpoint() as prefix:
+                weights = plan.weights._replace(prefix=prefix)
+                restored = run_plan(plan._replace(weights=weights), session)
+        self.repairs += repairs
+        set_watchers(session, self.watchers)
+        return session, restored
+
+
+def import_and_restore(prepared: Prepared) -> Loaded:
+    """Import the graph into a new session now, and give it its variables and tables."""
+    loaded = Loaded(prepared)
+    loaded.import_and_restore()
+    return loaded
 
 
 def _import_whole_or_in_part(

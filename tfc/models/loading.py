@@ -25,6 +25,8 @@ def load(
     threads: int | None = None,
     options: SessionOptions | protos.ProtoLike | None = None,
     repair: bool = True,
+    optimize: bool = True,
+    cache: PathLike | None = None,
 ) -> Model:
     """Open a GraphDef, SavedModel or checkpoint, given as a path, bytes or a binary file.
 
@@ -35,6 +37,8 @@ def load(
     - `op_libraries`: custom-op libraries to load first.
     - `device`: run the whole model there. `threads`, `options`: as for `SessionOptions`.
     - `repair`: False leaves an old graph as it is; `Model.repairs` lists what True changed.
+    - `optimize`: False runs calls on the file's own graph; see `Model.optimizations`.
+    - `cache`: a folder in which to keep the optimised model. By default `TFC_CACHE`, else none.
 
     Raises `ModelFormatError` with the cause and the way out if the source cannot be opened,
     `MissingFileError` if it is not there, and `NotFoundError` for an unknown name.
@@ -51,5 +55,7 @@ def load(
         threads=threads,
         options=options,
         repair=repair,
+        optimize=optimize,
+        cache=cache,
     )
-    return Model(open_model(source, arguments))
+    return Model(*open_model(source, arguments))

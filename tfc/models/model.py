@@ -3,16 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from functools import cached_property, partial
+from functools import cache, cached_property, partial
 from typing import TYPE_CHECKING, Any
 
-from tfc.errors import NotFoundError, listing
+from tfc.errors import Error, NotFoundError, listing
 from tfc.graph import walk
 from tfc.graph.graph import Graph
 from tfc.graph.operation import Output
 from tfc.handles.convert import Array
 from tfc.models.arguments import LoadArguments, Names, as_names
 from tfc.models.importing import Loaded
+from tfc.models.optimizing.building import Outcome, optimize_signature
+from tfc.models.optimizing.runner import OptimizedRunner
 from tfc.models.runner import Runner
 from tfc.models.signature import Signature, TensorSpec
 from tfc.models.steps import open_model
@@ -27,32 +29,59 @@ class Model:
     """A loaded model; `tfc.load` makes one. Threads may share it, and it can be pickled.
 
     `inputs` and `outputs` map each key to a `TensorSpec`, in order. `signature` is the name of the
-    SavedModel signature in use, if any. `repairs` says in sentences what loading changed.
+    SavedModel signature in use, if any. `repairs` says in sentences what loading changed, and
+    `optimizations` how the graph that calls run on differs from the file's, or why it does not.
     """
 
-    def __init__(self, loaded: Loaded, signature: str | None = None) -> None:
+    def __init__(
+        self, loaded: Loaded, outcome: Outcome | None = None, signature: str | None = None
+    ) -> None:
         """The model is what the load chose, unless `signature` names another part of the file."""
         choice = loaded.choice
-        self.session: Session = loaded.session
-        self.graph: Graph = loaded.session.graph
         self.signature = choice.signature if signature is None else signature
         self.repairs: list[str] = loaded.repairs
+        self.optimizations: list[str] = []
         self.tags: list[str] = loaded.source.tags
-        self._loaded = loaded
+        self._loaded, self._tensors = loaded, choice.tensors
+        if outcome is None and signature is not None:
+            self._tensors = _without_unread_inputs(self.graph, choice.signatures[signature])
         declared = None if self.signature is None else choice.signatures[self.signature]
-        tensors = choice.tensors
-        if signature is not None:
-            tensors = _without_unread_inputs(self.graph, choice.signatures[signature])
-        init_ops = [*(loaded.arguments.init_ops or ()), *loaded.init_ops]
-        self._runner = Runner(self.session, tensors, declared, init_ops, loaded.source.label)
+        self._on_file = cache(partial(_runner_on_file, loaded, self._tensors, declared))
+        self._use(outcome)
         self.inputs: Mapping[str, TensorSpec] = self._runner.inputs.specs
         self.outputs: Mapping[str, TensorSpec] = self._runner.outputs.specs
         if signature is None:
-            try:
-                self._runner.plan(tuple(self.inputs))  # Raises if the inputs do not suffice.
+            try:  # Raises if the inputs do not suffice.
+                (self._on_file() if loaded.is_imported else self._runner).plan(tuple(self.inputs))
             except BaseException:
                 self.close()
                 raise
+
+    def _use(self, outcome: Outcome | None) -> None:
+        """Send calls to the outcome's engine, or without one to the file's own graph."""
+        self._outcome = outcome
+        engine, self.optimizations = outcome or (None, [])
+        if engine is None:
+            self._runner = self._on_file()
+        else:
+            self._runner = OptimizedRunner(
+                engine,
+                self._loaded,
+                self._tensors,
+                bool(self.signature),
+                self._on_file,
+                self.optimizations,
+            )
+
+    @property
+    def session(self) -> Session:
+        """The session on the file's own graph. For a large model, the first use builds it."""
+        return self._loaded.session
+
+    @property
+    def graph(self) -> Graph:
+        """The file's own graph, as repaired. For a large model, the first use builds it."""
+        return self._loaded.session.graph
 
     def __call__(self, /, *values: Any, **named: Any) -> Any:
         """Run on inputs given in order or by key. Returns one array, or a tuple of several.
@@ -60,8 +89,12 @@ class Model:
         Inputs with a default may be left out. Raises as `run` does.
         """
         runner = self._runner
-        if runner.unary_plan is not None and len(values) == 1 and not named:
-            return runner.unary_plan.run_one(runner.session, values[0])
+        if (plan := runner.unary_plan) is not None and len(values) == 1 and not named:
+            try:
+                return plan.run_one(runner.session, values[0])
+            except Error as error:
+                failure = error
+            return runner.retry_call(failure, values, named)
         return runner.call(values, named)
 
     def run(
@@ -115,25 +148,27 @@ class Model:
 
     @cached_property
     def signatures(self) -> Mapping[str, Model]:
-        """A SavedModel's signatures by name, each a `Model` on this same session."""
-        return _Signatures(
-            (name, Model(self._loaded, name))
-            for name, declared in self._loaded.choice.signatures.items()
-            if all(tensor in self.graph for tensor in (*declared.fed, *declared.fetched))
-        )
+        """A SavedModel's signatures by name, each a `Model` with this same session."""
+        arguments, known = self._loaded.arguments, {}
+        if self.signature and self._outcome and arguments.inputs is arguments.outputs is None:
+            known[self.signature] = Model(self._loaded, self._outcome, self.signature)
+        return _Signatures(self._loaded, known)
 
     @property
     def closed(self) -> bool:
         """Whether `close()` has been called."""
-        return self.session.closed
+        return self._loaded.is_closed
 
     def close(self) -> None:
         """Cancel the runs in flight and free the model, with all its signatures."""
-        self.session.close()
-        self.graph.close()
-        self._loaded.source.close()
-        for model in (self, *vars(self).get("signatures", {}).values()):
+        self._loaded.close()
+        signatures = vars(self).get("signatures")
+        for model in (self, *(signatures.made.values() if signatures is not None else ())):
             model._runner.release()
+            model._outcome = None
+            if model._on_file.cache_info().currsize:
+                model._on_file().release()
+        self._loaded.give_memory_back()
 
     def __enter__(self) -> Model:
         return self
@@ -149,7 +184,7 @@ class Model:
             signature=self.signature,
             tags=source.tags if source.kind == "SavedModel" else None,
         )
-        origin = source.origin or self.graph.to_bytes()
+        origin = source.origin or self._loaded.graph_bytes()
         return _unpickle, (origin, arguments._asdict(), self.repairs)
 
     def __repr__(self) -> str:
@@ -158,16 +193,54 @@ class Model:
 
     @property
     def _input_tensors(self) -> dict[str, Output]:
-        return self._runner.inputs.tensors
+        return self._on_file().inputs.tensors
 
     @property
     def _output_tensors(self) -> dict[str, Output]:
-        return self._runner.outputs.tensors
+        return self._on_file().outputs.tensors
 
 
-class _Signatures(dict[str, Model]):
-    def __missing__(self, name: str) -> Model:
-        raise NotFoundError(f"the model has no signature {name!r}. It has: {listing(self, 30)}.")
+class _Signatures(Mapping[str, Model]):
+    """Only a name that is not `made` yet needs the file's graph, and only its use optimises it."""
+
+    def __init__(self, loaded: Loaded, made: dict[str, Model]) -> None:
+        self._loaded, self.made = loaded, made
+
+    @cached_property
+    def _all(self) -> dict[str, Model]:
+        loaded, signatures = self._loaded, self._loaded.choice.signatures
+        for name in signatures.keys() - self.made.keys():
+            tensors = (*signatures[name].fed, *signatures[name].fetched)
+            if all(tensor in loaded.session.graph for tensor in tensors):
+                self.made[name] = Model(loaded, None, name)
+        return {name: self.made[name] for name in signatures if name in self.made}
+
+    def __getitem__(self, name: str) -> Model:
+        if name not in self:
+            raise NotFoundError(
+                f"the model has no signature {name!r}. It has: {listing(self, 30)}."
+            )
+        loaded, model = self._loaded, self.made[name]
+        if model._outcome is None and loaded.arguments.optimize and not loaded.is_closed:
+            model._use(optimize_signature(loaded, model._tensors))
+        return model
+
+    def __contains__(self, name: object) -> bool:
+        return name in self.made or name in self._all
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._all)
+
+    def __len__(self) -> int:
+        return len(self._all)
+
+    def __repr__(self) -> str:
+        return repr(dict(self))
+
+
+def _runner_on_file(loaded: Loaded, tensors: Signature, declared: Signature | None) -> Runner:
+    init_ops = [*(loaded.arguments.init_ops or ()), *loaded.init_ops]
+    return Runner(loaded.session, tensors, declared, init_ops, loaded.source.label)
 
 
 def _without_unread_inputs(graph: Graph, declared: Signature) -> Signature:
@@ -181,6 +254,6 @@ def _without_unread_inputs(graph: Graph, declared: Signature) -> Signature:
 
 def _unpickle(source: str | bytes, arguments: dict[str, Any], repairs: list[str]) -> Model:
     """Saved pickles name this function and its arguments."""
-    model = Model(open_model(source, LoadArguments(**arguments)))
+    model = Model(*open_model(source, LoadArguments(**arguments)))
     model.repairs[:] = repairs
     return model

@@ -25,18 +25,17 @@ from tfc.runtime.plan import Plan
 from tfc.runtime.session import Session
 
 _CACHED_PLANS = 64
-_Keys = tuple[str, ...]
+Keys = tuple[str, ...]
 
 
-class _Side(NamedTuple):
+class Side(NamedTuple):
     """The inputs, or the outputs."""
 
     noun: str
     tensors: dict[str, Output]
     specs: dict[str, TensorSpec]
-    declared: Mapping[
-        str, str
-    ]  # The signature's keys, which also name tensors that are not in use.
+    # The signature's keys, which also name tensors that are not in use.
+    declared: Mapping[str, str]
 
 
 class Runner:
@@ -54,22 +53,23 @@ class Runner:
         init_ops: Iterable[str],
         label: str,
     ) -> None:
-        def side(noun: str, names: dict[str, str], keys: dict[str, str]) -> _Side:
+        def side(noun: str, names: dict[str, str], keys: dict[str, str]) -> Side:
             tensors = {key: session.graph.output(name) for key, name in names.items()}
             specs = {
-                key: TensorSpec(key, t.dtype, _merged(t.shape, chosen.shapes.get(t.name)))
+                key: TensorSpec(key, t.dtype, merged_shape(t.shape, chosen.shapes.get(t.name)))
                 for key, t in tensors.items()
             }
-            return _Side(noun, tensors, specs, keys)
+            return Side(noun, tensors, specs, keys)
 
         self.session = session
+        self.bound: Mapping[Output, Array] = {}  # Fed in every run.
         self.inputs = side("input", chosen.inputs, declared.inputs if declared else {})
         self.outputs = side("output", chosen.outputs, declared.outputs if declared else {})
         self._init_ops, self._label = list(init_ops), label
         self._output_keys = tuple(chosen.outputs)
         self._has_one_output = len(chosen.outputs) == 1
         self._lock = threading.Lock()
-        self._plans: dict[tuple[_Keys, _Keys | None], Plan] = {}
+        self._plans: dict[tuple[Keys, Keys | None], Plan] = {}
         self._positional_plans: dict[int, Plan] = {}  # By the number of values.
         self.unary_plan: Plan | None = None  # For one value and one result, once it was called so.
 
@@ -87,8 +87,12 @@ class Runner:
         results = plan.run(self.session, values)
         return results[0] if self._has_one_output else tuple(results)
 
+    def retry_call(self, error: Exception, values: tuple[Any, ...], named: dict[str, Any]) -> Any:
+        """Answer a call that failed with `error` in another way. Here there is none."""
+        raise error
+
     def run(
-        self, feeds: dict[str, Any], outputs: _Keys | None = None, timeout: float | None = None
+        self, feeds: dict[str, Any], outputs: Keys | None = None, timeout: float | None = None
     ) -> dict[str, Array]:
         """Do `Model.run`."""
         inputs = tuple(feeds)
@@ -111,12 +115,13 @@ class Runner:
 
     def release(self) -> None:
         """Let go of all that keeps the graph's memory alive."""
-        self._plans, self._positional_plans, self.unary_plan = {}, {}, None
+        self._forget_plans()
+        self.bound = {}
         self.inputs = self.inputs._replace(tensors={})
         self.outputs = self.outputs._replace(tensors={})
 
     @cached_property
-    def required(self) -> _Keys:
+    def required(self) -> Keys:
         """The keys of the inputs that have no default."""
         check_open(self.session)
         tensors = set(self.inputs.tensors.values())
@@ -138,14 +143,14 @@ class Runner:
         check_open(self.session)
         return Feed.of(self._find_tensor(self.inputs, name), name)
 
-    def plan(self, inputs: _Keys, outputs: _Keys | None = None) -> Plan:
+    def plan(self, inputs: Keys, outputs: Keys | None = None) -> Plan:
         """Return the plan for these keys or names. Raises if `inputs` do not suffice."""
         plan = self._plans.get((inputs, outputs))
         if plan is None:
             check_open(self.session)
             names = self._output_keys if outputs is None else outputs
             fetches = [self._find_tensor(self.outputs, name) for name in names]
-            plan = Plan(self.session, self._feeds(inputs), fetches)
+            plan = Plan(self.session, self._feeds(inputs), fetches, bound=self.bound)
             self._refuse_unfed(plan)
             with self._lock:
                 plans = self._plans
@@ -154,12 +159,19 @@ class Runner:
                 plans[inputs, outputs] = plan
         return plan
 
+    def changes_state(self, inputs: Keys) -> bool:
+        """Whether a second run on the same values could give another result."""
+        return self.plan(inputs).traits.changes_state
+
+    def _forget_plans(self) -> None:
+        self._plans, self._positional_plans, self.unary_plan = {}, {}, None
+
     @cached_property
     def _filled_pipelines(self) -> set[str]:
         graph = self.session.graph
         return unfed.filled_by(walk.ancestors(graph[node_name(name)] for name in self._init_ops))
 
-    def _positional_keys(self, count: int, named: Iterable[str]) -> _Keys:
+    def _positional_keys(self, count: int, named: Iterable[str]) -> Keys:
         """Values go to the inputs in order, skipping those with defaults if that fits exactly."""
         check_open(self.session)
         keys = tuple(self.inputs.specs)
@@ -172,7 +184,7 @@ class Runner:
                 return required
         return keys[:count]
 
-    def _find_tensor(self, side: _Side, name: str) -> Output:
+    def _find_tensor(self, side: Side, name: str) -> Output:
         if not isinstance(name, str):
             raise TypeError(f"an {side.noun} is named by a str, got {name!r}")
         graph = self.session.graph
@@ -190,7 +202,7 @@ class Runner:
             f"The {side.noun}s are: {listing(side.specs)}."
         )
 
-    def _feeds(self, names: _Keys) -> list[Feed]:
+    def _feeds(self, names: Keys) -> list[Feed]:
         """Some signatures give one tensor two keys. As in TensorFlow, the later key counts."""
         inputs = self.inputs
         last_key = {tensor: key for key, tensor in inputs.tensors.items() if key in names}
@@ -204,7 +216,7 @@ class Runner:
         return feeds
 
     def _refuse_unfed(self, plan: Plan) -> None:
-        fed = {feed.output for feed in plan.feeds}
+        fed = {*(feed.output for feed in plan.feeds), *self.bound}
         lacking = unfed.unfed_ops(plan.traits.operations, fed, self._filled_pipelines)
         if not lacking:
             return
@@ -226,7 +238,7 @@ class Runner:
         )
 
 
-def _merged(static: Shape, declared: Shape) -> Shape:
+def merged_shape(static: Shape, declared: Shape) -> Shape:
     """A signature may know more than the graph, but old ones are also plain wrong."""
     if static is None or declared is None or not compatible(static, declared):
         return declared if static is None else static

@@ -1,16 +1,17 @@
-"""A load from top to bottom: read the file, choose the tensors, repair, check, import, restore."""
+"""A load from top to bottom: read, choose the tensors, repair, check, optimise, import, restore."""
 
 from __future__ import annotations
 
 from tfc.formats.source import Source, SourceLike, open_source
 from tfc.graph.graph import Graph
 from tfc.models.arguments import LoadArguments
-from tfc.models.importing import Loaded, import_and_restore
+from tfc.models.importing import Loaded
+from tfc.models.optimizing.building import Outcome, optimize_load
 from tfc.models.preparing import check, choose, repair
 from tfc.runtime.session import Session
 
 
-def open_model(given: SourceLike, arguments: LoadArguments) -> Loaded:
+def open_model(given: SourceLike, arguments: LoadArguments) -> tuple[Loaded, Outcome]:
     """Take every step of a load. Raises as `tfc.load` does."""
     source = read(given, arguments)
     try:
@@ -19,7 +20,12 @@ def open_model(given: SourceLike, arguments: LoadArguments) -> Loaded:
         repairs = repair(source, arguments, choice, session)
         prepared = check(source, arguments, choice, repairs)
         # Nothing of the file has been imported or run up to here.
-        return import_and_restore(prepared, session)
+        loaded = Loaded(prepared, session)
+        del session
+        outcome = optimize_load(loaded) if arguments.optimize else Outcome(None, [])
+        if outcome.engine is None:  # Otherwise that can wait until someone needs it.
+            loaded.import_and_restore()
+        return loaded, outcome
     except BaseException:
         source.close()
         raise

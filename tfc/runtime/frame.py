@@ -48,12 +48,13 @@ class Frame:
     """The C memory of one call in flight, which later calls use again."""
 
     def __init__(
-        self, feeds: int, fetches: int, choice: ExecutorChoice, fixed: Sequence[CData]
+        self, feeds: int, fetches: int, choice: ExecutorChoice, bound: Sequence[tuple[CData, Array]]
     ) -> None:
-        """`fixed` are tensors that every call feeds after the caller's own."""
+        """`bound` are the tensors that every call feeds after its own, and their memory."""
+        self.bound = bound  # A run that its caller gave up on still reads them.
         self.status = Status().handle
         self.run = denormals.flushing(lib.TF_SessionRun)
-        self.inputs = ffi.new("TF_Tensor*[]", [ffi.NULL] * feeds + list(fixed))
+        self.inputs = ffi.new("TF_Tensor*[]", [ffi.NULL] * feeds + [tensor for tensor, _ in bound])
         self.outputs = ffi.new("TF_Tensor*[]", fetches)
         self.tensors: list[Any] = [None] * feeds  # Owns what `inputs` points at.
         self.slots = [Slot(position) for position in range(feeds)]

@@ -45,7 +45,10 @@ class PartialRun(Pointer):
         if not self._fetches:
             raise InvalidArgumentError("a partial run needs at least one fetch")
         operations = [fetch.operation for fetch in self._fetches]
-        session._require_devices(traits_of(session.graph, operations, self._fed).devices)
+        traits = traits_of(session.graph, operations, self._fed)
+        session._require_devices(traits.devices)
+        if traits.writes_state:
+            session._tell_watchers()
         outputs = [internals.c_output(fetch) for fetch in self._fetches]
         inputs = [internals.c_output(feed) for feed in self._feeds]
         session_handle = session.handle

@@ -6,7 +6,7 @@ Each cffi call costs a few percent of a small model's run, so `Plan.run` makes a
 from __future__ import annotations
 
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -47,7 +47,10 @@ class Plan:
         feeds: Sequence[Feed],
         fetches: Sequence[Output],
         targets: Sequence[Operation] = (),
+        bound: Mapping[Output, Array] | None = None,
     ) -> None:
+        """`bound` arrays are fed in every run, in place if they are aligned, and never written."""
+        bound = dict(bound or {})
         self.feeds = tuple(feeds)
         fed = {feed.output: position for position, feed in enumerate(feeds)}
         if len(fed) != len(feeds):
@@ -61,11 +64,12 @@ class Plan:
         place = {**fed, **{fetch: len(feeds) + i for i, fetch in enumerate(computed)}}
         self._order = None if len(computed) == len(fetches) else [place[f] for f in fetches]
         self._operations = [*(fetch.operation for fetch in computed), *targets]
-        self.traits = traits_of(session.graph, self._operations, fed)
+        self.traits = traits_of(session.graph, self._operations, {*fed, *bound})
         session._require_devices(self.traits.devices)
         remote = bool(session._options.target)
         self._may_wait = self.traits.loops or self.traits.may_block or remote
         self._wait = session._remote.wait if session._remote else interruptibly
+        self._writes_state = self.traits.writes_state
         self._may_share_feeds = not (self.traits.changes_state or remote)
         # In the calling thread a run ignores time-outs, and a waiting op would hold it for good.
         timed = session._options._config.operation_timeout_in_ms > 0
@@ -74,14 +78,17 @@ class Plan:
         self._choices: dict[int, ExecutorChoice] = {}
         self._frames: list[Frame] = []
         self._static_shapes = [fetch.shape for fetch in computed]
-        strides: list[Output] = []
         # On a whole graph, TensorFlow's optimiser drops the tapes that a run does not read.
         if self.traits.loops and session._options._config.graph_options.place_pruned_graph:
             from tfc.graph.flow import tapes
 
             strides = tapes.idle_strides(self._operations, fed)
-        self._zeros = [memory.copy_to_tensor(np.zeros((), np.int32), dtypes.int32) for _ in strides]
-        self._c_feeds = ffi.new("TF_Output[]", [internals.c_output(x) for x in (*fed, *strides)])
+            bound.update(dict.fromkeys(strides, np.zeros((), np.int32)))
+        self._bound = [
+            (memory.borrow_tensor(array, x.dtype) or memory.copy_to_tensor(array, x.dtype), array)
+            for x, array in bound.items()
+        ]
+        self._c_feeds = ffi.new("TF_Output[]", [internals.c_output(x) for x in (*fed, *bound)])
         self._c_fetches = ffi.new("TF_Output[]", [internals.c_output(fetch) for fetch in computed])
         self._c_targets = ffi.new("TF_Operation*[]", [target.handle for target in targets])
         self._c = lib.TF_TensorByteSize, lib.TF_TensorData, lib.TF_DeleteTensor
@@ -97,6 +104,8 @@ class Plan:
         handle = session._handle
         if handle is None:
             handle = session.handle  # Raises, and says why.
+        if self._writes_state:
+            session._tell_watchers()
         try:
             frame = self._frames.pop()
         except IndexError:
@@ -176,7 +185,7 @@ class Plan:
             self._run_in_full(session.handle, frame, None, None)
 
     def _new_frame(self, choice: ExecutorChoice) -> Frame:
-        return Frame(len(self.feeds), len(self._c_fetches), choice, self._zeros)
+        return Frame(len(self.feeds), len(self._c_fetches), choice, self._bound)
 
     def _choice(self, size: int) -> ExecutorChoice:
         """Inputs within a factor of four in size share their choice of executor."""

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import os
 import threading
-from collections.abc import Callable, Iterable
-from typing import TYPE_CHECKING, Any, TypeVar
+from collections.abc import Callable, Collection, Iterable
+from typing import TYPE_CHECKING, Any, Protocol, TypeVar
 
 from tfc.capi import ffi, lib, protos
 from tfc.errors import InvalidArgumentError
@@ -34,6 +34,13 @@ _T = TypeVar("_T")
 _CACHED_SIGNATURES = 128
 
 
+class Watcher(Protocol):
+    """What holds a copy of a session's state."""
+
+    def session_changed(self) -> None:
+        """Called before each run that writes state, and after `close`."""
+
+
 class Session(Pointer):
     """Runs a graph and holds its variables. Threads may share one, and the graph may grow.
 
@@ -42,6 +49,7 @@ class Session(Pointer):
 
     meta_graph: protos.Message = None
     _remote: Remote | None = None
+    _watchers: Collection[Watcher] = ()
 
     def __init__(
         self,
@@ -124,6 +132,7 @@ class Session(Pointer):
             self._remote.close(handle)
         elif handle is not None:
             lib.TF_CloseSession(handle, Status().handle)
+        self._tell_watchers()
 
     def run(self, fetches: Any, feeds: Feeds = None, timeout: float | None = None) -> Any:
         """Compute `fetches`, and return arrays in the same lists, tuples and dicts.
@@ -180,6 +189,10 @@ class Session(Pointer):
 
         return PartialRun(self, feeds, fetches)
 
+    def _tell_watchers(self) -> None:
+        for watcher in list(self._watchers) if self._watchers else ():
+            watcher.session_changed()
+
     def _wait(self, job: Callable[[], _T]) -> _T:
         """Make a C call that may block, so that Ctrl-C or the loss of a worker ends the wait."""
         return self._remote.wait(job) if self._remote else interruptibly(job)
@@ -229,6 +242,11 @@ class Session(Pointer):
 def options_of(session: Session) -> SessionOptions:
     """Return the options that `session` was made with. For tfc's other layers."""
     return session._options
+
+
+def set_watchers(session: Session, watchers: Collection[Watcher]) -> None:
+    """Have `session` tell whatever is in `watchers` at the time. For tfc's other layers."""
+    session._watchers = watchers
 
 
 def require_device(session: Session, device: str, asker: str) -> None:

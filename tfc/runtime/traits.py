@@ -16,6 +16,7 @@ from tfc.graphdef.walk import called_nodes
 class Traits(NamedTuple):
     operations: dict[str, list[Operation]]  # Those of the graph itself, by type.
     changes_state: bool  # It may keep a feed, write to one, or give another result next time.
+    writes_state: bool  # Later runs may see what it did.
     loops: bool
     may_block: bool
     devices: dict[str, str]  # Each device that is asked for, and the name of one op that asks.
@@ -42,6 +43,7 @@ def traits_of(graph: Graph, roots: Sequence[Operation], fed: Container[Output]) 
     return Traits(
         operations=operations,
         changes_state=any(op_type in kinds.CHANGES_STATE for op_type in types),
+        writes_state=any(op_type in kinds.WRITES_STATE for op_type in types),
         loops=any(op_type in kinds.LOOPS for op_type in types),
         may_block=any(op_type in kinds.MAY_BLOCK for op_type in types),
         devices=devices,

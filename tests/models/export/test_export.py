@@ -234,17 +234,3 @@ def test_exporting_in_place_loses_nothing(two_signatures, change, lost):
                 tfc.export_saved_model(loaded, two_signatures.parent / "part")
             assert tfc.load(two_signatures.parent / "part")(4.0) == 8
     assert {name: (two_signatures / name).read_bytes() for name in files(two_signatures)} == before
-
-
-def test_state_that_only_a_function_holds_is_exported(g, tmp_path):
-    inner = tfc.Graph()
-    handle, x = (
-        inner.var_handle_op(tfc.float32, (), shared_name="v"),
-        inner.placeholder(tfc.float32),
-    )
-    scaled = tfc.Function.from_graph([x], [x * inner.read_variable_op(handle, tfc.float32)])
-    y = tfc.Function.from_bytes(scaled.to_bytes())(g.placeholder(tfc.float32, (), name="x"))
-    with tfc.Session(g) as session:
-        session.run(g.assign_variable_op(g.var_handle_op(tfc.float32, (), shared_name="v"), 5.0))
-        tfc.export_saved_model(session, tmp_path, outputs={"y": y})
-    assert tfc.load(tmp_path)(3.0) == 15

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Container, Sequence
-from typing import NamedTuple
+from dataclasses import dataclass
+from typing import Generic, TypeVar
 
 from tfc.capi import protos
 from tfc.errors import listing
@@ -12,8 +13,11 @@ from tfc.graphdef.editor.body import Body
 from tfc.graphdef.editor.editor import Editor
 from tfc.graphdef.messages import Node
 
+_B = TypeVar("_B", bound=Body, contravariant=True)
 
-class Rule(NamedTuple):
+
+@dataclass(frozen=True)
+class Rule(Generic[_B]):
     """A rewrite of nodes whose op is in `ops`.
 
     `apply` returns None if it left the node alone. Otherwise it returns a sentence in which
@@ -21,7 +25,7 @@ class Rule(NamedTuple):
     """
 
     ops: Container[str]
-    apply: Callable[[Body, Node], str | None]
+    apply: Callable[[_B, Node], str | None]
 
 
 def counted(names: Sequence[str], noun: str = "node") -> str:
@@ -48,18 +52,23 @@ class Changes:
         return [sentence.format(nodes=names) for sentence, names in self._nodes.items()]
 
 
-def rewrite(body: Body, rules: Sequence[Rule], changes: Changes) -> bool:
+def rewrite(body: _B, rules: Sequence[Rule[_B]], changes: Changes) -> bool:
     """Offer each node, in the body's order, to each rule once. Return whether any applied."""
     changed = False
-    for node in list(body.nodes.values()):
-        for rule in rules:
-            if node.op in rule.ops and (sentence := rule.apply(body, node)) is not None:
-                changes.note(sentence, node.name)
+    by_op: dict[str, list[Rule[_B]]] = {}
+    for name, node in list(body.nodes.items()):
+        if (op := node.op) not in by_op:
+            by_op[op] = [rule for rule in rules if op in rule.ops]
+        for rule in by_op[op]:
+            if node.op != op or name not in body.nodes:
+                break  # A rule has removed it, or made it another op.
+            if (sentence := rule.apply(body, node)) is not None:
+                changes.note(sentence, name)
                 changed = True
     return changed
 
 
-def rewrite_everywhere(graph_def: protos.Message, rules: Sequence[Rule]) -> list[str]:
+def rewrite_everywhere(graph_def: protos.Message, rules: Sequence[Rule[Body]]) -> list[str]:
     """Apply rules to a graph and its functions, in place, and return what they did."""
     present = {node.op for node in messages.all_nodes(graph_def)}
     having = {op for op in present if any(op in rule.ops for rule in rules)}

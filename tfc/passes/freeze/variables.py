@@ -75,8 +75,8 @@ class Freezer:
             drop_attributes(node, _HANDLE_HINTS)
             held.update({edge_to(node.name, index): one for index, one in made.items()})
         body.prune()
-        if not body.has_frames:
-            self._drop_needless_waits(body)
+        if not body.has_frames:  # Other importers choke on such waits.
+            drop_needless_waits(body, self._functions)
 
     def _constant(self, body: Body, node: protos.Message) -> _Carried:
         key, dtype = identity(node), dtypes.from_code(node.attr["dtype"].type)
@@ -201,22 +201,20 @@ class Freezer:
                 self._copies[key] = self._functions.add(name, body, types), results
         return self._copies[key]
 
-    def _drop_needless_waits(self, body: Body) -> None:
-        """Reads had to be ordered, constants do not; other importers choke on what is left."""
-        active: set[str] = set()
-        for name, node in body.nodes.items():
-            kept = [edge for edge in node.input if edge[0] != "^" or edge[1:] in active]
-            if len(kept) != len(node.input):
-                node.input[:] = kept
-            stateful = name not in body.arguments and self._functions.is_stateful(node)
-            if (
-                stateful
-                or node.op in kinds.INLINED
-                or any(node_name(edge) in active for edge in kept)
-            ):
-                active.add(name)
-        body.effects = [name for name in body.effects if name in active]
-        body.prune()
+
+def drop_needless_waits(body: Body, functions: Functions) -> None:
+    """Stop waiting for nodes that have no effect and always run, such as former reads."""
+    active: set[str] = set()
+    for name, node in body.nodes.items():
+        kept = [edge for edge in node.input if edge[0] != "^" or edge[1:] in active]
+        if len(kept) != len(node.input):
+            node.input[:] = kept
+        stateful = name not in body.arguments and functions.is_stateful(node)
+        decides = node.op in kinds.INLINED or node.op in kinds.FRAMING
+        if stateful or decides or any(node_name(edge) in active for edge in kept):
+            active.add(name)
+    body.effects = [name for name in body.effects if name in active]
+    body.prune()
 
 
 def _set_types(node: protos.Message, key: str, held: Mapping[int, _Carried]) -> None:

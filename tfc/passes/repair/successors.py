@@ -19,7 +19,7 @@ _BATCHED = kinds.Kind(
 _REMOVED_IN = {"TopK": 7, "BatchNormWithGlobalNormalization": 9}
 
 
-def rules(producer: int) -> list[Rule]:
+def rules(producer: int) -> list[Rule[Body]]:
     """Return the rules for a graph of this GraphDef version."""
     removed = {op for op, last in _REMOVED_IN.items() if producer >= last}
     return [

@@ -1,0 +1,59 @@
+"""TensorFlow's graph optimiser fuses a grouped Conv2D with its bias, into an op that refuses it."""
+
+from __future__ import annotations
+
+from tfc.capi import protos
+from tfc.graph.graph import Graph
+from tfc.graphdef import messages
+from tfc.graphdef.editor import Functions
+from tfc.graphdef.names import split_name
+from tfc.graphdef.signatures import parameter_shapes
+from tfc.handles.shapes import Shape
+from tfc.runtime.options import SessionOptions
+
+
+class Convolutions:
+    """Notes a message's Conv2D ops, which the import then gives shapes."""
+
+    def __init__(self, graph_def: protos.Message) -> None:
+        self._names = [node.name for node in graph_def.node if node.op == "Conv2D"]
+        functions = Functions(graph_def.library.function)
+        self._in_functions = any(_in_function(functions, name) for name in functions.defs)
+
+    def any_grouped(self, graph: Graph) -> bool:
+        ops = (graph.operation(name) for name in self._names if name in graph)
+        return self._in_functions or any(_is_grouped(*(x.shape for x in op.inputs)) for op in ops)
+
+
+def without_fusion(options: SessionOptions) -> SessionOptions:
+    config = options.config
+    rewrites = config.graph_options.rewrite_options
+    rewrites.remapping = rewrites.OFF
+    rewrites.optimizers[:] = [name for name in rewrites.optimizers if name != "remap"]
+    config.allow_soft_placement = False  # The keyword carries the user's choice.
+    return options.replace(config=config)
+
+
+def _is_grouped(x: Shape, weights: Shape) -> bool:
+    channels = (x[-1], weights[-2]) if x and weights and len(weights) == 4 else (None,)
+    return None not in channels and len(set(channels)) == 2
+
+
+def _in_function(functions: Functions, name: str) -> bool:
+    """Go by the shapes that the function records."""
+    function = functions.defs[name]
+    convs = [node for node in function.node_def if node.op == "Conv2D"]
+    if not convs:
+        return False
+    nodes = {node.name: node for node in function.node_def}
+    names = (argument.name for argument in function.signature.input_arg)
+    parameters = dict(zip(names, parameter_shapes(function), strict=True))
+
+    def shape(port: str) -> Shape:
+        node = nodes.get(split_name(port)[0].partition(":")[0])
+        recorded = [] if node is None else messages.attribute(node, "_output_shapes", [])
+        return recorded[0] if len(recorded) == 1 else parameters.get(port)
+
+    return any(
+        len(c.input) > 1 and _is_grouped(shape(c.input[0]), shape(c.input[1])) for c in convs
+    )

@@ -1,0 +1,1 @@
+"""Running a model on an optimised graph of its own, beside the file's."""

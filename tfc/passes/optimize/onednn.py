@@ -1,0 +1,261 @@
+"""Giving nodes oneDNN's kernels, which this library may have even where it does not use them.
+
+A fused kernel does a layer, its bias, a residual sum and an activation in one pass over memory.
+"""
+
+from __future__ import annotations
+
+from functools import cache
+from typing import Any
+
+import numpy as np
+
+from tfc.graphdef import kinds, messages, registry
+from tfc.graphdef.editor import Rule
+from tfc.graphdef.kernels import kernels
+from tfc.graphdef.messages import Node, attribute, data_inputs
+from tfc.handles import dtypes
+from tfc.passes.optimize import evaluation, guards, layers, recognition, sizes
+from tfc.passes.optimize.layers import LAYER_NORM, Layer
+from tfc.passes.optimize.network import Network
+
+_CONV, _CONV3D, _DENSE = "_MklNativeFusedConv2D", "_MklNativeFusedConv3D", "_MklNativeFusedMatMul"
+_RECTIFIERS = {name: name for name in ("Relu", "Relu6", "Elu", "LeakyRelu")}
+# What each kernel calls the activations that it can do after a bias, and after a sum.
+_AFTER_BIAS = {
+    _CONV: {**_RECTIFIERS, "HardSwish": "_FusedHardSwish", "Swish": "_MklSwish"},
+    _CONV3D: _RECTIFIERS,
+    _DENSE: {**_RECTIFIERS, **{n: n for n in ("Sigmoid", "Tanh", "GeluExact", "GeluApproximate")}},
+}
+_AFTER_SUM = {_CONV: _RECTIFIERS, _CONV3D: _RECTIFIERS, _DENSE: {}}
+_ALONE = {"Swish": "_MklSwish", "Mish": "_MklFusedMish"}
+# A oneDNN op takes some 10 µs to start. Below these sizes the plain kernel is done sooner.
+LEAST_PRODUCTS, LEAST_ELEMENTS = 200_000, 8_000
+
+
+@cache
+def _label(op: str) -> str | None:
+    """Return the label of an op's float32 CPU kernel; None if there is no such kernel."""
+    found = kernels(op, "CPU") if registry.find(op) else []
+    return next((kernel.label for kernel in found if kernel.accepts(T=dtypes.float32)), None)
+
+
+def is_available() -> bool:
+    return _label(_CONV) is not None and _label(_DENSE) is not None
+
+
+def _add(network: Network, beside: Node, op: str, inputs: list[str], **attrs: Any) -> str:
+    """Add a oneDNN op, with those attributes of `beside` that it has too."""
+    known = registry.record(op).attributes
+    kept = {key: beside.attr[key] for key in beside.attr if key in known}
+    kept.update({key: value for key, value in attrs.items() if key in known})
+    if _label(op):
+        kept["_kernel"] = _label(op)
+    return network.add_beside(beside, op, inputs, **kept)
+
+
+def _fused(
+    network: Network, like: Node, op: str, inputs: list[str], steps: list[str], **attrs: Any
+) -> str:
+    count = sum(not edge.startswith("^") for edge in inputs) - 2
+    # Without `is_filter_const` the weights are reordered in every run, or a reference kernel runs.
+    attrs.update(num_args=count, TArgs=[dtypes.float32] * count, is_filter_const=True)
+    return _add(network, like, op, inputs, fused_ops=steps, **attrs)
+
+
+def _is_float32(node: Node) -> bool:
+    return attribute(node, "T") is dtypes.float32
+
+
+def _is_large(network: Network, edge: str) -> bool:
+    shape = network.shape(edge)
+    return bool(shape) and sizes.estimate(shape or ()) >= LEAST_ELEMENTS
+
+
+def _pays(network: Network, layer: Layer) -> bool:
+    node = layer.node
+    shape, result = network.shape(node.input[0]), network.shape(node.name)
+    if result is None or attribute(node, "transpose_a") or not np.isfinite(layer.weights.sum()):
+        return False
+    if node.op == "DepthwiseConv2dNative" and set(attribute(node, "dilations")) != {1}:
+        return True
+    is_grouped = node.op == "Conv2D" and bool(shape) and (shape or ())[-1] != layer.weights.shape[2]
+    rows = sizes.estimate(result[:-1])
+    return is_grouped or rows * layer.weights.size >= LEAST_PRODUCTS
+
+
+def _choose_layer_kernel(network: Network, node: Node) -> str | None:
+    if node.op != "BiasAdd" and network.private_source(node.name):
+        (reader,) = network.readers(node.name)
+        if reader.op == "BiasAdd" and layers.layer_at(network, reader):
+            return None  # Its turn comes with the bias.
+    layer = layers.layer_at(network, node)
+    if layer is None or messages.control_inputs(node) or not _is_float32(node):
+        return None
+    linear, (x, weights, *_) = layer.node, layer.node.input
+    op = {"Conv2D": _CONV, "DepthwiseConv2dNative": _CONV, "Conv3D": _CONV3D, "MatMul": _DENSE}.get(
+        linear.op
+    )
+    if op is None or _label(op) is None or not _pays(network, layer):
+        return None
+    shape = network.shape(node.name)
+    waits = [] if op == _DENSE else guards.against_empty(network, linear, layer.weights.shape)
+    if linear.op == "DepthwiseConv2dNative":
+        # As a convolution with a group for each channel, it has more paddings and activations.
+        x = guards.with_channels(network, linear, x, layer.weights.shape[2])
+        weights = network.constant(linear, layer.weights.reshape(*layer.weights.shape[:2], 1, -1))
+    bias = network.constant(node, np.zeros(layer.channels) if layer.bias is None else layer.bias)
+    result = _fused(network, linear, op, [x, weights, bias, *waits], ["BiasAdd"])
+    network.assume_shape(result, shape)
+    network.replace(node, result)
+    return "Chose oneDNN's kernel for {nodes:layer}."
+
+
+def _extend(network: Network, layer: Node, step: str, *more: str, **attrs: Any) -> str:
+    inputs = [*data_inputs(layer), *more, *messages.control_inputs(layer)]
+    result = _fused(
+        network, layer, layer.op, inputs, [*attribute(layer, "fused_ops"), step], **attrs
+    )
+    network.assume_shape(result, network.shape(layer.name))
+    return result
+
+
+def _layer_behind(
+    network: Network, edge: str, *, shared: bool = False
+) -> tuple[Node | None, Node | None]:
+    """Return the oneDNN layer that gives a tensor to nobody else, and any Reshape after it."""
+    node, reshape = network.nodes.get(edge), None
+    if node is not None and (shared or network.is_private(edge)) and node.op in kinds.RESHAPES:
+        edge, reshape, shared = node.input[0], node, False
+        node = None if messages.control_inputs(node) else network.nodes.get(edge)
+    if node is None or node.op not in _AFTER_BIAS or not (shared or network.is_private(edge)):
+        return None, None
+    return node, reshape
+
+
+def _fuse_sum(network: Network, node: Node) -> str | None:
+    inputs = data_inputs(node)
+    for edge, other in (inputs, inputs[::-1]) if len(inputs) == 2 else ():
+        layer, reshape = _layer_behind(network, edge)
+        if layer is None or attribute(layer, "fused_ops") != ["BiasAdd"]:
+            continue
+        # The kernel does not broadcast, and does not check.
+        shape, own = network.shape(edge), network.shape(layer.name)
+        if shape is None or own is None or shape != network.shape(other):
+            continue
+        if reshape is not None:
+            if sum(isinstance(dim, sizes.Size) for dim in own) > 1:
+                continue
+            other = network.reshape(node, other, own)
+        result = _extend(network, layer, "Add", other)
+        network.replace(node, layers.reshaped_again(network, result, reshape))
+        return "Fused {nodes:residual sum} with the layer before."
+    return None
+
+
+def _fuse_activation(network: Network, node: Node) -> str | None:
+    found = recognition.activation_at(network, node) if _is_float32(node) else None
+    if found is None:
+        return None
+    layer, reshape = _layer_behind(network, found.source, shared=True)
+    if layer is not None and found.is_only_reader:
+        steps = attribute(layer, "fused_ops")
+        known = {"BiasAdd": _AFTER_BIAS, "Add": _AFTER_SUM}.get(steps[-1], {}).get(layer.op, {})
+        if found.name in known:
+            waits = guards.against_nan(network, layer)
+            result = _extend(network, layer, known[found.name], *waits, leakyrelu_alpha=found.slope)
+            network.replace(node, layers.reshaped_again(network, result, reshape))
+            return "Fused {nodes:activation} with the layer before."
+    op = _ALONE.get(found.name)
+    if op is None or _label(op) is None or not _is_large(network, found.source):
+        return None
+    network.replace(node, _add(network, node, op, [found.source]))
+    return "Gave {nodes:activation} a kernel of their own."
+
+
+def _add_layer_norm(network: Network, node: Node, found: recognition.LayerNorm) -> str:
+    x, shape = found.source, network.shape(found.source) or ()
+    if len(shape) not in (2, 3):
+        x = network.reshape(node, x, (sizes.product(shape[:-1]), shape[-1]))
+    inputs = [x, network.constant(node, found.scale), network.constant(node, found.shift)]
+    result = network.apply(node, LAYER_NORM, *inputs, epsilon=found.epsilon)
+    network.assume_shape(result, network.shape(x))
+    if len(shape) not in (2, 3):
+        result = network.reshape(node, result, shape, found.source)
+    network.replace(node, result)
+    return "Recognised {nodes:layer norm}."
+
+
+def _layer_norm(network: Network, node: Node) -> str | None:
+    found = recognition.layer_norm_at(network, node) if _is_float32(node) else None
+    return None if found is None else _add_layer_norm(network, node, found)
+
+
+def _batch_norm_of_rows(network: Network, node: Node) -> str | None:
+    """Keras 2 writes a layer norm as a training batch norm in which every row is a channel."""
+    shape = network.shape(node.input[0])
+    if (
+        not attribute(node, "is_training")
+        or layers.has_channels_last(node)
+        or not _is_float32(node)
+    ):
+        return None
+    if shape is None or len(shape) != 4 or shape[::3] != (1, 1) or not isinstance(shape[2], int):
+        return None
+    if evaluation.outputs_read(network, node) != [node.name]:
+        return None
+    for edge, wanted in zip(node.input[1:3], (1, 0), strict=True):
+        source = network.nodes.get(edge)
+        value = network.value(
+            source.input[1] if source is not None and source.op == "Fill" else edge
+        )
+        if value is None or (value != wanted).any():
+            return None
+    rows = network.reshape(node, node.input[0], shape[1:3])
+    ones, zeros = (network.constant(node, np.full(shape[2], number)) for number in (1, 0))
+    result = network.apply(node, LAYER_NORM, rows, ones, zeros, epsilon=attribute(node, "epsilon"))
+    network.assume_shape(result, shape[1:3])
+    network.replace(node, network.reshape(node, result, shape))
+    return "Recognised {nodes:layer norm}."
+
+
+def _scale_as_layer(network: Network, node: Node) -> str | None:
+    """A batch norm with no layer before it is a 1x1 depthwise one, and can take an activation."""
+    affine = layers.affine_at(network, node)
+    if affine is None or not _is_float32(node) or affine.scale.size < 8:
+        return None
+    shape = network.shape(affine.source)
+    if shape is None or len(shape) != 4 or shape[-1] != affine.scale.size:
+        return None
+    scale, shift = (layers.per_channel(x, shape, affine.scale.size) for x in affine[1:])
+    if scale is None or shift is None or sizes.estimate(shape) < LEAST_PRODUCTS / 8:
+        return None
+    weights = network.constant(node, scale.reshape(1, 1, -1, 1))
+    window = {"strides": [1] * 4, "padding": "VALID"}
+    result = network.apply(node, "DepthwiseConv2dNative", affine.source, weights, **window)
+    network.replace(node, network.apply(node, "BiasAdd", result, network.constant(node, shift)))
+    return "Wrote {nodes:lone batch norm} as a layer."
+
+
+def _choose_twin_kernel(network: Network, node: Node) -> str | None:
+    op, inputs = f"_Mkl{node.op}", data_inputs(node)
+    if not _is_float32(node) or _label(op) is None or not _is_large(network, node.name):
+        return None
+    network.replace(node, _add(network, node, op, inputs))
+    return "Chose oneDNN's kernel for {nodes:other op}."
+
+
+def norm_rules() -> list[Rule[Network]]:
+    if _label(LAYER_NORM) is None:
+        return []
+    ends = {"Mul", "RealDiv", "Add", "AddV2", "Sub"}
+    return [Rule(ends, _layer_norm), Rule(kinds.BATCH_NORMS, _batch_norm_of_rows)]
+
+
+LONE_SCALES = Rule(kinds.BATCH_NORMS | kinds.Kind("Mul"), _scale_as_layer)
+KERNELS = [
+    Rule(kinds.CONVOLUTIONS | kinds.Kind("MatMul BiasAdd"), _choose_layer_kernel),
+    Rule(kinds.ADDITIONS | kinds.Kind("AddN"), _fuse_sum),
+    Rule(evaluation.ELEMENTWISE, _fuse_activation),
+    Rule({"Softmax"}, _choose_twin_kernel),
+]
