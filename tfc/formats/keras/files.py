@@ -1,0 +1,257 @@
+"""The files of a Keras model: where its config is, and where its weights are."""
+
+from __future__ import annotations
+
+import json
+import os
+import re
+from collections.abc import Mapping
+from contextlib import ExitStack, closing
+from functools import partial
+from typing import Any
+
+from tfc.errors import MissingFileError, ModelFormatError, listing
+from tfc.formats import folders
+from tfc.formats.keras import hdf5
+from tfc.formats.keras.assembly import Saved, assemble
+from tfc.formats.keras.weights import Archive, Groups, Stored, Tree, Weights
+from tfc.formats.records import ModelFile, Source
+from tfc.graphdef import limits, sniffing
+
+# The state of a random generator, which Keras 2 lists among the weights of augmentation layers.
+_RANDOM_STATE = re.compile(r"(.*/)?(StateVar(_\d+)?|random_\w+/(.*/)?Variable(_\d+)?):0")
+
+
+def read_hdf5(file: ModelFile) -> Source:
+    """Return the model of a whole-model HDF5 file."""
+    with ExitStack() as stack:
+        opened = stack.enter_context(closing(hdf5.File(file.location or file.data, file.label)))
+        config = opened.text("", "model_config")
+        if config is None:
+            raise _no_architecture(opened, file.label)
+        entry = parse_json(config, file.label)
+        if file.weights is not None:
+            opened = _open(stack, file.weights)
+            weights = _weights_in(stack, file.weights, file.weights, opened)
+        else:
+            weights = _weights_of(opened, file.label)
+        stated = {key: opened.text("", key) for key in ("keras_version", "backend")}
+        return _assemble(file, "Keras", entry, weights, stated)
+
+
+def read_json(file: ModelFile, document: Mapping[str, Any]) -> Source:
+    """Return the model of an architecture, or of the config.json of a .keras file or folder."""
+    folder = None if file.path is None else os.path.dirname(file.path)
+    stated = dict(document)
+    if folder is not None and os.path.isfile(metadata := os.path.join(folder, "metadata.json")):
+        found = _json_file(metadata, file.label)
+        if isinstance(found, dict) and "keras_version" not in stated:
+            stated["keras_version"] = found.get("keras_version")
+    path = file.weights or _weights_beside(file)
+    with ExitStack() as stack:
+        if path is None:
+            return _assemble(file, "Keras", document, _Absent(file.label), stated)
+        weights = _weights_in(stack, path, file.weights or file.label)
+        return _assemble(file, "Keras", document, weights, stated)
+
+
+def read_tfjs(file: ModelFile, document: Mapping[str, Any]) -> Source:
+    """Return the model of a TensorFlow.js layers model."""
+    from tfc.formats.tfjs import manifest
+
+    topology = document["modelTopology"]
+    with ExitStack() as stack:
+        if file.weights is not None:
+            weights = _weights_in(stack, file.weights, file.weights)
+        else:
+            listed = document.get("weightsManifest") or []
+            arrays = manifest.read_weights(listed, file.path, file.label)
+            weights = Weights([Stored(name, partial(arrays.pop, name)) for name in arrays])
+        entry = topology.get("model_config", topology)
+        # TensorFlow.js runs every model as Keras 2 on TensorFlow does.
+        stated = {"keras_version": topology.get("keras_version")}
+        return _assemble(file, "TensorFlow.js layers", entry, weights, stated)
+
+
+def parse_json(text: str | bytes, label: str) -> Any:
+    """Return the value of a JSON text, which may itself be a string of JSON."""
+    try:
+        value = json.loads(text)
+        return json.loads(value) if isinstance(value, str) else value
+    except RecursionError:
+        raise ModelFormatError(f"{label} has JSON that is nested too deep to read") from None
+    except ValueError as error:
+        raise ModelFormatError(
+            f"{label} has JSON that does not parse ({error}). It may be truncated or corrupt; "
+            "download it again."
+        ) from None
+
+
+def _assemble(
+    file: ModelFile, kind: str, entry: Any, weights: Weights, stated: Mapping[str, Any]
+) -> Source:
+    if not isinstance(entry, dict) or "class_name" not in entry:
+        raise ModelFormatError(f"{file.label} has a config that is not that of a Keras model")
+    _check_depth(entry, file.label)
+    version = _version(stated.get("keras_version") or entry.get("keras_version"), entry)
+    saved = Saved(entry, weights, version, str(stated.get("backend") or "tensorflow"))
+    return assemble(saved, file.label, kind, file.custom_layers or {})
+
+
+def _version(stated: Any, entry: Mapping[str, Any]) -> tuple[int, ...]:
+    if match := re.match(r"(\d+)\.(\d+)(?:\.(\d+))?", str(stated)):
+        version = tuple(int(part or 0) for part in match.groups())
+        # Keras 3 began as Keras Core 0.1.
+        return (3, 0, 0) if version < (1,) and "module" in entry else version
+    if str(stated).startswith("tfjs"):
+        return (2, 2, 4)
+    # An architecture need not say, but its spelling does.
+    text = json.dumps(entry)
+    if re.search(r'"(batch_shape|__keras_tensor__|DTypePolicy)"', text):
+        return (3, 0, 0)
+    return (1, 2, 2) if re.search(r'"(W_regularizer|input_dtype)"', text) else (2, 15, 0)
+
+
+def _check_depth(entry: Any, label: str) -> None:
+    level = [entry]
+    for _ in range(limits.MESSAGE_DEPTH):
+        items = (item for x in level for item in (x.values() if isinstance(x, dict) else x))
+        level = [item for item in items if isinstance(item, dict | list)]
+    if level:
+        raise ModelFormatError(
+            f"{label} has a config that is nested more than {limits.MESSAGE_DEPTH} deep, the limit"
+        )
+
+
+def _no_architecture(opened: hdf5.File, label: str) -> ModelFormatError:
+    if _lists_layers(opened) is None and not any(map(_is_variable, opened.paths)):
+        return ModelFormatError(
+            f"{label} is an HDF5 file, but no Keras model. It holds: "
+            f"{listing(path for path in opened.paths if '/' not in path)}."
+        )
+    return ModelFormatError(
+        f"{label} holds Keras weights alone, as save_weights writes them, and no architecture. "
+        "Load the architecture (the JSON of to_json) and pass this file as checkpoint=, or save "
+        "the whole model with model.save."
+    )
+
+
+def _open(stack: ExitStack, path: str, label: str | None = None) -> hdf5.File:
+    if not os.path.isfile(path):
+        raise MissingFileError(f"there is no file of weights {label or path}")
+    head = folders.head_of(path)
+    if not head.startswith(sniffing.HDF5):
+        other = sniffing.identify(head, os.path.getsize(path))
+        raise ModelFormatError(
+            f"the weights of a Keras model must be an HDF5 file, but {label or path} is "
+            f"{other.says if other else 'not one.'}"
+        )
+    return stack.enter_context(closing(hdf5.File(path, label or path)))
+
+
+def _weights_in(stack: ExitStack, path: str, label: str, opened: hdf5.File | None = None) -> Weights:
+    """Return the weights of an HDF5 file, of a list of shards, or of a .keras folder."""
+    if os.path.isdir(path):
+        path = folders.keras_weights(path) or path
+    folder = os.path.dirname(path)
+    if path.endswith(".json"):
+        listed = _json_file(path, label)
+        shards = listed.get("weight_map") if isinstance(listed, dict) else None
+        if not isinstance(shards, dict):
+            raise ModelFormatError(f"{label} has no weight_map, so it is no list of Keras shards")
+        lists = (item if isinstance(item, list) else [item] for item in shards.values())
+        names = dict.fromkeys(str(name) for item in lists for name in item)
+        files = [_open(stack, _inside(folder, name, label), f"{name} of {label}") for name in names]
+    else:
+        files = [opened or _open(stack, path, label)]
+        if _lists_layers(files[0]) is not None:
+            return _weights_of(files[0], label)
+    arrays, groups = {}, []
+    for file in files:
+        for stored in file.paths:
+            name = stored.replace("\\", "/")  # As Keras 2 joined them on Windows.
+            if _is_variable(name):
+                arrays[name] = file.stored(stored, name)
+            else:
+                groups.append(name)
+    archive = Archive(arrays, groups)
+    archive.asset = partial(_asset, os.path.join(folder, "assets"), label)
+    return Tree(archive)
+
+
+def _is_variable(path: str) -> bool:
+    return path.split("/")[-2:-1] == ["vars"]
+
+
+def _lists_layers(opened: hdf5.File) -> tuple[str, list[str]] | None:
+    """Return the group with a group for each layer, and their names, if the file has that form."""
+    root = "model_weights" if "model_weights" in opened.paths else ""
+    names = opened.names(root, "layer_names")
+    return None if names is None else (root, names)
+
+
+def _weights_of(opened: hdf5.File, label: str) -> Weights:
+    root, layers = _lists_layers(opened) or ("", [])
+    parents = {path.rpartition("/")[0] for path in opened.paths}
+    groups: dict[str, list[Stored]] = {}
+    for layer in layers:
+        group = f"{root}/{layer}" if root else layer
+        names = (opened.names(group, "weight_names") or []) if group in parents else []
+        kept = (name for name in names if not _RANDOM_STATE.fullmatch(name))
+        groups[layer] = [opened.stored(f"{group}/{name}", name) for name in kept]
+    return Groups(groups)
+
+
+def _weights_beside(file: ModelFile) -> str | None:
+    """Find the weights of an architecture: by their name, or as the only ones in its folder."""
+    if file.path is None:
+        return None
+    folder, name = os.path.split(file.path)
+    if name == "config.json" and (own := folders.keras_weights(folder)):
+        return own
+    found = folders.weights_for(file.path)
+    if len(found) > 1:
+        raise ModelFormatError(
+            f"{file.label} is a Keras architecture, and several files beside it may be its "
+            f"weights: {listing(map(os.path.basename, found))}. Choose one with checkpoint=."
+        )
+    return found[0] if found else None
+
+
+class _Absent(Weights):
+    """The weights of an architecture that came alone. A model may need none."""
+
+    def __init__(self, label: str) -> None:
+        super().__init__()
+        self._label = label
+
+    def take(self, name: str, shape: Any, trainable: bool) -> None:
+        raise ModelFormatError(
+            f"{self._label} is a Keras architecture, and its weights are not beside it. "
+            "Name their file with checkpoint=."
+        )
+
+    def of_layers(self, specs: Any) -> list[Weights]:
+        return [self] * len(specs)
+
+
+def _inside(folder: str, name: str, label: str) -> str:
+    path = os.path.abspath(os.path.join(folder, name))
+    if "\0" in path or not path.startswith(os.path.join(os.path.abspath(folder), "")):
+        raise ModelFormatError(
+            f"{label} names the file {name!r}, which lies outside its folder. Do not trust it."
+        )
+    return path
+
+
+def _asset(folder: str, label: str, name: str) -> bytes | None:
+    path = _inside(folder, name, label)
+    if not os.path.isfile(path):
+        return None
+    with open(path, "rb") as file:
+        return file.read(limits.MESSAGE_BYTES)
+
+
+def _json_file(path: str, label: str) -> Any:
+    with open(path, "rb") as file:
+        return parse_json(file.read(limits.MESSAGE_BYTES), label)

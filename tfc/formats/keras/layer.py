@@ -1,0 +1,208 @@
+"""`Layer`: what a rule is given, and how a rule is applied."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from typing import Any, NoReturn, TypeAlias
+
+import numpy as np
+
+from tfc.errors import Error, ModelFormatError, listing
+from tfc.formats.keras import configs, rules
+from tfc.formats.keras.configs import Spec
+from tfc.formats.keras.weights import Sizes, Weights
+from tfc.graph import building, nest
+from tfc.graph.graph import Graph
+from tfc.graph.operation import Output
+from tfc.graph.scopes import as_name
+from tfc.handles import dtypes, shapes
+from tfc.handles.convert import Array
+from tfc.handles.dtypes import DType
+
+CustomLayers: TypeAlias = Mapping[str, Callable[..., Any]]
+
+# What a config that Keras would not have written makes a rule raise.
+MALFORMED = (ArithmeticError, AttributeError, LookupError, TypeError, ValueError, RecursionError)
+
+
+class Build:
+    """What all the layers of one file share."""
+
+    def __init__(
+        self, label: str, version: tuple[int, ...], backend: str, custom: CustomLayers
+    ) -> None:
+        self.label, self.version, self.backend, self.custom = label, version, backend, custom
+        self.graph = Graph()
+        self.masks: dict[Output, Output] = {}
+        self.arrays: dict[str, tuple[Array, bool]] = {}  # By node: the value, and if it trains.
+        self.results: dict[str, list[Output]] = {}  # By the name that their node will have.
+        self.layers: list[Layer] = []
+        self.calls = 0
+
+
+class Layer:
+    """One layer of a file. `layer[key]` is an option, and calling it adds its ops."""
+
+    def __init__(
+        self, build: Build, spec: Spec, weights: Weights, parent: Layer | None = None
+    ) -> None:
+        self.build, self.spec, self.weights = build, spec, weights
+        self.graph = build.graph
+        self.version = build.version  # Of the Keras that wrote the file, such as (2, 2, 4).
+        self.name, self.class_name, self.config = spec.name, spec.class_name, spec.config
+        self.trainable: bool = spec.config.get("trainable") is not False
+        self.path = as_name(self.name)  # Where its weights lie in the graph.
+        if parent is not None:
+            self.trainable &= parent.trainable
+            self.path = f"{parent.path}/{self.path}" if parent.path else self.path
+        self.cache: dict[Any, Any] = {}  # What a rule keeps for a shared layer's next call.
+        self.rule = self._find_rule()
+        if unknown := self.rule.not_understood(self.config):
+            stated = listing(f"{key}={self.config[key]!r:.80}" for key in unknown)
+            self.refuse(f"has options that tfc does not understand: {stated}")
+        build.layers.append(self)
+
+    def __getitem__(self, option: str) -> Any:
+        default = self.rule.options[option]
+        value = self.config.get(option)
+        if value is None and default is rules.REQUIRED:
+            self.refuse(f"lacks the option {option!r}")
+        return default if value is None else value
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        """Add the layer's ops in the current scope, and return its result."""
+        try:
+            return self._apply(args, kwargs)
+        except ModelFormatError:
+            raise
+        except (Error, *MALFORMED) as error:
+            cause = error if isinstance(error, Error) else f"{type(error).__name__}: {error}"
+            raise ModelFormatError(f"{self._subject()} cannot be built: {cause}") from error
+
+    @property
+    def dtype(self) -> DType:
+        """What the layer computes in. Half precision is computed in float32."""
+        return dtypes.float64 if configs.policy_of(self.config) == "float64" else dtypes.float32
+
+    def floats(self, x: Output) -> Output:
+        """Return `x` in the layer's dtype."""
+        return x if x.dtype is self.dtype else self.graph.cast(x, self.dtype)
+
+    def array(
+        self, name: str, shape: Sizes | None = None, *, at: Weights | None = None
+    ) -> Array:
+        """Return the layer's next stored array. `at` is `weights.child(...)` for an inner one's.
+
+        Ask in the order of Keras's `weights`. A name that was asked for before gives that array.
+        """
+        return self._array(name, shape, at, trainable=True)
+
+    def weight(
+        self,
+        name: str,
+        shape: Sizes | None = None,
+        *,
+        at: Weights | None = None,
+        trainable: bool = True,
+        value: Array | None = None,
+    ) -> Output:
+        """Return `array(name, shape, at=at)`, or else `value`, as a weight of the graph."""
+        if ("weight", name) not in self.cache:
+            array = self._array(name, shape, at, trainable) if value is None else value
+            if array.dtype.kind not in "fiub":
+                self.refuse(f"has a weight {name!r} of {array.dtype}, not of numbers")
+            dtype = self.dtype if array.dtype.kind == "f" else dtypes.as_dtype(array.dtype)
+            # A stand-in: the array goes straight into the message, and so is copied only once.
+            with building.outermost(self.graph), building.scoped(self.graph, prefix=""):
+                tensor = self.graph.placeholder(dtype, array.shape, as_name(f"{self.path}/{name}"))
+            trains = trainable and self.trainable and dtype.is_floating
+            self.build.arrays[tensor.operation.name] = np.asarray(array, dtype.numpy), trains
+            self.cache["weight", name] = tensor
+        weight: Output = self.cache["weight", name]
+        return weight
+
+    def inner(self, entry: Mapping[str, Any], *attributes: str) -> Layer:
+        """Return the layer that a config holds, whose weights Keras keeps under an attribute."""
+        if ("inner", attributes) not in self.cache:
+            spec = configs.spec_of(entry, self.version)
+            self.cache["inner", attributes] = Layer(
+                self.build, spec, self.weights.child(*attributes), self
+            )
+        layer: Layer = self.cache["inner", attributes]
+        return layer
+
+    def mask_of(self, value: Any) -> Any:
+        """Return the mask of a tensor, or None; for a nest, a nest of those."""
+        masks = self.build.masks
+        return nest.map_leaves(lambda x: masks.get(x) if isinstance(x, Output) else None, value)
+
+    def masked(self, x: Output, mask: Output | None) -> Output:
+        """Return a tensor that equals `x` and has this mask."""
+        if self.build.masks.get(x) == mask:
+            return x
+        x = self.graph.identity(x)
+        if mask is not None:
+            self.build.masks[x] = mask
+        return x
+
+    def refuse(self, problem: str, key: str | None = None) -> NoReturn:
+        """Raise `ModelFormatError`. `problem` follows "the layer", as in "has no kernel"."""
+        raise ModelFormatError(
+            f"{self._subject()} {problem}. To build it yourself, pass "
+            f"custom_layers={{{key or self.name!r}: lambda x, config, weights: ...}}."
+        )
+
+    def _subject(self) -> str:
+        return f"the {self.spec.saved_class} layer {self.name!r} in {self.build.label}"
+
+    def _find_rule(self) -> rules.Rule:
+        from tfc.formats.keras import custom
+
+        return custom.rule_for(self) or rules.find(self.class_name) or custom.refuse(self)
+
+    def _array(self, name: str, shape: Sizes | None, at: Weights | None, trainable: bool) -> Array:
+        if ("array", name) not in self.cache:
+            weights = self.weights if at is None else at
+            array = weights.take(name.rpartition("/")[2], shape, trainable and self.trainable)
+            if array is None:
+                raise ModelFormatError(
+                    f"{self._subject()} has no stored weight for its {name}. "
+                    "The weights may be those of another model."
+                )
+            self.cache["array", name] = array
+        found: Array = self.cache["array", name]
+        if shape is not None and not shapes.compatible(found.shape, tuple(shape)):
+            raise ModelFormatError(
+                f"{self._subject()} needs a {name} of shape {shapes.shape_text(tuple(shape))}, "
+                f"but the stored one is {list(found.shape)}. The weights may be those of another "
+                "model."
+            )
+        return found
+
+    def _apply(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        rule = self.rule
+        if not rule.takes("training") and kwargs.pop("training", None):
+            self.refuse("is called with training=True, and tfc builds for inference")
+        if not args and kwargs:  # Keras 3 keeps a first argument that was given by name.
+            first = next((key for key in ("inputs", "sequences", "x") if key in kwargs), None)
+            args = () if first is None else (kwargs.pop(first),)
+        mask = kwargs.pop("mask", None)
+        if all(leaf is None for leaf in nest.flatten(mask)):
+            mask = self.mask_of(args[0]) if args else None
+        if rule.takes("mask"):
+            kwargs["mask"] = mask
+        try:
+            rule.signature().bind(self, *args, **kwargs)
+        except TypeError as error:
+            self.refuse(f"is called with arguments that tfc does not understand ({error})")
+        if rule.casts:
+            args, kwargs = nest.map_leaves(self._autocast, (args, kwargs))
+        result = rule.build(self, *args, **kwargs)
+        if rule.keeps_mask:
+            return self.masked(result, nest.flatten(mask)[0])
+        return result
+
+    def _autocast(self, x: Any) -> Any:
+        if isinstance(x, Output) and x.dtype.is_floating and x.dtype is not self.dtype:
+            return self.masked(self.floats(x), self.mask_of(x))
+        return x

@@ -1,0 +1,8 @@
+"""A rule for each built-in layer, by topic."""
+
+# Imported in this order until one has the wanted rule, so a model pays only for what it uses.
+MODULES = (
+    "models",
+    "core",
+    "activations",
+)

@@ -1,0 +1,168 @@
+"""Activation functions, by name and as layers."""
+
+from __future__ import annotations
+
+import math
+import re
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from tfc.formats.keras.layer import Layer
+from tfc.formats.keras.layers.shaping import rank_of, shape_of
+from tfc.formats.keras.rules import REQUIRED, rule
+from tfc.graph.operation import Output
+
+
+def clip(x: Output, low: float, high: float) -> Output:
+    """Return `x` within the bounds."""
+    return x.graph.maximum(x.graph.minimum(x, high), low)
+
+
+def gelu(x: Output, approximate: bool = False) -> Output:
+    """Return the Gaussian error linear unit, exact or by tanh."""
+    if approximate:
+        return 0.5 * x * (1 + x.graph.tanh(math.sqrt(2 / math.pi) * (x + 0.044715 * x * x * x)))
+    return 0.5 * x * (1 + x.graph.erf(x * math.sqrt(0.5)))
+
+
+def softmax(x: Output, axis: Any = -1) -> Output:
+    """Return the softmax over an axis, or over several together."""
+    graph, axes = x.graph, list(axis) if isinstance(axis, list | tuple) else [axis]
+    if axes in ([-1], [rank_of(x) - 1]):
+        return graph.softmax(x)
+    powers = graph.exp(x - graph.max(x, axes, keep_dims=True))
+    return powers / graph.sum(powers, axes, keep_dims=True)
+
+
+def _where(condition: Output, x: Any, y: Any) -> Output:
+    return condition.graph.select_v2(condition, x, y)
+
+
+def _hard_sigmoid(x: Output) -> Output:
+    return x.graph.relu6(x + 3) * (1 / 6)
+
+
+def _glu(x: Output) -> Output:
+    value, gate = x.graph.split(-1, x, 2)
+    return value * x.graph.sigmoid(gate)
+
+
+def _sparsemax(x: Output) -> Output:
+    graph, size = x.graph, x.graph.shape(x)[-1]
+    totals = graph.cumsum(graph.top_kv2(x, size)[0], -1)
+    counts = graph.cast(graph.range(1, size + 1, 1), x.dtype)
+    return graph.relu(x - graph.max((totals - 1) / counts, -1, keep_dims=True))
+
+
+_OPS = ("Elu", "LogSoftmax", "Relu", "Relu6", "Selu", "Sigmoid", "Softplus", "Softsign", "Tanh")
+# Keyed without underscores and in lower case, since TensorFlow.js writes "hardSigmoid".
+_FUNCTIONS: dict[str, Callable[[Output], Output]] = {
+    **{op.lower(): lambda x, op=op: x.graph.op(op, x)[0] for op in _OPS},  # type: ignore[misc]
+    "celu": lambda x: x.graph.elu(x),
+    "exponential": lambda x: x.graph.exp(x),
+    "gelu": gelu,
+    "gelunew": lambda x: gelu(x, approximate=True),
+    "glu": _glu,
+    "hardshrink": lambda x: _where(abs(x) > 0.5, x, 0),
+    "hardsigmoid": _hard_sigmoid,
+    "hardsilu": lambda x: x * _hard_sigmoid(x),
+    "hardtanh": lambda x: clip(x, -1, 1),
+    "leakyrelu": lambda x: x.graph.leaky_relu(x, alpha=0.2),
+    "linear": lambda x: x,
+    "logsigmoid": lambda x: -x.graph.softplus(-x),
+    "mish": lambda x: x * x.graph.tanh(x.graph.softplus(x)),
+    "silu": lambda x: x * x.graph.sigmoid(x),
+    "softmax": softmax,
+    "softshrink": lambda x: x - clip(x, -0.5, 0.5),
+    "sparsemax": _sparsemax,
+    "sparseplus": lambda x: _where(x < 1, x.graph.square(x.graph.relu(x + 1)) / 4, x),
+    "sparsesigmoid": lambda x: clip((x + 1) / 2, 0, 1),
+    "squareplus": lambda x: (x + x.graph.sqrt(x * x + 4)) / 2,
+    "tanhshrink": lambda x: x - x.graph.tanh(x),
+}
+_SYNONYMS = {"swish": "silu", "hardswish": "hardsilu", "exp": "exponential"}
+
+
+def activate(layer: Layer, activation: Any, x: Output) -> Output:
+    """Apply an option that names an activation, as the Keras that wrote the file did."""
+    if activation is None:
+        return x
+    name, is_builtin = activation, True
+    if isinstance(activation, dict):
+        if activation["class_name"] not in ("function", "__lambda__"):
+            result: Output = layer.inner(activation, "activation")(x)
+            return result
+        name = activation["config"] if activation["class_name"] == "function" else "<lambda>"
+        is_builtin = re.match(r"(tf_)?keras\b|tensorflow\b", activation.get("module") or "") is not None
+    name = str(name).rpartition(">")[2]
+    if name in layer.build.custom:
+        result = layer.build.custom[name](x, {}, [])
+        return result
+    key = re.sub(r"_v2$|_", "", name).lower()
+    key = _SYNONYMS.get(key, key)
+    if not is_builtin or key not in _FUNCTIONS:
+        layer.refuse(f"has the activation {name!r}, whose code is not in the file", key=name)
+    if key == "hardsigmoid" and layer.version < (3,):
+        return clip(x * 0.2 + 0.5, 0, 1)
+    return _FUNCTIONS[key](x)
+
+
+@rule("Activation", options={"activation": REQUIRED}, keeps_mask=True)
+def activation_layer(layer: Layer, x: Output) -> Output:
+    return activate(layer, layer["activation"], x)
+
+
+@rule("ReLU", options={"max_value": None, "negative_slope": 0, "threshold": 0}, keeps_mask=True)
+def relu_layer(layer: Layer, x: Output) -> Output:
+    return relu(x, layer["negative_slope"], layer["max_value"], layer["threshold"])
+
+
+def relu(x: Output, slope: float = 0, top: float | None = None, threshold: float = 0) -> Output:
+    """Return Keras's rectifier, which may leak below a threshold and stop at a top."""
+    graph = x.graph
+    if slope and top is None and not threshold:
+        return graph.leaky_relu(x, alpha=float(slope))
+    if threshold:
+        y = _where(x > float(threshold), x, 0)
+    elif top == 6:
+        y, top = graph.relu6(x), None
+    else:
+        y = graph.relu(x)
+    if top is not None:
+        y = clip(y, 0, float(top))
+    return y - float(slope) * graph.relu(float(threshold) - x) if slope else y
+
+
+@rule("LeakyReLU", options={"negative_slope": 0.3}, keeps_mask=True)
+def leaky_relu(layer: Layer, x: Output) -> Output:
+    return relu(x, layer["negative_slope"])
+
+
+@rule("ELU", options={"alpha": 1.0}, keeps_mask=True)
+def elu(layer: Layer, x: Output) -> Output:
+    y = layer.graph.elu(x)
+    return y if layer["alpha"] == 1 else _where(x > 0, y, y * float(layer["alpha"]))
+
+
+@rule("ThresholdedReLU", options={"theta": 1.0}, keeps_mask=True)
+def thresholded_relu(layer: Layer, x: Output) -> Output:
+    return _where(x > float(layer["theta"]), x, 0)
+
+
+@rule("PReLU", options={"shared_axes": ()}, keeps_mask=True)
+def prelu(layer: Layer, x: Output) -> Output:
+    shared = [axis % rank_of(x) for axis in np.ravel(layer["shared_axes"]) if axis is not None]
+    shape = [1 if axis in shared else size for axis, size in enumerate(shape_of(x))]
+    return layer.graph.relu(x) - layer.weight("alpha", shape[1:]) * layer.graph.relu(-x)
+
+
+@rule("Softmax", options={"axis": -1}, keeps_mask=True)
+def softmax_layer(layer: Layer, x: Output, mask: Output | None = None) -> Output:
+    if mask is None:
+        return softmax(x, layer["axis"])
+    kept = layer.floats(mask)
+    y = softmax(x + (1 - kept) * -1e9, layer["axis"])
+    # Keras 3 came to zero a row that is masked as a whole.
+    return y * kept if layer.version >= (3, 12) else y

@@ -1,0 +1,205 @@
+"""Models as layers: the walk over a Sequential or a functional model."""
+
+from __future__ import annotations
+
+from collections import Counter as Tally
+from typing import Any
+
+from tfc.errors import ModelFormatError, listing
+from tfc.formats.keras import configs, topology
+from tfc.formats.keras.configs import Spec
+from tfc.formats.keras.layer import Build, Layer
+from tfc.formats.keras.rules import REQUIRED, rule
+from tfc.formats.keras.topology import Reference
+from tfc.formats.keras.weights import Counter, Groups, Weights
+from tfc.graph import building, nest
+from tfc.graph.operation import Output
+from tfc.graph.scopes import as_name
+from tfc.graphdef import limits
+
+
+@rule(
+    "Sequential",
+    options={"layers": REQUIRED},
+    ignored=["build_input_shape"],
+    casts=False,
+)
+def sequential(model: Layer, x: Any, mask: Any = None) -> Any:
+    x = _with_masks(model, x, mask)
+    for layer in _layers(model, x):
+        if layer.class_name != "InputLayer":
+            x = _call(model, layer, [x], {})
+    return x
+
+
+@rule(
+    "Functional",
+    options=dict.fromkeys(("layers", "input_layers", "output_layers"), REQUIRED),
+    casts=False,
+)
+def functional(model: Layer, x: Any, mask: Any = None) -> Any:
+    x = _with_masks(model, x, mask)
+    layers = _layers(model, x)
+    results: dict[tuple[str, int], list[Output]] = {}
+    for reference, given in _match_inputs(model, x):
+        source = next(layer for layer in layers if layer.name == reference.layer)
+        results[reference.layer, 0] = [source(given)]
+    calls = {
+        layer.name: topology.calls_of(entry, layer.spec)
+        for layer, entry in zip(layers, model["layers"], strict=True)
+    }
+    first = _first_call_numbers(model, layers, calls)
+
+    def key(reference: Reference) -> tuple[str, int]:
+        return reference.layer, reference.call - first.get(reference.layer, 0)
+
+    def resolve(value: Any) -> Any:
+        if isinstance(value, slice):
+            return slice(*map(resolve, (value.start, value.stop, value.step)))
+        return results[key(value)][value.index] if isinstance(value, Reference) else value
+
+    # Layers are listed in order, but the later calls of a shared one may have to wait.
+    pending = [(layer, i, call) for layer in layers for i, call in enumerate(calls[layer.name])]
+    while pending:
+        waiting = []
+        for layer, number, call in pending:
+            if all(key(reference) in results for reference in call.references()):
+                args, kwargs = nest.map_leaves(resolve, (call.args, call.kwargs))
+                results[layer.name, number] = flatten(_call(model, layer, args, kwargs))
+            else:
+                waiting.append((layer, number, call))
+        if len(waiting) == len(pending):
+            names = listing(dict.fromkeys(layer.name for layer, _, _ in waiting), 4)
+            raise ValueError(f"the inputs of {names} come from no layer")
+        pending = waiting
+    outputs = nest.map_leaves(resolve, topology.decode(model["output_layers"]))
+    return outputs[0] if isinstance(outputs, list) and len(outputs) == 1 else outputs
+
+
+@rule(
+    "InputLayer",
+    fixed={"sparse": False, "ragged": False},
+    ignored=["optional", "input_shape", "batch_size"],
+    keeps_mask=True,
+    casts=False,
+)
+def input_layer(layer: Layer, x: Output) -> Output:
+    """Fit a tensor to the input of an inner model, as Keras does."""
+    shape, dtype = layer.config.get("batch_shape"), configs.policy_of(layer.config)
+    if shape is not None and x.shape is not None:
+        if len(x.shape) == len(shape) + 1 and x.shape[-1] == 1:
+            x = layer.graph.squeeze(x, axis=[-1])
+        elif len(x.shape) == len(shape) - 1 and shape[-1] == 1:
+            x = layer.graph.expand_dims(x, -1)
+    return x if dtype in (x.dtype.name, "string") else layer.graph.cast(x, dtype)
+
+
+def flatten(value: Any) -> list[Any]:
+    """Return the leaves of a nest as Keras numbers them: a dict's by sorted key."""
+    if isinstance(value, dict):
+        value = [value[key] for key in sorted(value)]
+    if isinstance(value, list | tuple):
+        return [leaf for item in value for leaf in flatten(item)]
+    return [value]
+
+
+def _with_masks(model: Layer, x: Any, mask: Any) -> Any:
+    masks = nest.flatten(mask)
+    if len(masks) != len(leaves := nest.flatten(x)):
+        return x
+    return nest.pack_like(x, map(model.masked, leaves, masks))
+
+
+def _match_inputs(model: Layer, x: Any) -> list[tuple[Reference, Output]]:
+    wanted = topology.decode(model["input_layers"])
+    references = flatten(wanted)
+    if isinstance(x, dict):
+        names = sorted(wanted) if isinstance(wanted, dict) else [r.layer for r in references]
+        if x.keys() >= set(names):
+            x = [x[name] for name in names]
+    return list(zip(references, flatten(x), strict=True))
+
+
+def _first_call_numbers(
+    model: Layer, layers: list[Layer], calls: dict[str, list[topology.Call]]
+) -> dict[str, int]:
+    """An inner model's own graph may count as its call 0. The references tell whether it does."""
+    used = topology.references_in(topology.decode(model["output_layers"]))
+    used += [r for found in calls.values() for call in found for r in call.references()]
+    inner = {layer.name for layer in layers if layer.class_name in configs.MODELS}
+    return {
+        name: max((r.call for r in used if r.layer == name), default=0) + 1 - len(calls[name])
+        for name in inner
+    }
+
+
+def _call(model: Layer, layer: Layer, args: list[Any], kwargs: dict[str, Any]) -> Any:
+    """Call a layer in a scope of its own, and note its results under its name."""
+    build, graph = model.build, model.graph
+    build.calls += 1
+    if build.calls > limits.LAYER_CALLS:
+        raise ModelFormatError(
+            f"{build.label} calls layers more than {limits.LAYER_CALLS} times, the limit"
+        )
+    name = building.scope(graph).prefix + as_name(layer.name)
+    layer.cache["calls", name] = count = layer.cache.get(("calls", name), 0) + 1
+    if count > 1:
+        name = f"{name}/call_{count}"
+    with building.scoped(graph, prefix=f"{name}/"):
+        result = layer(*args, **kwargs)
+    if building.target(graph) is graph:
+        build.results[name] = flatten(result)
+    return result
+
+
+def _layers(model: Layer, x: Any) -> list[Layer]:
+    if "layers" not in model.cache:
+        specs = [_spec(entry, model) for entry in model["layers"]]
+        names = Tally(spec.name for spec in specs)
+        if repeated := [name for name, count in names.items() if count > 1]:
+            raise ValueError(f"it has several layers named {listing(repeated, 3)}")
+        shares = model.weights.of_layers(specs) or _shares_by_position(model, specs, x)
+        model.cache["layers"] = [
+            Layer(model.build, spec, share, model)
+            for spec, share in zip(specs, shares, strict=True)
+        ]
+    layers: list[Layer] = model.cache["layers"]
+    return layers
+
+
+def _spec(entry: dict[str, Any], model: Layer) -> Spec:
+    spec = configs.spec_of(entry, model.version)
+    if entry.get("name"):
+        spec.config["name"] = entry["name"]
+    return spec
+
+
+def _shares_by_position(model: Layer, specs: list[Spec], x: Any) -> list[Weights]:
+    """Where names do not help, a trial build counts the weights of each layer."""
+    counters = _Counters()
+    trial = Build(model.build.label, model.version, model.build.backend, model.build.custom)
+    with trial.graph:
+        stand_ins = nest.map_leaves(lambda t: trial.graph.placeholder(t.dtype, t.shape), x)
+        Layer(trial, model.spec, counters)(stand_ins)
+    asked = [(i, trains) for i, counter in enumerate(counters.each) for trains in counter.asked]
+    stored = model.weights.left
+    if not isinstance(model.weights, Groups):  # An inner model lists what trains first.
+        asked.sort(key=lambda pair: not pair[1])
+    if len(asked) != len(stored):
+        raise ModelFormatError(
+            f"the model {model.name!r} in {model.build.label} has {len(asked)} weights, but "
+            f"{len(stored)} are stored for it. They may be those of another model."
+        )
+    shares = [Weights() for _ in specs]
+    for (i, _), item in zip(asked, stored, strict=True):
+        shares[i].left.append(item)
+    model.weights.left = []
+    return shares
+
+
+class _Counters(Weights):
+    """A `Counter` for each layer of a model."""
+
+    def of_layers(self, specs: Any) -> list[Weights]:
+        self.each = [Counter() for _ in specs]
+        return list(self.each)

@@ -1,0 +1,84 @@
+"""Which layer of a functional model is called on what, from the notation of any Keras."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+from tfc.formats.keras import configs
+from tfc.graph import nest
+
+
+class Reference:
+    """One result of one call of a layer. It is no tuple, so that it is a leaf of a nest."""
+
+    def __init__(self, layer: str, call: int, index: int) -> None:
+        self.layer, self.call, self.index = layer, call, index
+
+
+class Call(NamedTuple):
+    """The arguments of one call, with a `Reference` for each tensor."""
+
+    args: list[Any]
+    kwargs: dict[str, Any]
+
+    def references(self) -> list[Reference]:
+        """Return what the call waits for."""
+        return references_in([self.args, self.kwargs])
+
+
+def references_in(value: Any) -> list[Reference]:
+    """Return the references in a nest."""
+    return [leaf for leaf in nest.flatten(value) if isinstance(leaf, Reference)]
+
+
+def calls_of(entry: Mapping[str, Any], spec: configs.Spec) -> list[Call]:
+    """Return the calls of a layer, from its `inbound_nodes`."""
+    calls = []
+    for node in entry.get("inbound_nodes") or ():
+        if isinstance(node, dict) and node.keys() == {"args", "kwargs"}:
+            calls.append(Call(decode(node["args"]), decode(node["kwargs"])))
+            continue
+        kwargs: dict[str, Any] = {}
+        first = _old_inputs(node, kwargs)
+        # Keras 2 wraps a lone tensor in a list, except for the layers that stand for an op.
+        keeps_lists = spec.class_name in ("TFOpLambda", "SlicingOpLambda")
+        if isinstance(first, list) and len(first) == 1 and not keeps_lists:
+            first = first[0]
+        calls.append(Call([first], kwargs))
+    return calls
+
+
+def _old_inputs(node: Any, kwargs: dict[str, Any]) -> Any:
+    """Decode Keras 2's first argument. Each of its leaves repeats the other arguments."""
+    if isinstance(node, dict):
+        if node.get("class_name") == "__tuple__":
+            return _old_inputs(node["items"], kwargs)
+        return {key: _old_inputs(item, kwargs) for key, item in node.items()}
+    if not (len(node) in (3, 4) and isinstance(node[0], str)):
+        return [_old_inputs(item, kwargs) for item in node]
+    if len(node) == 4:
+        kwargs.update(decode(node[3] or {}))
+    return decode(node[:3])
+
+
+def decode(value: Any) -> Any:
+    """Return arguments, or a model's `input_layers` or `output_layers`, in plain values."""
+    if isinstance(value, list):
+        if len(value) == 3 and value[0] == "_CONSTANT_VALUE":
+            return configs.plain(value[2])
+        if len(value) == 3 and [type(item) for item in value] == [str, int, int]:
+            return Reference(*value)
+        return [decode(item) for item in value]
+    if not isinstance(value, dict):
+        return value
+    kind = value.get("class_name")
+    if kind == "__keras_tensor__":
+        return Reference(*value["config"]["keras_history"])
+    if kind == "__tuple__":
+        return tuple(map(decode, value["items"] if "items" in value else value["config"]["value"]))
+    if kind in ("__slice__", "slice"):
+        return slice(*(decode(value["config"][part]) for part in ("start", "stop", "step")))
+    if kind is None:
+        return {key: decode(item) for key, item in value.items()}
+    return configs.plain(value)
