@@ -185,7 +185,7 @@ def test_limits(tmp_path, monkeypatch):
         (b"version https://git-lfs.github.com/spec/v1\noid sha256:0\nsize 9\n", "git lfs pull"),
         (b"\n\n<!DOCTYPE html><html></html>", "HTML page"),
         (b'{"format": "graph-model", "modelTopology": {}}', r"TF\.js"),
-        (zipped(**{"config.json": "{}", "model.weights.h5": ""}), r"Keras.*export"),
+        (zipped(**{"config.json": "{}", "model.weights.h5": ""}), "not a GraphDef"),
         (b'item {\n name: "cat"\n}', "label map"),
         (b"just some words", "not a GraphDef"),
         (b'node { name: "x" op: ', "truncated"),

@@ -68,9 +68,8 @@ class Unpacker:
     def _decompress(self, stream: IO[bytes], head: bytes, target: str, label: str) -> None:
         is_archive = sniffing.archive_kind(head)
         # Look before inflating gigabytes of something else.
-        if not (
-            is_archive or sniffing.encoding_of(head) or head.startswith((b"\n", b"\x08", b"\x12"))
-        ):
+        starts = (b"\n", b"\x08", b"\x12", sniffing.HDF5)
+        if not (is_archive or sniffing.encoding_of(head) or head.startswith(starts)):
             raise sniffing.refusal(head, len(head), f"the content of {label}")
         with open(target, "wb") as file:
             while chunk := stream.read(_CHUNK):
@@ -83,8 +82,6 @@ class Unpacker:
         os.mkdir(target)
         with zipfile.ZipFile(path) as archive:
             names = archive.namelist()
-            if "config.json" in names and any(n.startswith("model.weights.") for n in names):
-                raise ModelFormatError(f"{label} is {sniffing.KERAS_ARCHIVE}")
             if any(name.rpartition("/")[2] == "data.pkl" for name in names):
                 raise ModelFormatError(f"{label} is {sniffing.PYTORCH}")
             members = archive.infolist()

@@ -46,8 +46,10 @@ def find_model(folder: str, label: str) -> str:
     """Return the one model in a folder. The error lists the candidates if there are several."""
     if found := finding.saved_model_file(folder):
         return found
+    if keras_weights(folder) and os.path.isfile(config := os.path.join(folder, "config.json")):
+        return config
     files = list(finding.files_below(folder, label))
-    candidates = _candidates(files)
+    candidates = _candidates(files) or _keras_and_tfjs_models(files)
     if len(candidates) == 1:
         return candidates[0]
     if candidates:
@@ -72,7 +74,7 @@ def find_model(folder: str, label: str) -> str:
                     f"{label} holds no TensorFlow graph. Its {name} is {what.says}"
                 )
     raise ModelFormatError(
-        f"{label} holds no SavedModel, GraphDef or checkpoint. Its files: "
+        f"{label} holds no SavedModel, GraphDef, checkpoint or Keras model. Its files: "
         f"{listing(os.path.relpath(path, folder) for path in files)}."
     )
 
@@ -108,3 +110,55 @@ def _unfrozen(path: str) -> bool:
         return False
     with open(path, "rb") as file:
         return re.search(rb'(op: "|\x12[\n\x0b])(VariableV2|VarHandleOp)', file.read()) is not None
+
+
+def keras_weights(folder: str) -> str | None:
+    """Return the weights of a .keras folder, or the list of their shards."""
+    paths = (os.path.join(folder, f"model.weights.{ending}") for ending in ("h5", "json"))
+    return next(filter(os.path.isfile, paths), None)
+
+
+def weights_for(architecture: str) -> list[str]:
+    """Return the files beside a Keras architecture that are the likeliest to be its weights."""
+    folder, name = os.path.split(architecture)
+    paths = [os.path.join(folder, other) for other in sorted(os.listdir(folder))]
+    found = [path for path in paths if os.path.isfile(path) and _is_weights(path)]
+    if named := [path for path in found if _stem(os.path.basename(path)) == _stem(name)]:
+        return named
+    return found
+
+
+def _is_weights(path: str) -> bool:
+    if path.endswith(".weights.json"):
+        return True
+    return not re.search(r"_\d{5}\.weights\.h5$", path) and head_of(path).startswith(sniffing.HDF5)
+
+
+def _stem(name: str) -> list[str]:
+    """Return the words of a file's name, less those that only say which part it is."""
+    words = re.split(r"[\W_]+", os.path.splitext(name)[0].lower())
+    parts = r"|model|weights?|config|arch(itecture)?|structure|json"
+    return [word for word in words if not re.fullmatch(parts, word)]
+
+
+def _keras_and_tfjs_models(files: list[str]) -> list[str]:
+    """Return the files that describe a model. An HDF5 file may only be the weights of another."""
+    described = list(filter(_describes_model, files))
+    weights = {path for found in described for path in weights_for(found)}
+    others = [path for path in files if path not in weights and _is_model_file(path)]
+    return described + others
+
+
+def _is_model_file(path: str) -> bool:
+    if path.endswith((".keras", ".pbmm")):
+        return True
+    return not path.endswith(".weights.h5") and head_of(path).startswith(sniffing.HDF5)
+
+
+def _describes_model(path: str) -> bool:
+    if not sniffing.is_json(head_of(path)):
+        return False
+    with open(path, "rb") as file:
+        text = file.read(2**26)
+    sign = rb'"modelTopology"|"class_name\\?"\s*:\s*\\?"(Sequential|Functional|Model)'
+    return re.search(sign, text) is not None

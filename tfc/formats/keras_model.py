@@ -6,14 +6,18 @@ from tfc.formats.records import ModelFile, Source
 from tfc.graphdef import sniffing
 
 
+def is_keras(data: bytes) -> bool:
+    """Whether a file is HDF5, or JSON that holds layers."""
+    return data.startswith(sniffing.HDF5) or (sniffing.is_json(data) and b"class_name" in data)
+
+
 def read(file: ModelFile) -> Source | None:
     """Return the model built for inference, or None if the file is of another kind."""
-    is_hdf5 = file.data.startswith(sniffing.HDF5)
-    if not is_hdf5 and not (sniffing.is_json(file.data[:64]) and b"class_name" in file.data):
+    if not is_keras(file.data):
         return None
     from tfc.formats.keras import files
 
-    if is_hdf5:
+    if file.data.startswith(sniffing.HDF5):
         return files.read_hdf5(file)
     document = files.parse_json(file.data, file.label)
     if not isinstance(document, dict):

@@ -23,6 +23,7 @@ class Locator:
     def __init__(self) -> None:
         self.label = "the given data"  # What messages call the model.
         self.origin: str | bytes | None = None  # The path or the bytes that open it again.
+        self.path: str | None = None  # The file that was found, or the outermost archive.
         self.archives: dict[str, str] = {}  # Each unpacked path, and the file that it came from.
         self._checkpoint: str | None = None
         self._temporary: str | None = None
@@ -36,6 +37,10 @@ class Locator:
         if isinstance(found, bytes):
             return ModelFile(self.label, found, path=None, checkpoint=None, tags=tags)
         path = self._follow(found)
+        if isinstance(self.origin, str):
+            self.path = os.path.abspath(next(iter(self.archives.values()), path))
+        if (head := folders.head_of(path)).startswith(sniffing.HDF5):
+            return ModelFile(self.label, head, self._before_unpacking(path), None, tags, path)
         parsing.check_size(os.path.getsize(path), self.label)
         with open(path, "rb") as file:
             data = file.read()
@@ -43,11 +48,15 @@ class Locator:
 
     def find_weights(self, path: str) -> str:
         """Resolve `checkpoint=`, which may be an archive or lie in one."""
+        return finding.absolute(finding.find(self.unpacked(path)))
+
+    def unpacked(self, path: str) -> str:
+        """Return a path, or where it is once the archive in it is unpacked."""
         outer, inner = _split_at_existing(path)
-        if not finding.is_part(outer) and (kind := _archive_kind(outer)):
-            self._depth = 0
-            path = os.path.join(self._unpack(outer, kind), inner)
-        return finding.absolute(finding.find(path))
+        if finding.is_part(outer) or not (kind := _archive_kind(outer)):
+            return path
+        self._depth = 0
+        return os.path.normpath(os.path.join(self._unpack(outer, kind), inner))
 
     def with_archive_paths(self, text: str) -> str:
         """Spell temporary paths as the paths inside archives that `load` takes."""
@@ -112,6 +121,8 @@ class Locator:
                 if latest is None:
                     raise MissingFileError(f"{self.label} names a checkpoint that is not beside it")
                 path = folders.path_to(latest)
+            elif head.startswith(sniffing.HDF5):
+                return path
             elif os.path.getsize(path) > limits.MESSAGE_BYTES and sniffing.identify(head, 1):
                 raise sniffing.refusal(head, os.path.getsize(path), self.label)
             else:

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from typing import NamedTuple
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
 
 from tfc.capi import protos
 
@@ -16,6 +16,9 @@ class ModelFile(NamedTuple):
     path: str | None  # Where the files that go with it lie; for a compressed file, beside that.
     checkpoint: str | None  # The one through which the file was found.
     tags: list[str] | None  # Which graph is wanted, if it holds several.
+    location: str | None = None  # The path of an HDF5 file, of which `data` is only the start.
+    weights: str | None = None  # What `checkpoint=` names, unpacked, if it is Keras's.
+    custom_layers: Mapping[str, Callable[..., Any]] | None = None
 
 
 class Source:
@@ -26,7 +29,7 @@ class Source:
 
     def __init__(self, label: str, kind: str, graph_def: protos.Message, *, is_text: bool) -> None:
         self.label = label  # What messages call it.
-        self.kind = kind  # "GraphDef", "MetaGraph" or "SavedModel".
+        self.kind = kind  # "GraphDef", "MetaGraph", "SavedModel", "Keras", and so on.
         self.graph_def = graph_def
         self.is_text = is_text
         self.data: bytes | None = None  # `graph_def` serialized, where the file is just that.
@@ -36,6 +39,12 @@ class Source:
         self.tags: list[str] = []
         self.tag_sets: list[list[str]] = []
         self.assets: dict[str, str] = {}  # The tensor to feed, and the file's path.
+        self.path: str | None = None  # The model's own file, or the outermost archive around it.
+        # The tensor of each key, in the model's own order, for a file that has no signatures.
+        self.inputs: dict[str, str] = {}
+        self.outputs: dict[str, str] = {}
+        self.layers: dict[str, str] = {}  # The result of each layer, by its name.
+        self.weights: dict[str, bool] = {}  # The node of each of its weights, and if that trains.
         self.cleanup: Callable[[], None] | None = None
 
     def mark_edited(self) -> None:

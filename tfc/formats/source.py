@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable
-from typing import BinaryIO, TypeAlias
+from collections.abc import Callable, Mapping
+from typing import Any, BinaryIO, TypeAlias
 
 from tfc.capi import protos
 from tfc.errors import Error, from_os_error
-from tfc.formats import graph_def, meta_graph, saved_model
+from tfc.formats import graph_def, keras_model, meta_graph, saved_model
 from tfc.formats.locating import Locator
 from tfc.formats.records import ModelFile, Source
 from tfc.graphdef import sniffing
@@ -20,6 +20,7 @@ SourceLike: TypeAlias = PathLike | bytes | bytearray | memoryview | BinaryIO | p
 
 # A row for each kind of file, tried in order. A reader returns None for a file that is not its own.
 _READERS: tuple[Callable[[ModelFile], Source | None], ...] = (
+    keras_model.read,
     graph_def.read,
     meta_graph.read,
     saved_model.read,
@@ -27,12 +28,19 @@ _READERS: tuple[Callable[[ModelFile], Source | None], ...] = (
 
 
 def open_source(
-    given: SourceLike, tags: list[str] | None = None, checkpoint: PathLike | None = None
+    given: SourceLike,
+    tags: list[str] | None = None,
+    checkpoint: PathLike | None = None,
+    custom_layers: Mapping[str, Callable[..., Any]] | None = None,
 ) -> Source:
     """Find and parse the graph. Raises `ModelFormatError` or `MissingFileError`."""
     locator = Locator()
     try:
-        source = _read(locator.find_graph(given, tags))
+        file = locator.find_graph(given, tags)._replace(custom_layers=custom_layers)
+        if checkpoint is not None and keras_model.is_keras(file.data):
+            weights = locator.unpacked(os.path.expanduser(checkpoint))
+            file, checkpoint = file._replace(weights=weights), None
+        source = _read(file)
         if checkpoint is not None:
             source.checkpoint = locator.find_weights(os.path.expanduser(checkpoint))
     except BaseException as error:
@@ -44,6 +52,7 @@ def open_source(
         raise
     # The locator outlives the load, and must not keep a large file's bytes alive.
     source.origin, locator.origin = locator.origin, None
+    source.path = locator.path
     source.cleanup = locator.close
     return source
 

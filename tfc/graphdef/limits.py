@@ -12,3 +12,5 @@ ARCHIVE_MEMBERS = 100_000
 ARCHIVE_DEPTH = 3
 FOLDER_DEPTH = 6
 FOLDER_FILES = 20_000
+HDF5_OBJECTS = 200_000
+LAYER_CALLS = 100_000  # Models that call each other can stand for very many.

@@ -12,11 +12,8 @@ from tfc.graphdef import limits
 
 HEAD_BYTES = 4096
 
-_KERAS_CURE = (
-    "Export it once with Keras, as keras.models.load_model(path).export(folder), "
-    "and load that folder."
-)
-KERAS_ARCHIVE = f"a Keras model (.keras), which only Keras can rebuild. {_KERAS_CURE}"
+HDF5 = b"\x89HDF\r\n\x1a\n"
+
 PYTORCH = "a PyTorch file. Open it with torch.load or torch.jit.load; tfc runs TensorFlow graphs."
 
 # The kind, a pattern for the first bytes, and what to say.
@@ -30,7 +27,7 @@ _BINARY_SIGNS = (
     (
         "hdf5",
         rb"\x89HDF\r\n\x1a\n",
-        f"an HDF5 file, as Keras writes (.h5), not a graph. {_KERAS_CURE}",
+        "an HDF5 file, as Keras writes (.h5), not a graph. Open it with tfc.load.",
     ),
     (
         "tflite",
@@ -67,12 +64,12 @@ _TEXT_SIGNS = (
     (
         "tfjs",
         r'(?s)\{.*"(modelTopology|weightsManifest|graph-model|layers-model)"',
-        "a TensorFlow.js (TF.js) model. Load the SavedModel that it was converted from.",
+        "a TensorFlow.js (TF.js) file. tfc.load opens the whole model.json, with modelTopology.",
     ),
     (
         "keras",
         r'(?s)\{.*"(class_name|keras_version)"',
-        f"a Keras configuration, not a graph. {_KERAS_CURE}",
+        "JSON with Keras layers in it, not a graph. tfc.load opens what a model's to_json gives.",
     ),
     (
         "labels",
@@ -117,6 +114,11 @@ def encoding_of(head: bytes) -> str | None:
 def _text(head: bytes) -> str | None:
     encoding = encoding_of(head)
     return None if encoding is None else head.decode(encoding, "replace").lstrip()
+
+
+def is_json(data: bytes) -> bool:
+    """Whether a file starts as a JSON object does, or as a JSON string that holds one."""
+    return re.match(rb'(\xef\xbb\xbf)?\s*"?\{', data[:HEAD_BYTES]) is not None
 
 
 def text_message_type(head: bytes) -> str | None:
