@@ -34,7 +34,9 @@ def seed_weights(model, seed=0):
         old = np.asarray(weight.numpy())
         if old.dtype.kind == "f":
             new = rng.normal(0, 0.5, old.shape)
-            weight.assign((np.abs(new) + 0.1 if "variance" in weight.name else new).astype(old.dtype))
+            weight.assign(
+                (np.abs(new) + 0.1 if "variance" in weight.name else new).astype(old.dtype)
+            )
     return model
 
 

@@ -68,8 +68,8 @@ def _inputs(model: Layer, entry: Mapping[str, Any]) -> tuple[dict[str, Output], 
         entries = {item.get("name") or item["config"]["name"]: item for item in model["layers"]}
         found = {}
         for key, reference in _keyed(wanted):
-            config = configs.spec_of(entries[reference.layer], model.version).config
-            found[key] = _placeholder(model, reference.layer, config)
+            spec = configs.spec_of(entries[reference.layer], model.version)
+            found[key] = _placeholder(model, reference.layer, spec.config)
         return found, nest.pack_like(wanted, found.values())
     name, config = _first_input(model, entry)
     x = _placeholder(model, name, config)

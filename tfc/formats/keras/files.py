@@ -149,7 +149,9 @@ def _open(stack: ExitStack, path: str, label: str | None = None) -> hdf5.File:
     return stack.enter_context(closing(hdf5.File(path, label or path)))
 
 
-def _weights_in(stack: ExitStack, path: str, label: str, opened: hdf5.File | None = None) -> Weights:
+def _weights_in(
+    stack: ExitStack, path: str, label: str, opened: hdf5.File | None = None
+) -> Weights:
     """Return the weights of an HDF5 file, of a list of shards, or of a .keras folder."""
     if os.path.isdir(path):
         path = folders.keras_weights(path) or path

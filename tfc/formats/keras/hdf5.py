@@ -26,7 +26,7 @@ class File:
 
     def __init__(self, source: str | bytes, label: str) -> None:
         try:
-            import h5py
+            import h5py  # type: ignore[import-untyped]
         except ImportError:
             raise LibraryError(f"reading {label} needs h5py. Run 'pip install h5py'.") from None
         self._h5py, self._label, self._bytes = h5py, label, 0
@@ -71,7 +71,9 @@ class File:
     def _visit(self, name: bytes, info: Any) -> str | None:
         path = name.decode(errors="replace")
         if info.type not in (self._h5py.h5l.TYPE_HARD, self._h5py.h5l.TYPE_SOFT):
-            return f"has an external link at {path!r}, which leads to another file. Do not trust it."
+            return (
+                f"has an external link at {path!r}, which leads to another file. Do not trust it."
+            )
         self.paths[path] = None
         if path.count("/") > limits.MESSAGE_DEPTH or len(self.paths) > limits.HDF5_OBJECTS:
             return (

@@ -88,9 +88,7 @@ class Layer:
         """Return `x` in the layer's dtype."""
         return x if x.dtype is self.dtype else self.graph.cast(x, self.dtype)
 
-    def array(
-        self, name: str, shape: Sizes | None = None, *, at: Weights | None = None
-    ) -> Array:
+    def array(self, name: str, shape: Sizes | None = None, *, at: Weights | None = None) -> Array:
         """Return the layer's next stored array. `at` is `weights.child(...)` for an inner one's.
 
         Ask in the order of Keras's `weights`. A name that was asked for before gives that array.

@@ -80,7 +80,9 @@ def _scopes(name: str) -> list[str]:
     """Return each run of scopes in a weight's name, outermost and longest first."""
     parts = name.split("/")[:-1][:16]
     ends = range(len(parts), 0, -1)
-    return ["/".join(parts[start:end]) for start in range(len(parts)) for end in ends if end > start]
+    return [
+        "/".join(parts[start:end]) for start in range(len(parts)) for end in ends if end > start
+    ]
 
 
 class Groups(Weights):

@@ -59,7 +59,7 @@ def _sparsemax(x: Output) -> Output:
 _OPS = ("Elu", "LogSoftmax", "Relu", "Relu6", "Selu", "Sigmoid", "Softplus", "Softsign", "Tanh")
 # Keyed without underscores and in lower case, since TensorFlow.js writes "hardSigmoid".
 _FUNCTIONS: dict[str, Callable[[Output], Output]] = {
-    **{op.lower(): lambda x, op=op: x.graph.op(op, x)[0] for op in _OPS},  # type: ignore[misc]
+    **{op.lower(): lambda x, op=op: x.graph.op(op, x)[0] for op in _OPS},
     "celu": lambda x: x.graph.elu(x),
     "exponential": lambda x: x.graph.exp(x),
     "gelu": gelu,
@@ -95,11 +95,13 @@ def activate(layer: Layer, activation: Any, x: Output) -> Output:
             result: Output = layer.inner(activation, "activation")(x)
             return result
         name = activation["config"] if activation["class_name"] == "function" else "<lambda>"
-        is_builtin = re.match(r"(tf_)?keras\b|tensorflow\b", activation.get("module") or "") is not None
+        is_builtin = (
+            re.match(r"(tf_)?keras\b|tensorflow\b", activation.get("module") or "") is not None
+        )
     name = str(name).rpartition(">")[2]
     if name in layer.build.custom:
-        result = layer.build.custom[name](x, {}, [])
-        return result
+        own: Output = layer.build.custom[name](x, {}, [])
+        return own
     key = re.sub(r"_v2$|_", "", name).lower()
     key = _SYNONYMS.get(key, key)
     if not is_builtin or key not in _FUNCTIONS:

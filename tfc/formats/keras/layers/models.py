@@ -86,10 +86,10 @@ def functional(model: Layer, x: Any, mask: Any = None) -> Any:
 def input_layer(layer: Layer, x: Output) -> Output:
     """Fit a tensor to the input of an inner model, as Keras does."""
     shape, dtype = layer.config.get("batch_shape"), configs.policy_of(layer.config)
-    if shape is not None and x.shape is not None:
-        if len(x.shape) == len(shape) + 1 and x.shape[-1] == 1:
-            x = layer.graph.squeeze(x, axis=[-1])
-        elif len(x.shape) == len(shape) - 1 and shape[-1] == 1:
+    if shape is not None and (given := x.shape) is not None:
+        if len(given) == len(shape) + 1 and given[-1] == 1:
+            x = x[..., 0]
+        elif len(given) == len(shape) - 1 and shape[-1] == 1:
             x = layer.graph.expand_dims(x, -1)
     return x if dtype in (x.dtype.name, "string") else layer.graph.cast(x, dtype)
 
