@@ -10,8 +10,8 @@ from benchmarks.harness import duration, in_child, print_table, seconds_per_call
 from tests.support import CORPUS, Case, corpus_names
 
 
-def with_tfc(case):
-    model, feeds = case.load(), case.feed_values()
+def with_tfc(case, optimize=True):
+    model, feeds = case.load(optimize=optimize), case.feed_values()
     return lambda: list(model.run(feeds).values())
 
 
@@ -55,7 +55,25 @@ def with_opencv(case):
     return call
 
 
-SIDES = {"tfc": with_tfc, "tensorflow": with_tensorflow, "opencv": with_opencv}
+def with_openvino(case):
+    sys.modules["openvino.tools.ovc"] = None  # Importing the converter starts a usage reporter.
+    import openvino
+
+    core, feeds = openvino.Core(), case.feed_values()
+    compiled = core.compile_model(
+        core.read_model(case.path), "CPU", {"INFERENCE_PRECISION_HINT": "f32"}
+    )
+    request, outputs = compiled.create_infer_request(), list(map(compiled.output, case.fetches))
+    return lambda: list(map(request.infer(feeds).__getitem__, outputs))
+
+
+SIDES = {
+    "tfc": with_tfc,
+    "unoptimised": lambda case: with_tfc(case, optimize=False),
+    "tensorflow": with_tensorflow,
+    "openvino": with_openvino,
+    "opencv": with_opencv,
+}
 
 
 def measure(side, name):
@@ -66,10 +84,10 @@ def measure(side, name):
     return seconds_per_call(call, seconds=0.7, rounds=10)
 
 
-def opencv_time(name):
-    """OpenCV refuses most of these files, and may crash on one."""
+def time_if_it_runs(side, name):
+    """OpenVINO and OpenCV refuse many of these files, and may crash on one."""
     try:
-        return in_child("benchmarks.corpus", "opencv", name)[0]
+        return in_child("benchmarks.corpus", side, name)[0]
     except RuntimeError:
         return None
 
@@ -80,22 +98,23 @@ def main(rounds=2):
         return
     names = corpus_names(expect=("runs",), kind=("graphdef", "graphdef_text"))
     runs = [
-        [in_child("benchmarks.corpus", side, *names) for side in ("tfc", "tensorflow")]
+        [
+            in_child("benchmarks.corpus", side, *names)
+            for side in ("tfc", "unoptimised", "tensorflow")
+        ]
         for _ in range(rounds)
     ]
-    ours, theirs = np.min(runs, axis=0)
+    ours, plain, theirs = np.min(runs, axis=0)
     ratios = ours / theirs
     rows = [
-        [name, duration(a), duration(b), f"{a / b:.2f}", duration(opencv_time(name))]
-        for name, a, b in zip(names, ours, theirs, strict=True)
+        [name, *map(duration, times), f"{ratio:.2f}"]
+        + [duration(time_if_it_runs(side, name)) for side in ("openvino", "opencv")]
+        for name, ratio, *times in zip(names, ratios, ours, plain, theirs, strict=True)
     ]
-    print_table(
-        "Real frozen graphs", ["model", "tfc", "`Session.run`", "ratio", "OpenCV dnn"], rows
-    )
+    header = ["model", "tfc", "`optimize=False`", "`Session.run`", "tfc / `Session.run`"]
+    print_table("Real frozen graphs", [*header, "OpenVINO", "OpenCV dnn"], rows)
     mean = statistics.geometric_mean(ratios)
-    print(
-        f"\nThe geometric mean of the ratios is {mean:.2f}; the worst is {ratios.max():.2f}."
-    )
+    print(f"\nThe geometric mean of the ratios is {mean:.2f}; the worst is {ratios.max():.2f}.")
 
 
 if __name__ == "__main__":

@@ -56,6 +56,11 @@ def main():
                 f"{ours[1] / theirs[1]:.2f}",
             ],
         ]
+        empty = first_result(
+            f"path, width = {str(write_chain(Path(folder, 'e.pb'), 1, 2))!r}, 2{PROGRAMS['tfc']}"
+        )
+        above = (ours[1] - empty[1]) / (large.stat().st_size >> 20)
+        rows.append(["above a tiny model's, in weights", f"{above:.1f}", "-", "-"])
         size = large.stat().st_size >> 20
         print_table(
             f"A {size} MiB frozen graph, to its first result", ["", *PROGRAMS, "ratio"], rows

@@ -7,3 +7,10 @@ def test_bench(cli, echo):
         "x": [2, 5]
     }
     assert "median" in cli("bench", echo(None), "1,2", "--seconds", 0.01).out
+
+
+def test_comparing_with_the_files_own_graph(cli, echo):
+    path = echo((None, 2))
+    assert cli("bench", path, "--runs", 3, "--compare", "--json").json["unoptimized_median"] > 0
+    assert "speed-up" in cli("bench", path, "--runs", 3, "--compare").out
+    assert cli("bench", path, "--compare", "--no-optimize").failed_with("--no-optimize")

@@ -8,10 +8,11 @@ import re
 import sys
 import time
 from collections.abc import Callable
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+import tfc
 from tfc.cli import flags
 from tfc.cli.inputs import feeds
 from tfc.cli.outputs.console import aligned, size_text
@@ -45,6 +46,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
         metavar="NAME=1,8,8",
         help="a made-up input's whole shape",
     )
+    group.add_argument("--compare", action="store_true", help="also time it with --no-optimize")
     group.add_argument("--json", action="store_true", help="print JSON, with times in seconds")
     flags.add_model(parser)
     feeds.add_flags(parser)
@@ -59,6 +61,8 @@ def _named_shape(text: str) -> tuple[str, tuple[int, ...]]:
 
 def execute(args: argparse.Namespace) -> int:
     """Time the model, and return the exit code."""
+    if args.compare and args.no_optimize:
+        raise InvalidArgumentError("--compare times both ways, so leave --no-optimize out")
     start = time.perf_counter()
     with flags.load(args) as model:
         load = time.perf_counter() - start
@@ -80,9 +84,7 @@ def execute(args: argparse.Namespace) -> int:
                 f"the model fails on made-up values for {feeds.describe(absent)}; "
                 f"give real ones as NAME=FILE. The cause: {error}"
             ) from None
-        if first < _WARM_UP_SECONDS or not args.runs:
-            _times(lambda: model.run(values), args.runs, min(_WARM_UP_SECONDS, args.seconds))
-        times = np.array(_times(lambda: model.run(values), args.runs, args.seconds))
+        times = _warm_times(lambda: model.run(values), first, args)
     figures = {
         "load": load,
         "first_call": first,
@@ -91,6 +93,12 @@ def execute(args: argparse.Namespace) -> int:
         "p99": float(np.percentile(times, 99)),
     }
     rate, peak = float(1 / times.mean()), _peak_memory()
+    if args.compare:
+        keywords: dict[str, Any] = {**flags.load_keywords(args), "optimize": False, "cache": None}
+        with tfc.load(args.model, **keywords) as plain:
+            (first,) = _times(lambda: plain.run(values), 1, 0)
+            slower = _warm_times(lambda: plain.run(values), first, args)
+        figures["unoptimized_median"] = float(np.median(slower))
     if args.json:
         shapes = {key: value.shape for key, value in values.items()}
         totals = {"runs": len(times), "calls_per_second": rate, "peak_memory_bytes": peak}
@@ -101,11 +109,19 @@ def execute(args: argparse.Namespace) -> int:
         for key, value in values.items()
     ]
     rows += [(name.replace("_", " "), _duration(value)) for name, value in figures.items()]
+    if args.compare:
+        rows.append(("speed-up", f"{figures['unoptimized_median'] / figures['median']:.2f}"))
     rows.append(("calls a second", f"{rate:,.{0 if rate > 100 else 2}f} over {len(times):,} calls"))
     if peak:
         rows.append(("peak memory", size_text(peak)))
     print("\n".join(aligned(rows)))
     return 0
+
+
+def _warm_times(call: Callable[[], object], first: float, args: argparse.Namespace) -> Array:
+    if first < _WARM_UP_SECONDS or not args.runs:
+        _times(call, args.runs, min(_WARM_UP_SECONDS, args.seconds))
+    return np.array(_times(call, args.runs, args.seconds))
 
 
 def _made_up(spec: TensorSpec, args: argparse.Namespace) -> Array:

@@ -71,8 +71,8 @@ def optimize_load(loaded: Loaded) -> Outcome:
     running = _running(source.graph_def, tensors)
     if outcome := _refusal(loaded, running):
         return outcome
-    size = len(source.data or b"") or source.graph_def.ByteSize()
-    size += sum(map(os.path.getsize, checkpoint_files(source.checkpoint)))
+    source.data = source.data or messages.serialize(source.graph_def, "the graph")
+    size = len(source.data) + sum(map(os.path.getsize, checkpoint_files(source.checkpoint)))
     is_lean = size < _LEAN_BYTES and all(node.op in kinds.LEAN for node in running)
     if is_lean and not loaded.arguments.cache:
         return Outcome(None, [unoptimized("it is too small and plain to gain")])

@@ -11,13 +11,16 @@ from tfc.passes.optimize import sizes
 from tfc.passes.optimize.inference import padding_of
 from tfc.passes.optimize.network import Network
 
+# Marks a guard. Without it, TensorFlow's optimiser drops an op that is only waited for.
+_KEPT = "_grappler_do_not_remove"
+
 
 def _guards_upstream(network: Network, node: Node, op: str) -> Iterator[Node]:
     """Yield the guards that have passed before `node` runs, going by first inputs."""
     source: Node | None = node
     while source is not None and source.op not in kinds.MERGES:
         for guard in map(network.source, control_inputs(source)):
-            if guard is not None and guard.op == op and "_tfc_guard" in guard.attr:
+            if guard is not None and guard.op == op and _KEPT in guard.attr:
                 yield guard
         source = network.source(source.input[0]) if source.input else None
 
@@ -41,7 +44,7 @@ def against_empty(network: Network, conv: Node, window: Sequence[int]) -> list[s
     last, size = (
         network.constant(conv, v, dtypes.int32) for v in ([n - 1 for n in least], [1] * len(least))
     )
-    return ["^" + network.apply(conv, "Slice", x, last, size, Index=dtypes.int32, _tfc_guard=True)]
+    return ["^" + network.apply(conv, "Slice", x, last, size, Index=dtypes.int32, **{_KEPT: True})]
 
 
 def _minimums(shape: sizes.Dims | None, least: Sequence[int]) -> dict[object, int] | None:
@@ -66,7 +69,7 @@ def against_nan(network: Network, layer: Node) -> list[str]:
     total = network.apply(
         layer, "Sum", layer.input[0], network.constant(layer, range(rank), dtypes.int32)
     )
-    return ["^" + network.apply(layer, "CheckNumerics", total, message="", _tfc_guard=True)]
+    return ["^" + network.apply(layer, "CheckNumerics", total, message="", **{_KEPT: True})]
 
 
 def with_channels(network: Network, node: Node, x: str, count: int) -> str:

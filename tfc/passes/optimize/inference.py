@@ -149,6 +149,14 @@ def _convolution(node: Node, inputs: _Inputs) -> Dims | None:
     return _windowed(node, inputs[0], [1, *weights[:-2], 1], channels)
 
 
+def _transposed_convolution(node: Node, inputs: _Inputs) -> Dims | None:
+    wanted, weights = inputs[0].items, inputs[1].shape
+    if wanted is not None and wanted.shape == (4,):
+        return tuple(wanted)
+    is_plain = weights is not None and attribute(node, "data_format") == "NHWC"
+    return (*_of_rank(Facts(), 3), weights[2]) if weights and is_plain and wanted is None else None
+
+
 def _matrix_product(node: Node, inputs: _Inputs) -> Dims | None:
     a, b = (x.shape if "Batch" in node.op else _of_rank(x, 2) for x in inputs[:2])
     if a is None or b is None:
@@ -299,6 +307,7 @@ _SHAPES: list[tuple[Container[str], _Rule]] = [
     ({"Pad", "PadV2", "MirrorPad"}, _with_integers(_pad)),
     ({"Transpose"}, _with_integers(lambda node, shape, order: [shape[i] for i in order])),
     ({"ExpandDims"}, _with_integers(_expand)),
+    ({"Conv2DBackpropInput"}, _transposed_convolution),
     ({"Squeeze"}, _squeeze),
     ({"ConcatV2"}, _concat),
     ({"Gather", "GatherV2"}, _gather),

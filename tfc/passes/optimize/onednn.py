@@ -157,6 +157,10 @@ def _fuse_activation(network: Network, node: Node) -> str | None:
     found = recognition.activation_at(network, node) if _is_float32(node) else None
     if found is None:
         return None
+    for reader in network.readers(node.name):  # A Relu may be the first half of a Relu6.
+        whole = recognition.activation_at(network, reader)
+        if whole is not None and whole.source == found.source:
+            return None
     layer, reshape = _layer_behind(network, found.source, shared=True)
     if layer is not None and found.is_only_reader:
         steps = attribute(layer, "fused_ops")

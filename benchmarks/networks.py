@@ -1,0 +1,54 @@
+"""Writing full-size networks with seeded weights. Its arguments are a folder and names."""
+
+import sys
+from pathlib import Path
+
+import numpy as np
+
+_POSITIVE = ("gamma", "moving_variance", "variance")
+
+
+def build(name):
+    """Return a network of `keras.applications`, or "Encoder": 4 blocks, 128 tokens, width 256."""
+    import keras
+
+    keras.utils.set_random_seed(0)
+    if name == "Encoder":
+        layers = keras.layers
+        x = start = keras.Input((128, 256))
+        for _ in range(4):
+            x = layers.LayerNormalization()(x + layers.MultiHeadAttention(4, 64)(x, x))
+            wide = layers.Dense(1024, activation="gelu")(x)
+            x = layers.LayerNormalization()(x + layers.Dense(256)(wide))
+        model = keras.Model(start, x)
+    else:
+        model = getattr(keras.applications, name)(weights=None)
+    # Fresh biases and batch norms are zeros and ones, which an optimiser could drop.
+    rng = np.random.default_rng(0)
+    for weight in model.weights:
+        if len(weight.shape) == 1 and "float" in weight.dtype:
+            low, high = (0.5, 1.5) if weight.name in _POSITIVE else (-0.2, 0.2)
+            weight.assign(rng.uniform(low, high, weight.shape))
+    return model
+
+
+def write(folder, name):
+    """Write NAME.pb, the SavedModel NAME, and NAME.npz with an input and Keras's result."""
+    import tensorflow as tf
+    from tensorflow.python.framework.convert_to_constants import convert_variables_to_constants_v2
+
+    model = build(name)
+    shape = tuple(size or 224 for size in model.input_shape[1:])
+    spec = tf.TensorSpec((None, *shape), tf.float32, "x")
+    model.export(str(folder / name), verbose=False, input_signature=[spec])
+    function = tf.function(lambda x: model(x, training=False)).get_concrete_function(spec)
+    frozen = convert_variables_to_constants_v2(function).graph.as_graph_def()
+    (folder / f"{name}.pb").write_bytes(frozen.SerializeToString())
+    x = np.random.default_rng(0).random((1, *shape), "f")
+    np.savez(folder / f"{name}.npz", x=x, y=function(x))
+
+
+if __name__ == "__main__":
+    for wanted in sys.argv[2:]:
+        write(Path(sys.argv[1]), wanted)
+    print("null")
