@@ -7,6 +7,7 @@ from benchmarks.harness import ROOT
 
 NAMES = (
     "small_network",
+    "full_size",
     "corpus",
     "large_graph",
     "building",
