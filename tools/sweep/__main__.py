@@ -21,21 +21,23 @@ from collections.abc import Iterator
 from typing import IO, Any
 
 from tools.sweep import cases
-from tools.sweep.trial import Trial
+from tools.sweep.trial import EagerTrial, Trial
 
 _MEMORY_BYTES = 2**32
 _HANG_SECONDS = 15
 _LARGE_CASE_SECONDS = 1  # Such a case may rightly take long, so its round just ends.
 
 
-def sweep(op_type: str, seed: int, rounds: int, unreached: list[str]) -> Iterator[str]:
+def sweep(
+    op_type: str, seed: int, rounds: int, unreached: list[str], trial: type[Trial] = Trial
+) -> Iterator[str]:
     """Yield a line for each round on an op that its process does not survive."""
     first = 0
     with mmap.mmap(-1, 2**16) as shared:
         while first < rounds:
             with tempfile.TemporaryFile() as log:
                 # This process makes no session, so a fork is safe and has the library ready.
-                arguments = op_type, seed, range(first, rounds), shared, log
+                arguments = trial, op_type, seed, range(first, rounds), shared, log
                 child = multiprocessing.get_context("fork").Process(target=_work, args=arguments)
                 child.start()
                 child.join()
@@ -57,7 +59,9 @@ def sweep(op_type: str, seed: int, rounds: int, unreached: list[str]) -> Iterato
             unreached.append(op_type)
 
 
-def _work(op_type: str, seed: int, rounds: range, shared: mmap.mmap, log: IO[bytes]) -> None:
+def _work(
+    trial: type[Trial], op_type: str, seed: int, rounds: range, shared: mmap.mmap, log: IO[bytes]
+) -> None:
     def note(how: str, attributes: dict[str, Any], names: list[str], case: cases.Case) -> None:
         data = pickle.dumps((number, how, attributes, names, case))
         shared[1 : len(data) + 1] = data
@@ -69,7 +73,7 @@ def _work(op_type: str, seed: int, rounds: range, shared: mmap.mmap, log: IO[byt
         resource.setrlimit(resource.RLIMIT_DATA, (_MEMORY_BYTES, _MEMORY_BYTES))
         for number in rounds:
             note("starting", {}, [], ())
-            shared[0] |= Trial(op_type, seed, number, note).run()
+            shared[0] |= trial(op_type, seed, number, note).run()
     except BaseException:
         traceback.print_exc()
         os._exit(1)
@@ -83,8 +87,10 @@ def main() -> int:
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--rounds", type=int, default=3, help="sets of attributes for each op")
     parser.add_argument("--sample", type=int, help="sweep only so many ops, chosen by the seed")
+    parser.add_argument("--eager", action="store_true", help="run the ops at once, not in a graph")
     options = parser.parse_args()
-    ops = [op for op in cases.swept_ops() if re.fullmatch("|".join(options.ops) or ".*", op)]
+    known, trial = (cases.eager_ops(), EagerTrial) if options.eager else (cases.swept_ops(), Trial)
+    ops = [op for op in known if re.fullmatch("|".join(options.ops) or ".*", op)]
     if not ops:
         parser.error("no swept op has such a name")
     if options.sample:
@@ -92,7 +98,7 @@ def main() -> int:
     finds = 0
     unreached: list[str] = []
     for op_type in ops:
-        for line in sweep(op_type, options.seed, options.rounds, unreached):
+        for line in sweep(op_type, options.seed, options.rounds, unreached, trial):
             print(line, flush=True)
             finds += 1
     print(f"No valid input was found for {len(unreached)} ops: {' '.join(unreached)}")

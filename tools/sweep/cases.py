@@ -74,6 +74,21 @@ def swept_ops() -> list[str]:
     ]
 
 
+def eager_ops() -> list[str]:
+    """Name the swept ops, and those left out that might miss a session when they run at once."""
+    left_out = kinds.REACHES_OUTSIDE | kinds.CALLERS | _UNGUARDED
+    return sorted(
+        {*swept_ops()}
+        | {
+            op_type
+            for op_type in registry.methods().values()
+            if op_type not in left_out
+            and (op_type in _LEFT_OUT or not registry.record(op_type).inputs)
+            and kernels(op_type, "CPU")
+        }
+    )
+
+
 def choose_attributes(record: OpRecord, rng: random.Random, plain: bool) -> dict[str, Any]:
     """Return attributes for which there is a kernel. `plain` keeps to defaults and usual types."""
     values: dict[str, Any] = {}

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import random
 import re
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from typing import Any
 
 import tfc
+import tfc.eager
 from tfc.graphdef import registry
 from tfc.graphdef.kernels import lacks_kernel
 from tools.sweep import cases
@@ -86,17 +87,23 @@ class Trial:
                     ranks[position].append(rank)
         return ranks
 
+    @contextmanager
+    def _runner(self) -> Iterator[Callable[..., Any]]:
+        """Yield the op as a function of one array for each input."""
+        graph = tfc.Graph()
+        feeds = [graph.placeholder(dtype) for dtype in self._dtypes]
+        op = self._add(graph, feeds)
+        with tfc.Session(graph, threads=1, whole_graph=self._optimised) as session:
+            yield session.prepare(feeds, _fetches(op))
+
     def _feed(self, planned: list[Case]) -> dict[str, Case]:
         """Search from the cases that gave a new answer, and so got past one more of the checks."""
         self._note("open shapes")
-        graph, rng = tfc.Graph(), self._rng
-        feeds = [graph.placeholder(dtype) for dtype in self._dtypes]
-        op = self._add(graph, feeds)
+        rng = self._rng
         found: dict[str, Case] = {}
         valid: list[Case] = []
-        with tfc.Session(graph, threads=1, whole_graph=self._optimised) as session:
-            call = session.prepare(feeds, _fetches(op))
-            for _ in range(len(planned) + _FEEDS_PER_INPUT * (min(len(feeds), 10) + 1)):
+        with self._runner() as call:
+            for _ in range(len(planned) + _FEEDS_PER_INPUT * (min(len(self._dtypes), 10) + 1)):
                 if planned:
                     case = planned.pop(rng.randrange(len(planned)))
                 else:
@@ -127,17 +134,24 @@ class Trial:
         return list(map(cases.array_of, case, self._dtypes))
 
     def _add(self, graph: Any, tensors: list[tfc.Output]) -> tfc.Operation:
-        given: dict[str, list[tfc.Output]] = {argument.name: [] for argument in self._record.inputs}
-        for (argument, dtype), tensor in zip(self._inputs, tensors, strict=True):
-            given[argument.name].append(self._held(graph, tensor, dtype, argument.is_ref))
+        held = [
+            self._held(graph, tensor, dtype, argument.is_ref)
+            for (argument, dtype), tensor in zip(self._inputs, tensors, strict=True)
+        ]
+        op: tfc.Operation = self._apply(graph, held)
+        return op
+
+    def _apply(self, ops: Any, tensors: list[Any]) -> Any:
+        given: dict[str, list[Any]] = {argument.name: [] for argument in self._record.inputs}
+        for (argument, _), tensor in zip(self._inputs, tensors, strict=True):
+            given[argument.name].append(tensor)
         inputs = [given[a.name] if a.is_list else given[a.name][0] for a in self._record.inputs]
         attributes = {
             self._record.parameters[name]: value
             for name, value in self._attributes.items()
             if name not in self._record.inferred
         }
-        op: tfc.Operation = graph.op(self._record.type, *inputs, **attributes)
-        return op
+        return ops.op(self._record.type, *inputs, **attributes)
 
     def _held(self, graph: Any, tensor: tfc.Output, dtype: tfc.DType, is_ref: bool) -> Any:
         """Put a tensor into the variable, list or sparse matrix that the op takes."""
@@ -154,6 +168,40 @@ class Trial:
             present = graph.where(graph.ones_like(graph.cast(tensor, tfc.float32)))
             return graph.dense_to_csr_sparse_matrix(tensor, present)
         return graph.tensor_list_from_tensor(tensor, -1) if dtype is tfc.variant else tensor
+
+
+class EagerTrial(Trial):
+    """The same search on an op that runs at once, where no shape inference comes first."""
+
+    def run(self) -> bool:
+        """Try the op, and return whether it ever gave a result."""
+        if lacks_kernel(self._record.type, self._attributes.get):
+            return False
+        with suppress(*_REFUSALS):
+            if self._inputs:
+                return "" in self._feed(cases.first_cases(self._names, self._ranks(), self._rng))
+            self._note("no inputs")
+            with self._runner() as call:
+                call()
+            return True
+        return False
+
+    @contextmanager
+    def _runner(self) -> Iterator[Callable[..., Any]]:
+        def call(*arrays: Any) -> None:
+            handles = map(tfc.TensorHandle, arrays, self._dtypes)
+            held = [self._holder(x, t) for x, (_, t) in zip(handles, self._inputs, strict=True)]
+            repr(self._apply(tfc.eager, held))  # Printing reads the results.
+
+        with tfc.Context(threads=1, timeout=0.05) as context, context.as_default():
+            yield call
+
+    def _holder(self, handle: Any, dtype: tfc.DType) -> Any:
+        if dtype is tfc.resource:
+            variable = tfc.eager.var_handle_op(handle.dtype, None)
+            tfc.eager.assign_variable_op(variable, handle)
+            return variable
+        return self._held(tfc.eager, handle, dtype, is_ref=False)
 
 
 def _fetches(op: tfc.Operation) -> list[Any]:
