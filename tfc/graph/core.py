@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from tfc.graph.effects import ProgramOrder
     from tfc.graph.gradients.replay import Replay
     from tfc.graph.graph import Graph
+    from tfc.graph.origins import FunctionOrigins, Origin
     from tfc.graph.variable import Variable
 
 
@@ -37,6 +38,8 @@ class GraphCore(Pointer):
         self._operations = weakref.WeakValueDictionary()
         self._name_counts: dict[str, int] = {}
         self._function_cache: dict[str, protos.Message] = {}
+        self._origins: dict[str, Origin] = {}
+        self._function_origins: FunctionOrigins = {}
         self._variables: list[Variable] = []
         self._scopes = Scopes()
         self._placed_whole = False  # Whether a session needs a kernel for every op.

@@ -16,7 +16,7 @@ from tfc.errors import (
     did_you_mean,
     listing,
 )
-from tfc.graph import building, effects, internals
+from tfc.graph import building, effects, internals, origins
 from tfc.graph.operation import Operation, Output, as_operations
 from tfc.graph.scopes import check_name
 from tfc.graph.symbolic import Symbolic
@@ -134,6 +134,8 @@ class OperationDescription(Pointer):
         """
         graph_handle = self.handle
         try:
+            if self._record.takes_functions:
+                self._pass_captured()
             inferred = self._check_inputs()
             for entry in self._scope.devices:
                 chosen = entry if isinstance(entry, DeviceSpec) else parse_device(entry(self) or "")
@@ -158,6 +160,15 @@ class OperationDescription(Pointer):
         """Add part of a guard, outside a body's program order: it runs only with its op."""
         with self, self.graph._lock:
             return Operation._wrap(self.graph, self.handle, self._emit(self.handle))
+
+    def _pass_captured(self) -> None:
+        from tfc.graph.captures import missing_captures
+
+        for name, (kind, value) in self._attributes.items():
+            for function in {"func": [value], "list(func)": value}.get(kind, ()):
+                if found := missing_captures(self._record, self._inputs, name, function, self._own):
+                    position, tensors = found
+                    self._inputs[position] = [*self._inputs[position], *tensors]  # type: ignore[misc]
 
     def _callees(self) -> list[str]:
         names = [] if registry.find(self.type) else [self.type]
@@ -308,9 +319,11 @@ class OperationDescription(Pointer):
             else:
                 lib.TF_SetAttrValueProto(description, name, value, len(value), status)
         try:
-            return checked(lib.TF_FinishOperation, description)
+            pointer = checked(lib.TF_FinishOperation, description)
         except Error as error:
             raise type(error)(f"cannot add {self.type} {self.name!r}: {error}") from None
+        origins.note(self.graph, self.name)
+        return pointer
 
     def _describe(self) -> str:
         return f"{self.name!r} {self.type}, {len(self._inputs)} inputs so far"

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any, TypeAlias, TypedDict, TypeVar, overload
 
 from tfc.capi import protos
 from tfc.graph import building, constants, internals
@@ -18,6 +18,23 @@ from tfc.graph.variable import Variable
 from tfc.graphdef.devices import parse_device
 from tfc.handles.dtypes import DType, DTypeLike, as_dtype
 from tfc.handles.shapes import ShapeLike
+
+if TYPE_CHECKING:
+    import numpy as np
+    from typing_extensions import Unpack
+
+    from tfc.graph import nest
+    from tfc.graph.symbolic import Symbolic
+    from tfc.handles.convert import Array
+
+    _Key = TypeVar("_Key")
+    _Leaf: TypeAlias = Symbolic | complex | Array | np.generic
+    _Step: TypeAlias = Callable[..., Any]
+
+    class _LoopOptions(TypedDict, total=False):
+        maximum_iterations: Any
+        parallel_iterations: int
+        name: str | None
 
 
 def _optional(dtype: DTypeLike | None) -> DType | None:
@@ -107,6 +124,78 @@ class Graph(GraphCore, Ops):
 
         return gate.import_graph_def(self, data, options)
 
+    @overload
+    def while_loop(
+        self,
+        cond: _Step,
+        body: _Step,
+        loop_vars: nest.Record,
+        shape_invariants: Any = ...,
+        **options: Unpack[_LoopOptions],
+    ) -> Any: ...
+    @overload
+    def while_loop(
+        self,
+        cond: _Step,
+        body: _Step,
+        loop_vars: _Leaf,
+        shape_invariants: Any = ...,
+        **options: Unpack[_LoopOptions],
+    ) -> Output: ...
+    @overload
+    def while_loop(
+        self,
+        cond: _Step,
+        body: _Step,
+        loop_vars: tuple[_Leaf, _Leaf],
+        shape_invariants: Any = ...,
+        **options: Unpack[_LoopOptions],
+    ) -> tuple[Output, Output]: ...
+    @overload
+    def while_loop(
+        self,
+        cond: _Step,
+        body: _Step,
+        loop_vars: tuple[_Leaf, _Leaf, _Leaf],
+        shape_invariants: Any = ...,
+        **options: Unpack[_LoopOptions],
+    ) -> tuple[Output, Output, Output]: ...
+    @overload
+    def while_loop(
+        self,
+        cond: _Step,
+        body: _Step,
+        loop_vars: tuple[_Leaf, ...],
+        shape_invariants: Any = ...,
+        **options: Unpack[_LoopOptions],
+    ) -> tuple[Output, ...]: ...
+    @overload
+    def while_loop(
+        self,
+        cond: _Step,
+        body: _Step,
+        loop_vars: Sequence[_Leaf],
+        shape_invariants: Any = ...,
+        **options: Unpack[_LoopOptions],
+    ) -> list[Output]: ...
+    @overload
+    def while_loop(
+        self,
+        cond: _Step,
+        body: _Step,
+        loop_vars: Mapping[_Key, _Leaf],
+        shape_invariants: Any = ...,
+        **options: Unpack[_LoopOptions],
+    ) -> dict[_Key, Output]: ...
+    @overload
+    def while_loop(
+        self,
+        cond: _Step,
+        body: _Step,
+        loop_vars: object,
+        shape_invariants: Any = ...,
+        **options: Unpack[_LoopOptions],
+    ) -> Any: ...
     def while_loop(
         self,
         cond: Callable[..., Any],
@@ -156,6 +245,24 @@ class Graph(GraphCore, Ops):
 
         return branches.cond(self, pred, true_fn, false_fn, name or "cond")
 
+    @overload
+    def add_gradients(self, ys: Any, xs: nest.Record, grad_ys: Any = ...) -> Any: ...
+    @overload
+    def add_gradients(self, ys: Any, xs: Symbolic, grad_ys: Any = ...) -> Output | None: ...
+    @overload
+    def add_gradients(
+        self, ys: Any, xs: tuple[Symbolic, ...], grad_ys: Any = ...
+    ) -> tuple[Output | None, ...]: ...
+    @overload
+    def add_gradients(
+        self, ys: Any, xs: Sequence[Symbolic], grad_ys: Any = ...
+    ) -> list[Output | None]: ...
+    @overload
+    def add_gradients(
+        self, ys: Any, xs: Mapping[_Key, Symbolic], grad_ys: Any = ...
+    ) -> dict[_Key, Output | None]: ...
+    @overload
+    def add_gradients(self, ys: Any, xs: object, grad_ys: Any = ...) -> Any: ...
     def add_gradients(self, ys: Any, xs: Any, grad_ys: Any = None) -> Any:
         """Add the gradient of the sum of `ys` for each of `xs`, and return them nested like `xs`.
 

@@ -3,9 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping
-from typing import Any
+from typing import Any, Protocol
 
 from tfc.errors import InvalidArgumentError
+
+
+class Record(Protocol):
+    """A named tuple, for type checkers."""
+
+    def _asdict(self) -> dict[str, Any]: ...
 
 
 def flatten(nest: Any) -> list[Any]:

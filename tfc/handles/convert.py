@@ -61,9 +61,13 @@ def _as_numpy(value: Any, what: str) -> Array:
     try:
         if hasattr(value, "detach") and hasattr(value, "is_cuda"):
             return _from_torch(value)
+        if hasattr(value, "__dlpack__") and not isinstance(value, np.ndarray):
+            return _from_dlpack(value)
         return np.asarray(value)
     except Error as error:
         raise type(error)(f"{what}: {error}") from None
+    except BufferError as error:
+        raise ConversionError(f"{what}: {error}") from None
     except (TypeError, ValueError, RuntimeError) as error:
         raise ConversionError(f"{what} is not a rectangular array of one type: {error}") from None
 
@@ -71,9 +75,25 @@ def _as_numpy(value: Any, what: str) -> Array:
 def _from_torch(tensor: Any) -> Array:
     """PyTorch's own conversion refuses tensors that track gradients, and bfloat16."""
     tensor = tensor.detach().resolve_conj().resolve_neg()
+    if tensor.is_cuda:
+        tensor = tensor.cpu()
     if str(tensor.dtype) == "torch.bfloat16":
         return np.asarray(tensor.float()).astype(dtypes.bfloat16.numpy)
     return np.asarray(tensor)
+
+
+def _from_dlpack(value: Any) -> Array:
+    """A library's own conversion comes first, since DLPack has no strings."""
+    if hasattr(value, "__array__"):
+        try:
+            return np.asarray(value)
+        except Error:
+            raise
+        except (TypeError, RuntimeError):  # Arrays on a GPU refuse it.
+            pass
+    from tfc.handles import dlpack
+
+    return dlpack.to_numpy(value)
 
 
 def _numbers(array: Array) -> bool:

@@ -9,6 +9,7 @@ from tfc.errors import InvalidArgumentError
 from tfc.graph import building, internals
 from tfc.graph.graph import Graph
 from tfc.graph.operation import Operation, Output
+from tfc.graph.symbolic import Symbolic
 from tfc.graph.variable import Variable
 
 Feeds: TypeAlias = Mapping[Any, Any] | Iterable[tuple[Any, Any]] | None
@@ -21,6 +22,8 @@ def resolve_fetch(graph: Graph, item: object) -> Output | Operation | None:
         return op if op is not None and not len(op) else graph.output(item)
     if isinstance(item, Variable):
         item = internals.fetched_read(item)
+    elif isinstance(item, Symbolic):
+        item = internals.as_output(item)
     if isinstance(item, Output | Operation):
         # C resolves by name, so another graph's tensor would silently mean one of ours.
         building.own_operations(graph, item)

@@ -6,8 +6,14 @@ import threading
 from typing import TYPE_CHECKING, Any
 
 from tfc.capi import ffi, lib
-from tfc.errors import ConversionError, FailedPreconditionError, InvalidArgumentError, listing
-from tfc.graph import internals, nest, walk
+from tfc.errors import (
+    ConversionError,
+    Error,
+    FailedPreconditionError,
+    InvalidArgumentError,
+    listing,
+)
+from tfc.graph import internals, nest, origins, walk
 from tfc.graph.operation import Output
 from tfc.handles import memory
 from tfc.handles.convert import Array
@@ -87,7 +93,11 @@ class PartialRun(Pointer):
         wanted = list(dict.fromkeys(items))
         with self._lock:
             self._claim(fed, wanted)
-        arrays = self._session._wait(lambda: _step(*handles, fed, tensors, wanted))
+        try:
+            arrays = self._session._wait(lambda: _step(*handles, fed, tensors, wanted))
+        except Error as error:
+            origins.explain(error, self._session.graph)
+            raise
         results = dict(zip(wanted, arrays, strict=True))
         return nest.pack_like(fetches, [results[item] for item in items])
 

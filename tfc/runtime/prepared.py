@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
 
-from tfc.errors import CallError, listing
-from tfc.graph import nest
+from tfc.errors import CallError, Error, listing
+from tfc.graph import nest, origins
 from tfc.graph.operation import Operation, Output
 from tfc.handles.convert import Array
 from tfc.runtime.arguments import resolve_feed, resolve_fetch
@@ -54,12 +54,16 @@ class PreparedCall:
 
     def __call__(self, *values: Any, timeout: float | None = None) -> Any:
         """Run, and return arrays in the form of the fetches. Raises as `Session.run` does."""
-        if self._unary and timeout is None and len(values) == 1:
-            return self._binding.plan.run_one(self._session, values[0])
         if len(values) != self._count:
             names = listing(feed.output.name for feed in self._binding.plan.feeds)
             raise CallError(f"expected {self._count} values ({names}), got {len(values)}")
-        results = self._run(self._session, values, timeout)
+        try:
+            if self._unary and timeout is None:
+                return self._binding.plan.run_one(self._session, values[0])
+            results = self._run(self._session, values, timeout)
+        except Error as error:
+            origins.explain(error, self._session.graph)
+            raise
         return results[0] if self._single else self._binding.pack(self._fetches, results)
 
     def __repr__(self) -> str:

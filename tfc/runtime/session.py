@@ -4,15 +4,17 @@ from __future__ import annotations
 
 import os
 import threading
-from collections.abc import Callable, Collection, Iterable
-from typing import TYPE_CHECKING, Any, Protocol, TypeVar
+from collections.abc import Callable, Collection, Iterable, Mapping
+from typing import TYPE_CHECKING, Any, Protocol, TypeVar, overload
 
 from tfc.capi import ffi, lib, protos
-from tfc.errors import InvalidArgumentError
-from tfc.graph import internals, nest
+from tfc.errors import Error, InvalidArgumentError
+from tfc.graph import internals, nest, origins
 from tfc.graph.graph import Graph
-from tfc.graph.operation import Output
+from tfc.graph.operation import Operation, Output
+from tfc.graph.symbolic import Symbolic
 from tfc.handles.buffer import Buffer
+from tfc.handles.convert import Array
 from tfc.handles.files import literal_path
 from tfc.handles.pointer import CData, Pointer, c_string, check_open
 from tfc.handles.status import Status, checked
@@ -25,11 +27,13 @@ from tfc.runtime.whole_graph import needs_whole_graph
 from tfc.runtime.workers import interruptibly
 
 if TYPE_CHECKING:
+    from tfc.runtime.non_finite import NonFinite
     from tfc.runtime.partial_run import PartialRun
     from tfc.runtime.profile import Profile
     from tfc.runtime.remote import Remote
 
 _T = TypeVar("_T")
+_Tensor = TypeVar("_Tensor", bound="Symbolic | str")
 
 _CACHED_SIGNATURES = 128
 
@@ -134,15 +138,79 @@ class Session(Pointer):
             lib.TF_CloseSession(handle, Status().handle)
         self._tell_watchers()
 
+    @overload
+    def run(self, fetches: nest.Record, feeds: Feeds = ..., timeout: float | None = ...) -> Any: ...
+    @overload
+    def run(
+        self, fetches: Symbolic | str, feeds: Feeds = ..., timeout: float | None = ...
+    ) -> Array: ...
+    @overload
+    def run(
+        self, fetches: Operation | None, feeds: Feeds = ..., timeout: float | None = ...
+    ) -> None: ...
+    @overload
+    def run(
+        self, fetches: Symbolic | None, feeds: Feeds = ..., timeout: float | None = ...
+    ) -> Array | None: ...
+    @overload
+    def run(
+        self, fetches: tuple[Symbolic, Symbolic], feeds: Feeds = ..., timeout: float | None = ...
+    ) -> tuple[Array, Array]: ...
+    @overload
+    def run(
+        self, fetches: tuple[Symbolic, Operation], feeds: Feeds = ..., timeout: float | None = ...
+    ) -> tuple[Array, None]: ...
+    @overload
+    def run(
+        self, fetches: tuple[Operation, Symbolic], feeds: Feeds = ..., timeout: float | None = ...
+    ) -> tuple[None, Array]: ...
+    @overload
+    def run(
+        self,
+        fetches: tuple[Symbolic, Symbolic, Symbolic],
+        feeds: Feeds = ...,
+        timeout: float | None = ...,
+    ) -> tuple[Array, Array, Array]: ...
+    @overload
+    def run(
+        self, fetches: tuple[Symbolic | str, ...], feeds: Feeds = ..., timeout: float | None = ...
+    ) -> tuple[Array, ...]: ...
+    @overload
+    def run(
+        self, fetches: tuple[Any, ...], feeds: Feeds = ..., timeout: float | None = ...
+    ) -> tuple[Any, ...]: ...
+    @overload
+    def run(
+        self, fetches: list[_Tensor], feeds: Feeds = ..., timeout: float | None = ...
+    ) -> list[Array]: ...
+    @overload
+    def run(
+        self, fetches: list[Any], feeds: Feeds = ..., timeout: float | None = ...
+    ) -> list[Any]: ...
+    @overload
+    def run(
+        self, fetches: Mapping[_T, Symbolic | str], feeds: Feeds = ..., timeout: float | None = ...
+    ) -> dict[_T, Array]: ...
+    @overload
+    def run(
+        self, fetches: Mapping[_T, Any], feeds: Feeds = ..., timeout: float | None = ...
+    ) -> dict[_T, Any]: ...
+    @overload
+    def run(self, fetches: object, feeds: Feeds = ..., timeout: float | None = ...) -> Any: ...
     def run(self, fetches: Any, feeds: Feeds = None, timeout: float | None = None) -> Any:
         """Compute `fetches`, and return arrays in the same lists, tuples and dicts.
 
         A fetch is an `Output`, a `Variable`, a name, or an `Operation`, which gives None. `feeds`
         maps outputs or names (or tuples of them) to values. Raises `DeadlineExceededError` after
-        `timeout` seconds, `CancelledError` on `close()`, and the `tfc.Error` of a failing op.
+        `timeout` seconds, `CancelledError` on `close()`, and the `tfc.Error` of a failing op,
+        with the line that built it.
         """
         binding, values = self._bind(fetches, feeds)
-        results = binding.plan.run(self, values, timeout)
+        try:
+            results = binding.plan.run(self, values, timeout)
+        except Error as error:
+            origins.explain(error, self.graph)
+            raise
         return results[0] if type(fetches) is Output else binding.pack(fetches, results)
 
     def prepare(self, feeds: Any = (), fetches: Any = ()) -> PreparedCall:
@@ -180,6 +248,18 @@ class Session(Pointer):
         options = trace_options(remote=bool(self._remote))
         return Profile(self.graph, *self._run_traced(fetches, feeds, options, timeout))
 
+    def find_non_finite(
+        self, fetches: Any, feeds: Feeds = None, timeout: float | None = None
+    ) -> NonFinite | None:
+        """Return the first op on the way to `fetches` that gives NaN or infinity, or None.
+
+        It is one run that keeps every tensor. Of a training step, the gradients are computed, but
+        no variable is updated. Raises as `run` does.
+        """
+        from tfc.runtime import non_finite
+
+        return non_finite.find(self, fetches, feeds, timeout)
+
     def partial_run(self, feeds: Any, fetches: Any) -> PartialRun:
         """Begin a run whose `feeds` are given, and whose `fetches` are taken, step by step.
 
@@ -203,7 +283,11 @@ class Session(Pointer):
         """Run with RunOptions, and return the results and the RunMetadata."""
         binding, values = self._bind(fetches, feeds)
         with Buffer() as sink:
-            results = binding.plan.run(self, values, timeout, (run_options, sink))
+            try:
+                results = binding.plan.run(self, values, timeout, (run_options, sink))
+            except Error as error:
+                origins.explain(error, self.graph)
+                raise
             return binding.pack(fetches, results), protos.RunMetadata.FromString(bytes(sink))
 
     def _bind(self, fetches: Any, feeds: Feeds) -> tuple[Binding, list[Any]]:

@@ -20,10 +20,9 @@ from tfc.handles.status import checked
 from tfc.runtime import process
 from tfc.runtime.eager import vetting
 from tfc.runtime.eager.context import Context, asked_device, short_name
-from tfc.runtime.eager.kernel import Kernel
+from tfc.runtime.eager.kernel import Kernel, with_attributes
 
 _CACHED_KERNELS = 4096
-_PLAIN = (bool, int, str, bytes, DType, type(None))
 
 
 class TensorHandle(Pointer):
@@ -213,7 +212,7 @@ class Emitter:
                 key.append(handle._dtype.code)
                 device = device or handle._asked
         key.append(device)
-        frozen = _with_attributes(key, attrs) if attrs else tuple(key)
+        frozen = with_attributes(key, attrs) if attrs else tuple(key)
         kernel = context._kernels.get(frozen)
         if kernel is None or context._handle is None:
             kernel = self._new_kernel(frozen, op_type, inputs, attrs, device)
@@ -340,29 +339,3 @@ _new, _gc = object.__new__, ffi.gc
 def _dims(handle: CData, status: CData) -> tuple[int, ...]:
     size_of, rank = lib.TFE_TensorHandleDim, lib.TFE_TensorHandleNumDims(handle, status)
     return tuple([size_of(handle, axis, status) for axis in range(rank)])
-
-
-def _with_attributes(key: list[Any], attrs: dict[str, Any]) -> tuple[Any, ...]:
-    """Return a kernel's whole key, or an empty one if it is not worth keeping."""
-    try:
-        return (*key, *attrs, *map(_frozen, attrs.values()))
-    except LookupError:
-        return ()
-
-
-def _frozen(value: Any) -> Any:
-    """Return a key that equals another only for an attribute that is sure to mean the same."""
-    kind = type(value)
-    if kind is tuple or kind is list:
-        return tuple(map(_frozen, value))
-    if kind is DType:
-        return DType, value.code
-    if kind in _PLAIN or isinstance(value, type | np.dtype):
-        return kind, value
-    if isinstance(value, float | np.generic):  # 0.0 equals -0.0, and NaN nothing.
-        return kind, repr(value)
-    if isinstance(value, np.ndarray) and value.dtype.kind in "biuf" and value.size <= 64:
-        return kind, value.dtype, value.shape, value.tobytes()
-    if hasattr(value, "to_function_def"):  # Its name ends in a digest of its contents.
-        return kind, value.name
-    raise LookupError(value)

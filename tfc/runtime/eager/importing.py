@@ -35,6 +35,7 @@ def from_dlpack(
         )
     is_handle = isinstance(value, TensorHandle)
     emitter = emitter_of(context or (value.context if is_handle else None))
+    handle: TensorHandle
     if is_handle and value._emitter is emitter:
         handle = emitter.duplicate(value) if copy else emitter.emit("Identity", (value,), {})[0]
     elif (shared := _shared(value, emitter)) is not None:

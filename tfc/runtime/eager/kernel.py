@@ -8,11 +8,14 @@ from contextlib import suppress
 from functools import partial
 from typing import Any
 
+import numpy as np
+
 from tfc.capi import ffi, lib
 from tfc.errors import AlreadyExistsError, CancelledError, DeadlineExceededError
 from tfc.graphdef import attributes, kinds
 from tfc.graphdef.checks import table
 from tfc.handles import dtypes
+from tfc.handles.dtypes import DType
 from tfc.handles.pointer import CData, check_open
 from tfc.handles.status import Status, checked, error_of
 from tfc.runtime import workers
@@ -26,6 +29,7 @@ _LENDS_OUTPUTS = (
     kinds.STATEFUL | kinds.CALLERS | kinds.CONSTANTS | kinds.READS_FILES
 ) - kinds.RANDOM
 _REMEMBERED_SHAPES = 256
+_PLAIN = (bool, int, str, bytes, type(None))
 _serials = itertools.count()
 
 
@@ -156,3 +160,31 @@ class Kernel:
             checked(lib.TFE_OpSetDevice, op, self.device.encode())
         count = len(self.output_types)
         return op, Status().handle, ffi.new("TFE_TensorHandle*[]", count), ffi.new("int*", count)
+
+
+def with_attributes(key: list[Any], attrs: dict[str, Any]) -> tuple[Any, ...]:
+    """Return a kernel's whole key, or an empty one if it is not worth keeping."""
+    try:
+        return (*key, *attrs, *map(_frozen, attrs.values()))
+    except LookupError:
+        return ()
+
+
+def _frozen(value: Any) -> Any:
+    """Return a key that equals another only for an attribute that is sure to mean the same."""
+    kind = type(value)
+    if kind is tuple or kind is list:
+        return tuple(map(_frozen, value))
+    if kind is DType:
+        return DType, value.code
+    if kind in _PLAIN or isinstance(value, type | np.dtype):
+        return kind, value
+    if isinstance(value, float | np.generic):  # 0.0 equals -0.0, and NaN nothing.
+        return kind, repr(value)
+    if isinstance(value, np.ndarray) and value.dtype.kind in "biuf" and value.size <= 64:
+        return kind, value.dtype, value.shape, value.tobytes()
+    if attributes.is_message(value) and value.ByteSize() <= 256:
+        return kind, value.SerializeToString()
+    if hasattr(value, "to_function_def"):  # Its name ends in a digest of its contents.
+        return kind, value.name
+    raise LookupError(value)
