@@ -9,7 +9,6 @@ from typing import Any
 from tfc.graph.ops import op_docs
 from tfc.graphdef import registry
 from tfc.runtime.eager import calls
-from tfc.runtime.eager.handle import TensorHandle
 
 
 def op(op_type: str, /, *args: Any, name: str | None = None, **attrs: Any) -> Any:
@@ -21,21 +20,7 @@ def op(op_type: str, /, *args: Any, name: str | None = None, **attrs: Any) -> An
 def function_for(op_type: str) -> Callable[..., Any]:
     """Return the function that runs an op."""
     record = registry.record(op_type)
-    is_simple = len(record.outputs) == 1 and not any(
-        argument.is_list for argument in (*record.inputs, *record.outputs)
-    )
-    # With handles for all its arguments, such an op has nothing to bind, infer or group.
-    arity = len(record.inputs) if is_simple and record.inputs and not record.required else -1
-
-    def function(*args: Any, name: str | None = None, **kwargs: Any) -> Any:
-        if len(args) == arity and not kwargs:
-            for argument in args:
-                if type(argument) is not TensorHandle:
-                    break
-            else:
-                return args[0]._emitter.run(op_type, args, kwargs)[1][0]
-        return calls.call(record, args, kwargs)
-
+    function = calls.caller(record)
     function.__name__ = function.__qualname__ = registry.method_name(op_type)
     function.__module__ = "tfc.eager"
     function.__doc__ = op_docs.docstring(record, eager=True)

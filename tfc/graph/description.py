@@ -168,7 +168,7 @@ class OperationDescription(Pointer):
             for function in {"func": [value], "list(func)": value}.get(kind, ()):
                 if found := missing_captures(self._record, self._inputs, name, function, self._own):
                     position, tensors = found
-                    self._inputs[position] = [*self._inputs[position], *tensors]  # type: ignore[misc]
+                    self._inputs[position] = [*self._inputs[position], *tensors]
 
     def _callees(self) -> list[str]:
         names = [] if registry.find(self.type) else [self.type]

@@ -174,7 +174,7 @@ class Graph(GraphCore, Ops):
         self,
         cond: _Step,
         body: _Step,
-        loop_vars: Sequence[_Leaf],
+        loop_vars: list[_Leaf] | list[Output],
         shape_invariants: Any = ...,
         **options: Unpack[_LoopOptions],
     ) -> list[Output]: ...

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from tfc.errors import ConversionError
@@ -12,6 +12,27 @@ from tfc.graphdef.registry import OpRecord
 from tfc.handles.dtypes import DType
 from tfc.handles.tensor import Tensor
 from tfc.runtime.eager.handle import Emitter, TensorHandle, emitter_of
+
+
+def caller(record: OpRecord) -> Callable[..., Any]:
+    """Return a function of an op's arguments that runs it."""
+    op_type = record.type
+    is_simple = len(record.outputs) == 1 and not any(
+        argument.is_list for argument in (*record.inputs, *record.outputs)
+    )
+    # With handles for all its arguments, such an op has nothing to bind, infer or group.
+    arity = len(record.inputs) if is_simple and record.inputs and not record.required else -1
+
+    def function(*args: Any, name: str | None = None, **kwargs: Any) -> Any:
+        if len(args) == arity and not kwargs:
+            for argument in args:
+                if type(argument) is not TensorHandle:
+                    break
+            else:
+                return args[0]._emitter.run(op_type, args, kwargs)[1][0]
+        return call(record, args, kwargs)
+
+    return function
 
 
 def call(record: OpRecord, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
