@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from tfc.formats import parsing
+from tfc.formats import parsing, tfjs_graph
 from tfc.formats.records import ModelFile, Source
 
 
@@ -11,6 +11,8 @@ def read(file: ModelFile) -> Source | None:
     parsed = parsing.parse_as("GraphDef", file.data, file.label)
     if parsed is None:
         return None
+    if (converted := tfjs_graph.with_weights_beside(parsed.message, file)) is not None:
+        return converted
     source = Source(file.label, "GraphDef", parsed.message, is_text=parsed.is_text)
     if not parsed.is_text:
         source.data = file.data
