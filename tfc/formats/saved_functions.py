@@ -1,0 +1,211 @@
+"""Signatures for a SavedModel that has none, made from the functions that were saved with it."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+from tfc.capi import protos
+from tfc.formats.saved_objects import SavedObjects
+from tfc.graphdef.signatures import parameter_shapes
+from tfc.handles import dtypes, shapes
+from tfc.handles.dtypes import DType
+from tfc.handles.shapes import Shape
+
+_CALL = "__call__"
+_CONTAINERS = ("_generic_user_object", "trackable_dict_wrapper", "trackable_list_wrapper")
+_KERAS_INTERNALS = (
+    "keras_api",
+    "call_and_return_all_conditional_losses",
+    "call_and_return_conditional_losses",
+)
+_PLAIN_VALUES = ("bool_value", "int64_value", "float64_value", "string_value")
+_NO_DEFAULT = object()
+
+
+class _Tensor(NamedTuple):
+    key: str
+    dtype: DType
+    shape: Shape
+    default: Any = None
+
+
+class _Trace(NamedTuple):
+    """A function as it was traced for one set of arguments."""
+
+    function: str
+    inputs: list[_Tensor]
+    outputs: list[_Tensor]
+    settings: list[str]  # The Python arguments that were not left at their defaults.
+
+
+def add_signatures(meta_graph: protos.Message) -> dict[str, tuple[list[str], list[str]]]:
+    """Add a call and a SignatureDef for each trace. Return each one's keys, in the function's order.
+
+    A trace is named after its function, with any arguments that it fixes: "__call__(training=True)".
+    """
+    saved = SavedObjects(meta_graph)
+    order: dict[str, tuple[list[str], list[str]]] = {}
+    for path, function in _functions(saved):
+        seen = []
+        for trace in _traces(saved, function):
+            form = [trace.settings, *(tensor[1:3] for tensor in trace.inputs)]
+            captured = [saved.tensor(index) for index in saved.traces[trace.function].bound_inputs]
+            if form in seen or not trace.outputs or None in captured:
+                continue
+            seen.append(form)
+            name = plain = f"{path}({', '.join(trace.settings)})" if trace.settings else path
+            while name in order:
+                name = f"{plain}_{len(seen) - 1}" if name == plain else f"{name}_"
+            _add_call(saved, trace, list(map(str, captured)), path, meta_graph.signature_def[name])
+            order[name] = [t.key for t in trace.inputs], [t.key for t in trace.outputs]
+    saved.editor.save()
+    return order
+
+
+def _functions(saved: SavedObjects) -> Iterator[tuple[str, protos.Message]]:
+    """Yield the functions of the root, and of the modules in it, by their dotted paths."""
+    pending, seen = [("", 0)], {0}
+    for path, index in pending:
+        for child in saved.objects[index].children:
+            name, position = child.local_name, child.node_id
+            is_private = (name.startswith("_") and name != _CALL) or name in _KERAS_INTERNALS
+            if is_private or position in seen or not 0 <= position < len(saved.objects):
+                continue
+            seen.add(position)
+            member = saved.objects[position]
+            inner = path if path and name == _CALL else f"{path}.{name}".lstrip(".")
+            if member.WhichOneof("kind") in ("function", "bare_concrete_function"):
+                yield inner, member
+            elif member.user_object.identifier in _CONTAINERS:
+                pending.append((inner, position))
+
+
+def _traces(saved: SavedObjects, member: protos.Message) -> Iterator[_Trace]:
+    if member.HasField("function"):
+        names, spec = member.function.concrete_functions, member.function.function_spec
+    else:
+        bare = member.bare_concrete_function
+        names, spec = [bare.concrete_function_name], bare.function_spec
+    parameters, defaults = _parameters(spec)
+    for name in names:
+        if name not in saved.traces or name not in saved.editor.functions.defs:
+            continue
+        trace, function = saved.traces[name], saved.editor.functions.defs[name]
+        inputs, settings = [], []
+        for key, value in _arguments(trace.canonicalized_input_signature, parameters):
+            default = defaults.get(key, _NO_DEFAULT)
+            if value.WhichOneof("kind") not in _PLAIN_VALUES:
+                inputs += _tensors(value, key, None if default is _NO_DEFAULT else default)
+            elif (plain := _plain(value)) != default and (key, plain) != ("training", False):
+                settings.append(f"{key}={plain!r}")
+        count = len(function.signature.input_arg) - len(trace.bound_inputs)
+        stated = zip(function.signature.input_arg[:count], parameter_shapes(function), strict=False)
+        flat_inputs = [_Tensor(a.name, dtypes.from_code(a.type), shape) for a, shape in stated]
+        flat_outputs = [
+            _Tensor(f"output_{position}", dtypes.from_code(result.type), None)
+            for position, result in enumerate(function.signature.output_arg)
+        ]
+        outputs = _tensors(trace.output_signature, "", None)
+        if count >= 0:
+            yield _Trace(name, _keyed(inputs, flat_inputs), _keyed(outputs, flat_outputs), settings)
+
+
+def _keyed(nested: list[_Tensor], flat: list[_Tensor]) -> list[_Tensor]:
+    """A ragged or sparse value is several tensors, which only the function itself names."""
+    if [t.dtype for t in nested] != [t.dtype for t in flat]:
+        return flat
+    keyed = [t._replace(key=t.key or other.key) for t, other in zip(nested, flat, strict=True)]
+    return keyed if len({t.key for t in keyed}) == len(keyed) else flat
+
+
+def _parameters(spec: protos.Message) -> tuple[list[str], dict[str, Any]]:
+    """Return a Python function's positional parameters, and the defaults of all."""
+    fields = dict(_members(spec.fullargspec))
+    empty = protos.StructuredValue()
+    names = [value.string_value for _, value in _members(fields.get("args", empty))]
+    last = [value for _, value in _members(fields.get("defaults", empty))]
+    given = [*zip(names[::-1], last[::-1], strict=False)]
+    given += _members(fields.get("kwonlydefaults", empty))
+    return names[1:] if spec.is_method else names, {name: _plain(value) for name, value in given}
+
+
+def _arguments(call: protos.Message, parameters: list[str]) -> list[tuple[str, protos.Message]]:
+    parts = [value for _, value in _members(call)]
+    if len(parts) != 2:
+        return []
+    positional = [
+        (parameters[i] if i < len(parameters) else f"args_{i - len(parameters)}", value)
+        for i, (_, value) in enumerate(_members(parts[0]))
+    ]
+    return [*positional, *_members(parts[1])]
+
+
+def _members(value: protos.Message) -> list[tuple[str, protos.Message]]:
+    """Return what a container holds, in the order in which TensorFlow flattens it."""
+    kind = value.WhichOneof("kind")
+    if kind == "dict_value":
+        return [(key, value.dict_value.fields[key]) for key in sorted(value.dict_value.fields)]
+    if kind == "named_tuple_value":
+        return [(pair.key, pair.value) for pair in value.named_tuple_value.values]
+    items = getattr(value, kind).values if kind in ("list_value", "tuple_value") else ()
+    return [(str(position), item) for position, item in enumerate(items)]
+
+
+def _plain(value: protos.Message) -> Any:
+    kind = value.WhichOneof("kind")
+    return getattr(value, kind) if kind in _PLAIN_VALUES else None
+
+
+def _tensors(value: protos.Message, key: str, default: Any) -> list[_Tensor]:
+    """A dict's tensors have its keys, and a list's are numbered."""
+    if value.HasField("tensor_spec_value"):
+        spec = value.tensor_spec_value
+        return [_Tensor(key, dtypes.from_code(spec.dtype), shapes.from_proto(spec.shape), default)]
+    found = []
+    for name, member in _members(value):
+        if value.WhichOneof("kind") in ("list_value", "tuple_value"):
+            name = f"{key}_{name}" if key else ""
+        found += _tensors(member, name, None)
+    return found
+
+
+def _add_call(
+    saved: SavedObjects, trace: _Trace, captured: list[str], path: str, signature: protos.Message
+) -> None:
+    body, arguments = saved.editor.main, []
+    for tensor in trace.inputs:
+        name = re.sub(r"[^A-Za-z0-9]+", "_", f"{path} {tensor.key}").strip("_") or "input"
+        dtype = tensor.dtype
+        if _is_usable_default(tensor):
+            value = tensor.default.encode() if dtype is dtypes.string else tensor.default
+            default = body.add_constant(f"{name}/default", value, dtype)
+            node = body.add(name, "PlaceholderWithDefault", [default])
+        else:
+            node = body.add(name, "Placeholder")
+        body.become(node, node.op, node.input, dtype=dtype, shape=tensor.shape)
+        arguments.append(node.name)
+        _describe(signature.inputs[tensor.key], f"{node.name}:0", tensor)
+    stated = saved.editor.functions.defs[trace.function].signature
+    call = body.add(
+        "StatefulPartitionedCall",
+        "StatefulPartitionedCall",
+        [*arguments, *captured],
+        Tin=[dtypes.from_code(argument.type) for argument in stated.input_arg],
+        Tout=[tensor.dtype for tensor in trace.outputs],
+        f=trace.function,
+    )
+    for position, tensor in enumerate(trace.outputs):
+        _describe(signature.outputs[tensor.key], f"{call.name}:{position}", tensor)
+
+
+def _is_usable_default(tensor: _Tensor) -> bool:
+    if tensor.default is None or tensor.shape or tensor.dtype.is_opaque:
+        return False
+    return isinstance(tensor.default, str) == (tensor.dtype is dtypes.string)
+
+
+def _describe(info: protos.Message, name: str, tensor: _Tensor) -> None:
+    info.name, info.dtype = name, tensor.dtype.code
+    shapes.to_proto(tensor.shape, info.tensor_shape)

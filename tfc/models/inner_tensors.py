@@ -1,0 +1,85 @@
+"""Layers by name in a model that is already loaded.
+
+A session cannot reach into a function. So at the first such name the graph gets a copy of the
+model with its calls inlined, on the same inputs and variables.
+"""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Iterable
+from typing import TYPE_CHECKING
+
+from tfc.capi import protos
+from tfc.graph import building
+from tfc.graph.graph import Graph
+from tfc.graph.importing import ImportGraphDefOptions, import_screened
+from tfc.graph.operation import Operation, Output
+from tfc.graphdef import messages
+from tfc.graphdef.names import node_name
+from tfc.graphdef.walk import closure
+
+if TYPE_CHECKING:
+    from tfc.models.layers import Layers
+
+
+class InnerTensors:
+    """The layers behind the tensors `roots` of a graph. It costs nothing until it is asked."""
+
+    def __init__(self, graph: Graph, roots: Iterable[str]) -> None:
+        self._graph, self._roots = graph, list(roots)
+        self._lock = threading.Lock()
+        self._layers: Layers | None = None
+        self._copied: set[str] = set()
+        self._prefix = ""  # Of the copy, once it is in the graph.
+
+    def find(self, name: str) -> Output | None:
+        """Return a layer's result, or None. Raises `NotFoundError` if it has several."""
+        with self._lock:
+            layers = self._open()
+            if (tensor := layers.find(name)) is None:
+                return None
+            if not self._prefix and layers.calls:
+                self._import(layers)
+        return self._graph.output(self._in_copy(tensor))
+
+    def names(self) -> list[str]:
+        """Return the names of the layers."""
+        with self._lock:
+            return list(self._open().named)
+
+    def together(self, tensors: list[Output]) -> list[Output]:
+        """Return the tensors of one run, moved to the copy if one of them is in it.
+
+        Then each layer runs once, and one that is fed decides the outputs.
+        """
+        if not self._prefix or not any(t.name.startswith(self._prefix) for t in tensors):
+            return tensors
+        return [self._graph.output(self._in_copy(tensor.name)) for tensor in tensors]
+
+    def _open(self) -> Layers:
+        if self._layers is None:
+            from tfc.models.layers import Layers
+
+            self._layers = Layers(self._graph.to_graph_def(), self._roots)
+        return self._layers
+
+    def _in_copy(self, tensor: str) -> str:
+        return self._prefix + tensor if node_name(tensor) in self._copied else tensor
+
+    def _import(self, layers: Layers) -> None:
+        graph, body = self._graph, layers.body
+        new = [*layers.calls, *(name for name in body.nodes if name not in graph)]
+        copied = set(closure(new, lambda name: (reader.name for reader in body.readers(name))))
+        part = protos.GraphDef(versions=layers.editor.graph_def.versions)
+        part.node.extend(node for name, node in body.nodes.items() if name in copied)
+        outside: dict[str, Output | Operation] = {}
+        for node in part.node:
+            messages.drop_attributes(node, ["_class"])
+            for edge in node.input:
+                if (source := node_name(edge)) not in copied:
+                    outside[edge] = graph[source] if edge[0] == "^" else graph.output(edge)
+        with building.outermost(graph), building.scoped(graph, prefix="", devices=()):
+            prefix = graph.op("NoOp", name="tfc_layers").name + "/inlined"  # Takes a free name.
+            import_screened(graph, part, ImportGraphDefOptions(prefix, outside))
+        self._copied, self._prefix = copied, f"{prefix}/"

@@ -1,0 +1,205 @@
+"""Finding the tensor that a layer gives, also inside functions, from the names of its nodes.
+
+A layer's ops share a name scope, and its result is what the rest of the graph reads of them.
+"""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from functools import cached_property
+
+from tfc.capi import protos
+from tfc.errors import NotFoundError, listing
+from tfc.graphdef import kinds, messages
+from tfc.graphdef.editor import Editor, Inliner
+from tfc.graphdef.messages import attribute, control_inputs, data_inputs
+from tfc.graphdef.names import edge_to, node_name, split_name, tensor_name
+from tfc.graphdef.walk import closure
+from tfc.handles import dtypes
+
+_Path = tuple[str, ...]
+_SOURCES = kinds.FEEDABLE | kinds.RANDOM | kinds.ITERATOR_READS | kinds.QUEUE_READS
+_CALL_SCOPE = re.compile(r"(Stateful)?PartitionedCall(_\d+)?")
+# Scopes that TensorFlow's own functions open within a layer.
+_OP_SCOPE = re.compile(r"(batchnorm|moments|Tensordot|einsum|Gelu|Conv1D|convolution)(_\d+)?")
+_FLOW_SCOPE = re.compile(r"(while|cond)(_\d+)?")
+_NUMBER = re.compile(r"_\d+$")
+
+
+class Layers:
+    """The layers behind the tensors `roots`. It inlines their calls, in `editor` and in place.
+
+    `body` is then the part of the graph that the roots need. `calls` are the nodes that were calls.
+    """
+
+    def __init__(self, graph_def: protos.Message, roots: Iterable[str]) -> None:
+        self.editor = Editor(graph_def)
+        self.body = body = self.editor.main
+        self._everything = body.nodes
+        body.results = [edge_to(*split_name(root)) for root in roots]
+        body.prune()
+        before = {name: node.op for name, node in body.nodes.items()}
+        Inliner(self.editor.functions).inline(body)
+        self.calls = [name for name, op in before.items() if body.nodes[name].op != op]
+        self._wait_only_for_effects()
+        body.prune()
+        self._activations = self._find_activations()
+
+    def save(self) -> None:
+        """Bring the GraphDef up to date, with the nodes that the roots do not need too."""
+        self.body.replace_nodes({**self._everything, **self.body.nodes})
+        self.editor.save()
+
+    def find(self, name: str) -> str | None:
+        """Return the tensor for a layer's name, or for the end of a tensor's; None if there is none.
+
+        Raises `NotFoundError` with the choices if several are meant.
+        """
+        found = self._by_name.get(name) or self._tensors_ending_in(name)
+        if len(found) > 1:
+            choices = listing(repr(self._short_name(tensor)) for tensor in found)
+            raise NotFoundError(
+                f"{name!r} is not one tensor: a layer of that name has several results, or is "
+                f"used more than once. Name one of {choices}."
+            )
+        return tensor_name(found[0]) if found else None
+
+    @cached_property
+    def named(self) -> dict[str, str]:
+        """Each layer's result, under the shortest name that finds it, in running order."""
+        position = {name: i for i, name in enumerate(self.body.nodes)}
+        rows = []
+        for path, results in self._results.items():
+            if _OP_SCOPE.fullmatch(path[-1]) or any(map(_FLOW_SCOPE.fullmatch, path)):
+                continue
+            for tensor in results:
+                names = (n for n in self._names(path) if self._by_name[n] == [tensor])
+                name = next(names, None) or self._short_name(tensor)
+                rows.append((position[node_name(tensor)], -len(path), name, tensor_name(tensor)))
+        return {name: tensor for _, _, name, tensor in sorted(rows)}
+
+    @property
+    def tensors(self) -> list[str]:
+        """Every tensor in use that depends on an input, in running order."""
+        read = {edge for name in self._activations for edge in data_inputs(self.body.nodes[name])}
+        used: dict[str, list[str]] = {}
+        for edge in sorted({*read, *self.body.results}, key=split_name):
+            used.setdefault(node_name(edge), []).append(tensor_name(edge))
+        return [t for n in self.body.nodes if n in self._activations for t in used.get(n, ())]
+
+    def _wait_only_for_effects(self) -> None:
+        """Waiting for a call's results would tie a layer that is fed to the layers before it."""
+        nodes = self.body.nodes
+        for node in nodes.values():
+            for edge in control_inputs(node):
+                call = nodes.get(edge[1:])
+                if call is None or call.op != "IdentityN" or not call.input:
+                    continue
+                if call.input[0].startswith(f"{call.name}/output") and call.input[0] in nodes:
+                    node.input.remove(edge)
+                    waits = control_inputs(nodes[call.input[0]])
+                    self.body.set_inputs(node, [*data_inputs(node), *waits])
+
+    def _find_activations(self) -> set[str]:
+        readers = messages.consumers(self.body.nodes, control=False)
+        sources = [name for name, node in self.body.nodes.items() if node.op in _SOURCES]
+        return set(closure(sources, readers.__getitem__))
+
+    @cached_property
+    def _results(self) -> dict[_Path, list[str]]:
+        """By scope, the tensors that leave it."""
+        nodes = self.body.nodes
+        scopes = {name: _parts(name)[:-1] for name in nodes if name in self._activations}
+        uses = [(edge, path) for name, path in scopes.items() for edge in data_inputs(nodes[name])]
+        leaving: dict[_Path, dict[str, None]] = {}
+        for edge, reader in (*uses, *((result, ()) for result in self.body.results)):
+            path = scopes.get(node_name(edge), ())
+            while path != reader[: len(path)]:
+                leaving.setdefault(path, {})[edge] = None
+                path = path[:-1]
+        return {path: self._without_masks(list(edges)) for path, edges in leaving.items()}
+
+    def _without_masks(self, edges: list[str]) -> list[str]:
+        if len(edges) == 1:
+            return edges
+        nodes = self.body.nodes
+        return [e for e in edges if messages.tensor_type(nodes, e) is not dtypes.bool_] or edges
+
+    @cached_property
+    def _by_name(self) -> dict[str, list[str]]:
+        """A name means the outermost scopes that end in it. The layers' own names come first."""
+        found: dict[str, list[str]] = {}
+        ranks: dict[str, tuple[bool, int]] = {}
+        for path, results in self._results.items():
+            own = set(_endings(self._as_layers(path)))
+            for name in self._names(path):
+                rank = name not in own, len(path)
+                if rank < ranks.setdefault(name, rank):
+                    ranks[name], found[name] = rank, []
+                if rank == ranks[name]:
+                    found[name] = list(dict.fromkeys([*found.get(name, ()), *results]))
+        return found
+
+    def _names(self, path: _Path) -> list[str]:
+        return list(dict.fromkeys([*_endings(self._as_layers(path)), *_endings(path)]))
+
+    def _as_layers(self, path: _Path) -> _Path:
+        return tuple(_NUMBER.sub("", part) for part in path) if self._is_numbered else path
+
+    @cached_property
+    def _is_numbered(self) -> bool:
+        """Early Keras 3 numbers every scope: "dense" runs in "dense_1", and "dense_1" in "dense_1_2".
+
+        The variables tell that from layers with numbers in their names.
+        """
+        nodes = self.body.nodes
+        reads = [n for n in nodes.values() if n.op in kinds.VARIABLE_READS and n.input]
+        numbered = False
+        for read in reads:
+            handle, scope = nodes.get(read.input[0]), _parts(read.name)[:-1]
+            name = handle is not None and attribute(handle, "shared_name")
+            if not isinstance(name, str) or len(scope) < 2:
+                continue
+            owners = name.split("/")[:-1]
+            if not all(map(_NUMBER.search, scope[:2])) or (owners and owners[-1] in scope[1:]):
+                return False
+            numbered = True
+        return numbered
+
+    def _tensors_ending_in(self, name: str) -> list[str]:
+        wanted, index = split_name(name)
+        if wanted in self.body.nodes:
+            found = [wanted]
+        else:
+            found = [n for n in self._by_leaf.get(wanted.rpartition("/")[2], ()) if _ends(n, wanted)]
+        # A bare "Relu" or "output" is too likely a mistyped key.
+        counts = {n: len(messages.output_types(self.body.nodes[n])) for n in found if "/" in wanted}
+        return [edge_to(node, index) for node, count in counts.items() if index < count]
+
+    @cached_property
+    def _by_leaf(self) -> dict[str, list[str]]:
+        found: dict[str, list[str]] = {}
+        for name in self.body.nodes:
+            found.setdefault(name.rpartition("/")[2], []).append(name)
+        return found
+
+    def _short_name(self, tensor: str) -> str:
+        node, index = split_name(tensor)
+        names = (edge_to(ending, index) for ending in _endings(_parts(node)))
+        unique = (n for n in names if n not in self._by_name)
+        return next((n for n in unique if self._tensors_ending_in(n) == [tensor]), tensor)
+
+
+def _parts(name: str) -> _Path:
+    """Split a node's name, leaving out the calls that it was inlined from."""
+    *scopes, last = name.split("/")
+    return *(part for part in scopes if not _CALL_SCOPE.fullmatch(part)), last
+
+
+def _endings(path: Sequence[str]) -> Iterator[str]:
+    return ("/".join(path[start:]) for start in reversed(range(len(path))))
+
+
+def _ends(node: str, ending: str) -> bool:
+    return f"/{'/'.join(_parts(node))}".endswith(f"/{ending}")
