@@ -1,4 +1,4 @@
-"""A memory-mapped graph (.pbmm): raw weights and a GraphDef, with a directory of them at the end."""
+"""A memory-mapped graph (.pbmm): raw weights and a GraphDef, with their directory at the end."""
 
 from __future__ import annotations
 

@@ -34,6 +34,26 @@ def source_of(meta_graph: protos.Message, file: ModelFile, kind: str, *, is_text
     return source
 
 
+def key_order(meta_graph: protos.Message, signature: str, side: str) -> list[str]:
+    """Return the keys of a signature's "inputs" or "outputs": as noted, or else sorted."""
+    keys, name = getattr(meta_graph.signature_def[signature], side), _order_name(signature, side)
+    if name in meta_graph.collection_def:
+        noted = meta_graph.collection_def[name].bytes_list.value
+        if sorted(order := [key.decode(errors="replace") for key in noted]) == sorted(keys):
+            return order
+    return sorted(keys)
+
+
+def note_order(meta_graph: protos.Message, signature: str, side: str, keys: list[str]) -> None:
+    """Keep the order of a signature's keys, which its own map does not."""
+    noted = meta_graph.collection_def[_order_name(signature, side)].bytes_list.value
+    noted[:] = [key.encode() for key in keys]
+
+
+def _order_name(signature: str, side: str) -> str:
+    return f"tfc_order/{signature}/{side}"
+
+
 def _asset_defs(meta_graph: protos.Message) -> list[protos.Message]:
     if meta_graph.asset_file_def or "saved_model_assets" not in meta_graph.collection_def:
         return list(meta_graph.asset_file_def)

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import itertools
 import re
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from tfc.capi import protos
+from tfc.formats.meta_graph import note_order
 from tfc.formats.saved_objects import SavedObjects
 from tfc.graphdef.signatures import parameter_shapes
 from tfc.handles import dtypes, shapes
@@ -40,13 +42,12 @@ class _Trace(NamedTuple):
     settings: list[str]  # The Python arguments that were not left at their defaults.
 
 
-def add_signatures(meta_graph: protos.Message) -> dict[str, tuple[list[str], list[str]]]:
-    """Add a call and a SignatureDef for each trace. Return each one's keys, in the function's order.
+def add_signatures(meta_graph: protos.Message) -> None:
+    """Add a call and a SignatureDef for each trace, with keys in the function's order.
 
-    A trace is named after its function, with any arguments that it fixes: "__call__(training=True)".
+    A trace has its function's name, with any arguments that it fixes: "__call__(training=True)".
     """
     saved = SavedObjects(meta_graph)
-    order: dict[str, tuple[list[str], list[str]]] = {}
     for path, function in _functions(saved):
         seen = []
         for trace in _traces(saved, function):
@@ -56,12 +57,13 @@ def add_signatures(meta_graph: protos.Message) -> dict[str, tuple[list[str], lis
                 continue
             seen.append(form)
             name = plain = f"{path}({', '.join(trace.settings)})" if trace.settings else path
-            while name in order:
-                name = f"{plain}_{len(seen) - 1}" if name == plain else f"{name}_"
+            numbers = itertools.count(1)
+            while name in meta_graph.signature_def:
+                name = f"{plain}_{next(numbers)}"
             _add_call(saved, trace, list(map(str, captured)), path, meta_graph.signature_def[name])
-            order[name] = [t.key for t in trace.inputs], [t.key for t in trace.outputs]
+            note_order(meta_graph, name, "inputs", [tensor.key for tensor in trace.inputs])
+            note_order(meta_graph, name, "outputs", [tensor.key for tensor in trace.outputs])
     saved.editor.save()
-    return order
 
 
 def _functions(saved: SavedObjects) -> Iterator[tuple[str, protos.Message]]:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 
+from tfc.capi import protos
 from tfc.checkpoint import finding
 from tfc.errors import ModelFormatError, NotFoundError, listing
 from tfc.formats import meta_graph, parsing
@@ -18,12 +19,25 @@ def read(file: ModelFile) -> Source | None:
     graphs = parsed.message.meta_graphs
     tag_sets = [sorted(graph.meta_info_def.tags) for graph in graphs]
     chosen = graphs[tag_sets.index(_choose_tags(tag_sets, file.tags, file.label))]
+    if chosen.object_graph_def.concrete_functions:
+        _follow_objects(chosen)
     source = meta_graph.source_of(chosen, file, "SavedModel", is_text=parsed.is_text)
     source.tag_sets = tag_sets
     if file.path is not None:
         prefix = os.path.join(os.path.dirname(file.path), "variables", "variables")
         source.checkpoint = finding.existing(prefix)
     return source
+
+
+def _follow_objects(chosen: protos.Message) -> None:
+    """Bring the graph in line with the objects that TensorFlow 2's own loader would build."""
+    from tfc.formats import saved_objects
+
+    saved_objects.merge_duplicate_variables(chosen)
+    if all(name.startswith("__saved_model_") for name in chosen.signature_def):
+        from tfc.formats import saved_functions
+
+        saved_functions.add_signatures(chosen)
 
 
 def _choose_tags(tag_sets: list[list[str]], tags: list[str] | None, label: str) -> list[str]:

@@ -29,7 +29,7 @@ class SavedObjects:
         self._nodes = self.editor.main.nodes
 
     def tensor(self, index: int) -> str | None:
-        """Return the tensor for a captured object, adding a node if need be; None if none can be."""
+        """Return the tensor for a captured object, or None. It may add a node."""
         if not 0 <= index < len(self.objects):
             return None
         saved = self.objects[index]
@@ -37,7 +37,7 @@ class SavedObjects:
             return saved.constant.operation if saved.constant.operation in self._nodes else None
         if saved.HasField("asset"):
             return self._asset(saved.asset.asset_file_def_index)
-        return self.restored.get(index) or self.passed.get(index)
+        return self.restored.get(index) or self.passed.get(index) or self._created(saved)
 
     @cached_property
     def passed(self) -> dict[int, str]:
@@ -81,6 +81,19 @@ class SavedObjects:
                 continue
         return []
 
+    def _created(self, resource: protos.Message) -> str | None:
+        """Return the node with the shared name of the one that a resource's creator makes."""
+        creators = [
+            self.editor.functions.defs[name]
+            for child in resource.children
+            if child.local_name == "_create_resource" and 0 <= child.node_id < len(self.objects)
+            for name in self.objects[child.node_id].function.concrete_functions
+            if name in self.editor.functions.defs
+        ]
+        made = {_shared(node) for creator in creators for node in creator.node_def} - {None}
+        found = [name for name, node in self._nodes.items() if _shared(node) in made]
+        return found[0] if len(found) == 1 else None
+
     def _asset(self, index: int) -> str | None:
         """The path is fed only while loading, and a variable keeps it."""
         assets, body = self._meta_graph.asset_file_def, self.editor.main
@@ -96,7 +109,7 @@ def merge_duplicate_variables(meta_graph: protos.Message) -> None:
 
     For a Keras 3 model, `tf.saved_model.save` writes each variable twice, and restores the copy.
     """
-    if not meta_graph.object_graph_def.concrete_functions or not _passes_unrestored(meta_graph):
+    if not _passes_unrestored(meta_graph):
         return
     saved = SavedObjects(meta_graph)
     body = saved.editor.main
@@ -118,6 +131,11 @@ def _passes_unrestored(meta_graph: protos.Message) -> bool:
     restoring = messages.ancestors(nodes, [meta_graph.saver_def.restore_op_name])
     passed = {edge for node in nodes.values() if node.op in kinds.CALLS for edge in node.input}
     return any(name in nodes and nodes[name].op == "VarHandleOp" for name in passed - restoring)
+
+
+def _shared(node: Node) -> tuple[str, bytes] | None:
+    name = node.attr["shared_name"].s if "shared_name" in node.attr else b""
+    return (node.op, name) if name else None
 
 
 def _are_alike(copy: Node, read: Node | None) -> bool:

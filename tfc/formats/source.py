@@ -8,7 +8,7 @@ from typing import Any, BinaryIO, TypeAlias
 
 from tfc.capi import protos
 from tfc.errors import Error, from_os_error
-from tfc.formats import graph_def, keras_model, meta_graph, saved_model
+from tfc.formats import graph_def, keras_model, memmapped, meta_graph, saved_model, tfjs_graph
 from tfc.formats.locating import Locator
 from tfc.formats.records import ModelFile, Source
 from tfc.graphdef import sniffing
@@ -21,6 +21,8 @@ SourceLike: TypeAlias = PathLike | bytes | bytearray | memoryview | BinaryIO | p
 # A row for each kind of file, tried in order. A reader returns None for a file that is not its own.
 _READERS: tuple[Callable[[ModelFile], Source | None], ...] = (
     keras_model.read,
+    tfjs_graph.read,
+    memmapped.read,
     graph_def.read,
     meta_graph.read,
     saved_model.read,

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import re
 from typing import Any
 
 from tfc.capi import protos
@@ -16,12 +15,10 @@ _OLD_MANIFEST = "weights_manifest.json"
 
 def read(file: ModelFile) -> Source | None:
     """Return the model of a model.json, or None if the file is of another kind."""
-    encoding = sniffing.encoding_of(file.data[: sniffing.HEAD_BYTES])
-    text = file.data.decode(encoding, "replace") if encoding else ""
-    if not re.match(r"\s*\{", text) or '"modelTopology"' not in text or '"node"' not in text:
+    if not sniffing.is_json(file.data) or b'"modelTopology"' not in file.data:
         return None
-    document = _parse(text, file.label)
-    topology = document.get("modelTopology")
+    document = _parse(file.data, file.label)
+    topology = document.get("modelTopology") if isinstance(document, dict) else None
     if not isinstance(topology, dict) or "node" not in topology:
         return None
     from tfc.formats.tfjs import graph
@@ -49,15 +46,15 @@ def with_weights_beside(graph_def: protos.Message, file: ModelFile) -> Source | 
             f"{file.label} is a TensorFlow.js graph without its weights: there is no "
             f"{_OLD_MANIFEST} beside it. Get the whole folder."
         )
-    with open(path, encoding="utf-8-sig", errors="replace") as manifest:
+    with open(path, "rb") as manifest:
         return graph.from_graph(graph_def, _parse(manifest.read(), path), file)
 
 
-def _parse(text: str, label: str) -> Any:
+def _parse(data: bytes, label: str) -> Any:
     import json
 
     try:
-        return json.loads(text)
+        return json.loads(data)
     except (ValueError, RecursionError) as error:
         raise ModelFormatError(
             f"{label} is a TensorFlow.js file that is truncated, nested too deeply or has a "

@@ -5,27 +5,44 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping
 
 from tfc.errors import ModelFormatError, NotFoundError, listing, nearest
+from tfc.formats.source import Source
 from tfc.graphdef import kinds, messages, registry
 from tfc.graphdef.messages import Nodes
 from tfc.graphdef.names import node_name, split_name, tensor_name
 from tfc.handles import dtypes, shapes
 from tfc.handles.shapes import Shape
 from tfc.models import guessing
-from tfc.models.signature import Signature, TensorSpec
+from tfc.models.signature import Signature, TensorSpec, read_signatures
 
 
 def choose_tensors(
+    source: Source,
     nodes: Nodes,
     declared: Signature | None,
     inputs: list[str] | None,
     outputs: list[str] | None,
-    label: str,
 ) -> Signature:
-    """Return the keys and tensors of the model."""
-    keys = declared or Signature({}, {}, {})
-    fed = None if inputs is None else {n: _resolve(nodes, keys.inputs, n, label) for n in inputs}
+    """Return the keys and tensors of the model. Naming a layer inside a function inlines that."""
+    if source.outputs:
+        declared = Signature(source.inputs, source.outputs, {})
+    keys, label = declared or Signature({}, {}, {}), source.label
+    unknown = [
+        name
+        for given, known in ((inputs, keys.inputs), (outputs, keys.outputs))
+        for name in given or ()
+        if name not in known and split_name(name)[0] not in nodes
+    ]
+    inner: Mapping[str, str] = {}
+    if unknown:
+        from tfc.models.layers import find_in_source
+
+        inner = find_in_source(source, unknown, result_tensors(source, nodes, declared))
+        nodes = messages.index(source.graph_def)
+    fed = None
+    if inputs is not None:
+        fed = {name: _resolve(nodes, {**inner, **keys.inputs}, name, label) for name in inputs}
     if outputs is not None:
-        fetched = {name: _resolve(nodes, keys.outputs, name, label) for name in outputs}
+        fetched = {n: _resolve(nodes, {**inner, **keys.outputs}, n, label) for n in outputs}
     elif declared:
         fetched = {key: _resolve(nodes, keys.outputs, key, label) for key in keys.outputs}
     else:
@@ -42,6 +59,13 @@ def choose_tensors(
         found = [t for t in found if not declared or nodes[node_name(t)].op in kinds.PLACEHOLDERS]
         fed = {**used_inputs(nodes, given, list(fetched.values())), **_keyed(found)}
     return Signature(fed, fetched, keys.shapes)
+
+
+def result_tensors(source: Source, nodes: Nodes, declared: Signature | None) -> list[str]:
+    """Return the tensors behind which a model's layers lie."""
+    signatures = [declared] if declared else read_signatures(source.meta_graph).values()
+    tensors = [tensor for signature in signatures for tensor in signature.fetched]
+    return [t for t in tensors if node_name(t) in nodes] or guessing.likely_outputs(nodes, None)
 
 
 def used_inputs(nodes: Nodes, inputs: Mapping[str, str], outputs: list[str]) -> dict[str, str]:
@@ -87,7 +111,11 @@ def _resolve(nodes: Nodes, keys: Mapping[str, str], name: str, label: str) -> st
     node = nodes.get(op_name)
     if node is None:
         best = nearest(op_name, [*nodes, *(key for key in keys if key != name)])
-        hint = f" Did you mean {_described(nodes, best)}?" if best else " 'tfc inspect' lists them."
+        hint = (
+            f" Did you mean {_described(nodes, best)}?"
+            if best
+            else " 'tfc inspect --tensors' lists them."
+        )
         raise NotFoundError(f"no tensor named {keys.get(name, name)!r} in {label}.{hint}")
     count = len(messages.output_types(node))
     if position >= count and registry.find(node.op):

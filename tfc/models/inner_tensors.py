@@ -11,6 +11,7 @@ from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
 from tfc.capi import protos
+from tfc.formats.source import Source
 from tfc.graph import building
 from tfc.graph.graph import Graph
 from tfc.graph.importing import ImportGraphDefOptions, import_screened
@@ -24,10 +25,11 @@ if TYPE_CHECKING:
 
 
 class InnerTensors:
-    """The layers behind the tensors `roots` of a graph. It costs nothing until it is asked."""
+    """The layers behind the tensors `roots` of a file's graph. It costs nothing until asked."""
 
-    def __init__(self, graph: Graph, roots: Iterable[str]) -> None:
+    def __init__(self, graph: Graph, roots: Iterable[str], source: Source) -> None:
         self._graph, self._roots = graph, list(roots)
+        self._keys, self._listed = {**source.outputs, **source.inputs}, source.layers
         self._lock = threading.Lock()
         self._layers: Layers | None = None
         self._copied: set[str] = set()
@@ -35,6 +37,11 @@ class InnerTensors:
 
     def find(self, name: str) -> Output | None:
         """Return a layer's result, or None. Raises `NotFoundError` if it has several."""
+        if name in self._keys or self._listed:
+            from tfc.models.layers import find_listed
+
+            listed = self._keys.get(name) or find_listed(self._listed, name)
+            return self._graph.output(listed) if listed and listed in self._graph else None
         with self._lock:
             layers = self._open()
             if (tensor := layers.find(name)) is None:
@@ -46,7 +53,7 @@ class InnerTensors:
     def names(self) -> list[str]:
         """Return the names of the layers."""
         with self._lock:
-            return list(self._open().named)
+            return list(self._listed or self._open().named)
 
     def together(self, tensors: list[Output]) -> list[Output]:
         """Return the tensors of one run, moved to the copy if one of them is in it.
@@ -61,7 +68,8 @@ class InnerTensors:
         if self._layers is None:
             from tfc.models.layers import Layers
 
-            self._layers = Layers(self._graph.to_graph_def(), self._roots)
+            roots = [root for root in self._roots if root in self._graph]
+            self._layers = Layers(self._graph.to_graph_def(), roots)
         return self._layers
 
     def _in_copy(self, tensor: str) -> str:

@@ -6,11 +6,12 @@ A layer's ops share a name scope, and its result is what the rest of the graph r
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable, Iterator, Sequence
-from functools import cached_property
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from functools import cached_property, partial
 
 from tfc.capi import protos
 from tfc.errors import NotFoundError, listing
+from tfc.formats.source import Source
 from tfc.graphdef import kinds, messages
 from tfc.graphdef.editor import Editor, Inliner
 from tfc.graphdef.messages import attribute, control_inputs, data_inputs
@@ -25,6 +26,29 @@ _CALL_SCOPE = re.compile(r"(Stateful)?PartitionedCall(_\d+)?")
 _OP_SCOPE = re.compile(r"(batchnorm|moments|Tensordot|einsum|Gelu|Conv1D|convolution)(_\d+)?")
 _FLOW_SCOPE = re.compile(r"(while|cond)(_\d+)?")
 _NUMBER = re.compile(r"_\d+$")
+
+
+def find_in_source(source: Source, names: Iterable[str], roots: list[str]) -> dict[str, str]:
+    """Return tensors for those of `names` that are layers, and for all other layers by name.
+
+    Calls are inlined in `source` where that takes it.
+    """
+    if source.layers:
+        known, find = source.layers, partial(find_listed, source.layers)
+    else:
+        layers = Layers(source.graph_def, roots)
+        known, find = layers.named, layers.find
+        layers.save()
+        source.mark_edited()
+    return {**known, **{name: tensor for name in names if (tensor := find(name))}}
+
+
+def find_listed(layers: Mapping[str, str], name: str) -> str | None:
+    """Look in a file's own list of layers, where one in a nested model is "outer/inner"."""
+    found = [name] if name in layers else [key for key in layers if key.endswith(f"/{name}")]
+    if len(found) > 1:
+        raise _ambiguous(name, found)
+    return layers[found[0]] if found else None
 
 
 class Layers:
@@ -52,17 +76,13 @@ class Layers:
         self.editor.save()
 
     def find(self, name: str) -> str | None:
-        """Return the tensor for a layer's name, or for the end of a tensor's; None if there is none.
+        """Return the tensor for a layer's name, or for the end of a tensor's, or None.
 
         Raises `NotFoundError` with the choices if several are meant.
         """
         found = self._by_name.get(name) or self._tensors_ending_in(name)
         if len(found) > 1:
-            choices = listing(repr(self._short_name(tensor)) for tensor in found)
-            raise NotFoundError(
-                f"{name!r} is not one tensor: a layer of that name has several results, or is "
-                f"used more than once. Name one of {choices}."
-            )
+            raise _ambiguous(name, map(self._short_name, found))
         return tensor_name(found[0]) if found else None
 
     @cached_property
@@ -110,7 +130,10 @@ class Layers:
     def _results(self) -> dict[_Path, list[str]]:
         """By scope, the tensors that leave it."""
         nodes = self.body.nodes
-        scopes = {name: _parts(name)[:-1] for name in nodes if name in self._activations}
+        parts = {name: _parts(name) for name in nodes if name in self._activations}
+        known = {path[:-1] for path in parts.values()}
+        # The last op of a scope may bear the scope's own name.
+        scopes = {name: path if path in known else path[:-1] for name, path in parts.items()}
         uses = [(edge, path) for name, path in scopes.items() for edge in data_inputs(nodes[name])]
         leaving: dict[_Path, dict[str, None]] = {}
         for edge, reader in (*uses, *((result, ()) for result in self.body.results)):
@@ -149,7 +172,7 @@ class Layers:
 
     @cached_property
     def _is_numbered(self) -> bool:
-        """Early Keras 3 numbers every scope: "dense" runs in "dense_1", and "dense_1" in "dense_1_2".
+        """Early Keras 3 numbers every scope: "dense" is "dense_1", and "dense_1" is "dense_1_2".
 
         The variables tell that from layers with numbers in their names.
         """
@@ -172,7 +195,9 @@ class Layers:
         if wanted in self.body.nodes:
             found = [wanted]
         else:
-            found = [n for n in self._by_leaf.get(wanted.rpartition("/")[2], ()) if _ends(n, wanted)]
+            found = [
+                n for n in self._by_leaf.get(wanted.rpartition("/")[2], ()) if _ends(n, wanted)
+            ]
         # A bare "Relu" or "output" is too likely a mistyped key.
         counts = {n: len(messages.output_types(self.body.nodes[n])) for n in found if "/" in wanted}
         return [edge_to(node, index) for node, count in counts.items() if index < count]
@@ -189,6 +214,13 @@ class Layers:
         names = (edge_to(ending, index) for ending in _endings(_parts(node)))
         unique = (n for n in names if n not in self._by_name)
         return next((n for n in unique if self._tensors_ending_in(n) == [tensor]), tensor)
+
+
+def _ambiguous(name: str, choices: Iterable[str]) -> NotFoundError:
+    return NotFoundError(
+        f"{name!r} is not one tensor: a layer of that name has several results, or is there more "
+        f"than once. Name one of {listing(map(repr, choices))}."
+    )
 
 
 def _parts(name: str) -> _Path:

@@ -58,9 +58,7 @@ def choose(source: Source, arguments: LoadArguments) -> Choice:
     required = source.kind == "SavedModel" and arguments.outputs is None
     name = choose_signature(signatures, arguments.signature, source.label, required)
     declared = signatures[name] if name else None
-    if source.outputs:
-        declared = Signature(source.inputs, source.outputs, {})
-    tensors = choose_tensors(nodes, declared, arguments.inputs, arguments.outputs, source.label)
+    tensors = choose_tensors(source, nodes, declared, arguments.inputs, arguments.outputs)
     options = _suited_to_size(arguments.options, len(source.data or b""))
     return Choice(signatures, name, tensors, options)
 

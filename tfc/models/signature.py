@@ -6,12 +6,14 @@ from typing import NamedTuple
 
 from tfc.capi import protos
 from tfc.errors import ModelFormatError, NotFoundError, did_you_mean, listing
+from tfc.formats.meta_graph import key_order
 from tfc.graphdef.names import tensor_name
 from tfc.handles import shapes
 from tfc.handles.dtypes import DType
 from tfc.handles.shapes import Shape, shape_text
 
 DEFAULT = "serving_default"
+CALL = "__call__"  # The saved function that a SavedModel without signatures is called by.
 INIT_OP = "__saved_model_init_op"
 
 
@@ -45,21 +47,24 @@ class Signature(NamedTuple):
 
 
 def read_signatures(meta_graph: protos.Message) -> dict[str, Signature]:
-    """Return the signatures that can be called, sorted: protobuf's maps have no order."""
+    """Return the signatures that can be called, sorted, since protobuf's maps have no order."""
     found = {}
     for name in sorted(meta_graph.signature_def if meta_graph is not None else ()):
         definition = meta_graph.signature_def[name]
         if not name.startswith("__saved_model_") and definition.outputs:
             declared: dict[str, Shape] = {}
-            inputs = _tensors(definition.inputs, declared)
-            found[name] = Signature(inputs, _tensors(definition.outputs, declared), declared)
+            inputs, outputs = (
+                _tensors(getattr(definition, side), key_order(meta_graph, name, side), declared)
+                for side in ("inputs", "outputs")
+            )
+            found[name] = Signature(inputs, outputs, declared)
     return found
 
 
-def _tensors(infos: protos.Message, declared: dict[str, Shape]) -> dict[str, str]:
+def _tensors(infos: protos.Message, keys: list[str], declared: dict[str, Shape]) -> dict[str, str]:
     """A sparse or ragged value gets one key for each of its dense parts."""
     names = {}
-    pending = [(key, infos[key]) for key in sorted(infos, reverse=True)]
+    pending = [(key, infos[key]) for key in reversed(keys)]
     while pending:
         key, info = pending.pop()
         if info.HasField("coo_sparse"):
@@ -85,16 +90,17 @@ def choose_signature(
         return wanted
     if not signatures and (required or wanted is not None):
         raise ModelFormatError(
-            f"{label} has no signature, so nothing in it says how to call it. Name its tensors "
-            "with inputs= and outputs=, or export it again with signatures= set."
+            f"{label} has no signature or saved function, so nothing says how to call it. Name "
+            "its tensors with inputs= and outputs=, or export it again with signatures= set."
         )
     if wanted is not None:
         raise NotFoundError(
             f"{label} has no signature {wanted!r}. It has: {listing(signatures, 30)}."
             + did_you_mean(wanted, signatures)
         )
-    if DEFAULT in signatures:
-        return DEFAULT
+    for usual in (DEFAULT, CALL):
+        if usual in signatures:
+            return usual
     if len(signatures) == 1:
         return next(iter(signatures))
     if required:

@@ -53,7 +53,7 @@ def shown_tensors(
     if chosen is None and outputs is None and source.kind == "SavedModel":
         outputs = sorted({name for found in signatures.values() for name in found.outputs.values()})
     try:
-        return choose_tensors(nodes, signatures.get(chosen or ""), inputs, outputs, source.label)
+        return choose_tensors(source, nodes, signatures.get(chosen or ""), inputs, outputs)
     except ModelFormatError:  # Nothing looks like a result.
         return Signature({}, {}, {})
 

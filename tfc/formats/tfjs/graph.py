@@ -1,4 +1,4 @@
-"""A TensorFlow.js graph model: a GraphDef whose constants are stored apart, in JavaScript's types."""
+"""A TensorFlow.js graph model: a GraphDef with its constants apart, in JavaScript's types."""
 
 from __future__ import annotations
 
@@ -127,7 +127,9 @@ def _fill_constant(node: Node, value: Array) -> None:
     dtype = dtypes.from_code(code) if code else dtypes.as_dtype(value.dtype)
     is_text = value.dtype == object
     if is_text != (dtype is dtypes.string) or dtype.is_opaque or not dtypes.is_known(dtype):
-        raise ModelFormatError(f"its constant {node.name!r} is {dtype}, but stored as {value.dtype}")
+        raise ModelFormatError(
+            f"its constant {node.name!r} is {dtype}, but stored as {value.dtype}"
+        )
     node.attr["dtype"].type = dtype.code
     converted = value if is_text else value.astype(dtype.numpy, copy=False)
     tensors.fill(node.attr["value"].tensor, converted, dtype)

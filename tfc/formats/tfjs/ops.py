@@ -78,7 +78,9 @@ def _prelu(body: Body, node: Node) -> str | None:
     x, alpha = data_inputs(node)
     dtype, slopes = _type_of(body, alpha), body.constant_value(alpha)
     if slopes is not None and (slopes <= 1).all():  # Two passes over the data, not four.
-        body.become(node, "Maximum", [x, body.add_beside(node, "Mul", [x, alpha], T=dtype)], T=dtype)
+        body.become(
+            node, "Maximum", [x, body.add_beside(node, "Mul", [x, alpha], T=dtype)], T=dtype
+        )
     else:
         zero = body.add_constant(f"{node.name}/zero", 0, dtype, beside=node)
         below = body.add_beside(node, "Minimum", [x, zero], T=dtype)

@@ -7,7 +7,7 @@ from collections.abc import Collection
 from tfc.capi import protos
 from tfc.graphdef.devices import parse_device
 from tfc.graphdef.editor import rewrite_everywhere
-from tfc.passes.repair import assignments, layout, metadata, successors
+from tfc.passes.repair import absent, assignments, layout, metadata, successors
 from tfc.runtime.device_list import DeviceList
 
 
@@ -26,7 +26,14 @@ def repair(
     sentences += metadata.drop_dangling_colocation(graph_def)
     sentences += metadata.drop_shapes_if_inputs_disagree(graph_def)
     sentences += assignments.repair(graph_def, outputs, fed)
+    on_gpu = uses_gpu(devices, device)
+    sentences += absent.replace(graph_def, on_gpu=on_gpu)
     rules = successors.rules(graph_def.versions.producer)
-    if "gpu" not in devices or (device is not None and parse_device(device).type == "CPU"):
+    if not on_gpu:
         rules.append(layout.CHANNELS_LAST)
     return sentences + rewrite_everywhere(graph_def, rules)
+
+
+def uses_gpu(devices: DeviceList, device: str | None) -> bool:
+    """Whether a model that is going to `device`, or to any, may run on a GPU."""
+    return "gpu" in devices and (device is None or parse_device(device).type != "CPU")
