@@ -185,6 +185,13 @@ REACHES_OUTSIDE = (
 # is not known here, counts.
 WRITES_STATE = CHANGES_STATE - (RANDOM | PRINTS | SAVERS | Kind("Timestamp DisableCopyOnRead"))
 
+# Their kernels are for a GPU or a TPU, or have left TensorFlow.
+OFTEN_WITHOUT_KERNEL = Kind(
+    r"Cudnn\w+ Nccl\w+ I?R?FFTND SparseMatrix(Add|Mul|Softmax\w*|Zeros) CTCLossV2"
+    r" GenerateBoundingBoxProposals MaxPoolGradGradWithArgmax \w*BoostedTrees\w+"
+    r" (In|Out)feed\w+ CrossReplicaSum TPUPartitionedCall TPUOrdinalSelector"
+)
+
 # Arithmetic.
 ADDITIONS = Kind("Add AddV2")
 COMPARISONS = Kind("(Less|Greater)(Equal)? (Not)?Equal")
