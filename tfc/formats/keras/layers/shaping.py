@@ -67,3 +67,8 @@ def channels_restored(layer: Layer, y: Output) -> Output:
     if not is_channels_first(layer) or (rank := rank_of(y)) < 3:
         return y
     return y.graph.transpose(y, [0, rank - 1, *range(1, rank - 1)])
+
+
+def spatial_rank(layer: Layer) -> int:
+    """Return the number in a class name such as Conv2DTranspose."""
+    return next(int(letter) for letter in layer.class_name if letter.isdigit())
