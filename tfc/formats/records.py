@@ -45,6 +45,7 @@ class Source:
         self.outputs: dict[str, str] = {}
         self.layers: dict[str, str] = {}  # The result of each layer, by its name.
         self.weights: dict[str, bool] = {}  # The node of each of its weights, and if that trains.
+        self.init_ops: list[str] = []  # What gives its other variables their first values.
         self.cleanup: Callable[[], None] | None = None
 
     def mark_edited(self) -> None:

@@ -33,7 +33,14 @@ def assemble(saved: Saved, label: str, kind: str, custom: CustomLayers) -> Sourc
     build = Build(label, saved.version, saved.backend, custom)
     with build.graph:
         try:
-            model = Layer(build, configs.spec_of(saved.entry, saved.version), saved.weights)
+            spec = configs.spec_of(saved.entry, saved.version)
+            if spec.class_name not in configs.MODELS:
+                raise ModelFormatError(
+                    f"{label} holds a {spec.saved_class}, not a Sequential or functional model, so "
+                    "what it computes is in Python code. With that code, export it from Keras as a "
+                    "SavedModel, and load that."
+                )
+            model = Layer(build, spec, saved.weights)
             model.path = ""
             inputs, x = _inputs(model, saved.entry)
             outputs = _outputs(model, model(x))
@@ -52,6 +59,7 @@ def assemble(saved: Saved, label: str, kind: str, custom: CustomLayers) -> Sourc
 
         source = Source(label, kind, graph_def, is_text=False)
         source.inputs = {key: final(tensor) for key, tensor in inputs.items()}
+        source.init_ops = [variable.initializer.name for variable in build.graph.variables]
         source.outputs = {key: final(tensor) for key, tensor in outputs.items()}
     source.layers = _layer_names([*map(as_name, inputs), *build.results])
     source.weights = {renamed.get(name, name): trains for name, (_, trains) in build.arrays.items()}
@@ -106,7 +114,8 @@ def _states_input(spec: configs.Spec) -> bool:
 
 
 def _placeholder(model: Layer, name: str, config: Mapping[str, Any]) -> Output:
-    dtype = configs.policy_of(config).removeprefix("mixed_")
+    dtype = configs.policy_of(config)
+    dtype = "float32" if dtype.startswith("mixed_") else dtype
     return model.graph.placeholder(dtype, config.get("batch_shape"), as_name(name))
 
 
@@ -138,6 +147,11 @@ def _outputs(model: Layer, result: Any) -> dict[str, Output]:
         keys = list(result)
     else:
         keys = _distinct([model.cache["layers"][-1].name] * len(leaves))
+    halves, graph = model.build.halves, model.graph
+    leaves = [
+        graph.cast(x, dtypes.float16, name=f"{x.operation.name}/half") if x in halves else x
+        for x in leaves
+    ]
     return dict(zip(keys, leaves, strict=True))
 
 

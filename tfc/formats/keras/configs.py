@@ -6,6 +6,8 @@ import re
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
+from tfc.formats.keras import keras_1
+
 MODELS = ("Functional", "Sequential")
 
 _CLASSES = {
@@ -22,26 +24,9 @@ _CLASSES = {
     **{f"Convolution{rank}D": f"Conv{rank}D" for rank in (1, 2, 3)},
 }
 
-# The options of Keras 1 that only changed their names, where "Class.option" wins over "option".
-_KERAS_1_OPTIONS = {
-    "output_dim": "units",
-    "Embedding.output_dim": "output_dim",
-    "bias": "use_bias",
-    "nb_filter": "filters",
-    "filter_length": "kernel_size",
-    "border_mode": "padding",
-    "subsample": "strides",
-    "subsample_length": "strides",
-    "atrous_rate": "dilation_rate",
-    "pool_length": "pool_size",
-    "stride": "strides",
-    "length": "size",
-    "inner_activation": "recurrent_activation",
-}
-# How Keras 1 made new weights, trained, and stated sizes that follow from the input.
-_KERAS_1_UNUSED = re.compile(r"(.*_)?init|dropout(_[WU])?|consume_less|input_(dim|length)")
-_KERNEL_SIZES = (("nb_row", "nb_col"), ("kernel_dim1", "kernel_dim2", "kernel_dim3"))
-_DATA_FORMATS = {"tf": "channels_last", "th": "channels_first", "default": "channels_last"}
+# The layers of keras.applications, which Keras 2 registers as a user's would be.
+_APPLICATIONS = ("CustomScaleLayer", "LayerScale", "StochasticDepth")
+_OPERATIONS = re.compile(r"keras(_core)?(\.src)?\.(ops|operations|activations|quantizers)\b")
 
 
 class Spec(NamedTuple):
@@ -66,16 +51,19 @@ def spec_of(entry: Mapping[str, Any], version: tuple[int, ...]) -> Spec:
     if isinstance(config, list):  # A Sequential before Keras 2.2.3.
         config = {"layers": config, "name": entry.get("name") or "sequential"}
     class_name = _CLASSES.get(saved, saved)
+    if class_name == "Sequential" and keras_1.begins_with_merge(config["layers"]):
+        config = {"name": config.get("name"), **keras_1.as_functional(config["layers"])}
+        class_name = "Functional"
     if class_name in MODELS:
         return Spec(class_name, dict(config), saved, module)
     config = {key: plain(value) for key, value in config.items()}
-    if ".ops." in f"{module}.":
+    if _is_operation(entry, version):
         class_name = f"ops.{saved}"
-    elif _is_foreign(entry):
+    elif _is_foreign(entry) and not _is_of_applications(entry):
         class_name = str(entry.get("registered_name") or entry["class_name"])
         class_name = class_name if ">" in class_name else f"{module}>{class_name}"
     if version < (2,):
-        config = _from_keras_1(class_name, config)
+        config = keras_1.upgrade(class_name, config)
     if "batch_input_shape" in config:
         config["batch_shape"] = config.pop("batch_input_shape")
     if config.get("data_format") in ("channelsLast", "channelsFirst"):  # TensorFlow.js
@@ -93,22 +81,16 @@ def _is_foreign(entry: Mapping[str, Any]) -> bool:
     return package not in ("keras", "tf_keras", "keras_core", "tensorflow")
 
 
-def _from_keras_1(class_name: str, old: dict[str, Any]) -> dict[str, Any]:
-    config = {}
-    for key, value in old.items():
-        if not _KERAS_1_UNUSED.fullmatch(key) or (class_name, key) == ("Embedding", "input_dim"):
-            config[_KERAS_1_OPTIONS.get(f"{class_name}.{key}", _KERAS_1_OPTIONS.get(key, key))] = (
-                value
-            )
-    for keys in _KERNEL_SIZES:
-        if keys[0] in config:
-            config["kernel_size"] = [config.pop(key) for key in keys]
-    if "dim_ordering" in config:
-        ordering = config.pop("dim_ordering")
-        config["data_format"] = _DATA_FORMATS.get(ordering, ordering)
-    if dtype := config.pop("input_dtype", None):
-        config["dtype"] = dtype
-    return config
+def _is_of_applications(entry: Mapping[str, Any]) -> bool:
+    return entry["class_name"].removeprefix("Custom>") in _APPLICATIONS and not entry.get("module")
+
+
+def _is_operation(entry: Mapping[str, Any], version: tuple[int, ...]) -> bool:
+    if "module" in entry:
+        return _OPERATIONS.match(entry["module"] or "") is not None
+    # HDF5 has no modules, but only a layer says whether it trains.
+    is_input = entry["class_name"] == "InputLayer"
+    return version >= (3,) and "trainable" not in entry["config"] and not is_input
 
 
 def plain(value: Any) -> Any:
@@ -146,5 +128,5 @@ def policy_of(config: Mapping[str, Any]) -> str:
         inner = policy["config"]
         if "mode" in inner:
             return f"{inner['mode']}_from_{inner.get('source_name')}"
-        return str(inner["name"])
+        return str(inner.get("name") or policy["class_name"])
     return str(policy)

@@ -94,7 +94,10 @@ def _assemble(
         raise ModelFormatError(f"{file.label} has a config that is not that of a Keras model")
     _check_depth(entry, file.label)
     version = _version(stated.get("keras_version") or entry.get("keras_version"), entry)
-    saved = Saved(entry, weights, version, str(stated.get("backend") or "tensorflow"))
+    backend = weights.backend or stated.get("backend") or "tensorflow"
+    if str(stated.get("keras_version")).endswith("-tf") or (2, 4) <= version < (3,):
+        backend = "tf.keras"
+    saved = Saved(entry, weights, version, str(backend))
     return assemble(saved, file.label, kind, file.custom_layers or {})
 
 
@@ -201,7 +204,12 @@ def _weights_of(opened: hdf5.File, label: str) -> Weights:
         names = (opened.names(group, "weight_names") or []) if group in parents else []
         kept = (name for name in names if not _RANDOM_STATE.fullmatch(name))
         groups[layer] = [opened.stored(f"{group}/{name}", name) for name in kept]
-    return Groups(groups)
+    weights = Groups(groups)
+    weights.backend = opened.text(root, "backend")
+    # Keras 1 does not say, but only TensorFlow ends a weight's name in ":0".
+    if not weights.backend and not any(":" in item.name for item in weights.left):
+        weights.backend = "theano"
+    return weights
 
 
 def _weights_beside(file: ModelFile) -> str | None:

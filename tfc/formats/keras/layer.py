@@ -37,6 +37,7 @@ class Build:
         self.arrays: dict[str, tuple[Array, bool]] = {}  # By node: the value, and if it trains.
         self.results: dict[str, list[Output]] = {}  # By the name that their node will have.
         self.layers: list[Layer] = []
+        self.halves: set[Output] = set()  # The results that Keras has in float16.
         self.calls = 0
 
 
@@ -60,6 +61,9 @@ class Layer:
         if unknown := self.rule.not_understood(self.config):
             stated = listing(f"{key}={self.config[key]!r:.80}" for key in unknown)
             self.refuse(f"has options that tfc does not understand: {stated}")
+        mode, is_quantized, _ = configs.policy_of(self.config).partition("_from_")
+        if is_quantized and self.rule.ignored is not None and mode not in self.rule.quantized:
+            self.refuse(f"is quantised to {mode}, which tfc does not build")
         build.layers.append(self)
 
     def __getitem__(self, option: str) -> Any:
@@ -88,12 +92,35 @@ class Layer:
         """Return `x` in the layer's dtype."""
         return x if x.dtype is self.dtype else self.graph.cast(x, self.dtype)
 
-    def array(self, name: str, shape: Sizes | None = None, *, at: Weights | None = None) -> Array:
+    def array(
+        self,
+        name: str,
+        shape: Sizes | None = None,
+        *,
+        at: Weights | None = None,
+        trainable: bool = True,
+    ) -> Array:
         """Return the layer's next stored array. `at` is `weights.child(...)` for an inner one's.
 
         Ask in the order of Keras's `weights`. A name that was asked for before gives that array.
         """
-        return self._array(name, shape, at, trainable=True)
+        if ("array", name) not in self.cache:
+            weights = self.weights if at is None else at
+            array = weights.take(name.rpartition("/")[2], shape, trainable and self.trainable)
+            if array is None:
+                raise ModelFormatError(
+                    f"{self._subject()} has no stored weight for its {name}. "
+                    "The weights may be those of another model."
+                )
+            self.cache["array", name] = array
+        found: Array = self.cache["array", name]
+        if shape is not None and not shapes.compatible(found.shape, tuple(shape)):
+            raise ModelFormatError(
+                f"{self._subject()} needs a {name} of shape {shapes.shape_text(tuple(shape))}, "
+                f"but the stored one is {list(found.shape)}. The weights may be those of another "
+                "model."
+            )
+        return found
 
     def weight(
         self,
@@ -106,7 +133,7 @@ class Layer:
     ) -> Output:
         """Return `array(name, shape, at=at)`, or else `value`, as a weight of the graph."""
         if ("weight", name) not in self.cache:
-            array = self._array(name, shape, at, trainable) if value is None else value
+            array = self.array(name, shape, at=at, trainable=trainable) if value is None else value
             if array.dtype.kind not in "fiub":
                 self.refuse(f"has a weight {name!r} of {array.dtype}, not of numbers")
             dtype = self.dtype if array.dtype.kind == "f" else dtypes.as_dtype(array.dtype)
@@ -158,27 +185,10 @@ class Layer:
 
         return custom.rule_for(self) or rules.find(self.class_name) or custom.refuse(self)
 
-    def _array(self, name: str, shape: Sizes | None, at: Weights | None, trainable: bool) -> Array:
-        if ("array", name) not in self.cache:
-            weights = self.weights if at is None else at
-            array = weights.take(name.rpartition("/")[2], shape, trainable and self.trainable)
-            if array is None:
-                raise ModelFormatError(
-                    f"{self._subject()} has no stored weight for its {name}. "
-                    "The weights may be those of another model."
-                )
-            self.cache["array", name] = array
-        found: Array = self.cache["array", name]
-        if shape is not None and not shapes.compatible(found.shape, tuple(shape)):
-            raise ModelFormatError(
-                f"{self._subject()} needs a {name} of shape {shapes.shape_text(tuple(shape))}, "
-                f"but the stored one is {list(found.shape)}. The weights may be those of another "
-                "model."
-            )
-        return found
-
     def _apply(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         rule = self.rule
+        if self.version >= (3,):
+            kwargs.pop("training", None)  # There, `predict` overrides what a call was given.
         if not rule.takes("training") and kwargs.pop("training", None):
             self.refuse("is called with training=True, and tfc builds for inference")
         if not args and kwargs:  # Keras 3 keeps a first argument that was given by name.

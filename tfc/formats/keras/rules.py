@@ -14,7 +14,9 @@ REQUIRED: Any = object()  # In place of an option's default.
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
 # What any layer may state, and what matters only for training or for making new weights.
-_COMMON = frozenset(("name", "trainable", "dtype", "batch_shape", "dynamic", "autocast", "seed"))
+_COMMON = frozenset(
+    ("name", "trainable", "dtype", "batch_shape", "input_shape", "dynamic", "autocast", "seed")
+)
 _TRAINING_ENDINGS = ("initializer", "regularizer", "constraint")
 
 
@@ -27,6 +29,7 @@ class Rule(NamedTuple):
     ignored: frozenset[str] | None
     keeps_mask: bool
     casts: bool
+    quantized: tuple[str, ...] = ()
 
     def not_understood(self, config: Mapping[str, Any]) -> list[str]:
         """Return the options of a config that might change the result, and that `build` lacks."""
@@ -65,6 +68,7 @@ def rule(
     ignored: Iterable[str] | None = (),
     keeps_mask: bool = False,
     casts: bool = True,
+    quantized: Iterable[str] = (),
 ) -> Callable[[_Function], _Function]:
     """Enter `build(layer, *args, **kwargs)` as the rule for these classes.
 
@@ -76,11 +80,14 @@ def rule(
     - `ignored`: options that cannot change the result; None for all. Any other is an error.
     - `keeps_mask`: the result has the mask of the first input.
     - `casts`: floating-point inputs are first cast to `layer.dtype`.
+    - `quantized`: the modes of Keras 3's `quantize` that it builds, such as "int8".
     """
 
     def enter(build: _Function) -> _Function:
         harmless = None if ignored is None else frozenset(ignored)
-        entry = Rule(build, options or {}, fixed or {}, harmless, keeps_mask, casts)
+        entry = Rule(
+            build, options or {}, fixed or {}, harmless, keeps_mask, casts, tuple(quantized)
+        )
         _RULES.update(dict.fromkeys(class_names, entry))
         return build
 

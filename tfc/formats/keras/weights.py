@@ -25,6 +25,8 @@ class Stored(NamedTuple):
 class Weights:
     """The arrays of one layer and the layers in it, in order, as in an HDF5 model or TF.js."""
 
+    backend: str | None = None  # That of the Keras that wrote them, where their file tells.
+
     def __init__(self, stored: Sequence[Stored] = ()) -> None:
         self.left = list(stored)
 
@@ -108,10 +110,10 @@ class Counter(Weights):
         self.asked = [] if asked is None else asked  # Whether each is trainable.
 
     def take(self, name: str, shape: Sizes | None, trainable: bool) -> Array | None:
-        if shape is None or None in shape:
+        if shape is None:
             return None
         self.asked.append(trainable)
-        return np.broadcast_to(np.float32(0), [size or 0 for size in shape])
+        return np.broadcast_to(np.float32(0), [1 if size is None else size for size in shape])
 
     def of_layers(self, specs: Sequence[Spec]) -> list[Weights] | None:
         return [self] * len(specs)
@@ -196,7 +198,7 @@ class Tree(Weights):
         return f"{self._path}/{name}" if self._path else name
 
 
-_LAYER_LISTS = ("layers", "_layer_checkpoint_dependencies", "_layers", "_operations")
+_LAYER_LISTS = ("layers", "_layer_checkpoint_dependencies", "_layers", "_pipeline_layers")
 
 
 def snake_case(class_name: str) -> str:

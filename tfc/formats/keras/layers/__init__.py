@@ -5,4 +5,11 @@ MODULES = (
     "models",
     "core",
     "activations",
+    "convolution",
+    "normalization",
+    "merging",
+    "reshaping",
+    "pooling",
+    "training",
+    "local",
 )

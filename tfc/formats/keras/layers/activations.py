@@ -153,18 +153,36 @@ def thresholded_relu(layer: Layer, x: Output) -> Output:
     return _where(x > float(layer["theta"]), x, 0)
 
 
-@rule("PReLU", options={"shared_axes": ()}, keeps_mask=True)
-def prelu(layer: Layer, x: Output) -> Output:
+def _per_unit(layer: Layer, name: str, x: Output) -> Output:
     shared = [axis % rank_of(x) for axis in np.ravel(layer["shared_axes"]) if axis is not None]
     shape = [1 if axis in shared else size for axis, size in enumerate(shape_of(x))]
-    return layer.graph.relu(x) - layer.weight("alpha", shape[1:]) * layer.graph.relu(-x)
+    return layer.weight(name, shape[1:])
 
 
-@rule("Softmax", options={"axis": -1}, keeps_mask=True)
+@rule("PReLU", options={"shared_axes": ()}, keeps_mask=True)
+def prelu(layer: Layer, x: Output) -> Output:
+    return layer.graph.relu(x) - _per_unit(layer, "alpha", x) * layer.graph.relu(-x)
+
+
+@rule("ParametricSoftplus", options={"shared_axes": ()}, keeps_mask=True)
+def parametric_softplus(layer: Layer, x: Output) -> Output:
+    return _per_unit(layer, "alpha", x) * layer.graph.softplus(_per_unit(layer, "beta", x) * x)
+
+
+@rule("SReLU", options={"shared_axes": ()}, keeps_mask=True)
+def s_shaped_relu(layer: Layer, x: Output) -> Output:
+    names = ("t_left", "a_left", "t_right", "a_right")
+    left, left_slope, width, right_slope = (_per_unit(layer, name, x) for name in names)
+    graph, right = layer.graph, left + abs(width)
+    middle = graph.minimum(graph.maximum(x, left), right)
+    return middle - left_slope * graph.relu(left - x) + right_slope * graph.relu(x - right)
+
+
+@rule("Softmax", options={"axis": -1}, ignored=["robust_masking"], keeps_mask=True)
 def softmax_layer(layer: Layer, x: Output, mask: Output | None = None) -> Output:
-    if mask is None:
+    if mask is None or layer.version < (2, 4):
         return softmax(x, layer["axis"])
     kept = layer.floats(mask)
-    y = softmax(x + (1 - kept) * -1e9, layer["axis"])
+    y = softmax(x * kept + (1 - kept) * -1e9, layer["axis"])
     # Keras 3 came to zero a row that is masked as a whole.
-    return y * kept if layer.version >= (3, 12) else y
+    return y * kept if layer.version >= (3, 10) else y

@@ -61,13 +61,13 @@ def _per_image(layer: Layer, x: Output, function: Callable[[Output], Output]) ->
 
 def _kernel(layer: Layer, name: str, shape: list[Any]) -> Output:
     """Return a kernel of (*window, inputs, outputs), however the file's Keras laid it out."""
-    axes = list(range(len(shape) - 2))
+    axes = tuple(range(len(shape) - 2))
     if layer.version >= (2,) and layer.build.backend != "theano":
         return layer.weight(name, shape)
     if layer.version >= (2,):
         array = layer.array(name, shape)
     elif len(axes) == 1:
-        array = layer.array(name, [shape[0], 1, *shape[1:]], any_order=True)
+        array = layer.array(name, [None] * 4 if layer.weights.left else [shape[0], 1, *shape[1:]])
         is_older = array.shape[:2] != (shape[0], 1) or array.shape[3] != shape[2]
         array = (array.transpose(2, 3, 1, 0) if is_older else array)[:, 0]
     elif is_channels_first(layer):
@@ -76,7 +76,9 @@ def _kernel(layer: Layer, name: str, shape: list[Any]) -> Output:
     else:
         array = layer.array(name, shape)
     # Theano convolves, where the others correlate.
-    return layer.weight(name, value=np.flip(array, axes) if layer.build.backend == "theano" else array)
+    return layer.weight(
+        name, value=np.flip(array, axes) if layer.build.backend == "theano" else array
+    )
 
 
 def _slide(layer: Layer, function: Callable[..., Output], x: Output, kernel: Output) -> Output:

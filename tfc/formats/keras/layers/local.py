@@ -62,7 +62,9 @@ def _patches(layer: Layer, given: list[int]) -> tuple[list[int], Array]:
     numbers = np.arange(math.prod(given)).reshape(given)
     if layer["padding"] == "same":
         pairs = [(size // 2, (size - 1) // 2) for size in window]
-        numbers = np.pad(numbers, [(0, 0), *pairs] if first else [*pairs, (0, 0)], constant_values=-1)
+        numbers = np.pad(
+            numbers, [(0, 0), *pairs] if first else [*pairs, (0, 0)], constant_values=-1
+        )
     spatial = numbers.shape[1:] if first else numbers.shape[:-1]
     starts = [range(0, n - k + 1, s) for n, k, s in zip(spatial, window, strides, strict=True)]
     patches = []
@@ -82,7 +84,9 @@ def _kernel(layer: Layer, given: list[int], lengths: list[int], patches: Array) 
     inputs, outputs = np.broadcast_arrays(patches[..., None], outputs)
     is_read = inputs >= 0
     if layer["implementation"] == 2:  # A full matrix.
-        stored = layer.array("kernel", [*given, *([filters, *lengths] if first else [*lengths, filters])])
+        stored = layer.array(
+            "kernel", [*given, *([filters, *lengths] if first else [*lengths, filters])]
+        )
         kernel = stored.reshape(math.prod(given), -1)[inputs, outputs] * is_read
     elif layer["implementation"] == 3:  # Its entries, sorted by output and then by input.
         stored = layer.array("kernel", (int(is_read.sum()),))

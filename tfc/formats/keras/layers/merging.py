@@ -21,7 +21,7 @@ _OPS = {
     "Subtract": "Sub",
 }
 # From here on, a merged step counts if any of its parts does, and masked parts are left out.
-_ANY_MASK = (3, 5)
+_ANY_MASK = (3, 4)
 
 
 def _alike(layer: Layer, xs: list[Output]) -> list[Output]:
@@ -68,7 +68,7 @@ def _merge_unmasked(layer: Layer, xs: list[Output], masks: list[Output | None]) 
         x = graph.select_v2(is_kept, x, 1 if is_product else y)
         y = graph.op(_OPS[layer.class_name], y if is_product else graph.select_v2(seen, y, x), x)[0]
         seen |= is_kept
-    return graph.select_v2(seen, y, 0) if is_product and layer.version >= (3, 14) else y
+    return graph.select_v2(seen, y, 0) if is_product else y
 
 
 @rule("Concatenate", options={"axis": -1})
@@ -108,3 +108,29 @@ def scaled_sum(layer: Layer, xs: list[Output]) -> Output:
     """InceptionResNetV2's own layer."""
     shortcut, residual = xs
     return shortcut + residual * float(layer["scale"])
+
+
+_MODES = {"sum": "Add", "ave": "Average", "max": "Maximum", "mul": "Multiply"}
+
+
+@rule(
+    "Merge",
+    options={"mode": "sum", "concat_axis": -1, "dot_axes": -1},
+    fixed={"mode_type": "raw"},
+    ignored=["output_shape", "output_shape_type", "output_mask", "output_mask_type", "arguments"],
+)
+def merge(layer: Layer, xs: list[Output]) -> Any:
+    """Keras 1 had one layer for all of these."""
+    mode = layer["mode"]
+    config: dict[str, Any] = {"name": layer.name}
+    if mode == "concat":
+        class_name, config = "Concatenate", {**config, "axis": layer["concat_axis"]}
+    elif mode in ("dot", "cos"):
+        class_name, config = (
+            "Dot",
+            {**config, "axes": layer["dot_axes"], "normalize": mode == "cos"},
+        )
+    else:
+        class_name = _MODES[mode]
+    y = layer.inner({"class_name": class_name, "config": config}, "merge")(xs)
+    return y[:, None] if mode == "cos" else y

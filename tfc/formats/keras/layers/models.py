@@ -16,6 +16,7 @@ from tfc.graph import building, nest
 from tfc.graph.operation import Output
 from tfc.graph.scopes import as_name
 from tfc.graphdef import limits
+from tfc.handles import dtypes
 
 
 @rule(
@@ -149,6 +150,8 @@ def _call(model: Layer, layer: Layer, args: list[Any], kwargs: dict[str, Any]) -
         result = layer(*args, **kwargs)
     if building.target(graph) is graph:
         build.results[name] = flatten(result)
+    if configs.policy_of(layer.config) in ("float16", "mixed_float16"):
+        build.halves.update(x for x in flatten(result) if x.dtype is dtypes.float32)
     return result
 
 

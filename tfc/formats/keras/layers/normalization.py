@@ -119,14 +119,14 @@ def rms_normalization(layer: Layer, x: Output) -> Output:
 
 @rule("UnitNormalization", options={"axis": -1}, keeps_mask=True)
 def unit_normalization(layer: Layer, x: Output) -> Output:
-    return unit_length(layer.floats(x), _axes(layer, x), 1e-6 if layer.version < (3, 4) else 1e-12)
+    return unit_length(layer.floats(x), _axes(layer, x), 1e-6 if layer.version < (3, 6) else 1e-12)
 
 
 @rule("SpectralNormalization", options={"layer": REQUIRED}, ignored=["power_iterations"])
 def spectral_normalization(layer: Layer, x: Output) -> Any:
     """Training leaves the inner layer's kernel normalised."""
     y = layer.inner(layer["layer"], "layer")(x)
-    layer.array("vector_u", (1, None), trainable=False, any_order=True)
+    layer.weights.take("vector_u", (1, None), trainable=False)
     layer.weights.left.clear()  # A .keras file has the kernel here once more.
     return y
 

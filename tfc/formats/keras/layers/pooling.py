@@ -28,8 +28,8 @@ def pool(x: Output, is_max: bool, window: list[int], strides: list[int], padding
         rest = is_max, [1, *window], [1, *strides], padding
         return windows.as_image(x, lambda image: pool(image, *rest))
     op = ("MaxPool" if is_max else "AvgPool") + ("3D" if len(window) == 3 else "")
-    settings = {"ksize": [1, *window, 1], "strides": [1, *strides, 1], "padding": padding.upper()}
-    return x.graph.op(op, x, **settings)[0]
+    ksize, steps = [1, *window, 1], [1, *strides, 1]
+    return x.graph.op(op, x, ksize=ksize, strides=steps, padding=padding.upper())[0]
 
 
 @rule(

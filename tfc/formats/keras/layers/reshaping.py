@@ -68,7 +68,9 @@ def zero_padding(layer: Layer, x: Output) -> Output:
 
 @rule(*(f"Cropping{rank}D" for rank in (1, 2, 3)), options={**_FORMAT, "cropping": REQUIRED})
 def cropping(layer: Layer, x: Output) -> Output:
-    return x[tuple(slice(before or None, -after or None) for before, after in _pairs(layer, "cropping"))]
+    return x[
+        tuple(slice(before or None, -after or None) for before, after in _pairs(layer, "cropping"))
+    ]
 
 
 @rule(

@@ -24,9 +24,9 @@ _RANDOM = (
     "GaussianNoise",
     "Identity",
     "Layer",
-    "StochasticDepth",
     ignored=None,
 )
+@rule("StochasticDepth", ignored=["drop_path_rate"])  # ConvNeXt's own layer.
 def unchanged(layer: Layer, x: Any) -> Any:
     return x
 

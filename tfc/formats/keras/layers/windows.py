@@ -25,8 +25,9 @@ def convolve(
         return _slide("Conv2D", x, kernel, strides, padding, dilation)
     if channels == width:
         return _slide("Conv3D", x, kernel, strides, padding, dilation)
+    rest = strides, padding, dilation
     groups = zip(*(graph.split(-1, t, channels // width) for t in (x, kernel)), strict=True)
-    return graph.concat_v2([convolve(*pair, strides, padding, dilation) for pair in groups], -1)
+    return graph.concat_v2([convolve(part, own, *rest) for part, own in groups], -1)
 
 
 def convolve_each(
@@ -76,7 +77,7 @@ def _slide(
         return as_image(x, lambda image: _slide(op, image, *rest))
     is_dilated, is_depthwise = max(dilation) > 1, op.startswith("Depthwise")
     if op == "Conv2D" or not (is_dilated or (is_depthwise and len(set(strides)) > 1)):
-        settings = {"strides": [1, *strides, 1], "dilations": [1, *dilation, 1]}
+        settings: dict[str, Any] = {"strides": [1, *strides, 1], "dilations": [1, *dilation, 1]}
         return graph.op(op, x, kernel, padding=padding.upper(), **settings)[0]
     # These kernels lack dilation, or unequal strides: take every position, then the wanted ones.
     if padding == "same":
