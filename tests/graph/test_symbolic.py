@@ -54,7 +54,7 @@ def test_indexing_matches_numpy(key):
 def test_indexing_by_outputs_and_mistakes(g):
     x, at = g.constant(np.arange(5)), g.constant(-1, tfc.int64)
     assert [r.tolist() for r in evaluate([x[at], x[2:at]])] == [4, [2, 3]]
-    for key, kind in ((5, IndexError), ((0, 0), IndexError), ([0], TypeError), (1.0, TypeError)):
+    for key, kind in ((5, IndexError), ((0, 0), IndexError), ([0.0], TypeError), (1.0, TypeError)):
         with pytest.raises(kind):
             x[key]
 

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, overload
 
 from tfc.capi import ffi, lib, protos
 from tfc.errors import InvalidArgumentError, NotFoundError, OutOfRangeError, did_you_mean, listing
+from tfc.graph.array_methods import definition
 from tfc.graph.symbolic import Symbolic
 from tfc.graphdef import attributes
 from tfc.handles import dtypes, memory
@@ -172,7 +173,7 @@ class Operation(Pointer):
 
 
 class _Endpoint(Pointer):
-    """An op and a position. Equality is identity: the same class, op and index."""
+    """An op and a position."""
 
     __slots__ = ("_hash", "_index", "operation")
 
@@ -204,28 +205,30 @@ class _Endpoint(Pointer):
     @property
     def handle(self) -> CData:
         """The TF_Output or TF_Input struct. Raises `ClosedError`."""
-        return ffi.new(f"TF_{type(self).__name__}*", self._struct)[0]
+        return ffi.new("TF_Input*" if isinstance(self, Input) else "TF_Output*", self._struct)[0]
 
     @property
     def graph(self) -> Graph:
         """The graph that holds the op."""
         return self.operation.graph
 
-    def __eq__(self, other: object) -> bool:
-        return (
-            isinstance(other, type(self))
-            and self._index == other._index
-            and self.operation._key == other.operation._key
-        )
+    def _at(self, other: _Endpoint) -> bool:
+        return self._index == other._index and self.operation._key == other.operation._key
 
     def __hash__(self) -> int:
         return self._hash
 
 
 class Output(_Endpoint, Symbolic):
-    """One tensor that an op makes. Operators and indexing on it add ops; `==` is identity."""
+    """One tensor that an op makes. Its operators, indexing and NumPy's methods add ops.
+
+    Given to an op, `a == b` compares values. To Python it is true if both are the same tensor.
+    """
 
     __slots__ = ()
+
+    def _is(self, other: object) -> bool:
+        return type(other) is Output and self._at(other)
 
     def _limit(self) -> int:
         return self.operation._count
@@ -307,10 +310,50 @@ class Output(_Endpoint, Symbolic):
         return f"{self.name!r} {self.dtype} {shape_text(self.shape)}"
 
 
+class _Comparison(Output):
+    """What `==` and `!=` give. Dicts and lists compare too, so the op waits for a real use."""
+
+    __slots__ = ("_function", "_operands", "_scope", "_truth")
+
+    def __init__(self, function: str, left: Symbolic, right: Any, truth: bool) -> None:
+        if not isinstance(right, Symbolic | int | float):
+            right = definition("emitting.snapshot")(right)
+        self._function, self._operands, self._truth = function, (left, right), truth
+        self._scope = left.graph._scopes.current
+
+    def __getattr__(self, name: str) -> Any:
+        if name not in ("_handle", *_Endpoint.__slots__):
+            raise AttributeError(f"an Output has no attribute {name!r}")
+        with self._operands[0].graph._scopes.replaced(self._scope):
+            made = definition(f"elementwise.{self._function}")(*self._operands)
+        Output.__init__(self, made.operation, made.index)
+        return getattr(self, name)
+
+    def _as_output(self) -> Output:
+        return Output(self.operation, self._index)
+
+    def _is(self, other: object) -> bool:
+        return self is other or self._truth is other
+
+    def __bool__(self) -> bool:
+        return self._truth
+
+    def __repr__(self) -> str:
+        left, right = self._operands
+        return f"<tfc.Output {self._function}({left!r}, {right!r}), to Python {self._truth}>"
+
+
+Symbolic._comparison = _Comparison
+
+
 class Input(_Endpoint):
     """One place where an op reads a tensor."""
 
     __slots__ = ()
+    __hash__ = _Endpoint.__hash__
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Input) and self._at(other)
 
     def _limit(self) -> int:
         return int(lib.TF_OperationNumInputs(self._handle))

@@ -11,6 +11,7 @@ import numpy as np
 from tfc.capi import ffi, lib
 from tfc.errors import ConversionError, InvalidArgumentError
 from tfc.graph import constants
+from tfc.graph.array_methods import ValueMethods
 from tfc.handles import dlpack, dtypes, memory
 from tfc.handles.convert import Array, to_array
 from tfc.handles.dtypes import DType, DTypeLike
@@ -25,7 +26,7 @@ from tfc.runtime.eager.kernel import Kernel, with_attributes
 _CACHED_KERNELS = 4096
 
 
-class TensorHandle(Pointer):
+class TensorHandle(Pointer, ValueMethods["TensorHandle"]):
     """An array on a device, which ops of `tfc.eager` and `tfc.xp` take and give.
 
     No op changes one: `x += 1` and `x[0] = 1` give `x` new memory.
