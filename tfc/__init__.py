@@ -86,7 +86,7 @@ from tfc.runtime.prepared import PreparedCall
 from tfc.runtime.session import Session
 
 if _typing.TYPE_CHECKING:
-    from tfc import eager, image, nn, rnn, train
+    from tfc import eager, image, nn, rnn, train, xp
     from tfc.checkpoint.reader import CheckpointReader
     from tfc.graph.function import Function
     from tfc.graph.gradients.registry import register_gradient
@@ -212,10 +212,11 @@ __all__ = [
     "uint32",
     "uint64",
     "variant",
+    "xp",
 ]
 
 # Imported at first use, so that a program pays at start-up only for what it needs.
-_SUBPACKAGES = ("eager", "image", "nn", "rnn", "train")
+_SUBPACKAGES = ("eager", "image", "nn", "rnn", "train", "xp")
 _LAZY = {
     "ApiDefMap": "handles.api_def_map",
     "BatchResult": "models.batches",
