@@ -136,6 +136,7 @@ STAGING = Kind("((Ordered)?Map)?Stage")
 PIPELINE_FILLERS = STAGING | Kind(r"QueueEnqueue\w* MakeIterator BarrierInsert\w*")
 PIPELINE_CONTROLS = Kind(r"Queue(Size|Close)\w* Iterator(To|From)StringHandle\w*")
 DATASETS = Kind(r"\w+Dataset(V\d)?")
+EXAMPLE_PARSERS = Kind("ParseExample ParseExampleV2 ParseSingleExample")
 
 # Effects. The registry marks too many ops as stateful, and misses a few.
 RANDOM = Kind(
