@@ -36,7 +36,8 @@ def choose_tensors(
     if unknown:
         from tfc.models.layers import find_in_source
 
-        inner = find_in_source(source, unknown, result_tensors(source, nodes, declared))
+        roots = result_tensors(source, nodes, declared)
+        inner = find_in_source(source, unknown, inputs or (), roots)
         nodes = messages.index(source.graph_def)
     fed = None
     if inputs is not None:

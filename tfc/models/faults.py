@@ -12,6 +12,8 @@ from tfc.formats.source import Source
 from tfc.graph.graph import Graph
 from tfc.graphdef.checks.screening import Screening
 from tfc.graphdef.messages import Nodes
+from tfc.models.signature import Signature
+from tfc.models.unrunnable import where_to_cut
 
 _ORIGINS = {
     "TensorRT, so load the model from before that conversion": (
@@ -36,7 +38,9 @@ _ORIGINS = {
 _OPENCV_OPS = frozenset({"PriorBox", "DetectionOutput", "Flatten"})
 
 
-def refuse_faults(source: Source, screening: Screening, needed: Iterable[str]) -> None:
+def refuse_faults(
+    source: Source, screening: Screening, needed: Iterable[str], tensors: Signature
+) -> None:
     """Raise `ModelFormatError` with every fault of the worst kind among the `needed` nodes."""
     faults = [fault for name in needed for fault in screening.faults.get(name, ())]
     ops, inputs, weightless, corrupt = (
@@ -51,7 +55,8 @@ def refuse_faults(source: Source, screening: Screening, needed: Iterable[str]) -
             "OpenCV's dnn module. Load the frozen .pb that goes with it."
         )
     if ops:
-        raise ModelFormatError(_missing_ops_message(label, ops))
+        advice = where_to_cut(source, tensors, lambda node: node.op in ops)
+        raise ModelFormatError(_missing_ops_message(label, ops, advice))
     if inputs:
         raise ModelFormatError(
             f"{label} is truncated or was edited: it reads nodes that it does not hold "
@@ -84,7 +89,7 @@ def warn_of_unknown_attributes(
         )
 
 
-def _missing_ops_message(label: str, ops: list[str]) -> str:
+def _missing_ops_message(label: str, ops: list[str], advice: str) -> str:
     groups: dict[str, list[str]] = {}
     for op in ops:
         origin = next((o for o, sign in _ORIGINS.items() if re.fullmatch(sign, op)), None)
@@ -92,6 +97,5 @@ def _missing_ops_message(label: str, ops: list[str]) -> str:
     parts = (f"{', '.join(names)} (usually from {origin})" for origin, names in groups.items())
     return (
         f"{label} needs ops that libtensorflow {library_version()} lacks: {'; '.join(parts)}. "
-        "Load the op library that has them with op_libraries=['ops.so'], or choose inputs= and "
-        "outputs= that avoid them."
+        f"Load the op library that has them with op_libraries=['ops.so'], or {advice}."
     )

@@ -24,6 +24,7 @@ class EndpointNames:
         for key, tensor in inputs.items():
             self._keys.setdefault(tensor, []).append(key)
         self._outputs = outputs
+        self.clashes: dict[str, str] = {}  # The new name for each key whose own was taken.
         body.results = [self._mark(key, tensor) for key, tensor in outputs.items()]
         body.arguments = [self._cut(tensor) for tensor in self._keys]
 
@@ -73,6 +74,8 @@ class EndpointNames:
     def _claim(self, name: str, key: str, taken: set[str]) -> str:
         """Rename a node after its key. An inner node that has the name makes way."""
         body, wanted = self._body, _free(_valid(key), taken)
+        if wanted != _valid(key):
+            self.clashes[key] = wanted
         if wanted != name:
             if wanted in body.nodes:
                 body.rename(wanted, body.unique(f"{wanted}/value"))

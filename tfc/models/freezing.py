@@ -148,6 +148,13 @@ def _frozen(
             stacklevel=3,
         )
     names.name()
+    for key, name in names.clashes.items():
+        warnings.warn(
+            f"a graph cannot have two tensors called {key!r}, so the later one, such as an output "
+            f"with an input's key, is {name!r} in the frozen graph",
+            ModelWarning,
+            stacklevel=3,
+        )
     frozen = protos.GraphDef()
     editor.extract(frozen)
     return frozen

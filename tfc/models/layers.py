@@ -6,8 +6,8 @@ A layer's ops share a name scope, and its result is what the rest of the graph r
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from functools import cached_property, partial
+from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
+from functools import cached_property
 
 from tfc.capi import protos
 from tfc.errors import NotFoundError, listing
@@ -28,19 +28,25 @@ _FLOW_SCOPE = re.compile(r"(while|cond)(_\d+)?")
 _NUMBER = re.compile(r"_\d+$")
 
 
-def find_in_source(source: Source, names: Iterable[str], roots: list[str]) -> dict[str, str]:
-    """Return tensors for those of `names` that are layers, and for all other layers by name.
+def find_in_source(
+    source: Source, names: Iterable[str], fed: Container[str], roots: list[str]
+) -> dict[str, str]:
+    """Return tensors for those of `names` that are found, and for all other layers by name.
 
-    Calls are inlined in `source` where that takes it.
+    The calls behind `roots` are inlined in `source`. The names in `fed` are to be inputs.
     """
     if source.layers:
-        known, find = source.layers, partial(find_listed, source.layers)
-    else:
-        layers = Layers(source.graph_def, roots)
-        known, find = layers.named, layers.find
-        layers.save()
-        source.mark_edited()
-    return {**known, **{name: tensor for name in names if (tensor := find(name))}}
+        found = {name: tensor for name in names if (tensor := find_listed(source.layers, name))}
+        return {**source.layers, **found}
+    layers = Layers(source.graph_def, roots)
+    found = {**layers.named, **{name: tensor for name in names if (tensor := layers.find(name))}}
+    # A function waits for each of its stateful ops, even for one whose result is now given.
+    for edge in (f"^{node_name(tensor)}" for name, tensor in found.items() if name in fed):
+        for reader in layers.body.readers(edge[1:]):
+            reader.input[:] = [other for other in reader.input if other != edge]
+    layers.save()
+    source.mark_edited()
+    return found
 
 
 def find_listed(layers: Mapping[str, str], name: str) -> str | None:
@@ -63,7 +69,7 @@ class Layers:
         self._everything = body.nodes
         body.results = [edge_to(*split_name(root)) for root in roots]
         body.prune()
-        before = {name: node.op for name, node in body.nodes.items()}
+        self._before = before = {name: node.op for name, node in body.nodes.items()}
         Inliner(self.editor.functions).inline(body)
         self.calls = [name for name, op in before.items() if body.nodes[name].op != op]
         self._wait_only_for_effects()
@@ -82,7 +88,7 @@ class Layers:
         """
         found = self._by_name.get(name) or self._tensors_ending_in(name)
         if len(found) > 1:
-            raise _ambiguous(name, map(self._short_name, found))
+            raise _ambiguous(name, map(self.short_name, found))
         return tensor_name(found[0]) if found else None
 
     @cached_property
@@ -95,7 +101,7 @@ class Layers:
                 continue
             for tensor in results:
                 names = (n for n in self._names(path) if self._by_name[n] == [tensor])
-                name = next(names, None) or self._short_name(tensor)
+                name = next(names, None) or self.short_name(tensor)
                 rows.append((position[node_name(tensor)], -len(path), name, tensor_name(tensor)))
         return {name: tensor for _, _, name, tensor in sorted(rows)}
 
@@ -209,8 +215,12 @@ class Layers:
             found.setdefault(name.rpartition("/")[2], []).append(name)
         return found
 
-    def _short_name(self, tensor: str) -> str:
+    def short_name(self, tensor: str) -> str:
+        """Return a name for a tensor of `body`, without the calls that it was inlined from."""
         node, index = split_name(tensor)
+        if node in self._before:
+            return tensor_name(tensor)
+        tensor = edge_to(node, index)
         names = (edge_to(ending, index) for ending in _endings(_parts(node)))
         unique = (n for n in names if n not in self._by_name)
         return next((n for n in unique if self._tensors_ending_in(n) == [tensor]), tensor)

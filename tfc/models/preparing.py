@@ -17,8 +17,10 @@ from tfc.models.choosing import choose_tensors, declared_specs
 from tfc.models.faults import refuse_faults, warn_of_unknown_attributes
 from tfc.models.signature import Signature, TensorSpec, choose_signature, read_signatures
 from tfc.models.state import RestorePlan, plan_restore
+from tfc.models.unrunnable import refuse_or_cut
 from tfc.passes import pruning
 from tfc.passes.repair import repair as repair_graph
+from tfc.passes.repair import uses_gpu
 from tfc.runtime.options import SessionOptions
 from tfc.runtime.session import Session, require_device
 
@@ -88,6 +90,8 @@ def repair(source: Source, arguments: LoadArguments, choice: Choice, session: Se
                 node.device = device
         if arguments.repair:
             repairs = repair_graph(graph_def, tensors.fetched, tensors.fed, devices, device)
+        if not choice.options.target:  # A server has kernels of its own.
+            refuse_or_cut(source, tensors, on_gpu=uses_gpu(devices, device))
     if repairs or device is not None:
         source.mark_edited()
     return repairs
@@ -100,12 +104,12 @@ def check(source: Source, arguments: LoadArguments, choice: Choice, repairs: lis
     needed = messages.ancestors(nodes, tensors.fetched, tensors.fed)
     screening = gate.screen(source.graph_def, Graph)
     uncut = {name for name in fed_nodes if _is_uncut(nodes[name])}
-    refuse_faults(source, screening, needed | uncut)
+    refuse_faults(source, screening, needed | uncut, tensors)
     restore = plan_restore(source, nodes, needed, arguments.init_ops)
     if not screening.faults.keys().isdisjoint(messages.ancestors(nodes, restore.roots)):
         restore = plan_restore(source, nodes, needed, arguments.init_ops, use_saver=False)
     used = needed | messages.ancestors(nodes, restore.roots)
-    refuse_faults(source, screening, used)
+    refuse_faults(source, screening, used, tensors)
     warn_of_unknown_attributes(source, screening, nodes, used)
     for node, key in screening.unknown_attributes:
         del node.attr[key]

@@ -29,6 +29,8 @@ from tfc.graphdef.names import node_name
 from tfc.graphdef.walk import called_nodes
 from tfc.runtime.session import Session
 
+_CONDITIONAL = kinds.FRAMING | kinds.BRANCHES | kinds.WHILES | kinds.INITIALIZED_TESTS
+
 
 class WeightsPlan(NamedTuple):
     """How a checkpoint is restored. State is named by its key, as `state.state_nodes` gives it."""
@@ -39,7 +41,8 @@ class WeightsPlan(NamedTuple):
     state: Mapping[str, protos.Message]  # All that may be restored by name.
     in_functions: Container[str]  # Of that, what has no node in the main graph.
     required: Container[str]  # What the checkpoint must have,
-    expected: Container[str]  # and what is worth a warning if it does not.
+    expected: Container[str]  # and what is worth a warning if it does not,
+    always_read: Container[str]  # or an error, since no call could do without.
     unsaved: Collection[str]  # What the file's restore op leaves out.
     opaque: Collection[str]  # Resources that the outputs read and only that op can restore.
     declared_op: str  # Its name, also if it is not used.
@@ -63,6 +66,12 @@ class WeightsPlan(NamedTuple):
                 f"cannot restore the variables of {self.label} from its checkpoint, "
                 f"which must be complete and of the same model: {error}"
             ) from None
+        if unset := [key for key in left if key in self.always_read]:
+            raise ModelFormatError(
+                f"the checkpoint of {self.label} has no values for {listing(unset, 5)}, which the "
+                "outputs read. Choose earlier outputs=, or give them their initial values with "
+                "init_ops=."
+            )
         if lacking := [key for key in left if key in self.expected]:
             # Only a warning, since a branch that inference never takes may be their one reader.
             warnings.warn(
@@ -145,6 +154,7 @@ def plan_weights(
         if (state.identity(node) in used if key in inner else key in needed) and key not in local
     ]
     tables = {key for key, node in everything.items() if node.op in kinds.TABLES}
+    variables = set(read) - inner - tables
     declared = _declared_saver(source.meta_graph, nodes)
     restoring = messages.ancestors(nodes, declared[:1]) if declared else set()
 
@@ -157,9 +167,12 @@ def plan_weights(
     )
     if source.checkpoint is None:
         if not by_user:
-            unset = set(read) - inner - set_by(needed | initializing) - tables
+            unset = variables - set_by(needed | initializing)
             lost = {key for key in read if key in saved_tables and key not in filled}
             _refuse_unset(source, nodes, [key for key in read if key in unset or key in lost])
+        elif untouched := variables - initializing:
+            unset = _always_read(untouched - set_by(needed | initializing), running)
+            _refuse_unset(source, nodes, [key for key in read if key in unset], by_user=True)
         return None
 
     # What the outputs' own ops fill may start empty; a function may make its own variables.
@@ -176,9 +189,13 @@ def plan_weights(
     if saver is not None:
         # A saver knows only the state that was made before it, or given to it.
         unsaved = [key for key in everything if key in tables and key not in saved_tables]
-        if source.kind == "MetaGraph" and not by_user:
+        # Tracing the writes is slow, and a SavedModel's restore op takes only what it sets.
+        is_training_graph = source.kind == "MetaGraph" and not by_user
+        if is_training_graph or not variables <= restoring | initializing:
             covered = set_by(restoring | needed | initializing) | tables
+            covered |= set() if is_training_graph else inner | initializing
             unsaved += [key for key in read if key not in covered]
+            expected |= variables - covered
     wanted = set(read)
     chosen = {
         key: protos.parse(protos.NodeDef, node)  # A copy, or it would keep the whole file alive.
@@ -198,6 +215,7 @@ def plan_weights(
         in_functions=inner,
         required=required,
         expected=expected,
+        always_read=_always_read(variables.intersection(unsaved), running),
         unsaved=[key for key in unsaved if key in chosen],
         opaque=sorted(n for n in restoring & needed if n in nodes and nodes[n].op in resources),
         declared_op=declared[0] if declared else "",
@@ -213,6 +231,14 @@ def _declared_saver(meta_graph: protos.Message, nodes: Nodes) -> tuple[str, str]
     return (op, prefix) if op in nodes and node_name(prefix) in nodes else None
 
 
+def _always_read(variables: set[str], running: list[protos.Message]) -> set[str]:
+    """Return those of `variables` that are read outside any branch or loop."""
+    if not variables:
+        return set()
+    readers = (node for node in running if node.op not in _CONDITIONAL)
+    return variables & {node_name(edge) for node in readers for edge in messages.data_inputs(node)}
+
+
 def _stands_alone(node: protos.Message, nodes: Nodes) -> bool:
     """Whether state that the outputs do not read can be set without running anything else."""
     sources = [nodes.get(node_name(edge)) for edge in node.input]
@@ -220,10 +246,15 @@ def _stands_alone(node: protos.Message, nodes: Nodes) -> bool:
     return plain and not any(part.dtype.is_opaque for part in state.parts(node))
 
 
-def _refuse_unset(source: Source, nodes: Nodes, unset: list[str]) -> None:
+def _refuse_unset(source: Source, nodes: Nodes, unset: list[str], by_user: bool = False) -> None:
     if not unset:
         return
     names = listing(unset, 3)
+    if by_user:
+        raise ModelFormatError(
+            f"{source.label} has variables that the outputs read and init_ops= does not set "
+            f"({names}). Name their initialisers too, or give the weights with checkpoint=."
+        )
     if source.kind == "SavedModel":
         raise ModelFormatError(
             f"{source.label} is a SavedModel without its variables ({names}): there is no "

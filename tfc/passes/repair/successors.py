@@ -8,6 +8,7 @@ from tfc.capi import protos
 from tfc.graphdef import kinds, messages, tensors
 from tfc.graphdef.editor import Body, Rule
 from tfc.graphdef.messages import Node, data_inputs
+from tfc.graphdef.names import node_name
 from tfc.handles import dtypes
 
 # Their successors took over batches, and lost the prefix.
@@ -68,24 +69,36 @@ def _expand_batch_norm(body: Body, node: Node) -> str | None:
     return _replaced("BatchNormWithGlobalNormalization", "its arithmetic")
 
 
+def _stored(body: Body, edge: str) -> protos.Message:
+    """Return the TensorProto of a constant, which a frozen variable's read may hand on, or None."""
+    node = body.nodes.get(edge)
+    if node is not None and node.op == "Identity" and node.input:
+        node = body.nodes.get(node.input[0])
+    return node.attr["value"].tensor if node is not None and node.op == "Const" else None
+
+
 def _fill_empty_range(body: Body, node: Node) -> str | None:
     """Weights whose range has no 255 steps in float32 meant its minimum, and now give NaN."""
-    sources = [body.nodes.get(edge) for edge in data_inputs(node)]
-    stored = [s.attr["value"].tensor for s in sources if s is not None and s.op == "Const"]
-    if messages.attribute(node, "mode") != "MIN_FIRST" or len(stored) != 3:
+    inputs = data_inputs(node)
+    if messages.attribute(node, "mode") != "MIN_FIRST" or len(inputs) != 3:
         return None
-    weights, *bounds = stored
-    if any(t.dtype != dtypes.float32.code or tensors.size_of(t) != 1 for t in bounds):
+    weights, *bounds = (_stored(body, edge) for edge in inputs)
+    if any(t is None or t.dtype != dtypes.float32.code or tensors.size_of(t) != 1 for t in bounds):
         return None
     low, high = (float(tensors.to_array(bound).item()) for bound in bounds)
-    steps = 2.0 ** (8 * dtypes.from_code(weights.dtype).size) - 1
+    steps = 2.0 ** (8 * dtypes.from_code(node.attr["T"].type).size) - 1
     # The kernel divides by the step, and flushes subnormal numbers to zero.
     if not 0 <= high - low < steps * float(np.finfo(np.float32).tiny):
         return None
-    waits = [f"^{edge}" for edge in data_inputs(node)]
-    filled = protos.AttrValue(tensor={"dtype": dtypes.float32.code, "float_val": [low]})
-    filled.tensor.tensor_shape.CopyFrom(weights.tensor_shape)
-    body.become(node, "Const", waits, dtype=dtypes.float32, value=filled)
+    waits = [f"^{node_name(edge)}" for edge in inputs]
+    if weights is None:
+        shape = body.add_beside(node, "Shape", inputs[:1], T=node.attr["T"])
+        value = body.add_constant(f"{node.name}/value", low, dtypes.float32, beside=node)
+        body.become(node, "Fill", [shape, value], T=dtypes.float32)
+    else:
+        filled = protos.AttrValue(tensor={"dtype": dtypes.float32.code, "float_val": [low]})
+        filled.tensor.tensor_shape.CopyFrom(weights.tensor_shape)
+        body.become(node, "Const", waits, dtype=dtypes.float32, value=filled)
     return (
         "Replaced Dequantize over an empty range, which now gives NaN, by its one value in {nodes}."
     )
