@@ -52,9 +52,16 @@ def test_needs_no_names(name, inputs, outputs):
 def test_refusal_names_the_cause(name):
     case = Case(name)
     with pytest.raises(tfc.Error) as caught:
-        case.load()
+        case.load(repair="tensorrt" not in case.traits)  # It holds its original ops too.
     message = str(caught.value).replace(str(case.path), "").lower()
     assert all(word.lower() in message for word in case.must_mention)
+
+
+def test_a_tensorrt_graph_gives_what_its_original_does():
+    original = Case("minigo")
+    with Case("minigo_tensorrt").load() as model:
+        original.check(model.run(original.feed_values()).values())
+        assert any("TRTEngineOp" in repair for repair in model.repairs)
 
 
 @pytest.mark.parametrize(

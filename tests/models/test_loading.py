@@ -204,14 +204,14 @@ def test_a_loops_unused_state_is_not_an_output(tf):
     assert tfc.load(graph.as_graph_def()).run(1.0) == {"y": 8}
 
 
-def test_warns_of_variables_that_the_saver_left_out(tf, tmp_path):
+def test_refuses_variables_that_the_saver_left_out(tf, tmp_path):
     v1 = tf.compat.v1
     with tf.Graph().as_default(), v1.Session() as session:
         early, saver = v1.Variable(2.0, name="early"), v1.train.Saver()
         tf.multiply(v1.placeholder(tf.float32, ()) * early, v1.Variable(3.0, name="late"), "y")
         session.run(early.initializer)
         saver.save(session, str(tmp_path / "net"))
-    with pytest.warns(tfc.ModelWarning, match="no values for late"):
+    with pytest.raises(tfc.ModelFormatError, match="no values for late.*init_ops="):
         tfc.load(tmp_path, outputs="y")
     assert tfc.load(tmp_path, outputs="y", init_ops="late/Assign")(1.0) == 6
 

@@ -16,7 +16,7 @@ from tfc.graph import building
 from tfc.graph.graph import Graph
 from tfc.graph.importing import ImportGraphDefOptions, import_screened
 from tfc.graph.operation import Operation, Output
-from tfc.graphdef import messages
+from tfc.graphdef import kinds, messages
 from tfc.graphdef.names import node_name
 from tfc.graphdef.walk import closure
 
@@ -69,7 +69,12 @@ class InnerTensors:
             from tfc.models.layers import Layers
 
             roots = [root for root in self._roots if root in self._graph]
-            self._layers = Layers(self._graph.to_graph_def(), roots)
+            graph_def = self._graph.to_graph_def()
+            for node in graph_def.node:
+                if node.op in kinds.CONSTANTS and not node.input:  # It is never copied.
+                    messages.drop_attributes(node, ["value"])
+            # A message's memory goes only with the whole of it.
+            self._layers = Layers(protos.parse(protos.GraphDef, graph_def), roots)
         return self._layers
 
     def _in_copy(self, tensor: str) -> str:

@@ -67,7 +67,8 @@ def plan_restore(
         if name not in nodes:
             hint = did_you_mean(name, nodes)
             raise NotFoundError(f"no operation named {name!r} in {source.label}.{hint}")
-    declared = [name for name in _declared_init_ops(source.meta_graph) if name in nodes]
+    declared = [*_declared_init_ops(source.meta_graph), *source.init_ops]
+    declared = [name for name in declared if name in nodes]
     local = _local_initializers(source.meta_graph, nodes, needed)
     covered = messages.ancestors(nodes, [*declared, *given])
     fills = {

@@ -30,7 +30,7 @@ def test_inspect_real_models(cli):
 
 
 def test_inspect_tells_what_it_can_of_a_model_that_does_not_load(cli):
-    done = cli("inspect", Case("minigo_tensorrt").path, "--json")
+    done = cli("inspect", Case("minigo_tensorrt").path, "--json", "--no-repair")
     report = json.loads(done.out)
     assert done.failed_with("TensorRT", "--op-library")
     assert report["inputs"][0]["name"] == "pos_tensor" and report["ops"]["TRTEngineOp"]
