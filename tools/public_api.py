@@ -13,6 +13,7 @@ SPECIAL = ("__call__", "__getitem__", "__contains__", "__iter__", "__len__")
 MADE_BY_TFC = (
     *(tfc.DeviceList, tfc.DType, tfc.ImportGraphDefResults, tfc.Model, tfc.Operation),
     *(tfc.PartialRun, tfc.PreparedCall, tfc.Profile, tfc.rnn.Node),
+    *(tfc.Batcher, tfc.IsolatedModel, tfc.Watcher),
 )
 
 

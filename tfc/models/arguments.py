@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, KeysView, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 from tfc.capi import protos
@@ -65,22 +65,38 @@ def check_arguments(
     if whole_graph_choice(settings) is None:  # TensorFlow's graph optimiser needs this.
         settings = settings.replace(whole_graph=True)
     return LoadArguments(
-        options=settings,
+        options=_with_own_threads(settings),
         inputs=as_names(inputs, "inputs"),
         outputs=as_names(outputs, "outputs"),
         signature=signature,
         tags=as_names(tags, "tags"),
         init_ops=as_names(init_ops, "init_ops"),
-        checkpoint=None if checkpoint is None else _absolute(checkpoint),
-        op_libraries=[_absolute(path) for path in libraries],
+        checkpoint=None if checkpoint is None else absolute_path(checkpoint),
+        op_libraries=[absolute_path(path) for path in libraries],
         device=None if device is None else str(parse_device(device)),
         repair=repair,
         optimize=bool(optimize),
-        cache=_absolute(folder) if optimize and folder else None,
+        cache=absolute_path(folder) if optimize and folder else None,
     )
 
 
-def _absolute(path: PathLike) -> str:
+def _with_own_threads(options: SessionOptions) -> SessionOptions:
+    """On TensorFlow's shared pool, one model's long ops would hold up every other model."""
+    config = options.config
+    if options.target or config.use_per_session_threads or config.session_inter_op_thread_pool:
+        return options
+    config.use_per_session_threads = True
+    config.allow_soft_placement = False  # Or `replace` would take it for the user's own choice.
+    return options.replace(config=config)
+
+
+def reusable(keywords: dict[str, Any]) -> dict[str, Any]:
+    """Return `load`'s keywords in a form that serves for many loads."""
+    return {k: list(v) if isinstance(v, Iterator | KeysView) else v for k, v in keywords.items()}
+
+
+def absolute_path(path: PathLike) -> str:
+    """Return `path` as it is meant now, with "~" spelt out."""
     expanded = os.path.expanduser(os.fsdecode(path))
     # Not abspath, which drops the final slash that names a checkpoint's empty prefix.
     return expanded if os.path.isabs(expanded) else os.path.join(os.getcwd(), expanded)

@@ -10,7 +10,7 @@ import numpy as np
 
 from tfc.errors import CancelledError, ClosedError, Error, ForkError, InvalidArgumentError
 from tfc.handles.convert import Array, to_array
-from tfc.models.runner import Runner
+from tfc.models.base_runner import BaseRunner
 
 _Feeds = dict[str, Any]
 _ABOUT_THE_MODEL = (CancelledError, ClosedError, ForkError)  # Every later item would fail too.
@@ -25,7 +25,7 @@ class BatchResult(NamedTuple):
 
 
 def run_batches(
-    runner: Runner,
+    runner: BaseRunner,
     items: Iterable[Any],
     batch_size: int | None,
     read: Callable[[Any], Any] | None,
@@ -57,7 +57,7 @@ def _raising(result: BatchResult) -> BatchResult:
 
 
 def _results(
-    runner: Runner,
+    runner: BaseRunner,
     items: Iterator[tuple[int, Any]],
     batch_size: int | None,
     read: Callable[[Any], Any] | None,
@@ -77,16 +77,21 @@ def _results(
         yield from sorted(done, key=lambda result: result.index)
 
 
-def _batch_of_one(runner: Runner, feeds: _Feeds) -> _Feeds:
-    described = {key: runner.feed(key) for key in feeds}
-    return {key: to_array(feeds[key], f.dtype, f.label)[0][None] for key, f in described.items()}
+def _batch_of_one(runner: BaseRunner, feeds: _Feeds) -> _Feeds:
+    described = {key: runner.spec(key) for key in feeds}
+    return {
+        key: to_array(feeds[key], f.dtype, f"input {key!r}")[0][None]
+        for key, f in described.items()
+    }
 
 
 def _layout(feeds: _Feeds) -> list[tuple[str, tuple[int, ...]]]:
     return [(key, array.shape) for key, array in feeds.items()]
 
 
-def _run_group(runner: Runner, group: list[tuple[int, _Feeds]], stacked: bool) -> list[BatchResult]:
+def _run_group(
+    runner: BaseRunner, group: list[tuple[int, _Feeds]], stacked: bool
+) -> list[BatchResult]:
     feeds = group[0][1]
     if len(group) > 1:
         feeds = {key: np.concatenate([each[key] for _, each in group]) for key in feeds}
@@ -104,7 +109,7 @@ def _run_group(runner: Runner, group: list[tuple[int, _Feeds]], stacked: bool) -
         raise
     except Error as error:
         # One by one, the bad item shows. A model with state must not see an item twice, though.
-        if len(group) > 1 and not runner.changes_state(tuple(feeds)):
+        if len(group) > 1 and not runner.traits.changes_state:
             return [result for pair in group for result in _run_group(runner, [pair], stacked)]
         return [BatchResult(index, None, error) for index, _ in group]
     return [

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
+from typing import Any, cast
 
 from tfc.capi import protos
 from tfc.formats.source import PathLike, SourceLike
 from tfc.models.arguments import Names, check_arguments
-from tfc.models.model import Model
-from tfc.models.steps import open_model
+from tfc.models.model import Model, load_model
 from tfc.runtime.options import SessionOptions
 
 
@@ -27,6 +27,7 @@ def load(
     repair: bool = True,
     optimize: bool = True,
     cache: PathLike | None = None,
+    isolated: bool = False,
 ) -> Model:
     """Open a GraphDef, SavedModel or checkpoint, given as a path, bytes or a binary file.
 
@@ -39,23 +40,28 @@ def load(
     - `repair`: False leaves an old graph as it is; `Model.repairs` lists what True changed.
     - `optimize`: False runs calls on the file's own graph; see `Model.optimizations`.
     - `cache`: a folder in which to keep the optimised model. By default `TFC_CACHE`, else none.
+    - `isolated`: run it in a child process, and return an `IsolatedModel`, which is called alike.
 
     Raises `ModelFormatError` with the cause and the way out if the source cannot be opened,
     `MissingFileError` if it is not there, and `NotFoundError` for an unknown name.
     """
-    arguments = check_arguments(
-        inputs=inputs,
-        outputs=outputs,
-        signature=signature,
-        tags=tags,
-        init_ops=init_ops,
-        checkpoint=checkpoint,
-        op_libraries=op_libraries,
-        device=device,
-        threads=threads,
-        options=options,
-        repair=repair,
-        optimize=optimize,
-        cache=cache,
-    )
-    return Model(*open_model(source, arguments))
+    given: dict[str, Any] = {
+        "inputs": inputs,
+        "outputs": outputs,
+        "signature": signature,
+        "tags": tags,
+        "init_ops": init_ops,
+        "checkpoint": checkpoint,
+        "op_libraries": op_libraries,
+        "device": device,
+        "threads": threads,
+        "options": options,
+        "repair": repair,
+        "optimize": optimize,
+        "cache": cache,
+    }
+    if isolated:  # Checking the options would open libtensorflow, so the child does that.
+        from tfc.serving.isolated import IsolatedModel
+
+        return cast(Model, IsolatedModel(source, given))
+    return load_model(source, check_arguments(**given))

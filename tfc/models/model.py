@@ -2,30 +2,28 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from functools import cache, cached_property, partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from tfc.errors import Error, NotFoundError, listing
+from tfc.formats.source import SourceLike
 from tfc.graph import walk
 from tfc.graph.graph import Graph
 from tfc.graph.operation import Output
-from tfc.handles.convert import Array
-from tfc.models.arguments import LoadArguments, Names, as_names
+from tfc.models.arguments import LoadArguments
+from tfc.models.front import Calls, ModelFront
 from tfc.models.importing import Loaded
 from tfc.models.optimizing.building import Outcome, optimize_signature
 from tfc.models.optimizing.runner import OptimizedRunner
 from tfc.models.runner import Runner
-from tfc.models.signature import Signature, TensorSpec
+from tfc.models.signature import Signature
 from tfc.models.steps import open_model
-from tfc.runtime import workers
+from tfc.models.versions import Place, place_of
 from tfc.runtime.session import Session
 
-if TYPE_CHECKING:
-    from tfc.models.batches import BatchResult
 
-
-class Model:
+class Model(ModelFront):
     """A loaded model; `tfc.load` makes one. Threads may share it, and it can be pickled.
 
     `inputs` and `outputs` map each key to a `TensorSpec`, in order. `signature` is the name of the
@@ -33,11 +31,24 @@ class Model:
     `optimizations` how the graph that calls run on differs from the file's, or why it does not.
     """
 
+    _runner: Runner
+
     def __init__(
-        self, loaded: Loaded, outcome: Outcome | None = None, signature: str | None = None
+        self,
+        loaded: Loaded,
+        outcome: Outcome | None = None,
+        signature: str | None = None,
+        shared: tuple[Calls, Place] | None = None,
     ) -> None:
-        """The model is what the load chose, unless `signature` names another part of the file."""
+        """The model is what the load chose, unless `signature` names another part of the file.
+
+        That part has what is `shared` in common with the model that was loaded.
+        """
         choice = loaded.choice
+        self._calls, self._place = shared or (
+            Calls(),
+            Place(checkpoint=loaded.arguments.checkpoint),
+        )
         self.signature = choice.signature if signature is None else signature
         self.repairs: list[str] = loaded.repairs
         self.optimizations: list[str] = []
@@ -48,8 +59,6 @@ class Model:
         declared = None if self.signature is None else choice.signatures[self.signature]
         self._on_file = cache(partial(_runner_on_file, loaded, self._tensors, declared))
         self._use(outcome)
-        self.inputs: Mapping[str, TensorSpec] = self._runner.inputs.specs
-        self.outputs: Mapping[str, TensorSpec] = self._runner.outputs.specs
         if signature is None:
             try:  # Raises if the inputs do not suffice.
                 (self._on_file() if loaded.is_imported else self._runner).plan(tuple(self.inputs))
@@ -88,79 +97,47 @@ class Model:
 
         Inputs with a default may be left out. Raises as `run` does.
         """
-        runner = self._runner
-        if (plan := runner.unary_plan) is not None and len(values) == 1 and not named:
+        runner, calls = self._runner, self._calls
+        running = calls.running
+        try:
+            running.append(None)
+            if calls.refusing:
+                raise self._refusal()
+            if (plan := runner.unary_plan) is None or len(values) != 1 or named:
+                return runner.call(values, named)
             try:
                 return plan.run_one(runner.session, values[0])
             except Error as error:
                 failure = error
             return runner.retry_call(failure, values, named)
-        return runner.call(values, named)
-
-    def run(
-        self, feeds: Any = None, outputs: Names = None, timeout: float | None = None
-    ) -> dict[str, Array]:
-        """Run on a mapping of inputs, and return the outputs by key.
-
-        Any tensor of the graph may be named in `feeds` or `outputs`. Raises `NotFoundError` for an
-        unknown name, `InvalidArgumentError` for a missing input or a wrong shape or dtype, and
-        `DeadlineExceededError` after `timeout` seconds.
-        """
-        if type(feeds) is not dict:
-            feeds = self._runner.as_feeds(feeds)
-        wanted = None if outputs is None else tuple(as_names(outputs, "outputs") or ())
-        return self._runner.run(feeds, wanted, timeout)
-
-    async def run_async(
-        self, feeds: Any = None, outputs: Names = None, timeout: float | None = None
-    ) -> dict[str, Array]:
-        """`run` in a worker thread. A cancelled run that has started goes on until it ends."""
-        feeds = self._runner.as_feeds(feeds)
-        return await workers.awaitable(partial(self.run, feeds, outputs, timeout))
-
-    def run_batches(
-        self,
-        items: Iterable[Any],
-        batch_size: int | None = None,
-        *,
-        read: Callable[[Any], Any] | None = None,
-        errors: str = "keep",
-        progress: bool = False,
-    ) -> Iterator[BatchResult]:
-        """Lazily yield a `BatchResult` for each item, in order, holding one batch at a time.
-
-        An item is what `run` takes, or something that `read` turns into that, such as a path. With
-        `batch_size`, items are single examples without a batch axis, and are stacked. A failing
-        item gets its `error` set; `errors="raise"` raises it. `progress` draws a bar on a terminal.
-        """
-        from tfc.models.batches import run_batches
-
-        return run_batches(self._runner, items, batch_size, read, errors, progress)
-
-    def warm_up(self, feeds: Any = None) -> None:
-        """Pay the cost of the first run now, on example `feeds` or on zeros. No state changes."""
-        self._runner.warm_up(None if feeds is None else self._runner.as_feeds(feeds))
+        finally:
+            running.pop()
 
     @property
-    def required_inputs(self) -> tuple[str, ...]:
-        """The keys of the inputs that a call must give; the others have defaults."""
-        return self._runner.required
+    def path(self) -> str | None:
+        """The absolute path of the file or folder that was opened; None for bytes."""
+        return self._place.path
+
+    @property
+    def version(self) -> int | None:
+        """The number that names the model's folder or file, as in "models/7"; else None."""
+        return self._place.version
 
     @cached_property
     def signatures(self) -> Mapping[str, Model]:
         """A SavedModel's signatures by name, each a `Model` with this same session."""
-        arguments, known = self._loaded.arguments, {}
+        arguments, known, shared = self._loaded.arguments, {}, (self._calls, self._place)
         if self.signature and self._outcome and arguments.inputs is arguments.outputs is None:
-            known[self.signature] = Model(self._loaded, self._outcome, self.signature)
-        return _Signatures(self._loaded, known)
+            known[self.signature] = Model(self._loaded, self._outcome, self.signature, shared)
+        return _Signatures(self._loaded, known, shared)
 
     @property
     def closed(self) -> bool:
         """Whether `close()` has been called."""
-        return self._loaded.is_closed
+        return self._calls.refusing or self._loaded.is_closed
 
-    def close(self) -> None:
-        """Cancel the runs in flight and free the model, with all its signatures."""
+    def _release(self) -> None:
+        """The signatures of one load are closed together."""
         self._loaded.close()
         signatures = vars(self).get("signatures")
         for model in (self, *(signatures.made.values() if signatures is not None else ())):
@@ -170,26 +147,17 @@ class Model:
                 model._on_file().release()
         self._loaded.give_memory_back()
 
-    def __enter__(self) -> Model:
-        return self
-
-    def __exit__(self, *exception: object) -> None:
-        self.close()
-
     def __reduce__(self) -> tuple[Any, ...]:
-        source = self._loaded.source
+        source, place = self._loaded.source, self._place
         arguments = self._loaded.arguments._replace(
             inputs=list(self.inputs),
             outputs=list(self.outputs),
             signature=self.signature,
             tags=source.tags if source.kind == "SavedModel" else None,
+            checkpoint=place.checkpoint,
         )
-        origin = source.origin or self._loaded.graph_bytes()
-        return _unpickle, (origin, arguments._asdict(), self.repairs)
-
-    def __repr__(self) -> str:
-        specs = f"{listing(self.inputs.values())} -> {listing(self.outputs.values())}"
-        return f"<tfc.Model {self._loaded.source.label}: {'closed' if self.closed else specs}>"
+        origin = (source.origin and (place.origin or source.origin)) or self._loaded.graph_bytes()
+        return _unpickle, (origin, arguments._asdict(), self.repairs, place.path, place.version)
 
     @property
     def _input_tensors(self) -> dict[str, Output]:
@@ -203,8 +171,8 @@ class Model:
 class _Signatures(Mapping[str, Model]):
     """Only a name that is not `made` yet needs the file's graph, and only its use optimises it."""
 
-    def __init__(self, loaded: Loaded, made: dict[str, Model]) -> None:
-        self._loaded, self.made = loaded, made
+    def __init__(self, loaded: Loaded, made: dict[str, Model], shared: tuple[Calls, Place]) -> None:
+        self._loaded, self.made, self._shared = loaded, made, shared
 
     @cached_property
     def _all(self) -> dict[str, Model]:
@@ -212,7 +180,7 @@ class _Signatures(Mapping[str, Model]):
         for name in signatures.keys() - self.made.keys():
             tensors = (*signatures[name].fed, *signatures[name].fetched)
             if all(tensor in loaded.session.graph for tensor in tensors):
-                self.made[name] = Model(loaded, None, name)
+                self.made[name] = Model(loaded, None, name, self._shared)
         return {name: self.made[name] for name in signatures if name in self.made}
 
     def __getitem__(self, name: str) -> Model:
@@ -238,6 +206,29 @@ class _Signatures(Mapping[str, Model]):
         return repr(dict(self))
 
 
+def load_model(given: SourceLike, arguments: LoadArguments) -> Model:
+    """Do `tfc.load` in this process."""
+    loaded, outcome = open_model(given, arguments)
+    return Model(loaded, outcome, shared=(Calls(), place_of(given, loaded.source, arguments)))
+
+
+def place_of_model(model: Model) -> Place:
+    """Return where `model` came from. For tfc's other layers."""
+    return model._place
+
+
+def compile_model(model: Model) -> None:
+    """Build the kernels of the usual call, and run no op. For tfc's other layers."""
+    model._runner.compile()
+
+
+def graph_tensors(model: Model, inputs: Iterable[str]) -> tuple[list[Output], list[Output]]:
+    """Return these inputs and all outputs as tensors of `model.graph`. For tfc's other layers."""
+    runner = model._on_file()
+    feeds = runner.plan(tuple(inputs)).feeds
+    return [feed.output for feed in feeds], list(runner.outputs.tensors.values())
+
+
 def _runner_on_file(loaded: Loaded, tensors: Signature, declared: Signature | None) -> Runner:
     init_ops = [*(loaded.arguments.init_ops or ()), *loaded.init_ops]
     return Runner(loaded.session, tensors, declared, init_ops, loaded.source.label)
@@ -252,8 +243,16 @@ def _without_unread_inputs(graph: Graph, declared: Signature) -> Signature:
     return declared._replace(inputs={key: t for key, t in declared.inputs.items() if t in read})
 
 
-def _unpickle(source: str | bytes, arguments: dict[str, Any], repairs: list[str]) -> Model:
+def _unpickle(
+    source: str | bytes,
+    arguments: dict[str, Any],
+    repairs: list[str],
+    path: str | None = None,
+    version: int | None = None,
+) -> Model:
     """Saved pickles name this function and its arguments."""
-    model = Model(*open_model(source, LoadArguments(**arguments)))
+    model = load_model(source, LoadArguments(**arguments))
     model.repairs[:] = repairs
+    if path is not None:  # A frozen graph has come as bytes.
+        model._place = model._place._replace(path=path, version=version)
     return model

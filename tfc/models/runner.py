@@ -10,7 +10,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tfc.errors import CallError, Error, ModelFormatError, NotFoundError, listing, nearest
+from tfc.errors import (
+    CallError,
+    Error,
+    InvalidArgumentError,
+    ModelFormatError,
+    NotFoundError,
+    listing,
+    nearest,
+)
 from tfc.graph import walk
 from tfc.graph.operation import Output
 from tfc.graphdef import kinds
@@ -19,13 +27,13 @@ from tfc.handles.convert import Array
 from tfc.handles.pointer import check_open
 from tfc.handles.shapes import Shape, compatible
 from tfc.models import unfed
+from tfc.models.base_runner import BaseRunner, Keys, RunTraits
 from tfc.models.signature import Signature, TensorSpec
 from tfc.runtime.feeds import Feed
 from tfc.runtime.plan import Plan
 from tfc.runtime.session import Session
 
 _CACHED_PLANS = 64
-Keys = tuple[str, ...]
 
 
 class Side(NamedTuple):
@@ -38,7 +46,7 @@ class Side(NamedTuple):
     declared: Mapping[str, str]
 
 
-class Runner:
+class Runner(BaseRunner):
     """Runs the tensors of `chosen` on `session`, and keeps a plan for each way of calling.
 
     `declared` is the file's signature, if one is in use. `init_ops` have run on the session.
@@ -73,11 +81,39 @@ class Runner:
         self._positional_plans: dict[int, Plan] = {}  # By the number of values.
         self.unary_plan: Plan | None = None  # For one value and one result, once it was called so.
 
+    @property
+    def label(self) -> str:
+        return self._label
+
+    @property
+    def input_specs(self) -> Mapping[str, TensorSpec]:
+        return self.inputs.specs
+
+    @property
+    def output_specs(self) -> Mapping[str, TensorSpec]:
+        return self.outputs.specs
+
+    @cached_property
+    def traits(self) -> RunTraits:
+        try:
+            plan = self.plan(self.required)
+        except InvalidArgumentError:  # Such a signature runs only with more feeds than its own.
+            return RunTraits(changes_state=True, may_wait=True)
+        return RunTraits(plan.traits.changes_state, plan.may_wait)
+
+    def spec(self, name: str) -> TensorSpec:
+        feed = self.feed(name)
+        return self.inputs.specs.get(name) or TensorSpec(name, feed.dtype, feed.shape)
+
+    def compile(self) -> None:
+        """Build the kernels of the usual call, and run no op."""
+        self.plan(self.required).compile(self.session)
+
     def call(self, values: tuple[Any, ...], named: dict[str, Any]) -> Any:
         """Do `Model.__call__`."""
         plan = None if named else self._positional_plans.get(len(values))
         if plan is None:
-            plan = self.plan((*self._positional_keys(len(values), named), *named))
+            plan = self.plan((*self.positional_keys(len(values), named), *named))
             if named:
                 values += tuple(named.values())
             elif self._has_one_output and len(values) == 1:
@@ -115,6 +151,7 @@ class Runner:
 
     def release(self) -> None:
         """Let go of all that keeps the graph's memory alive."""
+        super().release()
         self._forget_plans()
         self.bound = {}
         self.inputs = self.inputs._replace(tensors={})
@@ -130,13 +167,6 @@ class Runner:
             for key, tensor in self.inputs.tensors.items()
             if not unfed.can_go_unfed(tensor, tensors - {tensor}, self._filled_pipelines)
         )
-
-    def as_feeds(self, item: Any) -> dict[str, Any]:
-        """A tuple is the inputs in order, and anything but a mapping is the only input."""
-        if item is None or isinstance(item, Mapping):
-            return dict(item or {})
-        values = item if isinstance(item, tuple) and len(self.inputs.specs) > 1 else (item,)
-        return dict(zip(self._positional_keys(len(values), ()), values, strict=True))
 
     def feed(self, name: str) -> Feed:
         """Describe what a key or a tensor's name accepts."""
@@ -159,10 +189,6 @@ class Runner:
                 plans[inputs, outputs] = plan
         return plan
 
-    def changes_state(self, inputs: Keys) -> bool:
-        """Whether a second run on the same values could give another result."""
-        return self.plan(inputs).traits.changes_state
-
     def _forget_plans(self) -> None:
         self._plans, self._positional_plans, self.unary_plan = {}, {}, None
 
@@ -170,19 +196,6 @@ class Runner:
     def _filled_pipelines(self) -> set[str]:
         graph = self.session.graph
         return unfed.filled_by(walk.ancestors(graph[node_name(name)] for name in self._init_ops))
-
-    def _positional_keys(self, count: int, named: Iterable[str]) -> Keys:
-        """Values go to the inputs in order, skipping those with defaults if that fits exactly."""
-        check_open(self.session)
-        keys = tuple(self.inputs.specs)
-        if count > len(keys):
-            hint = listing(self.inputs.specs.values())
-            raise CallError(f"the model takes {len(keys)} inputs ({hint}), got {count}")
-        if 0 < count < len(keys):
-            required = tuple(key for key in self.required if key not in named)
-            if len(required) == count:
-                return required
-        return keys[:count]
 
     def _find_tensor(self, side: Side, name: str) -> Output:
         if not isinstance(name, str):

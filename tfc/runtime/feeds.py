@@ -26,12 +26,16 @@ class Feed(NamedTuple):
 
     def accept(self, value: object) -> Array:
         """Return `value` as an array of the right dtype. TensorFlow does not check its shape."""
-        array, _ = to_array(value, self.dtype, self.label)
-        if not compatible(array.shape, self.shape):
-            batched = self.shape and compatible((1, *array.shape), self.shape)
-            hint = " Add a batch axis with value[None]." if batched else ""
-            raise InvalidArgumentError(
-                f"{self.label} must have shape {shape_text(self.shape)}, "
-                f"got {shape_text(array.shape)}.{hint}"
-            )
-        return array
+        return accepted(value, self.dtype, self.shape, self.label)
+
+
+def accepted(value: object, dtype: DType, shape: Shape, label: str) -> Array:
+    """Return `value` as an array of `dtype`. Raises `InvalidArgumentError`, naming `label`."""
+    array, _ = to_array(value, dtype, label)
+    if not compatible(array.shape, shape):
+        batched = shape and compatible((1, *array.shape), shape)
+        hint = " Add a batch axis with value[None]." if batched else ""
+        raise InvalidArgumentError(
+            f"{label} must have shape {shape_text(shape)}, got {shape_text(array.shape)}.{hint}"
+        )
+    return array

@@ -67,7 +67,7 @@ class Plan:
         self.traits = traits_of(session.graph, self._operations, {*fed, *bound})
         session._require_devices(self.traits.devices)
         remote = bool(session._options.target)
-        self._may_wait = self.traits.loops or self.traits.may_block or remote
+        self.may_wait = self.traits.loops or self.traits.may_block or remote
         self._wait = session._remote.wait if session._remote else interruptibly
         self._writes_state = self.traits.writes_state
         self._may_share_feeds = not (self.traits.changes_state or remote)
@@ -284,7 +284,7 @@ class Plan:
             metadata,
             frame.status,
         )
-        if usual and choice.settled and not self._may_wait:
+        if usual and choice.settled and not self.may_wait:
             frame.arguments = arguments
 
         def call() -> list[CData]:
@@ -295,7 +295,7 @@ class Plan:
             return [ffi.gc(tensor, lib.TF_DeleteTensor) for tensor in frame.outputs if tensor]
 
         # If the caller was interrupted, nobody gets here, and the results free themselves.
-        for tensor in self._wait(call) if self._may_wait else call():
+        for tensor in self._wait(call) if self.may_wait else call():
             detach(tensor)
 
     def _in_fetch_order(

@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Iterator
+import weakref
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
+from typing import Any, TypeVar
 
 from tfc.capi import cuda
 from tfc.capi.scoped_effects import LOG_LEVEL, after_fork, environment_default, quiet
@@ -15,6 +17,7 @@ __all__ = [
     "after_fork",
     "bypassing_proxy",
     "quiet",
+    "renew_after_fork",
     "set_up_cuda",
     "starting_runtime",
     "worker_environment",
@@ -37,6 +40,22 @@ SWITCHES = (
 
 _LOOPBACK = "localhost,127.0.0.1,::1"
 _CUDA_FOLDER_FLAG = "--xla_gpu_cuda_data_dir="
+
+_T = TypeVar("_T")
+_to_renew: weakref.WeakKeyDictionary[Any, Callable[[Any], object]] = weakref.WeakKeyDictionary()
+
+
+def renew_after_fork(owner: _T, renew: Callable[[_T], object]) -> None:
+    """Have `renew(owner)` called in each forked child, for as long as `owner` lives."""
+    _to_renew[owner] = renew
+
+
+def _renew_all() -> None:
+    for owner, renew in list(_to_renew.items()):
+        renew(owner)
+
+
+after_fork(_renew_all)
 
 
 @contextmanager

@@ -12,7 +12,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from tfc.runtime.switches import after_fork
+from tfc.runtime.switches import renew_after_fork
 
 if TYPE_CHECKING:
     from concurrent.futures import Future
@@ -35,13 +35,13 @@ def start_from_finalizer(job: Callable[[], object]) -> None:
         _thread.start_new_thread(job, ())
 
 
-class _Pool:
+class Pool:
     """A pool that starts threads as needed, up to `limit`, and ends those that stay idle."""
 
     def __init__(self, limit: float = float("inf")) -> None:
         self._limit = limit
         self._reset()
-        after_fork(self._reset)
+        renew_after_fork(self, Pool._reset)
 
     def _reset(self) -> None:
         self._jobs: queue.SimpleQueue[Any] = queue.SimpleQueue()
@@ -59,17 +59,32 @@ class _Pool:
             self._unfinished += 1
             self._jobs.put((job, done))
 
+    @property
+    def is_idle(self) -> bool:
+        """Whether no job is queued or running."""
+        return not self._unfinished
+
+    def dismiss(self) -> None:
+        """Have each thread end as soon as it is idle."""
+        for _ in range(self._threads):
+            self._jobs.put(None)
+
     def _serve(self) -> None:
         while True:
-            try:
-                self._do(*self._jobs.get(timeout=_IDLE_SECONDS))
-            except queue.Empty:
+            if not self._do_next():
                 with self._lock:
                     if self._threads > self._unfinished:
                         self._threads -= 1
                         return
 
-    def _do(self, job: Callable[[], Any], done: Callable[..., object]) -> None:
+    def _do_next(self) -> bool:
+        try:
+            task = self._jobs.get(timeout=_IDLE_SECONDS)
+        except queue.Empty:
+            return False
+        if task is None:
+            return False
+        job, done = task
         outcome: tuple[Any, BaseException | None]
         try:
             outcome = job(), None
@@ -79,18 +94,23 @@ class _Pool:
             self._unfinished -= 1
         done(*outcome)
         del outcome  # An error's traceback refers back to this frame.
+        return True
 
 
-_for_waiting = _Pool()
-_for_event_loops = _Pool(limit=32)
-_for_computing = _Pool(limit=MOST_COMPUTING - 1)
+_for_waiting = Pool()
+_for_computing = Pool(limit=MOST_COMPUTING - 1)
 
 
-def in_background(job: Callable[[], _T], pool: _Pool = _for_waiting) -> Future[_T]:
-    """Start `job` in a helper. Raises `RuntimeError` while the interpreter shuts down."""
+def in_background(job: Callable[[], _T], pool: Pool = _for_waiting) -> Future[_T]:
+    """Start `job` in a helper. Raises `RuntimeError` while the interpreter shuts down.
+
+    Cancelling the future before its turn keeps the job from running, and lets go of it.
+    """
     from concurrent.futures import Future
 
     future: Future[Any] = Future()
+    held = [job]
+    future.add_done_callback(lambda _: held.clear())
 
     def done(result: Any, error: BaseException | None) -> None:
         if error is not None:
@@ -98,7 +118,7 @@ def in_background(job: Callable[[], _T], pool: _Pool = _for_waiting) -> Future[_
         elif not future.cancelled():
             future.set_result(result)
 
-    pool.submit(lambda: job() if future.set_running_or_notify_cancel() else None, done)
+    pool.submit(lambda: held[0]() if future.set_running_or_notify_cancel() else None, done)
     return future
 
 
@@ -138,26 +158,3 @@ def interruptibly(job: Callable[[], _T]) -> _T:
         raise outcome.pop()
     result: _T = outcome[0]
     return result
-
-
-async def awaitable(job: Callable[[], _T]) -> _T:
-    """Return `job()`, leaving the running event loop free meanwhile."""
-    import asyncio
-
-    loop = asyncio.get_running_loop()
-    future: asyncio.Future[_T] = loop.create_future()
-
-    def settle(result: Any, error: BaseException | None) -> None:
-        if future.cancelled():
-            return
-        if error is None:
-            future.set_result(result)
-        else:
-            future.set_exception(error)
-
-    def done(result: Any, error: BaseException | None) -> None:
-        with suppress(RuntimeError):  # The loop has closed, so nobody is waiting.
-            loop.call_soon_threadsafe(settle, result, error)
-
-    _for_event_loops.submit(lambda: None if future.cancelled() else job(), done)
-    return await future

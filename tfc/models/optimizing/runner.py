@@ -20,9 +20,10 @@ from tfc.graph.operation import Output
 from tfc.graphdef.names import tensor_name
 from tfc.handles import mapped
 from tfc.handles.convert import Array
+from tfc.models.base_runner import Keys, RunTraits
 from tfc.models.importing import Loaded
 from tfc.models.optimizing.building import Engine, unoptimized
-from tfc.models.runner import Keys, Runner, Side
+from tfc.models.runner import Runner, Side
 from tfc.models.signature import Signature
 from tfc.runtime.feeds import Feed
 from tfc.runtime.plan import Plan
@@ -86,7 +87,7 @@ class OptimizedRunner(Runner):
     def retry_call(self, error: Exception, values: tuple[Any, ...], named: dict[str, Any]) -> Any:
         def feeds() -> dict[str, Any]:
             return {
-                **dict(zip(self._positional_keys(len(values), named), values, strict=True)),
+                **dict(zip(self.positional_keys(len(values), named), values, strict=True)),
                 **named,
             }
 
@@ -121,12 +122,20 @@ class OptimizedRunner(Runner):
             pass
         return self._on_file().feed(name)
 
-    def changes_state(self, inputs: Keys) -> bool:
+    def compile(self) -> None:
         try:
-            return super().changes_state(inputs)
+            return super().compile()
         except _OnlyInFileGraph:
             pass
-        return self._on_file().changes_state(inputs)
+        return self._on_file().compile()
+
+    @cached_property
+    def traits(self) -> RunTraits:
+        try:
+            return super().traits
+        except _OnlyInFileGraph:
+            pass
+        return self._on_file().traits
 
     @cached_property
     def required(self) -> Keys:

@@ -1,0 +1,141 @@
+"""What stands behind a model's front: its inputs and outputs, and a way to run it.
+
+Nothing here needs a graph or libtensorflow, so a model in another process fits as well.
+"""
+
+from __future__ import annotations
+
+import os
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Mapping
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from tfc.errors import CallError, listing
+from tfc.handles.convert import Array
+from tfc.models.signature import TensorSpec
+from tfc.runtime import workers
+from tfc.runtime.deadline import Deadline
+
+if TYPE_CHECKING:
+    from concurrent.futures import Future
+
+Keys = tuple[str, ...]
+Results = dict[str, Array]
+
+_MOST_AT_ONCE = 32
+_SPARE_THREADS = 2  # Beyond the cores, so that one long run does not hold up the short ones.
+
+
+class RunTraits(NamedTuple):
+    """What a run from the model's inputs to its outputs may do."""
+
+    changes_state: bool  # So it must not be made twice, or on made-up values.
+    may_wait: bool  # It loops, blocks or is remote, so it may never end.
+
+
+class BaseRunner(ABC):
+    """Runs a model on feeds by key."""
+
+    _pool: workers.Pool | None = None
+
+    @property
+    @abstractmethod
+    def label(self) -> str:
+        """What errors call the model."""
+
+    @property
+    @abstractmethod
+    def input_specs(self) -> Mapping[str, TensorSpec]:
+        """The inputs by key, in order."""
+
+    @property
+    @abstractmethod
+    def output_specs(self) -> Mapping[str, TensorSpec]:
+        """The outputs by key, in order."""
+
+    @property
+    @abstractmethod
+    def required(self) -> Keys:
+        """The keys of the inputs that have no default."""
+
+    @property
+    @abstractmethod
+    def traits(self) -> RunTraits:
+        """What a run may do."""
+
+    @abstractmethod
+    def spec(self, name: str) -> TensorSpec:
+        """Describe what a key or a tensor's name accepts. Raises `NotFoundError`."""
+
+    @abstractmethod
+    def run(
+        self, feeds: dict[str, Any], outputs: Keys | None = None, timeout: float | None = None
+    ) -> Results:
+        """Return the outputs by key. It may take longer than `timeout` to give up."""
+
+    @abstractmethod
+    def warm_up(self, example: dict[str, Any] | None) -> None:
+        """Pay the cost of the first run."""
+
+    def call(self, values: tuple[Any, ...], named: dict[str, Any]) -> Any:
+        """Run on values in order and by key, and return one array or a tuple."""
+        keys = self.positional_keys(len(values), named)
+        if twice := [key for key in keys if key in named]:
+            raise CallError(f"input {twice[0]!r} is fed twice; give it once")
+        results = tuple(self.run({**dict(zip(keys, values, strict=True)), **named}).values())
+        return results[0] if len(results) == 1 else results
+
+    def run_in_time(
+        self, feeds: dict[str, Any], outputs: Keys | None, deadline: Deadline
+    ) -> Results:
+        """`run`, but over by the deadline, though TensorFlow cannot stop within an op."""
+        # A caller must be able to count on the state once its call is over.
+        if self.traits.changes_state:
+            return self.run(feeds, outputs, deadline.remaining())
+        try:
+            future = self.submit(feeds, outputs, deadline)
+        except RuntimeError:  # No thread can be started while the interpreter shuts down.
+            return self.run(feeds, outputs, deadline.remaining())
+        try:
+            return deadline.wait(future)
+        finally:
+            del future  # An error's traceback refers back to this frame.
+
+    def submit(
+        self, feeds: dict[str, Any], outputs: Keys | None, deadline: Deadline
+    ) -> Future[Results]:
+        """Queue a run for this model's own threads, which no other model can hold up."""
+        if self._pool is None:
+            # More runs at once than cores only make each one late, unless they wait for something.
+            cores = (os.cpu_count() or 1) + _SPARE_THREADS
+            pool = workers.Pool(
+                _MOST_AT_ONCE if self.traits.may_wait else min(cores, _MOST_AT_ONCE)
+            )
+            self._pool = self._pool or pool
+        return workers.in_background(
+            lambda: self.run(feeds, outputs, deadline.remaining()), self._pool
+        )
+
+    def release(self) -> None:
+        """Let go of threads and memory, since no more calls will come."""
+        if self._pool is not None:
+            self._pool.dismiss()
+
+    def as_feeds(self, item: Any) -> dict[str, Any]:
+        """A tuple is the inputs in order, and anything but a mapping is the only input."""
+        if item is None or isinstance(item, Mapping):
+            return dict(item or {})
+        values = item if isinstance(item, tuple) and len(self.input_specs) > 1 else (item,)
+        return dict(zip(self.positional_keys(len(values), ()), values, strict=True))
+
+    def positional_keys(self, count: int, named: Iterable[str]) -> Keys:
+        """Values go to the inputs in order, skipping those with defaults if that fits exactly."""
+        keys = tuple(self.input_specs)
+        if count > len(keys):
+            hint = listing(self.input_specs.values())
+            raise CallError(f"the model takes {len(keys)} inputs ({hint}), got {count}")
+        if 0 < count < len(keys):
+            required = tuple(key for key in self.required if key not in named)
+            if len(required) == count:
+                return required
+        return keys[:count]

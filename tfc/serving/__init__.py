@@ -1,0 +1,1 @@
+"""What a host puts around a model: batching, versions and isolation."""

@@ -1,0 +1,112 @@
+"""The program of an isolated model's child process, and what it tells its host."""
+
+from __future__ import annotations
+
+import os
+import pickle
+import shutil
+import socket
+import tempfile
+import traceback
+import warnings
+from contextlib import suppress
+from functools import partial
+from typing import Any, NamedTuple
+
+from tfc.capi import library_version
+from tfc.errors import Error, InternalError
+from tfc.models.base_runner import Keys, RunTraits
+from tfc.models.front import runner_of
+from tfc.models.loading import load
+from tfc.models.model import Model, compile_model, place_of_model
+from tfc.models.signature import TensorSpec
+from tfc.models.versions import Place
+from tfc.runtime.children import end_with_parent
+from tfc.serving.channel import Channel
+
+
+class Facts(NamedTuple):
+    """All that a host knows of its model."""
+
+    label: str
+    inputs: dict[str, TensorSpec]
+    outputs: dict[str, TensorSpec]
+    required: Keys
+    traits: RunTraits
+    place: Place
+    signature: str | None
+    tags: list[str]
+    repairs: list[str]
+    optimizations: list[str]
+    warnings: list[tuple[str, type[Warning]]]
+
+
+class _Servant:
+    """Each method is a request that the host can make."""
+
+    model: Model
+
+    def load(self, source: str | bytes, arguments: bytes) -> Facts:
+        with warnings.catch_warnings(record=True) as caught:
+            warnings.simplefilter("always", UserWarning)
+            model = self.model = load(source, **pickle.loads(arguments))
+        runner = runner_of(model)
+        # Else a time-out shorter than the first run's set-up would end one child after another.
+        compile_model(model)
+        return Facts(
+            label=runner.label,
+            inputs=dict(model.inputs),
+            outputs=dict(model.outputs),
+            required=runner.required,
+            traits=runner.traits,
+            place=place_of_model(model),
+            signature=model.signature,
+            tags=model.tags,
+            repairs=model.repairs,
+            optimizations=model.optimizations,
+            warnings=[(str(each.message), each.category) for each in caught],
+        )
+
+    def run(self, feeds: dict[str, Any], outputs: Keys | None) -> object:
+        return self.model.run(feeds, outputs)
+
+    def spec(self, name: str) -> TensorSpec:
+        return runner_of(self.model).spec(name)
+
+    def warm_up(self, example: dict[str, Any] | None) -> None:
+        self.model.warm_up(example)
+
+
+def serve(parent: str, connection: str, memory: str, scratch: str) -> None:
+    """Answer requests on the two inherited descriptors for as long as the host lives."""
+    with suppress(Error):  # The load reports it. Only a lone thread can open the library quietly.
+        library_version()
+    tempfile.tempdir = scratch or None
+    clean_up = partial(shutil.rmtree, scratch, ignore_errors=True)
+    end_with_parent(int(parent), clean_up)
+    for descriptor in (connection, memory):
+        os.set_inheritable(int(descriptor), False)
+    channel, servant = Channel(socket.socket(fileno=int(connection)), int(memory)), _Servant()
+    try:
+        while True:
+            channel.announce(_answer(channel, channel.wait(None) or b"", servant))
+    except (EOFError, ConnectionError):
+        clean_up()
+        os._exit(0)
+
+
+def _answer(channel: Channel, note: bytes, servant: _Servant) -> bytes:
+    try:
+        method, arguments = channel.read(note, copy=False)
+        return channel.write((getattr(servant, method)(*arguments), None))
+    except Exception as error:
+        return channel.write((None, _portable(error)))
+
+
+def _portable(error: Exception) -> Exception:
+    """The host may be unable to build another library's exception."""
+    if isinstance(error, Error) or type(error) in (TypeError, ValueError, MemoryError):
+        return type(error)(str(error))
+    return InternalError(
+        f"the isolated model's process failed:\n{''.join(traceback.format_exception(error))}"
+    )

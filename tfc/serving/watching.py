@@ -1,0 +1,308 @@
+"""`tfc.watch`: serving the newest good version in a folder of numbered versions."""
+
+from __future__ import annotations
+
+import logging
+import os
+import threading
+import warnings
+import weakref
+from collections.abc import Callable
+from functools import partial
+from typing import Any, TypeVar
+
+from tfc.errors import (
+    ClosedError,
+    Error,
+    FailedPreconditionError,
+    InvalidArgumentError,
+    MissingFileError,
+    ModelWarning,
+    from_os_error,
+)
+from tfc.formats.source import PathLike
+from tfc.handles.shapes import compatible
+from tfc.models.arguments import reusable
+from tfc.models.base_runner import Keys, Results, RunTraits
+from tfc.models.front import Calls, Forwarder, ModelFront
+from tfc.models.loading import load
+from tfc.models.signature import TensorSpec
+from tfc.models.versions import number_of
+from tfc.runtime import workers
+from tfc.runtime.options import milliseconds
+from tfc.runtime.switches import renew_after_fork
+from tfc.serving import trials
+from tfc.serving.fingerprints import Fingerprint, fingerprint
+
+_T = TypeVar("_T")
+
+
+def watch(
+    folder: PathLike, interval: float = 1.0, *, same_interface: bool = True, **load_arguments: Any
+) -> Watcher:
+    """Return a `Watcher` that serves the highest good version in `folder`, such as "folder/7".
+
+    Every `interval` seconds it looks for a new one, which it loads with `tfc.load`'s
+    `load_arguments` and warms up before calls go there. With `same_interface`, it skips a version
+    whose inputs or outputs would break calls that work now. Raises `MissingFileError` if there is
+    no version, and the error of the highest one if none loads.
+    """
+    return Watcher(folder, interval, same_interface, load_arguments)
+
+
+class Watcher(ModelFront):
+    """Follows a folder of versions, and is called as a `Model` is; `tfc.watch` makes one.
+
+    `skipped` maps each version that was passed over to the reason, an exception. A pickle holds the
+    model of the version that is being served.
+    """
+
+    def __init__(
+        self, folder: PathLike, interval: float, same_interface: bool, arguments: dict[str, Any]
+    ) -> None:
+        self._interval = min(milliseconds(interval, "interval") / 1000, threading.TIMEOUT_MAX)
+        self._folder = os.path.abspath(os.path.expanduser(os.fsdecode(folder)))
+        self._same_interface = same_interface
+        self._arguments = reusable(arguments)
+        self.skipped: dict[int, Exception] = {}
+        self._refused: dict[int, Fingerprint] = {}
+        self._seen: dict[int, Fingerprint] = {}  # At the last look.
+        self._retiring: list[ModelFront] = []
+        self._folder_fault: str | None = None
+        self._calls = Calls()
+        model, self._version, self._files = self._first_model()
+        self._runner = self._switch = _Switch(model)
+        self._start()
+        renew_after_fork(self, Watcher._resume_in_child)
+
+    @property
+    def model(self) -> ModelFront:
+        """The model of the version that is being served. It is closed after the next switch."""
+        return self._switch.model
+
+    @property
+    def path(self) -> str | None:
+        """The path of the version that is being served."""
+        return self.model.path
+
+    @property
+    def version(self) -> int:
+        """The number of the version that is being served."""
+        return self._version
+
+    def refresh(self) -> int:
+        """Look at the folder now, switch if there is a better version, and return the version."""
+        if self.closed:
+            raise self._refusal()
+        self._look(patient=False)
+        return self._version
+
+    def __reduce__(self) -> Any:
+        return self.model.__reduce__()
+
+    def _start(self) -> None:
+        self._looking, self._stop = threading.RLock(), threading.Event()
+        # The thread holds no reference, so a watcher that is dropped ends too.
+        workers.start_daemon(partial(_poll, weakref.ref(self), self._stop, self._interval))
+
+    def _resume_in_child(self) -> None:
+        self._looking, self._stop = threading.RLock(), threading.Event()
+        # Only a child that calls the model should follow the folder; most are there for other work.
+        self._switch.before_next_call = self._start
+
+    def _release(self) -> None:
+        self._stop.set()
+        for model in (*self._retiring, self.model):
+            model.close()
+        self._switch.release()
+
+    def _versions(self) -> list[tuple[int, str]]:
+        """Return the numbers and paths, highest first."""
+        try:
+            names = sorted(os.listdir(self._folder))
+        except OSError as error:
+            raise from_os_error(error, f"watch the folder {self._folder}") from None
+        paths = {number_of(name): os.path.join(self._folder, name) for name in reversed(names)}
+        return sorted(((n, path) for n, path in paths.items() if n is not None), reverse=True)
+
+    def _first_model(self) -> tuple[ModelFront, int, Fingerprint]:
+        for number, path in self._versions():
+            files = fingerprint(path)
+            try:
+                model = self._open(path, files, None)
+            except Error as error:
+                self.skipped[number], self._refused[number] = error, files
+                continue
+            for passed, error_of_passed in self.skipped.items():
+                self._report(f"version {passed} is skipped: {error_of_passed}")
+            return model, number, files
+        if self.skipped:
+            raise self.skipped[max(self.skipped)]
+        raise MissingFileError(
+            f"{self._folder} holds no numbered version, such as {os.path.join(self._folder, '1')}. "
+            "Watch the folder around the versions, or open a single model with tfc.load."
+        )
+
+    def _look(self, *, patient: bool) -> None:
+        """With `patient`, a version has to look the same twice in a row before it is tried."""
+        with self._looking:
+            versions = self._versions()
+            seen, self._seen = self._seen, {}
+            for gone in self.skipped.keys() - dict(versions):
+                del self.skipped[gone], self._refused[gone]
+            for number, path in versions:
+                files = self._seen[number] = fingerprint(path)
+                if number == self._version and files == self._files:
+                    return
+                is_settled = not patient or files == seen.get(number)
+                is_new = files != self._refused.get(number)
+                if is_settled and is_new and self._try_version(number, path, files):
+                    return
+                if number == self._version and files:  # Spoilt on disk, but whole in memory.
+                    return
+                if not is_settled and number < self._version:
+                    return
+
+    def _try_version(self, number: int, path: str, files: Fingerprint) -> bool:
+        try:
+            model = self._open(path, files, self.model)
+        except Exception as error:
+            if not self.closed:
+                self.skipped[number], self._refused[number] = error.with_traceback(None), files
+                self._report(f"version {number} is skipped, and {self._version} stays: {error}")
+            return False
+        old = self.model
+        self._retiring.append(old)
+        self._switch.model, self._version, self._files = model, number, files
+        self.skipped.pop(number, None)
+        self._refused.pop(number, None)
+        if self._calls.cancelled:  # It was closed during the load.
+            self._release()
+        workers.start_daemon(partial(_retire, old, self._retiring))
+        logging.getLogger("tfc").info("%s: serving version %d", self._folder, number)
+        return True
+
+    def _open(self, path: str, files: Fingerprint, old: ModelFront | None) -> ModelFront:
+        model: ModelFront = load(path, **self._arguments)
+        try:
+            if old is not None and self._same_interface:
+                _require_same_interface(old, model)
+            example = None if old is None else self._switch.example
+            model.warm_up(example)
+            if old is not None and example is None:
+                _require_running(old, model)
+            if fingerprint(path) != files:
+                raise FailedPreconditionError(f"{path} changed while it was being loaded")
+        except BaseException:
+            model.close()
+            raise
+        return model
+
+    def _look_in_background(self) -> None:
+        try:
+            self._look(patient=True)
+            self._folder_fault = None
+        except Exception as error:  # The folder may be back at the next look.
+            if str(error) != self._folder_fault:
+                self._folder_fault = str(error)
+                self._report(f"version {self._version} stays: {error}")
+
+    def _report(self, text: str) -> None:
+        message = f"{self._folder}: {text}"
+        try:
+            warnings.warn(message, ModelWarning, stacklevel=1)
+        except ModelWarning:  # The host turns warnings into errors, which nobody here could catch.
+            logging.getLogger("tfc").warning("%s", message)
+
+
+class _Switch(Forwarder):
+    """Sends each call to the version of the moment."""
+
+    example: dict[str, Any] | None = None  # On which later versions are warmed up.
+    before_next_call: Callable[[], None] | None = None
+
+    @property
+    def required(self) -> Keys:
+        return self._on_current(lambda: super(_Switch, self).required)
+
+    @property
+    def traits(self) -> RunTraits:
+        return self._on_current(lambda: super(_Switch, self).traits)
+
+    def spec(self, name: str) -> TensorSpec:
+        return self._on_current(partial(super().spec, name))
+
+    def call(self, values: tuple[Any, ...], named: dict[str, Any]) -> Any:
+        return self._on_current(lambda: self.model(*values, **named))
+
+    def run(
+        self, feeds: dict[str, Any], outputs: Keys | None = None, timeout: float | None = None
+    ) -> Results:
+        return self._on_current(partial(super().run, feeds, outputs, timeout))
+
+    def warm_up(self, example: dict[str, Any] | None) -> None:
+        self._on_current(partial(super().warm_up, example))
+        self.example = example or self.example
+
+    def _on_current(self, job: Callable[[], _T]) -> _T:
+        """A version that has just been retired refuses a call before any of it has run."""
+        if self.before_next_call is not None:
+            resume, self.before_next_call = self.before_next_call, None
+            resume()
+        while True:
+            model = self.model
+            try:
+                return job()
+            except ClosedError:
+                if self.model is model:
+                    raise
+
+
+def _poll(reference: weakref.ref[Watcher], stop: threading.Event, interval: float) -> None:
+    while not stop.wait(interval) and (watcher := reference()) is not None:
+        watcher._look_in_background()
+        del watcher
+
+
+def _retire(model: ModelFront, retiring: list[ModelFront]) -> None:
+    model.close(wait=True)
+    retiring.remove(model)
+
+
+def _require_same_interface(old: ModelFront, new: ModelFront) -> None:
+    """A graph file that is cut between two nodes loads, and shows only here."""
+    changes = [
+        f"it needs the input {key!r}"
+        for key in new.required_inputs
+        if key not in old.required_inputs
+    ]
+    sides = (("input", old.inputs, new.inputs), ("output", old.outputs, new.outputs))
+    for noun, before, after in sides:
+        for key, spec in before.items():
+            if key not in after:
+                changes.append(f"it lacks the {noun} {spec}")
+            elif after[key].dtype != spec.dtype or (
+                noun == "input" and not _accepts_all(after[key], spec)
+            ):
+                changes.append(f"its {noun} {after[key]} was {spec}")
+    if changes:
+        raise InvalidArgumentError(
+            f"calls that work now would fail: {'; '.join(changes)}. If the change is meant, watch "
+            "with same_interface=False."
+        )
+
+
+def _accepts_all(new: TensorSpec, old: TensorSpec) -> bool:
+    if new.shape is None or old.shape is None:
+        return True
+    sizes = zip(new.shape, old.shape, strict=False)
+    return compatible(new.shape, old.shape) and all(a is None or a == b for a, b in sizes)
+
+
+def _require_running(old: ModelFront, new: ModelFront) -> None:
+    """Made-up values need not suit a model, so a failure counts only if they suit the old one."""
+    feeds = trials.made_up_feeds(new, rows=1)
+    if feeds is not None and isinstance(outcome := trials.try_run(new, feeds), Error):
+        is_safe = trials.made_up_feeds(old, rows=1) is not None
+        if is_safe and not isinstance(trials.try_run(old, feeds), Error):
+            raise outcome
