@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterable, Iterator, KeysView, Sequence
+from collections.abc import Callable, Iterable, Iterator, KeysView, Mapping, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 from tfc.capi import protos
@@ -14,6 +14,7 @@ from tfc.graphdef.devices import parse_device
 from tfc.runtime.options import SessionOptions, resolve, whole_graph_choice
 
 Names: TypeAlias = str | Iterable[str] | None
+CustomLayers: TypeAlias = Mapping[str, Callable[..., Any]] | None
 
 
 class LoadArguments(NamedTuple):
@@ -34,6 +35,7 @@ class LoadArguments(NamedTuple):
     repair: bool = True
     optimize: bool = True
     cache: str | None = None
+    custom_layers: CustomLayers = None
 
 
 def check_arguments(
@@ -51,6 +53,7 @@ def check_arguments(
     repair: bool = True,
     optimize: bool = True,
     cache: PathLike | None = None,
+    custom_layers: CustomLayers = None,
 ) -> LoadArguments:
     """Return the keywords of `tfc.load` as a record. Raises `TypeError` or `ValueError`."""
     if not isinstance(signature, str | None):
@@ -59,6 +62,11 @@ def check_arguments(
         raise TypeError(f"cache must be a folder's path, got {cache!r}")
     if cache is not None and not optimize:
         raise InvalidArgumentError("cache= keeps the optimised model, so it needs optimize=True")
+    if custom_layers is not None and not (
+        isinstance(custom_layers, Mapping)
+        and all(isinstance(name, str) and callable(rule) for name, rule in custom_layers.items())
+    ):
+        raise TypeError(f"custom_layers must map names to functions, got {custom_layers!r}")
     folder = cache or os.environ.get("TFC_CACHE")
     libraries = [op_libraries] if isinstance(op_libraries, str | os.PathLike) else op_libraries
     settings = resolve(options, threads=threads)
@@ -77,6 +85,7 @@ def check_arguments(
         repair=repair,
         optimize=bool(optimize),
         cache=absolute_path(folder) if optimize and folder else None,
+        custom_layers=dict(custom_layers) if custom_layers else None,
     )
 
 

@@ -7,7 +7,7 @@ from typing import Any, cast
 
 from tfc.capi import protos
 from tfc.formats.source import PathLike, SourceLike
-from tfc.models.arguments import Names, check_arguments
+from tfc.models.arguments import CustomLayers, Names, check_arguments
 from tfc.models.model import Model, load_model
 from tfc.runtime.options import SessionOptions
 
@@ -27,9 +27,12 @@ def load(
     repair: bool = True,
     optimize: bool = True,
     cache: PathLike | None = None,
+    custom_layers: CustomLayers = None,
     isolated: bool = False,
 ) -> Model:
-    """Open a GraphDef, SavedModel or checkpoint, given as a path, bytes or a binary file.
+    """Open a GraphDef, SavedModel, checkpoint, Keras or TensorFlow.js model.
+
+    `source` is a path, bytes or a binary file.
 
     - `inputs`, `outputs`: tensor names or signature keys, in place of the ones tfc finds.
     - `signature`, `tags`: which part of a SavedModel to use, if it offers a choice.
@@ -40,6 +43,8 @@ def load(
     - `repair`: False leaves an old graph as it is; `Model.repairs` lists what True changed.
     - `optimize`: False runs calls on the file's own graph; see `Model.optimizations`.
     - `cache`: a folder in which to keep the optimised model. By default `TFC_CACHE`, else none.
+    - `custom_layers`: for a Keras file, `function(x, config, weights)` by layer or class name, for
+      what tfc cannot build. To pickle the model, define them at the top level of a module.
     - `isolated`: run it in a child process, and return an `IsolatedModel`, which is called alike.
 
     Raises `ModelFormatError` with the cause and the way out if the source cannot be opened,
@@ -59,6 +64,7 @@ def load(
         "repair": repair,
         "optimize": optimize,
         "cache": cache,
+        "custom_layers": custom_layers,
     }
     if isolated:  # Checking the options would open libtensorflow, so the child does that.
         from tfc.serving.isolated import IsolatedModel

@@ -38,4 +38,4 @@ def read(given: SourceLike, arguments: LoadArguments) -> Source:
 
         for path in arguments.op_libraries:
             Library(path)
-    return open_source(given, arguments.tags, arguments.checkpoint)
+    return open_source(given, arguments.tags, arguments.checkpoint, arguments.custom_layers)
