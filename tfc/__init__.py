@@ -87,6 +87,7 @@ from tfc.runtime.session import Session
 
 if _typing.TYPE_CHECKING:
     from tfc import eager, image, nn, rnn, train, xp
+    from tfc import torch as torch
     from tfc.checkpoint.reader import CheckpointReader
     from tfc.graph.function import Function
     from tfc.graph.gradients.registry import register_gradient
@@ -108,6 +109,9 @@ if _typing.TYPE_CHECKING:
     from tfc.runtime.eager.handle import TensorHandle
     from tfc.runtime.partial_run import PartialRun
     from tfc.runtime.profile import Profile
+    from tfc.serving.batching import Batcher
+    from tfc.serving.isolated import IsolatedModel
+    from tfc.serving.watching import Watcher, watch
 
 __version__ = "0.1.0"
 __all__ = [
@@ -115,6 +119,7 @@ __all__ = [
     "AlreadyExistsError",
     "ApiDefMap",
     "BatchResult",
+    "Batcher",
     "Buffer",
     "CallError",
     "CancelledError",
@@ -138,6 +143,7 @@ __all__ = [
     "Input",
     "InternalError",
     "InvalidArgumentError",
+    "IsolatedModel",
     "Kernel",
     "Library",
     "LibraryError",
@@ -170,6 +176,7 @@ __all__ = [
     "UnimplementedError",
     "UnknownError",
     "Variable",
+    "Watcher",
     "WhileParams",
     "as_dtype",
     "bfloat16",
@@ -212,6 +219,7 @@ __all__ = [
     "uint32",
     "uint64",
     "variant",
+    "watch",
     "xp",
 ]
 
@@ -220,9 +228,11 @@ _SUBPACKAGES = ("eager", "image", "nn", "rnn", "train", "xp")
 _LAZY = {
     "ApiDefMap": "handles.api_def_map",
     "BatchResult": "models.batches",
+    "Batcher": "serving.batching",
     "CheckpointReader": "checkpoint.reader",
     "Context": "runtime.eager.context",
     "Function": "graph.function",
+    "IsolatedModel": "serving.isolated",
     "Kernel": "graphdef.kernels",
     "Library": "handles.library",
     "LocalCluster": "runtime.cluster.local",
@@ -232,6 +242,7 @@ _LAZY = {
     "Server": "runtime.cluster.server",
     "TensorHandle": "runtime.eager.handle",
     "TensorSpec": "models.signature",
+    "Watcher": "serving.watching",
     "WhileParams": "graph.while_params",
     "export_saved_model": "models.export.saved_model",
     "freeze": "models.freezing",
@@ -240,6 +251,7 @@ _LAZY = {
     "load": "models.loading",
     "register_gradient": "graph.gradients.registry",
     "traced": "runtime.arrays.tracing",
+    "watch": "serving.watching",
 }
 
 
@@ -250,7 +262,7 @@ def __dir__() -> list[str]:
 if not _typing.TYPE_CHECKING:
 
     def __getattr__(name: str) -> object:
-        if name in _SUBPACKAGES:
+        if name in _SUBPACKAGES or name == "torch":  # Not in __all__, since it needs PyTorch.
             return _importlib.import_module(f"tfc.{name}")
         if name not in _LAZY:
             raise AttributeError(f"module 'tfc' has no attribute {name!r}")
