@@ -104,7 +104,7 @@ class ModelFront(ABC):
     ) -> dict[str, Array]:
         """Run on a mapping of inputs, and return the outputs by key.
 
-        Any tensor of the graph may be named in `feeds` or `outputs`. Raises `NotFoundError` for an
+        Any tensor or layer may be named in `feeds` or `outputs`. Raises `NotFoundError` for an
         unknown name, `InvalidArgumentError` for a missing input or a wrong shape or dtype, and
         `DeadlineExceededError` when `timeout` seconds have passed since the call, waiting included.
         """

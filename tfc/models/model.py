@@ -14,6 +14,7 @@ from tfc.graph.operation import Output
 from tfc.models.arguments import LoadArguments
 from tfc.models.front import Calls, ModelFront
 from tfc.models.importing import Loaded
+from tfc.models.inner_tensors import InnerTensors
 from tfc.models.optimizing.building import Outcome, optimize_signature
 from tfc.models.optimizing.runner import OptimizedRunner
 from tfc.models.runner import Runner
@@ -91,6 +92,14 @@ class Model(ModelFront):
     def graph(self) -> Graph:
         """The file's own graph, as repaired. For a large model, the first use builds it."""
         return self._loaded.session.graph
+
+    def tensor(self, name: str) -> Output:
+        """Return the `Output` in `graph` for a key, a layer or a tensor's name.
+
+        A key that is both an input's and an output's means the output. A layer inside a function
+        adds an inlined copy of the model to `graph`. Raises `NotFoundError` for an unknown name.
+        """
+        return self._on_file().tensor(name)
 
     def __call__(self, /, *values: Any, **named: Any) -> Any:
         """Run on inputs given in order or by key. Returns one array, or a tuple of several.
@@ -225,13 +234,18 @@ def compile_model(model: Model) -> None:
 def graph_tensors(model: Model, inputs: Iterable[str]) -> tuple[list[Output], list[Output]]:
     """Return these inputs and all outputs as tensors of `model.graph`. For tfc's other layers."""
     runner = model._on_file()
-    feeds = runner.plan(tuple(inputs)).feeds
-    return [feed.output for feed in feeds], list(runner.outputs.tensors.values())
+    xs = [feed.output for feed in runner.plan(tuple(inputs)).feeds]
+    tensors = [*xs, *runner.outputs.tensors.values()]
+    if runner.inner is not None:
+        tensors = runner.inner.together(tensors)
+    return tensors[: len(xs)], tensors[len(xs) :]
 
 
 def _runner_on_file(loaded: Loaded, tensors: Signature, declared: Signature | None) -> Runner:
     init_ops = [*(loaded.arguments.init_ops or ()), *loaded.init_ops]
-    return Runner(loaded.session, tensors, declared, init_ops, loaded.source.label)
+    roots = [*tensors.fetched, *(declared.fetched if declared else ())]
+    inner = InnerTensors(loaded.session.graph, roots, loaded.source)
+    return Runner(loaded.session, tensors, declared, init_ops, loaded.source.label, inner)
 
 
 def _without_unread_inputs(graph: Graph, declared: Signature) -> Signature:

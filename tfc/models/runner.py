@@ -28,6 +28,7 @@ from tfc.handles.pointer import check_open
 from tfc.handles.shapes import Shape, compatible
 from tfc.models import unfed
 from tfc.models.base_runner import BaseRunner, Keys, RunTraits
+from tfc.models.inner_tensors import InnerTensors
 from tfc.models.signature import Signature, TensorSpec
 from tfc.runtime.feeds import Feed
 from tfc.runtime.plan import Plan
@@ -60,6 +61,7 @@ class Runner(BaseRunner):
         declared: Signature | None,
         init_ops: Iterable[str],
         label: str,
+        inner: InnerTensors | None = None,
     ) -> None:
         def side(noun: str, names: dict[str, str], keys: dict[str, str]) -> Side:
             tensors = {key: session.graph.output(name) for key, name in names.items()}
@@ -69,7 +71,7 @@ class Runner(BaseRunner):
             }
             return Side(noun, tensors, specs, keys)
 
-        self.session = session
+        self.session, self.inner = session, inner
         self.bound: Mapping[Output, Array] = {}  # Fed in every run.
         self.inputs = side("input", chosen.inputs, declared.inputs if declared else {})
         self.outputs = side("output", chosen.outputs, declared.outputs if declared else {})
@@ -153,7 +155,7 @@ class Runner(BaseRunner):
         """Let go of all that keeps the graph's memory alive."""
         super().release()
         self._forget_plans()
-        self.bound = {}
+        self.bound, self.inner = {}, None
         self.inputs = self.inputs._replace(tensors={})
         self.outputs = self.outputs._replace(tensors={})
 
@@ -173,6 +175,12 @@ class Runner(BaseRunner):
         check_open(self.session)
         return Feed.of(self._find_tensor(self.inputs, name), name)
 
+    def tensor(self, name: str) -> Output:
+        """Do `Model.tensor`."""
+        check_open(self.session)
+        inputs, outputs = ({*side.tensors, *side.declared} for side in (self.inputs, self.outputs))
+        return self._find_tensor(self.inputs if name in inputs - outputs else self.outputs, name)
+
     def plan(self, inputs: Keys, outputs: Keys | None = None) -> Plan:
         """Return the plan for these keys or names. Raises if `inputs` do not suffice."""
         plan = self._plans.get((inputs, outputs))
@@ -180,7 +188,12 @@ class Runner(BaseRunner):
             check_open(self.session)
             names = self._output_keys if outputs is None else outputs
             fetches = [self._find_tensor(self.outputs, name) for name in names]
-            plan = Plan(self.session, self._feeds(inputs), fetches, bound=self.bound)
+            feeds = self._feeds(inputs)
+            if self.inner is not None:
+                moved = self.inner.together([*(feed.output for feed in feeds), *fetches])
+                feeds = [f._replace(output=t) for f, t in zip(feeds, moved, strict=False)]
+                fetches = moved[len(feeds) :]
+            plan = Plan(self.session, feeds, fetches, bound=self.bound)
             self._refuse_unfed(plan)
             with self._lock:
                 plans = self._plans
@@ -205,10 +218,13 @@ class Runner(BaseRunner):
             return side.tensors[name]
         if (tensor := side.declared.get(name, name)) in graph:
             return graph.output(tensor)
+        if self.inner is not None and (layer := self.inner.find(name)) is not None:
+            return layer
+        layers = self.inner.names() if self.inner else ()
         hint = ""
         if best := nearest(name, side.specs):
             hint = f" Did you mean {side.specs[best]}?"
-        elif best := nearest(name, (op.name for op in graph)):
+        elif best := nearest(name, (*layers, *(op.name for op in graph))):
             hint = f" Did you mean {best!r}?"
         raise NotFoundError(
             f"no {side.noun} or tensor named {name!r} in {self._label}.{hint} "
