@@ -407,7 +407,7 @@ def test_a_fork_before_the_first_session_is_harmless():
     assert run_python(code).stdout == "6\n"
 
 
-# The mistakes around servers are in tests/runtime/cluster/test_server.py, which has its own network.
+# Mistakes around servers are in tests/runtime/cluster/test_server.py, which has its own network.
 
 
 def test_the_process_that_made_these_mistakes_exits_cleanly():

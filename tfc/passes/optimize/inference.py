@@ -295,7 +295,7 @@ def _strided_slice(node: Node, inputs: _Inputs) -> Dims | None:
 
 _Rule = Callable[[Node, _Inputs], Dims | None]
 _SHAPES: list[tuple[Container[str], _Rule]] = [
-    (kinds.KEEPS_SHAPE, lambda node, inputs: inputs[0].shape),
+    (kinds.KEEPS_SHAPE | kinds.Kind("_LayerNorm"), lambda node, inputs: inputs[0].shape),
     (kinds.BROADCASTING, _broadcast),
     ({"Reshape"}, _reshape),
     (kinds.CONVOLUTIONS, _convolution),

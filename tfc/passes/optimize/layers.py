@@ -14,7 +14,7 @@ from tfc.handles.convert import Array
 from tfc.passes.optimize import evaluation, inference, sizes
 from tfc.passes.optimize.network import Network
 
-LAYER_NORM = "_MklLayerNorm"
+LAYER_NORM = "_LayerNorm"  # No op, but a node that stands for one until kernels are chosen.
 _LINEAR = kinds.CONVOLUTIONS | kinds.Kind("MatMul Conv2DBackpropInput")
 AFFINE = kinds.BATCH_NORMS | kinds.Kind("Add AddV2 Sub Mul RealDiv BiasAdd")
 _MOST_COPIED = 2**16  # Elements of weights that several layers share.

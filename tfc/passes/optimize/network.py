@@ -132,7 +132,8 @@ class Network(Body):
             self._inferred.add(edge)
         before = list(map(node_name, node.input))
         if messages.control_inputs(node) or self.is_wanted(node.name):
-            self.become(node, "Identity", [edge], T=messages.output_types(node)[0])
+            dtype = next(iter(messages.output_types(node)), None) or node.attr["T"]
+            self.become(node, "Identity", [edge], T=dtype)
         else:
             self.rewire({node.name: edge})
         self.remove_unread([*before, node.name])

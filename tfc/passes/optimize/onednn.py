@@ -16,7 +16,7 @@ from tfc.graphdef.kernels import kernels
 from tfc.graphdef.messages import Node, attribute, data_inputs
 from tfc.handles import dtypes
 from tfc.passes.optimize import evaluation, guards, layers, recognition, sizes
-from tfc.passes.optimize.layers import LAYER_NORM, Layer
+from tfc.passes.optimize.layers import Layer
 from tfc.passes.optimize.network import Network
 
 _CONV, _CONV3D, _DENSE = "_MklNativeFusedConv2D", "_MklNativeFusedConv3D", "_MklNativeFusedMatMul"
@@ -42,6 +42,11 @@ def _label(op: str) -> str | None:
 
 def is_available() -> bool:
     return _label(_CONV) is not None and _label(_DENSE) is not None
+
+
+def can_run(node: Node, op: str) -> bool:
+    """Whether this library has `op`, for the type that `node` computes in."""
+    return _is_float32(node) and _label(op) is not None
 
 
 def _add(network: Network, beside: Node, op: str, inputs: list[str], **attrs: Any) -> str:
@@ -177,52 +182,6 @@ def _fuse_activation(network: Network, node: Node) -> str | None:
     return "Gave {nodes:activation} a kernel of their own."
 
 
-def _add_layer_norm(network: Network, node: Node, found: recognition.LayerNorm) -> str:
-    x, shape = found.source, network.shape(found.source) or ()
-    if len(shape) not in (2, 3):
-        x = network.reshape(node, x, (sizes.product(shape[:-1]), shape[-1]))
-    inputs = [x, network.constant(node, found.scale), network.constant(node, found.shift)]
-    result = network.apply(node, LAYER_NORM, *inputs, epsilon=found.epsilon)
-    network.assume_shape(result, network.shape(x))
-    if len(shape) not in (2, 3):
-        result = network.reshape(node, result, shape, found.source)
-    network.replace(node, result)
-    return "Recognised {nodes:layer norm}."
-
-
-def _layer_norm(network: Network, node: Node) -> str | None:
-    found = recognition.layer_norm_at(network, node) if _is_float32(node) else None
-    return None if found is None else _add_layer_norm(network, node, found)
-
-
-def _batch_norm_of_rows(network: Network, node: Node) -> str | None:
-    """Keras 2 writes a layer norm as a training batch norm in which every row is a channel."""
-    shape = network.shape(node.input[0])
-    if (
-        not attribute(node, "is_training")
-        or layers.has_channels_last(node)
-        or not _is_float32(node)
-    ):
-        return None
-    if shape is None or len(shape) != 4 or shape[::3] != (1, 1) or not isinstance(shape[2], int):
-        return None
-    if evaluation.outputs_read(network, node) != [node.name]:
-        return None
-    for edge, wanted in zip(node.input[1:3], (1, 0), strict=True):
-        source = network.nodes.get(edge)
-        value = network.value(
-            source.input[1] if source is not None and source.op == "Fill" else edge
-        )
-        if value is None or (value != wanted).any():
-            return None
-    rows = network.reshape(node, node.input[0], shape[1:3])
-    ones, zeros = (network.constant(node, np.full(shape[2], number)) for number in (1, 0))
-    result = network.apply(node, LAYER_NORM, rows, ones, zeros, epsilon=attribute(node, "epsilon"))
-    network.assume_shape(result, shape[1:3])
-    network.replace(node, network.reshape(node, result, shape))
-    return "Recognised {nodes:layer norm}."
-
-
 def _scale_as_layer(network: Network, node: Node) -> str | None:
     """A batch norm with no layer before it is a 1x1 depthwise one, and can take an activation."""
     affine = layers.affine_at(network, node)
@@ -241,19 +200,52 @@ def _scale_as_layer(network: Network, node: Node) -> str | None:
     return "Wrote {nodes:lone batch norm} as a layer."
 
 
+def _suits_softmax(network: Network, node: Node) -> bool:
+    """oneDNN works along each row, which is slow for short ones."""
+    width = (network.shape(node.name) or [0])[-1]
+    return isinstance(width, sizes.Size) or width >= 32
+
+
+def _suits_pool(network: Network, node: Node) -> bool:
+    shape = network.shape(node.name)
+    is_static = shape is not None and all(isinstance(n, int) and n > 0 for n in shape[1:])
+    return is_static and attribute(node, "ksize")[::3] == attribute(node, "strides")[::3] == [1, 1]
+
+
+def _suits_product(network: Network, node: Node) -> bool:
+    """Only products of stacks of matrices that are known to fit, and need no broadcast."""
+    shapes = [network.shape(edge) or () for edge in data_inputs(node)]
+    if len(shapes) != 2 or len(shapes[0]) != len(shapes[1]) or len(shapes[0]) < 3:
+        return False
+    if node.op != "Einsum":
+        return shapes[0][:-2] == shapes[1][:-2]
+    *terms, result = attribute(node, "equation").replace("->", ",").split(",")
+    if any(len(set(term)) != len(shapes[0]) or "." in term for term in terms):
+        return False
+    first, second = (
+        dict(zip(t, shape, strict=True)) for t, shape in zip(terms, shapes, strict=True)
+    )
+    shared = first.keys() & second.keys()
+    return first.keys() ^ second.keys() <= set(result) and all(
+        first[k] == second[k] for k in shared
+    )
+
+
+# For a stock op, oneDNN's twin of it and where that is the faster.
+_TWINS = {
+    "Softmax": ("_MklSoftmax", _suits_softmax),
+    "AvgPool": ("_MklNativeAvgPool", _suits_pool),
+    "Einsum": ("_MklEinsum", _suits_product),
+    "BatchMatMulV2": ("_MklBatchMatMulV2", _suits_product),
+}
+
+
 def _choose_twin_kernel(network: Network, node: Node) -> str | None:
-    op, inputs = f"_Mkl{node.op}", data_inputs(node)
-    if not _is_float32(node) or _label(op) is None or not _is_large(network, node.name):
+    op, suits = _TWINS[node.op]
+    if not (can_run(node, op) and _is_large(network, node.input[0]) and suits(network, node)):
         return None
-    network.replace(node, _add(network, node, op, inputs))
+    network.replace(node, _add(network, node, op, data_inputs(node)))
     return "Chose oneDNN's kernel for {nodes:other op}."
-
-
-def norm_rules() -> list[Rule[Network]]:
-    if _label(LAYER_NORM) is None:
-        return []
-    ends = {"Mul", "RealDiv", "Add", "AddV2", "Sub"}
-    return [Rule(ends, _layer_norm), Rule(kinds.BATCH_NORMS, _batch_norm_of_rows)]
 
 
 LONE_SCALES = Rule(kinds.BATCH_NORMS | kinds.Kind("Mul"), _scale_as_layer)
@@ -261,5 +253,5 @@ KERNELS = [
     Rule(kinds.CONVOLUTIONS | kinds.Kind("MatMul BiasAdd"), _choose_layer_kernel),
     Rule(kinds.ADDITIONS | kinds.Kind("AddN"), _fuse_sum),
     Rule(evaluation.ELEMENTWISE, _fuse_activation),
-    Rule({"Softmax"}, _choose_twin_kernel),
+    Rule(_TWINS, _choose_twin_kernel),
 ]

@@ -12,7 +12,7 @@ from tfc.handles import dtypes
 from tfc.handles.convert import Array
 from tfc.handles.shapes import Shape
 from tfc.passes.freeze.variables import Freezer, drop_needless_waits
-from tfc.passes.optimize import cleanup, folding, layers, onednn, transposes, windows
+from tfc.passes.optimize import cleanup, folding, layers, normalization, onednn, transposes, windows
 from tfc.passes.optimize.network import Network
 from tfc.passes.optimize.records import Endpoint, Optimized
 
@@ -69,7 +69,7 @@ class Optimizer:
             *(transposes.RULES if on_cpu else ()),
             windows.dilation(self._producer, depthwise=use_onednn),
             windows.PADDING,
-            *(onednn.norm_rules() if use_onednn else ()),
+            *normalization.RULES,
             *layers.RULES,
         ]
         self._settle(simplifying)
@@ -78,7 +78,8 @@ class Optimizer:
             if self._rewrite([onednn.LONE_SCALES]):
                 self._rewrite(layers.RULES)
             self._rewrite(onednn.KERNELS)
-            self._rewrite(folding.SHAPES)
+        self._rewrite([normalization.lowering(use_onednn=use_onednn)])
+        self._rewrite(folding.SHAPES)
         shapes = {f"{name}:0": _static(network, name) for name in network.results}
         weights = self._take_weights() if feed_weights else {}
         for name, array in network.arrays.items():
