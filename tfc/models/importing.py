@@ -14,7 +14,7 @@ from tfc.graph.graph import Graph
 from tfc.graph.importing import import_screened
 from tfc.graphdef import messages
 from tfc.handles import mapped
-from tfc.models import grouped
+from tfc.models import fusion
 from tfc.models.preparing import Prepared, describe_left_out
 from tfc.models.state import Restored, run_plan
 from tfc.passes import pruning
@@ -126,17 +126,17 @@ class Loaded:
         source, snapshot, plan = self.source, self._snapshot, self.prepared.restore
         if snapshot is None:
             data = source.data or protos.serialized(source.graph_def, "GraphDef")
-            convolutions = grouped.Convolutions(source.graph_def)
+            convolutions = fusion.Convolutions(source.graph_def)
         else:
             data = snapshot.graph()
-            convolutions = grouped.Convolutions(protos.parse(protos.GraphDef, data))
+            convolutions = fusion.Convolutions(protos.parse(protos.GraphDef, data))
         self._size = max(self._size, len(data), LARGE_BYTES if plan.weights else 0)
         self._let_go_of_file()  # Large weights would otherwise be in memory once more.
         empty, self._empty = self._empty, None
         session, repairs = _import_whole_or_in_part(self.prepared, data, empty)
         del data
-        if convolutions.any_grouped(session.graph):
-            session = Session(session.graph, grouped.without_fusion(self.choice.options))
+        if convolutions.cannot_be_fused(session.graph):
+            session = Session(session.graph, fusion.without_fusion(self.choice.options))
         if snapshot is None or plan.weights is None:
             restored = run_plan(plan, session)
         else:

@@ -104,6 +104,47 @@ def test_a_grouped_convolution_with_bias_and_relu(optimize, in_function):
         assert model.session.run(y.name, {x.name: values}).ravel().tolist() == [5, 16]
 
 
+def test_a_padded_depthwise_layer_survives_tensorflows_own_fusion():
+    code = """
+        from tests.passes.optimize.networks import Builder, compare
+        for dtype in tfc.float32, tfc.float64:
+            b = Builder(0, dtype)
+            x, pads = b.input(1, 6, 6, 4), [0, 0, 0, 1, 0, 1, 0, 0]
+            y = b.g.depthwise_conv2d_native(
+                x, b.random(3, 3, 4, 1), [1] * 4, "EXPLICIT", explicit_paddings=pads
+            )
+            compare(b, b.g.relu(b.g.bias_add(y, b.random(4))), (1, 6, 6, 4))
+    """
+    run_python(code, env={"TF_ENABLE_ONEDNN_OPTS": "1"})
+
+
+@needs_onednn
+def test_no_reference_convolution_with_onednn_switched_on(tmp_path):
+    code = """
+        import sys
+        from tests.passes.optimize.networks import Builder
+        b = Builder()
+        g, x = b.g, b.input(None, 16, 16, 64)
+        def conv(x, weights):
+            return g.conv2d(x, weights, [1] * 4, "SAME")
+        w, small = g.variable(b.random(3, 3, 64, 64)), g.variable(b.random(1, 1, 64, 8))
+        _, looped = g.while_loop(lambda i, y: i < 2, lambda i, y: (i + 1, conv(y, w)), (0, x))
+        changing = conv(x, g.reshape(x[:1], (2, 2, 64, 64)))
+        large = conv(x, g.variable(b.random(3, 3, 64, 1024)))
+        pooled = conv(g.mean(x, [1, 2], keep_dims=True), w)
+        with tfc.Session(g) as session:
+            session.run(g.initializer())
+            outputs = [conv(x, w), conv(x, small), looped, changing, large, pooled]
+            tfc.export_saved_model(session, sys.argv[1], outputs=outputs)
+        model = tfc.load(sys.argv[1])
+        model(b.random(1, 16, 16, 64))
+        assert not any("own graph" in said for said in model.optimizations), model.optimizations
+    """
+    env = {"TF_ENABLE_ONEDNN_OPTS": "1", "ONEDNN_MAX_CPU_ISA": "AVX2", "ONEDNN_VERBOSE": "1"}
+    log = run_python(code, tmp_path, env=env).stdout
+    assert ",convolution," in log and ",convolution,ref" not in log
+
+
 @pytest.mark.parametrize("size", [23, None])
 @pytest.mark.parametrize("layer", ["conv", pytest.param("depthwise", marks=needs_onednn)])
 def test_space_to_batch_becomes_dilation(tf, layer, size):

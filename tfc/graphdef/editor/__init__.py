@@ -4,7 +4,14 @@ from tfc.graphdef.editor.body import ARGUMENT, Body
 from tfc.graphdef.editor.editor import Editor
 from tfc.graphdef.editor.functions import Functions
 from tfc.graphdef.editor.inlining import Inliner
-from tfc.graphdef.editor.rules import Changes, Rule, counted, rewrite, rewrite_everywhere
+from tfc.graphdef.editor.rules import (
+    Changes,
+    Rule,
+    counted,
+    rewrite,
+    rewrite_everywhere,
+    rewrite_functions,
+)
 
 __all__ = [
     "ARGUMENT",
@@ -17,4 +24,5 @@ __all__ = [
     "counted",
     "rewrite",
     "rewrite_everywhere",
+    "rewrite_functions",
 ]

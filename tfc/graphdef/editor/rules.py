@@ -4,11 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Callable, Container, Sequence
 from dataclasses import dataclass
+from functools import cache
 from typing import Generic, TypeVar
 
 from tfc.capi import protos
 from tfc.errors import listing
-from tfc.graphdef import messages
+from tfc.graphdef import kinds, messages
 from tfc.graphdef.editor.body import Body
 from tfc.graphdef.editor.editor import Editor
 from tfc.graphdef.messages import Node
@@ -68,17 +69,22 @@ def rewrite(body: _B, rules: Sequence[Rule[_B]], changes: Changes) -> bool:
     return changed
 
 
-def rewrite_everywhere(graph_def: protos.Message, rules: Sequence[Rule[Body]]) -> list[str]:
-    """Apply rules to a graph and its functions, in place, and return what they did."""
-    present = {node.op for node in messages.all_nodes(graph_def)}
-    having = {op for op in present if any(op in rule.ops for rule in rules)}
-    if not having:
-        return []
-    editor, changes = Editor(graph_def), Changes()
-    rewrite(editor.main, rules, changes)
+def rewrite_functions(editor: Editor, rules: Sequence[Rule[Body]], changes: Changes) -> None:
+    """Offer the nodes of every function to each rule once."""
+    having = kinds.Kind(test=cache(lambda op: any(op in rule.ops for rule in rules)))
     for name, body in editor.function_bodies(having):
         if rewrite(body, rules, changes):
             editor.functions.replace(name, body)
+
+
+def rewrite_everywhere(graph_def: protos.Message, rules: Sequence[Rule[Body]]) -> list[str]:
+    """Apply rules to a graph and its functions, in place, and return what they did."""
+    present = {node.op for node in messages.all_nodes(graph_def)}
+    if not any(op in rule.ops for op in present for rule in rules):
+        return []
+    editor, changes = Editor(graph_def), Changes()
+    rewrite(editor.main, rules, changes)
+    rewrite_functions(editor, rules, changes)
     if sentences := changes.sentences():
         editor.save()
     return sentences

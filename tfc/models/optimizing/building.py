@@ -21,12 +21,12 @@ from tfc.graphdef.messages import Node
 from tfc.graphdef.walk import called_nodes
 from tfc.handles import dtypes, mapped, shapes
 from tfc.handles.convert import Array
-from tfc.models import grouped
+from tfc.models import fusion
 from tfc.models.importing import LARGE_BYTES, Loaded
 from tfc.models.runner import merged_shape
 from tfc.models.signature import Signature
 from tfc.models.snapshot import checkpoint_files
-from tfc.passes.optimize.records import Endpoint, Optimized
+from tfc.passes.optimize.records import Endpoint, Host, Optimized
 from tfc.runtime import gpu
 from tfc.runtime.session import Session
 
@@ -58,7 +58,7 @@ class Outcome(NamedTuple):
 class _Job(NamedTuple):
     inputs: list[Endpoint]
     outputs: list[Endpoint]
-    on_cpu: bool
+    host: Host
 
 
 def unoptimized(cause: str) -> str:
@@ -118,7 +118,7 @@ def optimize_signature(loaded: Loaded, tensors: Signature, size: int = LARGE_BYT
         found = map(session.graph.output, dict.fromkeys(names))
         return [Endpoint(tensor.name, tensor.dtype, tensor.shape) for tensor in found]
 
-    job = _Job(endpoints(tensors.inputs.values()), endpoints(tensors.fetched), _is_on_cpu(loaded))
+    job = _Job(endpoints(tensors.inputs.values()), endpoints(tensors.fetched), _host(loaded))
     if entry := _entry(loaded, job):
         entry.add(messages.serialize(graph_def, "the graph"))
         for parts in read:
@@ -163,12 +163,14 @@ def _refusal(loaded: Loaded, running: list[Node]) -> Outcome | None:
     return None
 
 
-def _is_on_cpu(loaded: Loaded) -> bool:
+def _host(loaded: Loaded) -> Host:
     config = loaded.choice.options.config
-    if config.graph_options.optimizer_options.global_jit_level > 0:
-        return False  # XLA cannot compile oneDNN's ops, and folds constants itself.
     device_type = gpu.likely_device_type(loaded.arguments.device or "")
-    return device_type == "CPU" or config.device_count.get("GPU") == 0
+    on_cpu = device_type == "CPU" or config.device_count.get("GPU") == 0
+    # XLA cannot compile oneDNN's ops, and folds constants itself.
+    compiles = config.graph_options.optimizer_options.global_jit_level > 0
+    forced = os.environ.get("TF_ENABLE_ONEDNN_OPTS", "").lower() in ("1", "true")
+    return Host(on_cpu and not compiles, forced)
 
 
 def _needs_only_files(loaded: Loaded, running: list[Node]) -> bool:
@@ -202,7 +204,7 @@ def _job_from_message(loaded: Loaded) -> _Job | None:
     }
     if not all(dtypes.is_known(output.dtype) for output in outputs.values()):
         return None
-    return _Job(inputs, list(outputs.values()), _is_on_cpu(loaded))
+    return _Job(inputs, list(outputs.values()), _host(loaded))
 
 
 def _variable_reader(loaded: Loaded, running: list[Node]) -> Callable[[], _Values] | None:
@@ -268,10 +270,10 @@ def _attempt(
             notes.append(f"Mapped the prepared model from {entry.path}.")
         else:
             is_large = size >= LARGE_BYTES
-            optimized = start().finish(on_cpu=job.on_cpu, feed_weights=job.on_cpu and is_large)
+            optimized = start().finish(job.host, feed_weights=job.host.on_cpu and is_large)
             memory = entry.write(optimized) if entry else None
             if memory is None and optimized.weights:
-                memory = mapped.spooled(partial(storage.write, optimized))
+                memory = mapped.spooled(partial(storage.write, optimized, checked=False))
         if memory is not None:
             optimized = storage.read(memory)
         engine = _engine(loaded, tensors, optimized, memory, holds_state)
@@ -296,8 +298,8 @@ def _engine(
     graph = Graph()
     import_screened(graph, optimized.graph_def)
     options = loaded.arguments.options
-    if grouped.Convolutions(optimized.graph_def).any_grouped(graph):
-        options = grouped.without_fusion(options)
+    if fusion.Convolutions(optimized.graph_def).cannot_be_fused(graph):
+        options = fusion.without_fusion(options)
     session = Session(graph, options)
     weights = {graph.output(name): array for name, array in optimized.weights.items()}
     if optimized.initializers:

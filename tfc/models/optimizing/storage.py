@@ -20,8 +20,8 @@ from tfc.passes.optimize.records import Optimized
 _WORD = 8
 
 
-def write(optimized: Optimized, file: IO[bytes]) -> None:
-    """Write the file."""
+def write(optimized: Optimized, file: IO[bytes], *, checked: bool = True) -> None:
+    """Write the file. One that no other process can reach need not be `checked`."""
     graph = protos.serialized(optimized.graph_def, "optimised graph")
     weights = {n: [dtypes.as_dtype(x.dtype).code, x.shape] for n, x in optimized.weights.items()}
     fields = {**optimized._asdict(), "graph_def": len(graph), "weights": weights}
@@ -30,7 +30,8 @@ def write(optimized: Optimized, file: IO[bytes]) -> None:
 
     def put(data: Any) -> None:
         nonlocal checksum, position
-        checksum, position = zlib.crc32(data, checksum), position + len(data)
+        checksum = zlib.crc32(data, checksum) if checked else 0
+        position += len(data)
         file.write(data)
 
     put(len(header).to_bytes(_WORD, "little") + header + graph)

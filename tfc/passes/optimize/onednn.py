@@ -11,13 +11,13 @@ from typing import Any
 import numpy as np
 
 from tfc.graphdef import kinds, messages, registry
-from tfc.graphdef.editor import Rule
+from tfc.graphdef.editor import Body, Rule
 from tfc.graphdef.kernels import kernels
 from tfc.graphdef.messages import Node, attribute, data_inputs
 from tfc.handles import dtypes
 from tfc.passes.optimize import evaluation, guards, layers, recognition, sizes
 from tfc.passes.optimize.layers import Layer
-from tfc.passes.optimize.network import Network
+from tfc.passes.optimize.network import LEAST_WEIGHT_BYTES, Network
 
 _CONV, _CONV3D, _DENSE = "_MklNativeFusedConv2D", "_MklNativeFusedConv3D", "_MklNativeFusedMatMul"
 _RECTIFIERS = {name: name for name in ("Relu", "Relu6", "Elu", "LeakyRelu")}
@@ -82,11 +82,17 @@ def _pays(network: Network, layer: Layer) -> bool:
     shape, result = network.shape(node.input[0]), network.shape(node.name)
     if result is None or attribute(node, "transpose_a") or not np.isfinite(layer.weights.sum()):
         return False
-    if node.op == "DepthwiseConv2dNative" and set(attribute(node, "dilations")) != {1}:
-        return True
-    is_grouped = node.op == "Conv2D" and bool(shape) and (shape or ())[-1] != layer.weights.shape[2]
-    rows = sizes.estimate(result[:-1])
-    return is_grouped or rows * layer.weights.size >= LEAST_PRODUCTS
+    if node.op == "DepthwiseConv2dNative":
+        is_special = (
+            set(attribute(node, "dilations")) != {1} or attribute(node, "padding") == "EXPLICIT"
+        )
+    else:
+        is_special = node.op == "Conv2D" and (shape or [None])[-1] != layer.weights.shape[2]
+    # With oneDNN switched on, a stock convolution whose weights are fed gets the reference kernel.
+    is_fed = node.op != "MatMul" and layer.weights.nbytes >= LEAST_WEIGHT_BYTES
+    return (
+        is_special or is_fed or sizes.estimate(result[:-1]) * layer.weights.size >= LEAST_PRODUCTS
+    )
 
 
 def _choose_layer_kernel(network: Network, node: Node) -> str | None:
@@ -191,7 +197,7 @@ def _scale_as_layer(network: Network, node: Node) -> str | None:
     if shape is None or len(shape) != 4 or shape[-1] != affine.scale.size:
         return None
     scale, shift = (layers.per_channel(x, shape, affine.scale.size) for x in affine[1:])
-    if scale is None or shift is None or sizes.estimate(shape) < LEAST_PRODUCTS / 8:
+    if scale is None or shift is None or sizes.estimate(shape) < LEAST_PRODUCTS:
         return None
     weights = network.constant(node, scale.reshape(1, 1, -1, 1))
     window = {"strides": [1] * 4, "padding": "VALID"}
@@ -248,6 +254,27 @@ def _choose_twin_kernel(network: Network, node: Node) -> str | None:
     return "Chose oneDNN's kernel for {nodes:other op}."
 
 
+def _avoid_reference_kernel(body: Body, node: Node) -> str | None:
+    """TensorFlow hands every Conv2D to oneDNN when that is switched on, but never a Conv.
+
+    Without AVX-512, oneDNN has only a reference kernel for weights that are not constant.
+    """
+    inputs = data_inputs(node)
+    weights = body.source(inputs[1])
+    if weights is None or weights.op == "Const" or not can_run(node, "Conv"):
+        return None
+    if not layers.has_channels_last(node):
+        return None
+    rank, dtype = len(attribute(node, "strides")), node.attr["T"]
+    checked = [
+        body.add_beside(node, "EnsureShape", [x], T=dtype, shape=[None] * rank) for x in inputs
+    ]
+    kept = ("strides", "padding", "explicit_paddings", "dilations")
+    body.become(node, "Conv", checked, T=dtype, **{k: node.attr[k] for k in kept if k in node.attr})
+    return "Kept {nodes:convolution} with changing weights from oneDNN's reference kernel."
+
+
+CHANGING_WEIGHTS = Rule({"Conv2D", "Conv3D"}, _avoid_reference_kernel)
 LONE_SCALES = Rule(kinds.BATCH_NORMS | kinds.Kind("Mul"), _scale_as_layer)
 KERNELS = [
     Rule(kinds.CONVOLUTIONS | kinds.Kind("MatMul BiasAdd"), _choose_layer_kernel),

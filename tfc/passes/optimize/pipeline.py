@@ -6,18 +6,17 @@ from collections.abc import Callable, Mapping, Sequence
 
 from tfc.capi import protos
 from tfc.graphdef import kinds, messages, tensors
-from tfc.graphdef.editor import Body, Changes, Editor, Inliner, Rule, rewrite
+from tfc.graphdef.editor import Body, Changes, Editor, Inliner, Rule, rewrite, rewrite_functions
 from tfc.graphdef.names import edge_to, split_name
 from tfc.handles import dtypes
 from tfc.handles.convert import Array
 from tfc.handles.shapes import Shape
 from tfc.passes.freeze.variables import Freezer, drop_needless_waits
 from tfc.passes.optimize import cleanup, folding, layers, normalization, onednn, transposes, windows
-from tfc.passes.optimize.network import Network
-from tfc.passes.optimize.records import Endpoint, Optimized
+from tfc.passes.optimize.network import LEAST_WEIGHT_BYTES, Network
+from tfc.passes.optimize.records import Endpoint, Host, Optimized
 
 _MOST_ROUNDS = 12
-_LEAST_WEIGHT_BYTES = 2**14  # A smaller constant costs less in the graph than as a feed.
 _HINTS = ("_class", "_output_shapes")
 
 
@@ -57,16 +56,16 @@ class Optimizer:
                     "Took {nodes:variable} as constants.", name.decode(errors="replace")
                 )
 
-    def finish(self, *, on_cpu: bool, feed_weights: bool) -> Optimized:
-        """Apply the rules. Away from the CPU, only those whose ops every device has."""
-        network, use_onednn = self._network, on_cpu and onednn.is_available()
+    def finish(self, host: Host, *, feed_weights: bool) -> Optimized:
+        """Apply the rules. With `feed_weights`, large constants leave the graph."""
+        network, use_onednn = self._network, host.on_cpu and onednn.is_available()
         self._fold_constants()
         simplifying = [
             *cleanup.RULES,
             folding.CONSTANTS,
             *folding.SHAPES,
             cleanup.TRANSPOSES,
-            *(transposes.RULES if on_cpu else ()),
+            *(transposes.RULES if host.on_cpu else ()),
             windows.dilation(self._producer, depthwise=use_onednn),
             windows.PADDING,
             *normalization.RULES,
@@ -80,6 +79,9 @@ class Optimizer:
             self._rewrite(onednn.KERNELS)
         self._rewrite([normalization.lowering(use_onednn=use_onednn)])
         self._rewrite(folding.SHAPES)
+        if use_onednn and host.onednn_forced:
+            self._rewrite([onednn.CHANGING_WEIGHTS])
+            rewrite_functions(self._editor, [onednn.CHANGING_WEIGHTS], self._changes)
         shapes = {f"{name}:0": _static(network, name) for name in network.results}
         weights = self._take_weights() if feed_weights else {}
         for name, array in network.arrays.items():
@@ -177,7 +179,7 @@ class Optimizer:
             node = network.nodes[name]
             dtype = messages.attribute(node, "dtype")
             is_stored = 0 not in array.strides or array.size < 2  # Else it is one repeated value.
-            if array.nbytes >= _LEAST_WEIGHT_BYTES and dtype.size and is_stored and not node.input:
+            if array.nbytes >= LEAST_WEIGHT_BYTES and dtype.size and is_stored and not node.input:
                 weights[f"{name}:0"] = network.arrays.pop(name)
                 network.become(node, "Placeholder", dtype=dtype, shape=array.shape)
         return weights
@@ -186,18 +188,10 @@ class Optimizer:
 def _is_numeric(tensor: protos.Message) -> bool:
     """Whether a constant is of numbers, and not a few that stand for a great many."""
     dtype = dtypes.from_code(tensor.dtype)
-    size = tensors.size_of(tensor) * dtype.size if dtypes.is_known(dtype) else 0
-    return (
-        dtypes.is_known(dtype)
-        and bool(dtype.size)
-        and (size < 2**22 or size <= 16 * _stored(tensor))
-    )
-
-
-def _stored(tensor: protos.Message) -> int:
     lists = (tensor.float_val, tensor.double_val, tensor.half_val, tensor.int_val, tensor.int64_val)
-    count = sum(map(len, lists))
-    return count or len(tensor.tensor_content)
+    listed = sum(map(len, lists))
+    is_padded = listed > 1 and tensors.size_of(tensor) > max(16 * listed, 2**20)
+    return dtypes.is_known(dtype) and bool(dtype.size) and not is_padded
 
 
 def _static(network: Network, name: str) -> Shape:

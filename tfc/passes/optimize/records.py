@@ -18,6 +18,13 @@ class Endpoint(NamedTuple):
     shape: Shape
 
 
+class Host(NamedTuple):
+    """What decides the choice of kernels, beside the library."""
+
+    on_cpu: bool  # Otherwise only those rules apply whose ops every device has.
+    onednn_forced: bool  # Whether the user has switched oneDNN on.
+
+
 class Optimized(NamedTuple):
     """A graph to run in place of another. Its `weights` are placeholders, to be fed in each run."""
 

@@ -1,4 +1,7 @@
-"""TensorFlow's graph optimiser fuses a grouped Conv2D with its bias, into an op that refuses it."""
+"""Keeping TensorFlow's graph optimiser from fusing the convolutions that it would break.
+
+A fused Conv2D refuses groups. A fused depthwise one loses its explicit padding, and then aborts.
+"""
 
 from __future__ import annotations
 
@@ -13,16 +16,19 @@ from tfc.runtime.options import SessionOptions
 
 
 class Convolutions:
-    """Notes a message's Conv2D ops, which the import then gives shapes."""
+    """Notes a message's convolutions, which the import then gives shapes."""
 
     def __init__(self, graph_def: protos.Message) -> None:
         self._names = [node.name for node in graph_def.node if node.op == "Conv2D"]
         functions = Functions(graph_def.library.function)
-        self._in_functions = any(_in_function(functions, name) for name in functions.defs)
+        self._found = any(_in_function(functions, name) for name in functions.defs) or any(
+            node.op == "DepthwiseConv2dNative" and messages.attribute(node, "padding") == "EXPLICIT"
+            for node in messages.all_nodes(graph_def)
+        )
 
-    def any_grouped(self, graph: Graph) -> bool:
+    def cannot_be_fused(self, graph: Graph) -> bool:
         ops = (graph.operation(name) for name in self._names if name in graph)
-        return self._in_functions or any(_is_grouped(*(x.shape for x in op.inputs)) for op in ops)
+        return self._found or any(_is_grouped(*(x.shape for x in op.inputs)) for op in ops)
 
 
 def without_fusion(options: SessionOptions) -> SessionOptions:
