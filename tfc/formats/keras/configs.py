@@ -88,9 +88,9 @@ def _is_of_applications(entry: Mapping[str, Any]) -> bool:
 def _is_operation(entry: Mapping[str, Any], version: tuple[int, ...]) -> bool:
     if "module" in entry:
         return _OPERATIONS.match(entry["module"] or "") is not None
-    # HDF5 has no modules, but only a layer says whether it trains.
-    is_input = entry["class_name"] == "InputLayer"
-    return version >= (3,) and "trainable" not in entry["config"] and not is_input
+    # HDF5 has no modules, but every layer other than these says whether it trains.
+    is_layer = entry["class_name"].startswith(("InputLayer", "SpatialDropout"))
+    return version >= (3,) and "trainable" not in entry["config"] and not is_layer
 
 
 def plain(value: Any) -> Any:
