@@ -64,7 +64,13 @@ def test_hdf5_under_any_name_packed_or_in_a_folder(tmp_path):
     (tmp_path / "model.gz").write_bytes(gzip.compress(path.read_bytes()))
     with zipfile.ZipFile(tmp_path / "all.zip", "w") as archive:
         archive.write(path, "deep/model.h5")
-    for source in (path, path.parent, path.read_bytes(), tmp_path / "model.gz", tmp_path / "all.zip"):
+    for source in (
+        path,
+        path.parent,
+        path.read_bytes(),
+        tmp_path / "model.gz",
+        tmp_path / "all.zip",
+    ):
         assert_gives(X @ KERNEL + BIAS, source)
 
 

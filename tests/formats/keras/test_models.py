@@ -12,6 +12,7 @@ from tests.formats.keras.comparing import (
     compare,
     import_keras,
     model_of,
+    run,
     save,
     seed_weights,
     values,
@@ -83,10 +84,15 @@ def test_dict_ends_keep_their_keys(keras, tmp_path, form):
 
 def test_weights_of_renamed_layers_go_by_position(keras2, tmp_path):
     inner = block(keras2)
-    model = model_of(keras2, lambda x: keras2.layers.Dense(2)(inner(x)), values(2, 3))
-    for i, layer in enumerate(inner.layers[1:]):
-        layer._name = f"renamed_{i}"
-    compare(model, tmp_path, values(2, 3), formats=["h5"])
+    x = values(2, 3)
+    model = model_of(keras2, lambda x: keras2.layers.Dense(2)(inner(x)), x)
+    path = save(model, tmp_path, "h5")
+    with pytest.importorskip("h5py").File(path, "a") as file:
+        config = file.attrs["model_config"]
+        for i, layer in enumerate(inner.layers):
+            config = config.replace(f'"{layer.name}"', f'"renamed_{i}"')
+        file.attrs["model_config"] = config
+    close(run(path, x)[0], model(x))
 
 
 @pytest.fixture(scope="module")
@@ -135,8 +141,7 @@ def test_layers_by_name(small):
 def test_freeze_export_and_pickle(small, tmp_path):
     path, x, results = small
     run_process("-m", "tfc", "freeze", path, tmp_path / "new.pb")
-    tfc.freeze(path, tmp_path / "pool.pb", outputs="pool")
-    with tfc.load(tmp_path / "pool.pb") as frozen:
+    with tfc.load(tfc.freeze(path, outputs="pool")) as frozen:
         close(frozen(x), results["pool"])
     with tfc.load(path) as model, tfc.load(path.read_bytes()) as from_bytes:
         model.export(tmp_path / "exported")
@@ -156,7 +161,7 @@ def test_commands(small, tmp_path):
         path, folder = sys.argv[1:]
         assert not main(["inspect", path])
         assert not main(["draw", path, "-o", f"{folder}/net.dot"])
-        assert not main(["run", path, f"{folder}/x.npy", "-o", f"{folder}/y.npy"])
+        assert not main(["run", path, f"{folder}/x.npy", "--save", f"{folder}/y.npy"])
         assert not {"keras", "tf_keras", "tensorflow"} & set(sys.modules)
         """,
         path,

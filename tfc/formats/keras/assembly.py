@@ -115,7 +115,7 @@ def _states_input(spec: configs.Spec) -> bool:
 
 def _placeholder(model: Layer, name: str, config: Mapping[str, Any]) -> Output:
     dtype = configs.policy_of(config)
-    dtype = "float32" if dtype.startswith("mixed_") else dtype
+    dtype = "float32" if "_" in dtype else dtype  # A policy, such as mixed_float16.
     return model.graph.placeholder(dtype, config.get("batch_shape"), as_name(name))
 
 

@@ -49,6 +49,23 @@ def calls_of(entry: Mapping[str, Any], spec: configs.Spec) -> list[Call]:
     return calls
 
 
+def count_from_zero(
+    specs: list[configs.Spec], calls: Mapping[str, list[Call]], ends: Any, version: tuple[int, ...]
+) -> None:
+    """Renumber the references to inner models, whose own graph may count as their first call."""
+    outputs = references_in(ends)
+    used = [*outputs, *(r for found in calls.values() for call in found for r in call.references())]
+    for spec in specs:
+        if spec.class_name not in configs.MODELS:
+            continue
+        own = [reference for reference in used if reference.layer == spec.name]
+        first = max((reference.call for reference in own), default=0) + 1 - len(calls[spec.name])
+        if version >= (3,) and len(calls[spec.name]) > 1:  # It counts so among the outputs only.
+            own, first = [r for r in own if r in outputs], int(spec.class_name == "Functional")
+        for reference in own:
+            reference.call = max(reference.call - first, 0)
+
+
 def _old_inputs(node: Any, kwargs: dict[str, Any]) -> Any:
     """Decode Keras 2's first argument. Each of its leaves repeats the other arguments."""
     if isinstance(node, dict):

@@ -49,22 +49,22 @@ def functional(model: Layer, x: Any, mask: Any = None) -> Any:
         layer.name: topology.calls_of(entry, layer.spec)
         for layer, entry in zip(layers, model["layers"], strict=True)
     }
-    first = _first_call_numbers(model, layers, calls)
-
-    def key(reference: Reference) -> tuple[str, int]:
-        return reference.layer, reference.call - first.get(reference.layer, 0)
+    ends = topology.decode(model["output_layers"])
+    topology.count_from_zero([layer.spec for layer in layers], calls, ends, model.version)
 
     def resolve(value: Any) -> Any:
         if isinstance(value, slice):
             return slice(*map(resolve, (value.start, value.stop, value.step)))
-        return results[key(value)][value.index] if isinstance(value, Reference) else value
+        return (
+            results[value.layer, value.call][value.index] if isinstance(value, Reference) else value
+        )
 
     # Layers are listed in order, but the later calls of a shared one may have to wait.
     pending = [(layer, i, call) for layer in layers for i, call in enumerate(calls[layer.name])]
     while pending:
         waiting = []
         for layer, number, call in pending:
-            if all(key(reference) in results for reference in call.references()):
+            if all((r.layer, r.call) in results for r in call.references()):
                 args, kwargs = nest.map_leaves(resolve, (call.args, call.kwargs))
                 results[layer.name, number] = flatten(_call(model, layer, args, kwargs))
             else:
@@ -73,7 +73,7 @@ def functional(model: Layer, x: Any, mask: Any = None) -> Any:
             names = listing(dict.fromkeys(layer.name for layer, _, _ in waiting), 4)
             raise ValueError(f"the inputs of {names} come from no layer")
         pending = waiting
-    outputs = nest.map_leaves(resolve, topology.decode(model["output_layers"]))
+    outputs = nest.map_leaves(resolve, ends)
     return outputs[0] if isinstance(outputs, list) and len(outputs) == 1 else outputs
 
 
@@ -119,19 +119,6 @@ def _match_inputs(model: Layer, x: Any) -> list[tuple[Reference, Output]]:
         if x.keys() >= set(names):
             x = [x[name] for name in names]
     return list(zip(references, flatten(x), strict=True))
-
-
-def _first_call_numbers(
-    model: Layer, layers: list[Layer], calls: dict[str, list[topology.Call]]
-) -> dict[str, int]:
-    """An inner model's own graph may count as its call 0. The references tell whether it does."""
-    used = topology.references_in(topology.decode(model["output_layers"]))
-    used += [r for found in calls.values() for call in found for r in call.references()]
-    inner = {layer.name for layer in layers if layer.class_name in configs.MODELS}
-    return {
-        name: max((r.call for r in used if r.layer == name), default=0) + 1 - len(calls[name])
-        for name in inner
-    }
 
 
 def _call(model: Layer, layer: Layer, args: list[Any], kwargs: dict[str, Any]) -> Any:
