@@ -144,7 +144,7 @@ def test_freeze_export_and_pickle(small, tmp_path):
     with tfc.load(tfc.freeze(path, outputs="pool")) as frozen:
         close(frozen(x), results["pool"])
     with tfc.load(path) as model, tfc.load(path.read_bytes()) as from_bytes:
-        model.export(tmp_path / "exported")
+        tfc.export_saved_model(model, tmp_path / "exported")
         copies = [pickle.loads(pickle.dumps(item)) for item in (model, from_bytes)]
     for copy in (*copies, tfc.load(tmp_path / "new.pb"), tfc.load(tmp_path / "exported")):
         with copy:
