@@ -157,6 +157,9 @@ def test_the_cache(tmp_path, path, kind, monkeypatch):
         assert not hit and (result == first).all() and load()[1]
     write(tmp_path, kind, W * 0)
     close(load()[0], 1)
+    for other in (tmp_path / "cache").iterdir():
+        other.write_bytes(whole)  # Sound, but of the old weights.
+    close(load()[0], 1)
     monkeypatch.setenv("TFC_CACHE", str(tmp_path / "cache"))
     assert "Mapped" in tfc.load(path).optimizations[-1]
     assert not tfc.load(path, optimize=False).optimizations

@@ -273,7 +273,7 @@ def _attempt(
             optimized = start().finish(job.host, feed_weights=job.host.on_cpu and is_large)
             memory = entry.write(optimized) if entry else None
             if memory is None and optimized.weights:
-                memory = mapped.spooled(partial(storage.write, optimized, checked=False))
+                memory = mapped.spooled(partial(storage.write, optimized))
         if memory is not None:
             optimized = storage.read(memory)
         engine = _engine(loaded, tensors, optimized, memory, holds_state)

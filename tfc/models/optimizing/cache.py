@@ -36,7 +36,7 @@ class Entry:
         """Map the entry, unless it is absent or damaged."""
         with suppress(OSError, ValueError), open(self.path, "rb") as file:
             data = mapped.of_file(file)
-            return data if storage.is_whole(data) else None
+            return data if storage.is_whole(data, self._digest.digest()) else None
         return None
 
     def write(self, optimized: Optimized) -> memoryview | None:
@@ -44,7 +44,7 @@ class Entry:
         try:
             os.makedirs(self._folder, exist_ok=True)
             with files.replacing(self.path) as file:
-                storage.write(optimized, file)
+                storage.write(optimized, file, self._digest.digest())
         except (OSError, Error) as error:
             warnings.warn(f"the model is not cached: {error}", ModelWarning, stacklevel=6)
             return None

@@ -20,17 +20,17 @@ from tfc.passes.optimize.records import Optimized
 _WORD = 8
 
 
-def write(optimized: Optimized, file: IO[bytes], *, checked: bool = True) -> None:
-    """Write the file. One that no other process can reach need not be `checked`."""
+def write(optimized: Optimized, file: IO[bytes], key: bytes | None = None) -> None:
+    """Write the file. With a `key`, it gets a checksum that fits no other key."""
     graph = protos.serialized(optimized.graph_def, "optimised graph")
     weights = {n: [dtypes.as_dtype(x.dtype).code, x.shape] for n, x in optimized.weights.items()}
     fields = {**optimized._asdict(), "graph_def": len(graph), "weights": weights}
     header = json.dumps(fields).encode()
-    checksum = position = 0
+    checksum, position = zlib.crc32(key or b""), 0
 
     def put(data: Any) -> None:
         nonlocal checksum, position
-        checksum = zlib.crc32(data, checksum) if checked else 0
+        checksum = zlib.crc32(data, checksum) if key else 0
         position += len(data)
         file.write(data)
 
@@ -41,9 +41,9 @@ def write(optimized: Optimized, file: IO[bytes], *, checked: bool = True) -> Non
     file.write(checksum.to_bytes(_WORD, "little"))
 
 
-def is_whole(data: memoryview) -> bool:
-    """Whether a file is as it was written."""
-    return len(data) > 2 * _WORD and zlib.crc32(data[:-_WORD]) == _number(data[-_WORD:])
+def is_whole(data: memoryview, key: bytes) -> bool:
+    """Whether a file is as it was written for `key`."""
+    return zlib.crc32(data[:-_WORD], zlib.crc32(key)) == _number(data[-_WORD:])
 
 
 def read(data: memoryview) -> Optimized:

@@ -253,7 +253,7 @@ def _gather(node: Node, inputs: _Inputs) -> Dims | None:
     if not x or indices is None or not axes:
         return None
     axis, shared = axes[0] % len(x), attribute(node, "batch_dims", 0)
-    return (*x[:axis], *indices[shared:], *x[axis + 1 :])
+    return (*x[:axis], *indices[shared:], *x[axis + 1 :]) if shared >= 0 else None
 
 
 def _resize(node: Node, inputs: _Inputs) -> Dims | None:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping, Sequence
 
 from tfc.capi import protos
+from tfc.errors import UnimplementedError
 from tfc.graphdef import kinds, messages, tensors
 from tfc.graphdef.editor import Body, Changes, Editor, Inliner, Rule, rewrite, rewrite_functions
 from tfc.graphdef.names import edge_to, split_name
@@ -47,6 +48,9 @@ class Optimizer:
         network.prune()
         self._inliner = Inliner(self._editor.functions)
         self._inline()
+        for node in self._editor.functions.called(network.nodes.values()):
+            if node.op in kinds.TABLES:
+                raise UnimplementedError(f"the table {node.name!r} is made inside a function")
         network.effects = fill_tables(network)
         network.replace_nodes({name: self._detached(node) for name, node in network.nodes.items()})
         if variables:
