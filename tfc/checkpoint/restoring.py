@@ -17,7 +17,9 @@ from tfc.errors import (
     listing,
 )
 from tfc.graph.graph import Graph
+from tfc.handles import dtypes
 from tfc.handles.convert import Array
+from tfc.handles.dtypes import DType
 from tfc.handles.memory import CheckedTensor
 from tfc.handles.shapes import compatible, shape_text
 from tfc.runtime.session import Session
@@ -59,7 +61,11 @@ def restore(
     if problems:
         kind = NotFoundError if missing else InvalidArgumentError
         raise kind(f"cannot restore from {reader.prefix}: {' '.join(problems)}{advice}")
-    values.write(session, {x: [_value(reader, e) for e in found] for x, found in entries.items()})
+    new = {
+        item: [_value(reader, entry, part) for entry, part in zip(found, item.parts, strict=True)]
+        for item, found in entries.items()
+    }
+    values.write(session, new)
     return [key for key, item in chosen.items() if item not in entries]
 
 
@@ -75,12 +81,19 @@ def read(reader: CheckpointReader, entry: Entry) -> Array:
     return whole[entry.piece] if entry.piece else whole
 
 
-def _value(reader: CheckpointReader, entry: Entry) -> Array | CheckedTensor:
+def _value(reader: CheckpointReader, entry: Entry, part: Part) -> Array | CheckedTensor:
     """A whole entry that fits goes from the reader to the session without a copy."""
+    if _widens(reader.dtype(entry.key), part):
+        return read(reader, entry).astype("float32")
     try:
         return read(reader, entry) if entry.piece else CheckedTensor(read_tensor(reader, entry.key))
     except UnimplementedError:
         return read(reader, entry)
+
+
+def _widens(saved: DType, part: Part) -> bool:
+    """The slots of 16-bit weights are float32, and earlier checkpoints hold them in 16 bits."""
+    return part.dtype is dtypes.float32 and saved in (dtypes.float16, dtypes.bfloat16)
 
 
 def _misfit(part: Part, entry: Entry, reader: CheckpointReader) -> str:
@@ -88,6 +101,6 @@ def _misfit(part: Part, entry: Entry, reader: CheckpointReader) -> str:
     if entry.piece and len(entry.piece) == len(shape):
         shape = tuple(len(range(size)[cut]) for size, cut in zip(shape, entry.piece, strict=True))
     fits = shape == part.shape or compatible(shape, part.shape)
-    if dtype == part.dtype and fits and len(entry.piece) <= len(shape):
+    if (dtype == part.dtype or _widens(dtype, part)) and fits and len(entry.piece) <= len(shape):
         return ""
     return f"is {part.dtype} {shape_text(part.shape)} but was saved as {dtype} {shape_text(shape)}"

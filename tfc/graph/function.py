@@ -12,13 +12,13 @@ from tfc.errors import CallError, InvalidArgumentError, listing
 from tfc.graph import building, closure_graph, constants, effects, internals, nest
 from tfc.graph.flow import bodies, calls, function_graph, inlining, tapes
 from tfc.graph.flow.bodies import BodyGraph
-from tfc.graph.flow.function_graph import GRADIENT
 from tfc.graph.graph import Graph
 from tfc.graph.operation import Operation, Output
 from tfc.graph.scopes import as_name
 from tfc.graph.symbolic import Symbolic
 from tfc.graphdef import attributes, kinds
 from tfc.graphdef.signatures import parameter_shapes
+from tfc.graphdef.stated_gradients import GRADIENT
 from tfc.graphdef.walk import closure
 from tfc.handles import dtypes, shapes
 from tfc.handles.dtypes import DType

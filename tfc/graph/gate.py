@@ -12,7 +12,7 @@ from tfc.errors import InvalidArgumentError, ModelFormatError, listing
 from tfc.graph import importing, internals
 from tfc.graph.importing import ImportGraphDefOptions, ImportGraphDefResults
 from tfc.graph.inference import TrialImport
-from tfc.graphdef import sniffing
+from tfc.graphdef import kinds, sniffing
 from tfc.graphdef.checks.screening import Outer, Screening
 from tfc.handles.buffer import Buffer
 
@@ -53,10 +53,29 @@ def import_graph_def(
     # A function that the graph has already must stay equal to its namesake.
     held = internals.function_defs(graph) if graph_def.library.function else {}
     same = [f.signature.name for f in graph_def.library.function if held.get(f.signature.name) == f]
-    if screening.add_guards(keep=same):
-        content = protos.serialized(graph_def, "GraphDef")
-    del screening, graph_def  # The weights would be in memory once more during the import.
-    return importing.import_screened(graph, content, options)
+    changed = screening.add_guards(keep=same)
+    if graph_def.library.registered_gradients:
+        from tfc.graphdef import stated_gradients
+
+        changed |= stated_gradients.link(graph_def, None)
+    prefix = importing.full_prefix(graph, options)
+    as_variable = None
+    if any(node.op in kinds.VARIABLES for node in graph_def.node):
+        from tfc.graph import imported_variables
+
+        as_variable = imported_variables.variable_of
+    with internals.locked(graph):
+        # The names that libtensorflow will choose are not known yet, but a graph only ever grows.
+        if options._uniquifies and (count := len(graph)):
+            prefix = f"{prefix}.{count}"
+        if prefix:
+            from tfc.graphdef import sharing
+
+            changed |= sharing.keep_apart(graph_def, prefix, held)
+        if changed:
+            content = protos.serialized(graph_def, "GraphDef")
+        del screening, graph_def  # The weights would be in memory once more during the import.
+        return importing.import_screened(graph, content, options, as_variable=as_variable)
 
 
 def guarded_functions(

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from tfc.capi import ffi, lib, protos
@@ -11,6 +11,7 @@ from tfc.graph import building
 from tfc.graph.operation import Operation, Output, as_operations
 from tfc.graph.scopes import check_name
 from tfc.graph.symbolic import Symbolic
+from tfc.graphdef import kinds
 from tfc.graphdef.devices import DeviceSpec, parse_device
 from tfc.graphdef.names import edge_to, split_name
 from tfc.handles.buffer import Buffer
@@ -19,6 +20,7 @@ from tfc.handles.status import checked
 
 if TYPE_CHECKING:
     from tfc.graph.graph import Graph
+    from tfc.graph.variable import Variable
 
 
 def _names(names: str | Sequence[str]) -> list[str]:
@@ -32,6 +34,7 @@ class ImportGraphDefOptions(Pointer):
     control inputs ("^op") by this graph's. `return_outputs` and `return_operations` name what the
     results hold. Imported ops wait for `control_dependencies`, and those without a device get
     `default_device`. The `uniquify_` flags rename on a clash in place of failing.
+    Under a prefix or those flags, variables and tables stay apart from others of the same name.
     """
 
     def __init__(
@@ -53,6 +56,7 @@ class ImportGraphDefOptions(Pointer):
         self._used = as_operations(control_dependencies)  # C holds bare pointers to these.
         self._mapped: dict[str, Output] = {}
         self._returned = _names(return_outputs)
+        self._uniquifies = bool(uniquify_names or uniquify_prefix)
         lib.TF_ImportGraphDefOptionsSetUniquifyNames(handle, bool(uniquify_names))
         lib.TF_ImportGraphDefOptionsSetUniquifyPrefix(handle, bool(uniquify_prefix))
         for op in self._used:
@@ -94,8 +98,9 @@ class ImportGraphDefResults(Pointer):
     lists the keys of `input_map` that the GraphDef does not hold.
     """
 
-    def __init__(self, graph: Graph, handle: CData) -> None:
+    def __init__(self, graph: Graph, handle: CData, variables: Sequence[Variable] = ()) -> None:
         super().__init__(handle, lib.TF_DeleteImportGraphDefResults)
+        self._variables = variables
         count, ends = ffi.new("int*"), ffi.new("TF_Output**")
         lib.TF_ImportGraphDefResultsReturnOutputs(handle, count, ends)
         self.return_outputs: list[Output] = [
@@ -110,14 +115,31 @@ class ImportGraphDefResults(Pointer):
             f"{py_string(names[0][i])}:{indexes[0][i]}" for i in range(count[0])
         ]
 
+    @property
+    def variables(self) -> list[Variable]:
+        """The imported variables. `Graph.variables` and `Graph.initializer` leave them out."""
+        return list(self._variables)
+
+    @property
+    def trainable_variables(self) -> list[Variable]:
+        """Those of `variables` that are trainable: no counters, slots or moving statistics."""
+        return [variable for variable in self._variables if variable.trainable]
+
     def _describe(self) -> str:
         return f"return_outputs={[output.name for output in self.return_outputs]}"
 
 
 def import_screened(
-    graph: Graph, data: protos.ProtoLike, options: ImportGraphDefOptions | None = None
+    graph: Graph,
+    data: protos.ProtoLike,
+    options: ImportGraphDefOptions | None = None,
+    *,
+    as_variable: Callable[[Operation], Variable] | None = None,
 ) -> ImportGraphDefResults:
-    """Import a GraphDef that has been through `gate`, under the current name and device scopes."""
+    """Import a GraphDef that has been through `gate`, under the current name and device scopes.
+
+    The results list variables only if there is `as_variable`, since that takes a walk.
+    """
     options = ImportGraphDefOptions() if options is None else options
     if building.target(graph) is not building.root(graph):
         raise InvalidArgumentError(
@@ -129,13 +151,22 @@ def import_screened(
     device = DeviceSpec()
     for entry in (*scope.devices, parse_device(options._device)):
         device = device.merged(entry) if isinstance(entry, DeviceSpec) else device
-    prefix = (scope.prefix + options._prefix).rstrip("/")
+    prefix = full_prefix(graph, options)
     buffer = data if isinstance(data, Buffer) else Buffer(data)
     with graph._lock:
-        handle = options.handle
+        handle, earlier = options.handle, len(graph) if as_variable else 0
         lib.TF_ImportGraphDefOptionsSetPrefix(handle, prefix.encode())
         lib.TF_ImportGraphDefOptionsSetDefaultDevice(handle, str(device).encode())
         results = checked(
             lib.TF_GraphImportGraphDefWithResults, graph.handle, buffer.handle, handle
         )
-    return ImportGraphDefResults(graph, results)
+        variables = []
+        if as_variable is not None:
+            added = graph.operations[earlier:]
+            variables = [as_variable(op) for op in added if op.type in kinds.VARIABLES]
+    return ImportGraphDefResults(graph, results, variables)
+
+
+def full_prefix(graph: Graph, options: ImportGraphDefOptions) -> str:
+    """Return what an import puts before each name."""
+    return (building.scope(graph).prefix + options._prefix).rstrip("/")

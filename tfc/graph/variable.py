@@ -1,4 +1,4 @@
-"""Resource variables."""
+"""Resource variables. `imported_variables` has those that came with a file."""
 
 from __future__ import annotations
 
@@ -12,6 +12,7 @@ from tfc.graph.operation import Operation, Output
 from tfc.graph.symbolic import Symbolic
 from tfc.graph.variable_placement import trains_only_on_cpu
 from tfc.graphdef.devices import parse_device
+from tfc.graphdef.kinds import TRAINABLE
 from tfc.handles.dtypes import DType
 from tfc.handles.shapes import Shape, compatible, shape_text
 
@@ -20,7 +21,7 @@ if TYPE_CHECKING:
 
 
 class Variable(Symbolic):
-    """State that a session keeps between runs. Made by `Graph.variable`.
+    """State that a session keeps between runs. `Graph.variable` makes one; a model lists its own.
 
     It is usable wherever an `Output` is; each use reads it anew, under the scopes of that use.
     `resource` is its handle, and `initializer` the op that gives it its first value.
@@ -59,10 +60,12 @@ class Variable(Symbolic):
             with building.scoped(graph, devices=devices):
                 description = OperationDescription(graph, "VarHandleOp", name)
             description.set_attr("dtype", self._dtype).set_attr("shape", self._shape)
+            if differentiable and not self.trainable:
+                description.set_attr(TRAINABLE, False)
             self.resource: Output = description.set_attr("shared_name", self._name).finish()[0]
-            self.initial_value = initial
-            self.initializer = self.assign(initial, name=f"{name}/Assign")
-            self._fetched = self.read(name=f"{name}/Read")
+            self.initial_value: Output = initial
+            self.initializer: Operation = self.assign(initial, name=f"{name}/Assign")
+            self._fetched: Output = self.read(name=f"{name}/Read")
         graph._variables.append(self)
 
     @property
@@ -117,8 +120,11 @@ class Variable(Symbolic):
             raise InvalidArgumentError(
                 f"{what} must have shape {shape_text(self._shape)}, got {shape_text(new.shape)}"
             )
+        return self._write(op_type, new, name=name)
+
+    def _write(self, op_type: str, *inputs: Output, name: str | None = None) -> Operation:
         with self._on_own_device():
-            return self._graph.op(op_type, self.resource, new, name=name)
+            return self._graph.op(op_type, self.resource, *inputs, name=name)
 
     def _on_own_device(self) -> AbstractContextManager[object]:
         """An op that touches a resource can only run where the resource is."""
@@ -129,3 +135,22 @@ class Variable(Symbolic):
 
     def __repr__(self) -> str:
         return f"<tfc.Variable {self._name!r} {self._dtype} {shape_text(self._shape)}>"
+
+
+def read_rows(variable: Variable, rows: Output) -> Output:
+    """Return some rows of a variable, without reading the rest."""
+    graph, handle = variable.graph, variable.resource
+    with variable._on_own_device():
+        if handle.dtype.is_opaque:
+            return graph.op("ResourceGather", handle, rows, variable.dtype)[0]
+        return graph.op("GatherV2", handle, rows, 0)[0]
+
+
+def write_rows(variable: Variable, how: str, rows: Output, values: Output) -> Operation:
+    """Return an op that changes some rows of a variable. `how` is "Update", "Add" or "Sub"."""
+    written = variable._write(f"ResourceScatter{how}", rows, values)
+    if not variable.resource.dtype.is_opaque:
+        return written
+    # After a write to rows, TensorFlow would copy the whole value for each later read.
+    with variable.graph.control_dependencies(written):
+        return variable._write("DisableCopyOnRead")

@@ -20,7 +20,7 @@ from tfc.errors import (
 from tfc.formats.source import SourceLike
 from tfc.graph import internals
 from tfc.graph.operation import Output
-from tfc.graphdef import kinds, messages
+from tfc.graphdef import kinds, messages, stated_gradients
 from tfc.graphdef.editor import Editor, Inliner
 from tfc.graphdef.names import tensor_name
 from tfc.handles.convert import Array
@@ -125,6 +125,7 @@ def _frozen(
     outputs: dict[str, Output],
 ) -> protos.Message:
     editor = Editor(graph_def)
+    stated_gradients.mark_functions(editor)
     functions, body = editor.functions, editor.main
     inliner, names = Inliner(functions), EndpointNames(body, inputs, outputs)
     everything = body.nodes

@@ -123,17 +123,22 @@ class Loaded:
             self.source.origin = None  # The graph says it all, and the bytes may be large.
 
     def _import_and_restore(self) -> tuple[Session, Restored]:
-        source, snapshot, plan = self.source, self._snapshot, self.prepared.restore
-        if snapshot is None:
-            data = source.data or protos.serialized(source.graph_def, "GraphDef")
-            convolutions = fusion.Convolutions(source.graph_def)
-        else:
+        source, snapshot = self.source, self._snapshot
+        prepared, data, graph_def = self.prepared, source.data, source.graph_def
+        if snapshot is not None:
             data = snapshot.graph()
-            convolutions = fusion.Convolutions(protos.parse(protos.GraphDef, data))
+            graph_def = protos.parse(protos.GraphDef, data)
+        if source.weights or graph_def.library.registered_gradients:
+            from tfc.models.variables import make_trainable
+
+            prepared, data = make_trainable(prepared, graph_def), None
+        data, plan = data or protos.serialized(graph_def, "GraphDef"), prepared.restore
+        convolutions = fusion.Convolutions(graph_def)
+        del graph_def
         self._size = max(self._size, len(data), LARGE_BYTES if plan.weights else 0)
         self._let_go_of_file()  # Large weights would otherwise be in memory once more.
         empty, self._empty = self._empty, None
-        session, repairs = _import_whole_or_in_part(self.prepared, data, empty)
+        session, repairs = _import_whole_or_in_part(prepared, data, empty)
         del data
         if convolutions.cannot_be_fused(session.graph):
             session = Session(session.graph, fusion.without_fusion(self.choice.options))

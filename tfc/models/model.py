@@ -11,6 +11,7 @@ from tfc.formats.source import SourceLike
 from tfc.graph import walk
 from tfc.graph.graph import Graph
 from tfc.graph.operation import Output
+from tfc.graph.variable import Variable
 from tfc.models.arguments import LoadArguments
 from tfc.models.front import Calls, ModelFront
 from tfc.models.importing import Loaded
@@ -100,6 +101,23 @@ class Model(ModelFront):
         adds an inlined copy of the model to `graph`. Raises `NotFoundError` for an unknown name.
         """
         return self._on_file().tensor(name)
+
+    @property
+    def variables(self) -> list[Variable]:
+        """The variables of `graph` that came with the file. A frozen graph has none."""
+        return list(self._variables)
+
+    @property
+    def trainable_variables(self) -> list[Variable]:
+        """Those of `variables` that are trainable, to give to an optimiser's `minimize`."""
+        return [variable for variable in self._variables if variable.trainable]
+
+    @cached_property
+    def _variables(self) -> list[Variable]:
+        from tfc.models.variables import loaded_variables
+
+        source = self._loaded.source
+        return loaded_variables(self.graph, source.meta_graph, source.weights)
 
     def __call__(self, /, *values: Any, **named: Any) -> Any:
         """Run on inputs given in order or by key. Returns one array, or a tuple of several.

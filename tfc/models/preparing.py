@@ -9,7 +9,7 @@ from tfc.errors import ModelFormatError, listing
 from tfc.formats.source import Source
 from tfc.graph import gate
 from tfc.graph.graph import Graph
-from tfc.graphdef import kinds, messages
+from tfc.graphdef import kinds, messages, unfreezing
 from tfc.graphdef.checks.screening import Screening
 from tfc.graphdef.names import node_name
 from tfc.models.arguments import LoadArguments
@@ -105,9 +105,10 @@ def check(source: Source, arguments: LoadArguments, choice: Choice, repairs: lis
     screening = gate.screen(source.graph_def, Graph)
     uncut = {name for name in fed_nodes if _is_uncut(nodes[name])}
     refuse_faults(source, screening, needed | uncut, tensors)
-    restore = plan_restore(source, nodes, needed, arguments.init_ops)
+    init_ops = [*unfreezing.initializers(nodes.values()), *(arguments.init_ops or ())]
+    restore = plan_restore(source, nodes, needed, init_ops)
     if not screening.faults.keys().isdisjoint(messages.ancestors(nodes, restore.roots)):
-        restore = plan_restore(source, nodes, needed, arguments.init_ops, use_saver=False)
+        restore = plan_restore(source, nodes, needed, init_ops, use_saver=False)
     used = needed | messages.ancestors(nodes, restore.roots)
     refuse_faults(source, screening, used, tensors)
     warn_of_unknown_attributes(source, screening, nodes, used)

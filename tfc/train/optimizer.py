@@ -7,19 +7,24 @@ from contextlib import AbstractContextManager
 from typing import TYPE_CHECKING, Any, TypeAlias, TypedDict
 
 from tfc.errors import FailedPreconditionError, InvalidArgumentError, NotFoundError, listing
-from tfc.graph import building
+from tfc.graph import building, initializing
 from tfc.graph.operation import Operation, Output
 from tfc.graph.scopes import check_name
-from tfc.graph.variable import Variable
+from tfc.graph.symbolic import Symbolic
+from tfc.graph.variable import Variable, read_rows, write_rows
 from tfc.handles import dtypes
+from tfc.handles.dtypes import DType
 from tfc.handles.shapes import compatible, shape_text
 from tfc.train import clipping
+from tfc.train.decay import Exclusions, WeightDecay
+from tfc.train.rows import as_rows
 from tfc.train.scalars import Scalar, as_tensor, checked
 
 if TYPE_CHECKING:
     from tfc.graph.graph import Graph
 
 LearningRate: TypeAlias = Scalar | Callable[[Output], Scalar]
+Change: TypeAlias = tuple[Output, list[Output]]  # What to subtract, and the slots' new values.
 
 
 class Options(TypedDict, total=False):
@@ -28,6 +33,8 @@ class Options(TypedDict, total=False):
     clip_value: Scalar | None
     clip_norm: Scalar | None
     global_clip_norm: Scalar | None
+    weight_decay: Scalar | None
+    exclude_from_weight_decay: Exclusions
     step: Variable | None
     name: str | None
 
@@ -38,9 +45,14 @@ class Optimizer:
     - `learning_rate`: a number, a scalar tensor, or a function from the float32 step to either.
     - `clip_value`, `clip_norm`, `global_clip_norm`: limits on each element, on each gradient's
       norm and on their joint norm, applied in that order.
+    - `weight_decay`: each update first takes `learning_rate * weight_decay` of a variable off it.
+      `exclude_from_weight_decay` spares variables, and those whose names match a pattern.
     - `step`: an integer variable to count updates in, in place of a new "global_step".
     - `name`: the scope of the ops and the suffix of the slots; by default the class's name.
     """
+
+    _is_fused = True  # Whether `_apply` has one op that does what `_change` spells out.
+    _spares_unused_rows = False  # Whether a zero gradient leaves a weight and its slots alone.
 
     def __init__(
         self,
@@ -49,6 +61,8 @@ class Optimizer:
         clip_value: Scalar | None = None,
         clip_norm: Scalar | None = None,
         global_clip_norm: Scalar | None = None,
+        weight_decay: Scalar | None = None,
+        exclude_from_weight_decay: Exclusions = (),
         step: Variable | None = None,
         name: str | None = None,
     ) -> None:
@@ -70,7 +84,8 @@ class Optimizer:
             for keyword, limit, clip in limits
             if limit is not None
         ]
-        self._step = step
+        self._decay = WeightDecay(weight_decay, exclude_from_weight_decay)
+        self._step = self._given_step = step
         self._slots: dict[Variable, dict[str, Variable]] = {}
         self._shared: dict[str, Variable] = {}
 
@@ -90,6 +105,16 @@ class Optimizer:
         counter = [] if self._step is None else [self._step]
         return [*counter, *self._shared.values(), *slots]
 
+    def initializer(self) -> Operation:
+        """Return an op that starts the optimiser's own state afresh, and changes no weight.
+
+        A `step` that was given is not its own. Raises `FailedPreconditionError` before `minimize`.
+        """
+        g = self.step.graph
+        own = [variable for variable in self.variables if variable is not self._given_step]
+        with building.outermost(g), building.scoped(g, prefix="", devices=()):
+            return g.group(initializing.assignments(g, own), name=f"{self.name}/init")
+
     def slot(self, variable: Variable, name: str) -> Variable:
         """Return the state kept for a variable, such as Adam's "m". Raises `NotFoundError`."""
         named = self._slots.get(variable, {})
@@ -104,11 +129,12 @@ class Optimizer:
     ) -> Operation:
         """Return an op that takes one step down the sum of `loss`.
 
-        `variables` are by default the graph's trainable ones. `loss`, if fetched in the same run,
-        is that from before the step. Raises `InvalidArgumentError` if none of them affects it.
+        `variables` are by default `graph.trainable_variables`, which holds no loaded ones. `loss`,
+        if fetched in the same run, is that from before the step. Raises `InvalidArgumentError` if
+        none of them affects it.
         """
         pairs = self.compute_gradients(loss, variables)
-        return self._update(pairs, after=[loss])
+        return self._update(pairs, after=[loss], by_rows=True)
 
     def compute_gradients(
         self, loss: Output, variables: Variable | Iterable[Variable] | None = None
@@ -124,34 +150,103 @@ class Optimizer:
         chosen = list(dict.fromkeys(map(_checked_variable, listed)))
         if not chosen:
             raise InvalidArgumentError(
-                "there is no trainable variable; add one with Graph.variable"
+                "there is no trainable variable. Add one with Graph.variable, or for a loaded "
+                "model pass variables=model.trainable_variables; a frozen graph has none until "
+                "GraphEditor.unfreeze makes them."
             )
         return list(zip(loss.graph.add_gradients(loss, chosen), chosen, strict=True))
 
-    def apply_gradients(self, pairs: Iterable[tuple[Any, Variable]]) -> Operation:
+    def apply_gradients(
+        self, pairs: Iterable[tuple[Any, Variable]], *, by_rows: bool = False
+    ) -> Operation:
         """Return an op that clips the gradients, updates each variable and counts the step.
 
         Pairs whose gradient is None are left out. Raises `InvalidArgumentError` if all are.
+        `by_rows` updates embeddings as `minimize` does: from the rows that make up a gradient, so
+        a value that is fed in the gradient's place has no effect.
         """
-        return self._update(list(pairs), after=[])
+        return self._update(list(pairs), after=[], by_rows=by_rows)
 
-    def _update(self, pairs: list[tuple[Any, Variable]], after: list[Output]) -> Operation:
+    def _update(
+        self, pairs: list[tuple[Any, Variable]], after: list[Output], by_rows: bool
+    ) -> Operation:
         given = _by_variable(pairs)
         g = self._bind(given)
         with g.name_scope(self.name):
-            gradients: list[Any] = [_checked_gradient(x, v) for v, x in given.items()]
+            found = [self._gradient(variable, x, by_rows) for variable, x in given.items()]
+            gradients: list[Any] = [gradient for _, gradient in found]
             for clip, limit in self._clips:
                 gradients = clip(gradients, limit)
             rate = self._rate(g)
             # No weight may change while the loss or another gradient can still read it.
             ready = g.group([*after, *gradients, rate], name="ready")
-            updates = []
-            for variable, gradient in zip(given, gradients, strict=True):
+            updates: list[Operation] = []
+            changes: dict[Variable, tuple[Output | None, Change]] = {}
+            for variable, (rows, _), gradient in zip(given, found, gradients, strict=True):
                 with _beside(variable), g.control_dependencies(ready):
-                    updates.append(self._apply(variable, gradient, like(variable, rate)[0]))
+                    own_rate = like(variable, rate)[0]
+                    if rows is None and self._is_fused and _suits_fused_ops(variable):
+                        updates.append(self._fused(variable, gradient, own_rate))
+                    else:
+                        changes[variable] = (
+                            rows,
+                            self._spelt_out(variable, rows, gradient, own_rate),
+                        )
+            if changes:
+                # A gradient may share its memory with a reference variable, which changes in place.
+                computed = g.group([updates, [c for _, c in changes.values()]], name="computed")
+                for variable, (rows, change) in changes.items():
+                    with _beside(variable), g.control_dependencies(computed):
+                        updates += self._write(variable, rows, *change)
             with g.control_dependencies(updates):
                 counted = [self.step.assign_add(1), *self._finish()]
             return g.group(counted, name="update")
+
+    def _gradient(
+        self, variable: Variable, given: Any, by_rows: bool
+    ) -> tuple[Output | None, Output]:
+        """Return the rows that need an update, or None for all, and their gradient."""
+        rows, gradient = None, _checked_gradient(given, variable)
+        if by_rows and self._spares_unused_rows and self._decay.of(variable) is None:
+            rows, gradient = as_rows(gradient) or (None, gradient)
+        with variable.graph.device(gradient.device):
+            return rows, like(variable, gradient)[0]
+
+    def _fused(self, variable: Variable, gradient: Output, rate: Output) -> Operation:
+        decayed = []
+        if (strength := self._decay.of(variable)) is not None:
+            decayed = [variable.assign_sub(variable * (rate * like(variable, strength)[0]))]
+        with variable.graph.control_dependencies(decayed):
+            return self._apply(variable, gradient, rate)
+
+    def _spelt_out(
+        self, variable: Variable, rows: Output | None, gradient: Output, rate: Output
+    ) -> Change:
+        value, *slots = (_read(x, rows) for x in (variable, *self._slots_for(variable)))
+        if (strength := self._decay.of(variable)) is None:
+            return self._change(value, gradient, rate, *slots)
+        decay = value * (rate * like(variable, strength)[0])
+        step, slots = self._change(value - decay, gradient, rate, *slots)
+        return step + decay, slots
+
+    def _write(
+        self, variable: Variable, rows: Output | None, step: Output, slots: list[Output]
+    ) -> list[Operation]:
+        new = dict(zip(self._slots_for(variable), slots, strict=True))
+        if step.dtype is not variable.dtype:  # It is rounded once, with the result.
+            new[variable] = variable.graph.cast(_read(variable, rows) - step, variable.dtype)
+        writes = [
+            x.assign(value) if rows is None else write_rows(x, "Update", rows, value)
+            for x, value in new.items()
+        ]
+        if variable not in new:
+            moved = (
+                variable.assign_sub(step)
+                if rows is None
+                else write_rows(variable, "Sub", rows, step)
+            )
+            writes.append(moved)
+        return writes
 
     def _bind(self, variables: Iterable[Variable]) -> Graph:
         """Return the one graph of `variables`, with the step counter in it."""
@@ -178,15 +273,27 @@ class Optimizer:
 
         def filled() -> Output:
             with g.name_scope(f"{variable.name}/{self.name}/initial"):
-                return g.fill(g.shape(variable.initial_value), g.constant(value, variable.dtype))
+                shape: Any = variable.shape
+                if shape is None or None in shape:
+                    shape = g.shape(first_value(variable))
+                sizes = g.convert(shape, dtypes.int32)
+                return g.fill(sizes, g.constant(value, working_dtype(variable)))
 
         if name not in named:
             with g.name_scope(None):
                 named[name] = g.variable(filled, None, f"{variable.name}/{self.name}", False)
         return named[name]
 
+    def _slots_for(self, variable: Variable) -> list[Variable]:
+        """Return a variable's slots. The order in which they are made decides their names."""
+        return []
+
+    def _change(self, value: Output, gradient: Output, rate: Output, *slots: Output) -> Change:
+        """The update rule in plain ops, which serves any variable, or some of its rows."""
+        raise NotImplementedError(f"{type(self).__name__} has no update rule; use SGD, Adam, ...")
+
     def _apply(self, variable: Variable, gradient: Output, rate: Output) -> Operation:
-        """Add the op that updates one variable."""
+        """Add one op that updates a resource variable and its slots."""
         raise NotImplementedError(f"{type(self).__name__} has no update rule; use SGD, Adam, ...")
 
     def _finish(self) -> list[Operation]:
@@ -197,9 +304,27 @@ class Optimizer:
         return f"<tfc.train.{type(self).__name__} learning_rate={self.learning_rate!r}>"
 
 
-def like(variable: Variable, *values: Scalar) -> list[Output]:
-    """Return settings as tensors of the dtype of `variable`."""
-    return [as_tensor(variable.graph, value, variable.dtype) for value in values]
+def working_dtype(x: Symbolic) -> DType:
+    """Return the dtype of a weight's slots and arithmetic. 16 bits cannot hold 0.999, or 1e-8."""
+    return dtypes.float32 if x.dtype in (dtypes.float16, dtypes.bfloat16) else x.dtype
+
+
+def like(x: Symbolic, *values: Scalar) -> list[Output]:
+    """Return settings as tensors to compute with a weight."""
+    return [as_tensor(x.graph, value, working_dtype(x)) for value in values]
+
+
+def first_value(variable: Variable) -> Output:
+    """Return what a variable holds at the start. It cannot be read in the run that sets that."""
+    return variable.initial_value if type(variable) is Variable else variable.read()
+
+
+def _suits_fused_ops(variable: Variable) -> bool:
+    return variable.resource.dtype is dtypes.resource and working_dtype(variable) is variable.dtype
+
+
+def _read(variable: Variable, rows: Output | None) -> Output:
+    return like(variable, variable.read() if rows is None else read_rows(variable, rows))[0]
 
 
 def _beside(variable: Variable) -> AbstractContextManager[object]:

@@ -25,9 +25,6 @@ if TYPE_CHECKING:
     from tfc.graph.graph import Graph
 
 
-GRADIENT = "_tfc_gradient"  # The attribute in which a function names its own gradient.
-
-
 class FunctionGraph(NamedTuple):
     """A function as a graph of its own."""
 

@@ -12,6 +12,7 @@ from tfc.graph.flow.bodies import BodyGraph
 from tfc.graph.flow.loops import Loop
 from tfc.graph.operation import Operation, Output
 from tfc.graphdef import kinds
+from tfc.graphdef.stated_gradients import GRADIENT
 from tfc.graphdef.walk import post_order
 
 if TYPE_CHECKING:
@@ -79,7 +80,7 @@ def inline(
 
 def _call(graph: Graph, op: Operation, inputs: list[Output], used: list[int]) -> dict[int, Output]:
     name = op.get_attr("f")
-    if function_graph.GRADIENT in internals.function_defs(op.graph)[name].attr:
+    if GRADIENT in internals.function_defs(op.graph)[name].attr:
         return dict(enumerate(function_graph.copy_op(graph, op, inputs)))
     body = function_graph.import_function(op.graph, name, inputs, [x.shape for x in inputs])
     return dict(zip(used, inline(graph, body, inputs, used), strict=True))

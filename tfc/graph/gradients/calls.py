@@ -1,14 +1,16 @@
-"""Gradients of function calls."""
+"""Gradients of function calls, and those that a graph states as a function."""
 
 from __future__ import annotations
 
+from tfc.errors import GradientError
 from tfc.graph import building, internals
-from tfc.graph.flow import bodies, calls, function_graph
+from tfc.graph.flow import bodies, calls, function_graph, inlining
 from tfc.graph.flow.bodies import BodyGraph
 from tfc.graph.gradients import accumulation, replay
 from tfc.graph.gradients.registry import register_selective
 from tfc.graph.operation import Operation, Output
 from tfc.graphdef import kinds
+from tfc.graphdef.stated_gradients import GRADIENT, mark_of
 from tfc.graphdef.walk import called_nodes
 
 
@@ -52,10 +54,43 @@ def _call(op: Operation, grads: list[Output | None], wanted: list[bool]) -> list
 
 def _stated_gradient(op: Operation, name: str) -> str | None:
     attr = internals.function_defs(op.graph)[name].attr
-    if function_graph.GRADIENT in attr:
-        return str(attr[function_graph.GRADIENT].s.decode())
+    if GRADIENT in attr:
+        return str(attr[GRADIENT].s.decode())
     if op.type != name:
         return None
     # TensorFlow 1 lists the gradients of directly called functions in the graph's library.
     stated = building.root(op.graph).to_graph_def().library.gradient
     return next((pair.gradient_func for pair in stated if pair.function_name == name), None)
+
+
+@register_selective(GRADIENT)
+def _marked(op: Operation, grads: list[Output | None], wanted: list[bool]) -> list[Output | None]:
+    """The gradient of a node with a mark; see `graphdef.stated_gradients`."""
+    graph, inputs, mark = op.graph, op.inputs, mark_of(op.node_def)
+    assert mark is not None
+    problem = f"the gradient that the graph states for {op.name!r}, {mark.function!r},"
+    function = internals.function_defs(graph).get(mark.function)
+    if (
+        function is None
+        or len(function.signature.input_arg) != len(mark.arguments)
+        or len(function.signature.output_arg) != len(mark.targets)
+        or not all(-len(inputs) <= i < len(op) for i in mark.arguments)
+        or not all(0 <= i < len(inputs) for i in mark.targets)
+    ):
+        raise GradientError(f"{problem} is missing or does not fit it, so the file is damaged")
+    like = [op[i] if i >= 0 else inputs[~i] for i in mark.arguments]
+    body = function_graph.import_function(graph, mark.function, like, [x.shape for x in like])
+    arguments: list[Output | None] = []
+    for i, x, parameter in zip(mark.arguments, like, body.parameters, strict=True):
+        if not parameter.consumers and parameter not in body.results:
+            arguments.append(None)
+        elif x.dtype is not parameter.dtype:
+            raise GradientError(f"{problem} reads a variable, and the graph was frozen since")
+        elif i < 0:
+            arguments.append(x)
+        else:
+            arguments.append(accumulation.zeros_for(x) if grads[i] is None else grads[i])
+    used = [k for k, i in enumerate(mark.targets) if wanted[i]]
+    results = inlining.inline(graph, body, arguments, used)
+    found = {mark.targets[k]: result for k, result in zip(used, results, strict=True)}
+    return [found.get(i) for i in range(len(inputs))]

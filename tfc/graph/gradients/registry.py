@@ -8,6 +8,7 @@ from typing import Any, NamedTuple, TypeVar
 
 from tfc.errors import GradientError, ModelWarning
 from tfc.graph.operation import Operation
+from tfc.graphdef.stated_gradients import GRADIENT, OP_TYPE, mark_of
 
 __all__ = ["not_differentiable", "register_gradient"]
 
@@ -62,9 +63,13 @@ def entries() -> dict[str, Entry]:
 
 
 def entry_of(op: Operation) -> Entry | None:
-    """Return an op's entry: that of the name which its graph gives for it, else of its type."""
-    own, noted = _entries.get(op.type), op._annotation("_gradient_op_type")
+    """Return an op's entry: the gradient that its graph names or states, else its type's."""
+    own, noted = _entries.get(op.type), op._annotation(OP_TYPE)
     override = "" if noted is None else noted.s.decode(errors="replace")
+    if (override or op.type == "IdentityN") and override not in _entries:
+        mark = mark_of(op.node_def)
+        if mark is not None and mark.arguments:
+            return _entries[GRADIENT]
     # TensorFlow marks each call of a function so, and means its ordinary gradient.
     if not override or override.startswith("PartitionedCall"):
         return own

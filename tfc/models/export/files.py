@@ -26,6 +26,7 @@ from tfc.models.signature import INIT_OP
 MAIN_OP = "saved_model_main_op"
 _KERAS = "keras_metadata.pb"
 _GRAPH = "saved_model.pb"
+_EXTRA = "assets.extra"  # Files for other programs, such as a server's warm-up requests.
 _SPARE = ".pending-"
 
 
@@ -35,10 +36,13 @@ def write(
     assets: Mapping[str, str],
     write_variables: Callable[[str], object] | None,
     original: str | None = None,
+    *,
+    has_objects: bool = False,
 ) -> None:
     """Write a SavedModel. `assets` gives the file for each tensor in `asset_file_def`.
 
-    `original` is the folder of the TensorFlow 2 model that this is, but for its variables' values.
+    `original` is the folder of the SavedModel that this came from. With `has_objects`, this is
+    that very model but for its variables' values.
     """
     with files.staging(folder, folder, create=True) as scratch:
         staged = None
@@ -49,7 +53,9 @@ def write(
             for asset in meta_graph.asset_file_def:
                 if os.path.exists(source := assets[asset.tensor_info.name]):
                     asset.filename = _place_asset(source, os.path.join(folder, "assets"), scratch)
-            _publish(folder, meta_graph, staged, original, scratch)
+            if original is not None:
+                _copy_extras(os.path.join(original, _EXTRA), os.path.join(folder, _EXTRA), scratch)
+            _publish(folder, meta_graph, staged, original if has_objects else None, scratch)
 
 
 def meta_graphs_in(folder: str) -> list[protos.Message]:
@@ -150,6 +156,18 @@ def _place_asset(source: str, folder: str, scratch: str) -> str:
         name = f"{stem}_{count}{extension}"
     files.put(files.stage_copy(source, scratch), target)
     return name
+
+
+def _copy_extras(source: str, target: str, scratch: str) -> None:
+    """Copy a folder's files in, over those of the same name."""
+    if os.path.realpath(source) == os.path.realpath(target):
+        return
+    for parent, _, names in os.walk(source):
+        inner = os.path.normpath(os.path.join(target, os.path.relpath(parent, source)))
+        os.makedirs(inner, exist_ok=True)
+        for name in names:
+            if os.path.isfile(path := os.path.join(parent, name)):
+                files.put(files.stage_copy(path, scratch), os.path.join(inner, name))
 
 
 def _same(first: str, second: str) -> bool:

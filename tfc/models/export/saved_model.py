@@ -15,9 +15,10 @@ from tfc.errors import InvalidArgumentError, listing
 from tfc.graph import internals
 from tfc.graph.graph import Graph
 from tfc.graph.operation import Output
-from tfc.graphdef import kinds, messages
+from tfc.graphdef import kinds, messages, stated_gradients
 from tfc.graphdef.editor import Body, Editor
 from tfc.graphdef.names import node_name
+from tfc.graphdef.walk import called_functions
 from tfc.handles import shapes
 from tfc.handles.pointer import c_string, check_open
 from tfc.models.export import files, losses
@@ -25,6 +26,7 @@ from tfc.models.export.saver import add_saver
 from tfc.models.model import Model
 from tfc.models.signature import DEFAULT, read_signatures
 from tfc.models.tensor_keys import Tensors, by_key, short_name
+from tfc.models.variables import loaded_variables
 from tfc.passes.freeze.tables import fill_tables
 from tfc.runtime.session import Session
 
@@ -111,8 +113,10 @@ def _origin(source: Session | Model) -> _Origin:
     if loaded.source.kind != "SavedModel":
         # Init ops that the user named may well reset the variables.
         return _Origin(meta_graph, None, {}, None)
-    checkpoint = loaded.source.checkpoint
+    checkpoint, path = loaded.source.checkpoint, loaded.source.path
     folder = checkpoint and os.path.dirname(os.path.dirname(checkpoint))
+    if folder is None and path and os.path.basename(path).startswith("saved_model.pb"):
+        folder = os.path.dirname(path)
     return _Origin(meta_graph, list(loaded.init_ops), dict(loaded.assets), folder)
 
 
@@ -176,15 +180,41 @@ def _with_objects(
     meta_graph.ClearField("graph_def")
     written, saver = meta_graph.graph_def, meta_graph.saver_def
     written.versions.CopyFrom(graph_def.versions)
-    written.node.extend(node for node in graph_def.node if not node.name.startswith(HELPER_SCOPE))
-    written.library.CopyFrom(graph_def.library)
-    written.library.function.sort(key=lambda function: function.signature.name)
+    own, added = _split_at_load(graph_def, meta_graph)
+    written.node.extend(node for node in own if not node.name.startswith(HELPER_SCOPE))
+    functions = messages.functions(graph_def)
+    saved = [protos.NodeDef(op=name) for name in meta_graph.object_graph_def.concrete_functions]
+    later = {*called_functions(added, functions)} - {*called_functions([*own, *saved], functions)}
+    written.library.function.extend(functions[name] for name in sorted(functions.keys() - later))
+    written.library.gradient.extend(graph_def.library.gradient)
+    # A session that libtensorflow loaded has them here, and no marks.
+    registered = origin.meta_graph.graph_def.library.registered_gradients
+    written.library.registered_gradients.extend(registered)
+    stated_gradients.unlink(written)
     messages.settle_devices(written, clear=clear_devices)
 
     def write_variables(prefix: str) -> None:
         session.run(saver.save_tensor_name, {saver.filename_tensor_name: os.fsencode(prefix)})
 
-    files.write(folder, meta_graph, origin.assets, write_variables, origin.folder)
+    files.write(folder, meta_graph, origin.assets, write_variables, origin.folder, has_objects=True)
+
+
+def _split_at_load(
+    graph_def: protos.Message, meta_graph: protos.Message
+) -> tuple[list[messages.Node], list[messages.Node]]:
+    """Return the nodes up to the last that the file refers to, and the rest, such as training's."""
+    saver, objects = meta_graph.saver_def, meta_graph.object_graph_def
+    named = {saver.save_tensor_name, saver.restore_op_name, saver.filename_tensor_name}
+    named.update(asset.tensor_info.name for asset in meta_graph.asset_file_def)
+    named.update(node.constant.operation for node in objects.nodes)
+    named.update(x for listed in meta_graph.collection_def.values() for x in listed.node_list.value)
+    for signature in read_signatures(meta_graph).values():
+        named.update(signature.fed, signature.fetched)
+    for declared in meta_graph.signature_def.values():
+        named.update(info.name for info in declared.outputs.values())
+    names, nodes = set(map(node_name, named)), list(graph_def.node)
+    end = max(i for i, node in enumerate(nodes) if node.name in names) + 1
+    return nodes[:end], nodes[end:]
 
 
 def _as_graph(
@@ -225,10 +255,11 @@ def _as_graph(
     tensors = values.snapshot(session, ops)
     if saved:
         add_saver(body, saved, _trainable(session, origin), meta_graph)
+    stated_gradients.mark_functions(editor)
     editor.extract(meta_graph.graph_def)
     messages.settle_devices(meta_graph.graph_def, clear=clear_devices)
     write_variables = functools.partial(checkpoint_files.write_tensors, tensors=tensors)
-    files.write(folder, meta_graph, origin.assets, write_variables if ops else None)
+    files.write(folder, meta_graph, origin.assets, write_variables if ops else None, origin.folder)
 
 
 def _mend(graph: Graph, body: Body, signature: protos.Message) -> None:
@@ -249,8 +280,5 @@ def _mend(graph: Graph, body: Body, signature: protos.Message) -> None:
 
 
 def _trainable(session: Session, origin: _Origin) -> set[str]:
-    names = {variable.name for variable in session.graph.trainable_variables}
-    if "trainable_variables" in (collections := origin.meta_graph.collection_def):
-        for data in collections["trainable_variables"].bytes_list.value:
-            names.add(node_name(protos.parse(protos.VariableDef, data).variable_name))
-    return names
+    variables = [*session.graph.variables, *loaded_variables(session.graph, origin.meta_graph)]
+    return {variable.name for variable in variables if variable.trainable}

@@ -15,6 +15,7 @@ not_differentiable("Bitcast", "DrawBoundingBoxes", "DrawBoundingBoxesV2")
 
 @register_gradient(
     "Identity",
+    "RefIdentity",
     "Snapshot",
     "DeepCopy",
     "EnsureShape",
