@@ -96,6 +96,7 @@ if _typing.TYPE_CHECKING:
     from tfc.handles.api_def_map import ApiDefMap
     from tfc.handles.library import Library
     from tfc.models.batches import BatchResult
+    from tfc.models.editing import GraphEditor
     from tfc.models.export.saved_model import export_saved_model
     from tfc.models.freezing import freeze
     from tfc.models.loading import load
@@ -138,6 +139,7 @@ __all__ = [
     "Function",
     "GradientError",
     "Graph",
+    "GraphEditor",
     "ImportGraphDefOptions",
     "ImportGraphDefResults",
     "Input",
@@ -232,6 +234,7 @@ _LAZY = {
     "CheckpointReader": "checkpoint.reader",
     "Context": "runtime.eager.context",
     "Function": "graph.function",
+    "GraphEditor": "models.editing",
     "IsolatedModel": "serving.isolated",
     "Kernel": "graphdef.kernels",
     "Library": "handles.library",

@@ -75,6 +75,11 @@ CONSTANTS = Kind("Const HostConst")
 PLACEHOLDERS = Kind("Placeholder PlaceholderV2")
 FEEDABLE = PLACEHOLDERS | Kind("PlaceholderWithDefault")
 SHAPE_READS = Kind("Shape ShapeN Size Rank")
+# They give their first input, unchanged.
+PASS_THROUGH = Kind(
+    "Identity Snapshot StopGradient PreventGradient CheckNumerics(V2)? EnsureShape Print"
+    " PlaceholderWithDefault GuaranteeConst"
+)
 IGNORES_VALUES = SHAPE_READS | Kind("ZerosLike")
 
 # Control flow, as functions.
@@ -103,13 +108,14 @@ LOOPS = WHILES | BACK_EDGES | Kind("For")
 
 # Variables and tables.
 VARIABLES = Kind("Variable VariableV2 VarHandleOp")
+TRAINABLE = "_trainable"  # The attribute in which such an op may say whether it is.
 VARIABLE_READS = Kind("ReadVariableOp ResourceGather ResourceGatherNd")
 INITIALIZED_TESTS = Kind("VarIsInitializedOp IsVariableInitialized")
 ASSIGNMENTS = Kind("Assign AssignVariableOp")  # They set the whole value.
 OPTIMIZER_STEPS = Kind(r"(Resource)?(Sparse)?Apply\w+")
 VARIABLE_WRITES = OPTIMIZER_STEPS | Kind(
     r"Assign\w* (Resource)?StridedSliceAssign (Resource)?CountUpTo ResourceScatter\w+"
-    r" Scatter(Nd)?(Update|Add|Sub|Mul|Div|Min|Max)"
+    r" Scatter(Nd)?(Update|Add|Sub|Mul|Div|Min|Max) DisableCopyOnRead"
 )
 MUTABLE_TABLES = Kind("Mutable(HashTable|HashTableOfTensors|DenseHashTable)(V2)?")
 TABLES = MUTABLE_TABLES | Kind("HashTable HashTableV2")
