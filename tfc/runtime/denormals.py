@@ -43,19 +43,19 @@ def can_flush() -> bool:
     return _control() is not None
 
 
-def flushing(function: Callable[..., Any]) -> Callable[[Any, tuple[Any, ...]], None]:
-    """Return `function(first, *rest)` with denormals flushed. It serves one thread at a time."""
+def flushing(function: Callable[..., Any]) -> Callable[[tuple[Any, ...]], None]:
+    """Return `function(*arguments)` with denormals flushed. It serves one thread at a time."""
     control = _control()
     if control is None:
-        return lambda first, rest: function(first, *rest)
+        return lambda arguments: function(*arguments)
     get_mode, set_mode, flush = control
     saved = ctypes.byref(_Mode())
 
-    def call(first: Any, rest: tuple[Any, ...]) -> None:
+    def call(arguments: tuple[Any, ...]) -> None:
         get_mode(saved)
         try:
             set_mode(flush)
-            function(first, *rest)
+            function(*arguments)
         finally:
             set_mode(saved)
 

@@ -13,6 +13,7 @@ _FEWEST_TRIALS, _MOST_TRIALS = 3, 9
 _CLEAR_WIN, _SHORT_SECONDS = 0.7, 3e-4
 # The calling thread wins a tie, since it leaves the other cores to the host.
 _TIE = 1.03
+_BRIEF_SECONDS = 5e-5  # About what it costs to pass the GIL to another thread and get it back.
 
 
 @cache
@@ -25,15 +26,16 @@ class ExecutorChoice:
 
     No run is added, so a stateful graph sees nothing of this. Both run the same kernels, and
     `denormals` gives them the same arithmetic. `options` is the RunOptions for the next call.
+    `is_brief` says that the run is too short to be worth releasing the GIL.
     """
 
-    __slots__ = ("_times", "_warm", "options", "settled")
+    __slots__ = ("_times", "_warm", "is_brief", "options", "settled")
 
     def __init__(self, may_run_in_caller: bool) -> None:
         self.settled = not may_run_in_caller
         self.options = _in_caller() if may_run_in_caller else ffi.NULL
         self._times: tuple[list[float], list[float]] = [], []
-        self._warm = False
+        self._warm = self.is_brief = False
 
     def record(self, options: CData, seconds: float) -> None:
         """Note how long a call with `options` took."""
@@ -49,6 +51,7 @@ class ExecutorChoice:
             clear = ratio < _CLEAR_WIN and _typical(caller) < _SHORT_SECONDS
             if trials >= _MOST_TRIALS or clear:
                 use_caller, self.settled = ratio < _TIE, True
+                self.is_brief = use_caller and min(caller) < _BRIEF_SECONDS
         self.options = _in_caller() if use_caller else ffi.NULL
 
 

@@ -12,8 +12,10 @@ from tfc.capi import ffi, lib
 from tfc.handles.convert import Array
 from tfc.handles.pointer import CData
 from tfc.handles.status import Status
-from tfc.runtime import denormals
+from tfc.runtime import brief_calls, denormals
 from tfc.runtime.executor import ExecutorChoice
+
+Shapes = tuple[tuple[int, ...], ...]
 
 
 @dataclass(slots=True)
@@ -31,8 +33,10 @@ class Shortcut:
     """How to read a small result whose size tells its shape: move it to `staging`, call `copy`."""
 
     position: int
+    cell: Any  # Where the run leaves the tensor.
     size: int = -1
-    staging: CData = None
+    staging: Any = None
+    c_size: Any = None
     copy: Any = None
 
 
@@ -53,7 +57,7 @@ class Frame:
         """`bound` are the tensors that every call feeds after its own, and their memory."""
         self.bound = bound  # A run that its caller gave up on still reads them.
         self.status = Status().handle
-        self.run = denormals.flushing(lib.TF_SessionRun)
+        self.run = self.run_again = denormals.flushing(lib.TF_SessionRun)
         self.inputs = ffi.new("TF_Tensor*[]", [ffi.NULL] * feeds + [tensor for tensor, _ in bound])
         self.outputs = ffi.new("TF_Tensor*[]", fetches)
         self.tensors: list[Any] = [None] * feeds  # Owns what `inputs` points at.
@@ -61,5 +65,20 @@ class Frame:
         self.transient: list[Transient] = []
         self.sizes = [0] * feeds
         self.choice = choice
-        self.arguments: tuple[Any, ...] | None = None  # Of TF_SessionRun, once they are settled.
-        self.shortcuts = [Shortcut(position) for position in range(fetches)]
+        self.arguments: tuple[Any, ...] | None = None  # Of `run_again`, once they are settled.
+        self.shapes: Shapes | None = None  # Of the inputs, while all are small arrays.
+        self.forget_results()
+
+    def forget_results(self) -> None:
+        """Have the next results read in full."""
+        places = range(len(self.outputs))
+        self.shortcuts = [Shortcut(i, brief_calls.cell(self.outputs, i)) for i in places]
+
+    def settle(self, arguments: tuple[Any, ...], *, keep_gil: bool) -> None:
+        """Have `run_again` make this call. Its caller has to keep the session's handle alive."""
+        if keep_gil:
+            self.run_again = denormals.flushing(brief_calls.functions().run)
+            self.arguments = tuple(map(brief_calls.argument, arguments))
+        else:
+            self.run_again = self.run
+            self.arguments = ffi.cast("TF_Session*", arguments[0]), *arguments[1:]

@@ -15,16 +15,17 @@ from tfc.capi import ffi, lib, protos
 from tfc.errors import ConversionError, InvalidArgumentError
 from tfc.graph import internals
 from tfc.graph.operation import Operation, Output
+from tfc.graphdef import kinds
 from tfc.handles import dtypes, memory
 from tfc.handles.buffer import Buffer
 from tfc.handles.convert import Array
 from tfc.handles.pointer import CData, detach
 from tfc.handles.shapes import compatible
 from tfc.handles.status import error_of
-from tfc.runtime import denormals
+from tfc.runtime import brief_calls, denormals
 from tfc.runtime.executor import ExecutorChoice
 from tfc.runtime.feeds import Feed
-from tfc.runtime.frame import Frame, Shortcut, Slot, Transient
+from tfc.runtime.frame import Frame, Shapes, Shortcut, Slot, Transient
 from tfc.runtime.options import milliseconds
 from tfc.runtime.traits import traits_of
 from tfc.runtime.workers import interruptibly
@@ -34,8 +35,9 @@ if TYPE_CHECKING:
 
 _COPY_BYTES = 32 * 1024  # Up to here a copy is cheaper than sharing memory with NumPy.
 _KEEP_BYTES = 32 * 1024 * 1024  # A larger input tensor is not held between calls.
+_SHAPES = 64  # For how many sets of input shapes frames are kept.
 _NULL = ffi.NULL
-_ndarray, _memmove = np.ndarray, ffi.memmove
+_ndarray = np.ndarray
 
 
 class Plan:
@@ -77,6 +79,7 @@ class Plan:
         self._may_run_in_caller = not needs_pool and denormals.can_flush()
         self._choices: dict[int, ExecutorChoice] = {}
         self._frames: list[Frame] = []
+        self._parked: dict[Shapes, list[Frame]] = {}  # Those that fit other shapes than of late.
         self._static_shapes = [fetch.shape for fetch in computed]
         # On a whole graph, TensorFlow's optimiser drops the tapes that a run does not read.
         if self.traits.loops and session._options._config.graph_options.place_pruned_graph:
@@ -91,7 +94,7 @@ class Plan:
         self._c_feeds = ffi.new("TF_Output[]", [internals.c_output(x) for x in (*fed, *bound)])
         self._c_fetches = ffi.new("TF_Output[]", [internals.c_output(fetch) for fetch in computed])
         self._c_targets = ffi.new("TF_Operation*[]", [target.handle for target in targets])
-        self._c = lib.TF_TensorByteSize, lib.TF_TensorData, lib.TF_DeleteTensor
+        self._c = tuple(brief_calls.functions())[1:]
 
     def run(
         self,
@@ -115,28 +118,28 @@ class Plan:
             if type(value) is _ndarray and value.shape == slot.shape and value.dtype is slot.dtype:
                 slot.memory[...] = value
             else:
-                self._load(frame, slot.position, value)
+                frame = self._load_all(frame, values)
+                break
 
-        size_of, data_of, delete = self._c
-        arguments, outputs = frame.arguments, frame.outputs
+        size_of, data_of, delete, move = self._c
+        arguments = frame.arguments
         if arguments is not None and timeout is None and traced is None:
-            frame.run(handle, arguments)
+            frame.run_again(arguments)
         elif self._operations:
             self._run_in_full(handle, frame, timeout, traced)
 
         results = []
         for shortcut in frame.shortcuts:
-            position = shortcut.position
-            tensor = outputs[position]
+            tensor = shortcut.cell
             if not tensor:  # A failed run leaves its results NULL, which saves asking.
                 raise error_of(frame.status)
-            outputs[position] = _NULL
             if size_of(tensor) == shortcut.size:
-                _memmove(shortcut.staging, data_of(tensor), shortcut.size)
+                move(shortcut.staging, data_of(tensor), shortcut.c_size)
                 delete(tensor)
+                tensor.value = None
                 results.append(shortcut.copy())
             else:
-                results.append(self._take_result(frame, position, tensor))
+                results.append(self._take_result(frame, shortcut.position))
         if not results and lib.TF_GetCode(frame.status):
             raise error_of(frame.status)
         if frame.transient or not self._may_share_feeds:
@@ -158,19 +161,20 @@ class Plan:
             self._frames.append(frame)
             return self.run(session, (value,))[0]
         slot.memory[...] = value
-        size_of, data_of, delete = self._c
-        frame.run(handle, arguments)
-        shortcut, outputs = frame.shortcuts[0], frame.outputs
-        tensor, outputs[0] = outputs[0], _NULL
+        size_of, data_of, delete, move = self._c
+        frame.run_again(arguments)
+        shortcut = frame.shortcuts[0]
+        tensor = shortcut.cell
         if not tensor:
             raise error_of(frame.status)
         result: Array
         if size_of(tensor) == shortcut.size:
-            _memmove(shortcut.staging, data_of(tensor), shortcut.size)
+            move(shortcut.staging, data_of(tensor), shortcut.c_size)
             delete(tensor)
+            tensor.value = None
             result = shortcut.copy()
         else:
-            result = self._take_result(frame, 0, tensor)
+            result = self._take_result(frame, 0)
         self._frames.append(frame)
         return result
 
@@ -194,6 +198,34 @@ class Plan:
             self._choices[key] = ExecutorChoice(self._may_run_in_caller)
         return self._choices[key]
 
+    def _load_all(self, frame: Frame, values: Sequence[Any]) -> Frame:
+        """Feed values that do not all fit `frame`, and return the frame that holds them."""
+        shapes = _small_shapes(values)
+        if shapes != frame.shapes:
+            frame = self._swap(frame, shapes)
+        for slot in frame.slots:
+            value = values[slot.position]
+            if type(value) is _ndarray and value.shape == slot.shape and value.dtype is slot.dtype:
+                slot.memory[...] = value
+            else:
+                self._load(frame, slot.position, value)
+        return frame
+
+    def _swap(self, frame: Frame, shapes: Shapes | None) -> Frame:
+        """Refitting a frame costs more than a small run, so small ones are kept for their shape."""
+        parked, own = self._parked, frame.shapes
+        if shapes is not None:
+            is_kept = own is not None and (own in parked or len(parked) < _SHAPES)
+            if own is not None and is_kept:
+                parked.setdefault(own, []).append(frame)
+            try:
+                return parked[shapes].pop()
+            except (KeyError, IndexError):
+                if is_kept:
+                    frame = self._new_frame(self._choice(0))
+        frame.shapes = shapes
+        return frame
+
     def _load(self, frame: Frame, position: int, value: object) -> None:
         """Feed a value that is large, or does not exactly fit the tensor of the last call."""
         if type(value) is memory.CheckedTensor:
@@ -216,7 +248,7 @@ class Plan:
             slot.memory[...] = array
             return
         if slot.shape is not None:  # A static shape may be wrong for the new one.
-            frame.shortcuts = [Shortcut(place) for place in range(len(frame.shortcuts))]
+            frame.forget_results()
         tensor = frame.inputs[position] = memory.copy_to_tensor(array, feed.dtype)
         if feed.dtype is dtypes.string or array.nbytes > _KEEP_BYTES:
             frame.transient.append(Transient(position, tensor, None))
@@ -235,8 +267,9 @@ class Plan:
             if tensor is not None and not lib.TF_TensorMaybeMove(tensor):  # A variable kept it.
                 frame.tensors[position], frame.slots[position] = None, Slot(position)
 
-    def _take_result(self, frame: Frame, position: int, tensor: CData) -> Array:
+    def _take_result(self, frame: Frame, position: int) -> Array:
         """Read a result in full, and set up the shortcut for the next one of its size."""
+        tensor, frame.outputs[position] = frame.outputs[position], _NULL
         try:
             array = memory.take_array(tensor)
         except BaseException:
@@ -250,9 +283,9 @@ class Plan:
         if determined and 0 < array.nbytes <= _COPY_BYTES and not array.dtype.hasobject:
             staging = np.empty(array.nbytes, np.uint8)
             copy = np.ndarray(array.shape, array.dtype, staging).copy
-            frame.shortcuts[position] = Shortcut(
-                position, array.nbytes, ffi.from_buffer(staging), copy
-            )
+            start, size = map(brief_calls.argument, (ffi.from_buffer(staging), array.nbytes))
+            cell = frame.shortcuts[position].cell
+            frame.shortcuts[position] = Shortcut(position, cell, array.nbytes, start, size, copy)
         return array
 
     def _run_in_full(
@@ -272,6 +305,7 @@ class Plan:
             options, metadata = Buffer(proto).handle, traced[1].handle if traced else _NULL
         feeds, fetches, targets = map(len, (self._c_feeds, self._c_fetches, self._c_targets))
         arguments = (
+            handle,
             options,
             self._c_feeds,
             frame.inputs,
@@ -285,11 +319,12 @@ class Plan:
             frame.status,
         )
         if usual and choice.settled and not self.may_wait:
-            frame.arguments = arguments
+            bounded = choice.is_brief and all(t in kinds.BOUNDED for t in self.traits.operations)
+            frame.settle(arguments, keep_gil=bounded)
 
         def call() -> list[CData]:
             start = time.perf_counter()
-            frame.run(handle, arguments)
+            frame.run(arguments)
             if usual:
                 choice.record(options, time.perf_counter() - start)
             return [ffi.gc(tensor, lib.TF_DeleteTensor) for tensor in frame.outputs if tensor]
@@ -312,3 +347,12 @@ class Plan:
                 )
                 used.add(index)
         return spread
+
+
+def _small_shapes(values: Sequence[Any]) -> Shapes | None:
+    shapes = []
+    for value in values:
+        if type(value) is not _ndarray or value.nbytes > _COPY_BYTES:
+            return None
+        shapes.append(value.shape)
+    return tuple(shapes)
