@@ -135,3 +135,29 @@ def test_the_faster_executor_is_kept(in_caller, in_pool):
     for _ in range(20):
         choice.record(choice.options, in_caller if choice.options else in_pool)
     assert choice.settled and bool(choice.options) == (in_caller <= in_pool)
+
+
+def test_frames_are_kept_for_some_shapes_and_never_pile_up(g, rng):
+    x, y = g.placeholder(tfc.float32), g.placeholder(tfc.float32)
+    call = tfc.Session(g).prepare([x, y], [x + 1.0, g.sum(y, [0])])
+    for size in [*rng.integers(100, size=2000), *[1, 500] * 100]:
+        a, b = np.full(size, size, "f"), np.ones((2, size % 3), "f")
+        first, second = call(a, b.tolist() if size == 7 else b)
+        assert first.tolist() == [size + 1] * size and second.tolist() == [2] * (size % 3)
+    parked = call._binding.plan._parked
+    assert len(parked) == 64 and max(map(len, parked.values())) <= 2
+
+
+@pytest.mark.parametrize("bounded", [True, False])
+def test_only_a_run_that_cannot_grow_keeps_the_gil(g, monkeypatch, bounded):
+    for name in ("_BRIEF_SECONDS", "_SHORT_SECONDS", "_CLEAR_WIN", "_TIE"):
+        monkeypatch.setattr(f"tfc.runtime.executor.{name}", 1e9)
+    n = g.placeholder(tfc.int32, (1,))
+    y = g.gather_v2([5, 5, 5], n, 0) if bounded else g.fill(n, 5)
+    call = tfc.Session(g).prepare(n, y)
+    assert all(call(np.ones(1, "i")).tolist() == [5] for _ in range(40))
+    (frame,) = call._binding.plan._frames
+    assert (frame.run_again is not frame.run) == bounded
+    with pytest.raises(tfc.InvalidArgumentError):
+        call(np.full(1, -4, "i"))
+    assert call(np.ones(1, "i")).tolist() == [5]

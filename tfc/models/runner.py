@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import math
 import threading
+import time
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from functools import cached_property
@@ -30,11 +32,13 @@ from tfc.models import unfed
 from tfc.models.base_runner import BaseRunner, Keys, RunTraits
 from tfc.models.inner_tensors import InnerTensors
 from tfc.models.signature import Signature, TensorSpec
+from tfc.runtime.deadline import Deadline
 from tfc.runtime.feeds import Feed
 from tfc.runtime.plan import Plan
 from tfc.runtime.session import Session
 
 _CACHED_PLANS = 64
+_QUICK_SECONDS = 1e-3
 
 
 class Side(NamedTuple):
@@ -136,7 +140,26 @@ class Runner(BaseRunner):
         inputs = tuple(feeds)
         plan = self._plans.get((inputs, outputs)) or self.plan(inputs, outputs)
         results = plan.run(self.session, tuple(feeds.values()), timeout)
-        return dict(zip(outputs or self._output_keys, results, strict=False))
+        keys = outputs or self._output_keys
+        if len(results) == 1:  # `zip` would add a twentieth to a small model's call.
+            return {keys[0]: results[0]}
+        return dict(zip(keys, results, strict=False))
+
+    def run_in_time(
+        self, feeds: dict[str, Any], outputs: Keys | None, deadline: Deadline
+    ) -> dict[str, Array]:
+        """A run that is sure to be quick is not worth the trip to another thread."""
+        plan = self._plans.get((tuple(feeds), outputs))
+        size = sum([x.nbytes if type(x) is np.ndarray else math.inf for x in feeds.values()])
+        if plan is not None and size <= plan.quick_bytes:
+            deadline.remaining()
+            return self.run(feeds, outputs)
+        start = time.monotonic()
+        results = super().run_in_time(feeds, outputs, deadline)
+        is_quick = time.monotonic() - start < _QUICK_SECONDS
+        if plan is not None and is_quick and size < math.inf and plan.is_bounded:
+            plan.quick_bytes = size
+        return results
 
     def warm_up(self, example: dict[str, Any] | None) -> None:
         """Do `Model.warm_up`."""

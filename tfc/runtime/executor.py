@@ -13,7 +13,8 @@ _FEWEST_TRIALS, _MOST_TRIALS = 3, 9
 _CLEAR_WIN, _SHORT_SECONDS = 0.7, 3e-4
 # The calling thread wins a tie, since it leaves the other cores to the host.
 _TIE = 1.03
-_BRIEF_SECONDS = 5e-5  # About what it costs to pass the GIL to another thread and get it back.
+_WARM_TRIALS = 12
+_BRIEF_SECONDS = 4e-5  # About what it costs to pass the GIL to another thread and get it back.
 
 
 @cache
@@ -29,12 +30,13 @@ class ExecutorChoice:
     `is_brief` says that the run is too short to be worth releasing the GIL.
     """
 
-    __slots__ = ("_times", "_warm", "is_brief", "options", "settled")
+    __slots__ = ("_more_trials", "_times", "_warm", "is_brief", "options", "settled")
 
     def __init__(self, may_run_in_caller: bool) -> None:
         self.settled = not may_run_in_caller
         self.options = _in_caller() if may_run_in_caller else ffi.NULL
         self._times: tuple[list[float], list[float]] = [], []
+        self._more_trials = 0
         self._warm = self.is_brief = False
 
     def record(self, options: CData, seconds: float) -> None:
@@ -44,6 +46,11 @@ class ExecutorChoice:
             return
         caller, pool = self._times
         (caller if options else pool).append(seconds)
+        if self._more_trials:
+            self._more_trials -= 1
+            self.is_brief = min(caller) < _BRIEF_SECONDS
+            self.settled = self.is_brief or not self._more_trials
+            return
         trials = min(len(caller), len(pool))
         use_caller = len(caller) <= len(pool)
         if trials >= _FEWEST_TRIALS:
@@ -51,7 +58,8 @@ class ExecutorChoice:
             clear = ratio < _CLEAR_WIN and _typical(caller) < _SHORT_SECONDS
             if trials >= _MOST_TRIALS or clear:
                 use_caller, self.settled = ratio < _TIE, True
-                self.is_brief = use_caller and min(caller) < _BRIEF_SECONDS
+            if clear:  # Taking turns keeps the caches cold, so a brief run has yet to show.
+                self.settled, self._more_trials = False, _WARM_TRIALS
         self.options = _in_caller() if use_caller else ffi.NULL
 
 

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import time
 from collections.abc import Mapping, Sequence
+from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -77,6 +78,7 @@ class Plan:
         timed = session._options._config.operation_timeout_in_ms > 0
         needs_pool = self.traits.may_block or remote or timed
         self._may_run_in_caller = not needs_pool and denormals.can_flush()
+        self.quick_bytes = -1.0  # The most input on which a run is known to be quick.
         self._choices: dict[int, ExecutorChoice] = {}
         self._frames: list[Frame] = []
         self._parked: dict[Shapes, list[Frame]] = {}  # Those that fit other shapes than of late.
@@ -94,7 +96,12 @@ class Plan:
         self._c_feeds = ffi.new("TF_Output[]", [internals.c_output(x) for x in (*fed, *bound)])
         self._c_fetches = ffi.new("TF_Output[]", [internals.c_output(fetch) for fetch in computed])
         self._c_targets = ffi.new("TF_Operation*[]", [target.handle for target in targets])
-        self._c = tuple(brief_calls.functions())[1:]
+        self._c: tuple[Any, ...] = tuple(brief_calls.functions())[1:]
+
+    @cached_property
+    def is_bounded(self) -> bool:
+        """Whether inputs that are no larger cannot make a run much longer."""
+        return not self.may_wait and all(t in kinds.BOUNDED for t in self.traits.operations)
 
     def run(
         self,
@@ -319,8 +326,7 @@ class Plan:
             frame.status,
         )
         if usual and choice.settled and not self.may_wait:
-            bounded = choice.is_brief and all(t in kinds.BOUNDED for t in self.traits.operations)
-            frame.settle(arguments, keep_gil=bounded)
+            frame.settle(arguments, keep_gil=choice.is_brief and self.is_bounded)
 
         def call() -> list[CData]:
             start = time.perf_counter()

@@ -36,6 +36,7 @@ SWITCHES = (
     _XLA_FLAGS,
     "CUDA libraries",
     "fork handlers",
+    "the C heap",  # By `handles.mapped.trim_heap`.
 )
 
 _LOOPBACK = "localhost,127.0.0.1,::1"

@@ -96,17 +96,27 @@ class OptimizedRunner(Runner):
     def run(
         self, feeds: dict[str, Any], outputs: Keys | None = None, timeout: float | None = None
     ) -> dict[str, Array]:
-        start = time.monotonic()
+        start = time.monotonic() if timeout else 0.0
         try:
-            return self._succeeded(super().run(feeds, outputs, timeout))
+            results = Runner.run(self, feeds, outputs, timeout)
+            return results if self._has_run and not self._is_retired else self._succeeded(results)
         except (Error, _OnlyInFileGraph) as error:
             failure = error
+        return self._retry_run(failure, feeds, outputs, timeout, start)
 
+    def _retry_run(
+        self,
+        error: Exception,
+        feeds: dict[str, Any],
+        outputs: Keys | None,
+        timeout: float | None,
+        start: float,
+    ) -> dict[str, Array]:
         def again(runner: Runner) -> dict[str, Array]:
             left = timeout and max(timeout - (time.monotonic() - start), 1e-3)
             return runner.run(feeds, outputs, left)
 
-        return self._fall_back(failure, lambda: feeds, again)
+        return self._fall_back(error, lambda: feeds, again)
 
     def warm_up(self, example: dict[str, Any] | None) -> None:
         try:
