@@ -253,3 +253,10 @@ CHEAP = (SHAPE_READS | ADDITIONS | COMPARISONS | LOGICAL) | Kind(
     r" ConcatV2 ConcatOffset Split SplitV Slice StridedSlice AddN BiasAdd Sub Mul RealDiv FloorDiv"
     r" FloorMod Neg Abs Square Floor Maximum Minimum Relu Relu6 \w+Grad Select SelectV2"
 )
+# The shapes of their inputs limit their time, whatever the values are.
+BOUNDED = (
+    (FOLDABLE - EXPANDING) | KEEPS_SHAPE | KEEPS_BATCH | LEAN | FEEDABLE | MATRIX_PRODUCTS
+) | Kind(
+    r"NoOp ArgMin VarHandleOp VariableV2 ReadVariableOp ImmutableConst"
+    r" _(Mkl\w*|Fused)(MatMul|Conv2D)"
+)
