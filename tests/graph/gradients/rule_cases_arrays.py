@@ -105,4 +105,62 @@ SEGMENTS = [
     ),
 ]
 
-CASES = LAYOUT + SLICING + GATHERING + SEGMENTS
+_AT, _SIZE = np.array([[0, 1], [0, 2], [2, 0], [2, 2]]), np.array([4, 3])
+_SPLITS = np.array([0, 2, 2, 4])
+
+
+def _sparse(op_type, *more, then=(), at=_AT, **options):
+    """A case of an op that takes a sparse tensor, and then more inputs."""
+    return case(
+        op_type, lambda g, x, *xs: g.op(op_type, at, x, _SIZE, *xs, *then), (4,), *more, **options
+    )
+
+
+SPARSE = [
+    _sparse("SparseFillEmptyRows", ()),
+    _sparse("SparseReorder", at=_AT[::-1].copy()),
+    _sparse("SparseSlice", then=[[0, 1], [3, 2]]),
+    _sparse("SparseTensorDenseAdd", (4, 3)),
+    _sparse("SparseSoftmax"),
+    *(_sparse("SparseReduceSum", then=[axes]) for axes in (-1, [0], [0, 1])),
+    *(
+        _sparse(f"SparseDenseCwise{kind}", shape, span=(0.5, 2))
+        for kind in ("Add", "Mul", "Div")
+        for shape in ((4, 1), (3,))
+    ),
+    case("SparseSplit", lambda g, x: g.op("SparseSplit", 1, _AT, x, _SIZE, 2), (4,)),
+    case(
+        "SparseConcat",
+        lambda g, *xs: g.op("SparseConcat", [_AT, _AT[1:]], xs, [_SIZE, _SIZE], 1),
+        (4,),
+        (3,),
+    ),
+    case(
+        "SparseAdd",
+        lambda g, x, y: g.op("SparseAdd", _AT[1:], x, _SIZE, _AT[:2], y, _SIZE, np.float64(0)),
+        (3,),
+        (2,),
+        order=1,
+    ),
+    case(
+        "RaggedFillEmptyRows",
+        lambda g, x, default: g.op("RaggedFillEmptyRows", _AT[:, 0].copy(), x, 4, default),
+        (4,),
+        (),
+    ),
+    case("RaggedGather", lambda g, x: g.op("RaggedGather", [_SPLITS], x, [2, 0, 2], 1), (4, 2)),
+    case("RaggedTensorToSparse", lambda g, x: g.op("RaggedTensorToSparse", [_SPLITS], x), (4, 2)),
+    *(
+        case(
+            "RaggedTensorToTensor",
+            lambda g, x, default, shape=shape: g.op(
+                "RaggedTensorToTensor", shape, x, default, [_SPLITS], ["ROW_SPLITS"]
+            ),
+            (4, 2),
+            filler,
+        )
+        for shape, filler in ((-1, ()), ([4, 1, 2], (2,)))
+    ),
+]
+
+CASES = LAYOUT + SLICING + GATHERING + SEGMENTS + SPARSE

@@ -82,6 +82,13 @@ CONVOLUTIONS = [
 ]
 
 _WINDOW, _CUBE = ([1, 3, 2, 1], [1, 2, 1, 1]), ([1, 2, 3, 2, 1], [1, 2, 1, 2, 1])
+
+
+def _unpooled(g, x, dy):
+    window = [1, 2, 2, 2, 1], [1, 2, 2, 2, 1], "VALID"
+    return g.max_pool3d_grad(x, g.max_pool3d(x, *window), dy, *window)
+
+
 POOLING = [
     *(
         op(t, (2, 5, 4, 2), then=[*_WINDOW, padding], order=3)
@@ -96,6 +103,8 @@ POOLING = [
     ),
     op("MaxPool", (2, 2, 2, 4), then=[[1, 1, 1, 2], [1, 1, 1, 2], "VALID"]),
     op("MaxPool3D", (1, 3, 4, 3, 2), then=[*_CUBE, "SAME"], dtype=F, order=3),
+    op("MaxPool3D", (2, 5, 4, 3, 2), then=[[1, 3, 2, 2, 1], [1, 1, 2, 1, 1], "VALID"], dtype=F),
+    case("MaxPool3DGrad", _unpooled, (1, 2, 2, 2, 2), (1, 1, 1, 1, 2), dtype=F),
     op("AvgPool3D", (1, 3, 4, 3, 2), then=[*_CUBE, "SAME"], **LINEAR),
     *(
         op("MaxPoolWithArgmax", (2, 5, 4, 2), then=[*_WINDOW, "SAME"], include_batch_in_index=b)
@@ -168,4 +177,50 @@ IMAGES = [
     op("ExtractVolumePatches", (1, 3, 4, 3, 2), then=[*_CUBE, "VALID"], views=KNOWN_CHANNELS),
 ]
 
-CASES = ACTIVATIONS + CONVOLUTIONS + POOLING + NORMALIZATION + IMAGES
+_WARPS = np.float32([[0.9, 0.3, -0.7, -0.2, 1.2, 0.4, 0.02, -0.03], [-1, 0, 3.2, 0, 0.6, -1, 0, 0]])
+IMAGES += [
+    op(
+        "ImageProjectiveTransformV2",
+        (2, 4, 5, 2),
+        then=[_WARPS[:1], [5, 3], "BILINEAR"],
+        dtype=F,
+    ),
+    *(
+        case(
+            "ImageProjectiveTransformV3",
+            lambda g, x, fill, how=how, mode=mode: g.op(
+                "ImageProjectiveTransformV3", x, _WARPS, [5, 6], fill, how, fill_mode=mode
+            ),
+            (2, 4, 5, 2),
+            (),
+            dtype=F,
+            views=("static", "unknown rank"),
+        )
+        for how in ("NEAREST", "BILINEAR")
+        for mode in ("CONSTANT", "REFLECT", "WRAP", "NEAREST")
+    ),
+]
+
+_LSTM = (2, 3), (2, 3), (5, 12), (3,), (3,), (3,), (12,)
+_ONCE = {"dtype": F, "order": 1}
+
+
+def _block_lstm(op_type, steps, **options):
+    def build(g, *xs):
+        outputs = g.op(op_type, steps, *xs, **options)
+        return outputs[1], outputs[6]
+
+    return case(op_type, build, (4, 2, 2), *_LSTM, **_ONCE)
+
+
+RECURRENT = [
+    _block_lstm("BlockLSTM", 4),
+    _block_lstm("BlockLSTM", 3, use_peephole=True, forget_bias=0.5, cell_clip=0.5),
+    _block_lstm("BlockLSTMV2", 4, use_peephole=True),
+    _block_lstm("BlockLSTMV2", 2, cell_clip=0.5),
+    op("LSTMBlockCell", (2, 2), *_LSTM, pick=[1, 6], use_peephole=True, cell_clip=0.5, **_ONCE),
+    op("LSTMBlockCell", (2, 2), *_LSTM, pick=[6], **_ONCE),
+    op("GRUBlockCell", (2, 2), (2, 3), (5, 6), (5, 3), (6,), (3,), pick=[3], **_ONCE),
+]
+
+CASES = ACTIVATIONS + CONVOLUTIONS + POOLING + NORMALIZATION + IMAGES + RECURRENT

@@ -11,6 +11,7 @@ from tfc.graph.gradients import registry, rules
 CASES = rule_cases_math.CASES + rule_cases_arrays.CASES + rule_cases_networks.CASES
 # Finite differences do not apply to these; test_rules_conventions.py has them.
 TESTED_APART = {
+    "BatchNormWithGlobalNormalization",
     "FakeQuantWithMinMaxArgs",
     "FakeQuantWithMinMaxVars",
     "FakeQuantWithMinMaxVarsPerChannel",
@@ -20,6 +21,7 @@ TESTED_APART = {
     "QuantizeAndDequantizeV4",
     "ResourceGather",
     "ResourceGatherNd",
+    "XlaSharding",
 }
 
 

@@ -6,6 +6,8 @@ import pytest
 import tfc
 from tests.graph.gradients.rule_check import check, op
 from tests.support import evaluate
+from tfc.capi import protos
+from tfc.graphdef import registry
 
 F = np.float32
 
@@ -243,3 +245,63 @@ def test_unknown_batch_costs_no_shape_ops_where_it_is_shared(g):
     grads = g.add_gradients(y, [x, w], g.placeholder(F, (None, 4)))
     assert [grad.shape for grad in grads] == [(None, 4), (4, 8)]
     assert not _types_behind(grads) & {"Shape", "BroadcastGradientArgs", "Sum", "Reshape"}
+
+
+@pytest.mark.parametrize("values", [np.ones(8), np.arange(8) * 1e-6])
+def test_max_pool_3d_picks_one_element(values):
+    window = [1, 2, 2, 2, 1], [1, 2, 2, 2, 1], "VALID"
+    (found,) = gradients(lambda g, x: g.max_pool3d(x, *window), values.reshape(1, 2, 2, 2, 1))
+    assert found.ravel().tolist() == np.eye(8)[values.argmax()].tolist()
+
+
+def test_max_pool_3d_breaks_ties_as_torch_does(rng):
+    torch = pytest.importorskip("torch")
+    values = rng.integers(0, 3, (2, 5, 6, 4, 3)).astype(F)
+    window = [1, 2, 3, 2, 1], [1, 1, 2, 2, 1], "VALID"
+    (found,) = gradients(lambda g, x: g.max_pool3d(x, *window), values)
+    x = torch.tensor(values, requires_grad=True)
+    torch.max_pool3d(x.permute(0, 4, 1, 2, 3), (2, 3, 2), (1, 2, 2)).sum().backward()
+    np.testing.assert_array_equal(found, x.grad)
+
+
+@pytest.mark.parametrize(
+    ("build", "expected"),
+    [
+        (lambda g, x, at, **k: g.gather_nd(x, at, **k), [1, 0, 3]),
+        (lambda g, x, at, **k: g.scatter_nd(at, x, [3], **k), [1, 0, 3]),
+        (lambda g, x, at, **k: g.tensor_scatter_add(x, at, x, **k), [2, 2, 6]),
+        (lambda g, x, at, **k: g.tensor_scatter_update(x, at, 2 * x, **k), [2, 2, 6]),
+        (lambda g, x, at, **k: g.tensor_scatter_max(x, at, 2 * x, **k), [2, 2, 6]),
+    ],
+)
+def test_indices_that_are_ignored_get_no_gradient(build, expected):
+    if "bad_indices_policy" not in registry.record("TensorScatterMax").attributes:
+        pytest.skip("this libtensorflow cannot ignore indices")
+    at, options = [[0], [7], [2]], {"bad_indices_policy": "IGNORE"}
+    (found,) = gradients(lambda g, x: build(g, x, at, **options) * [1, 2, 3], [1, 1, 1])
+    assert found.tolist() == expected
+
+
+@pytest.mark.parametrize("scales", [True, False])
+def test_the_oldest_batch_norm(g, rng, scales):
+    g.import_graph_def(protos.GraphDef(versions={"producer": 8}))  # Later versions refuse the op.
+    shapes = [(2, 3, 2, 4), *[(4,)] * 4]
+    x, mean, variance, beta, gamma = xs = [g.constant(rng.uniform(1, 2, s), F) for s in shapes]
+    fused = g.op("BatchNormWithGlobalNormalization", *xs, 0.1, scales)[0]
+    plain = (x - mean) * g.rsqrt(variance + 0.1) * (gamma if scales else 1 + 0 * gamma) + beta
+    found, expected = evaluate([g.add_gradients(g.sin(y), xs) for y in (fused, plain)])
+    for ours, reference in zip(found, expected, strict=True):
+        np.testing.assert_allclose(ours, reference, 1e-4, 1e-5)
+
+
+def test_sharding_passes_the_gradient_on(g):
+    x = g.constant([1.0, 2.0])
+    f = tfc.Function(lambda x: x.graph.xla_sharding(x * x), [x], xla=True)
+    assert evaluate(g.add_gradients(f(x), x)).tolist() == [2, 4]
+
+
+def test_a_gate_of_a_fused_lstm_is_refused(g):
+    x, zeros = g.placeholder(tfc.float32, (1, 1)), np.zeros(1, F)
+    gates = g.op("LSTMBlockCell", x, x, x, np.zeros((2, 4), F), *[zeros] * 3, np.zeros(4, F))
+    with pytest.raises(tfc.GradientError, match="only its states"):
+        g.add_gradients(gates[0], x)

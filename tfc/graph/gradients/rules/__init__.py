@@ -14,9 +14,11 @@ from tfc.graph.gradients.rules import (  # noqa: F401
     pooling,
     products,
     quantization,
+    recurrent,
     reductions,
     segments,
     slicing,
+    sparse,
     spectral,
     unary,
 )

@@ -24,6 +24,11 @@ def _sub(op: Operation, grad: Output) -> Grads:
     return unbroadcast(grad, x, y), -unbroadcast(grad, y, x)
 
 
+@register_gradient("NextAfter")
+def _next_after(op: Operation, grad: Output) -> Grads:
+    return fitted(op, grad, op.graph.zeros_like(grad))
+
+
 @register_gradient("Mul")
 def _mul(op: Operation, grad: Output) -> Grads:
     x, y = op.inputs

@@ -38,6 +38,16 @@ def _ungather(grad: Output, shape: Output, indices: Output, axis: Size, batch: S
     return g.reshape(summed, shape)
 
 
+def _policy(op: Operation) -> dict[str, str]:
+    """Return the keyword by which `op` ignores indices that are out of range, if it does."""
+    ignores = op.attrs.get("bad_indices_policy") == "IGNORE"
+    return {"bad_indices_policy": "IGNORE"} if ignores else {}
+
+
+def _picked(op: Operation, x: Output, indices: Output) -> Output:
+    return op.graph.op("GatherNd", x, indices, **_policy(op))[0]
+
+
 def _batch_dims(op: Operation) -> Size:
     count = op.get_attr("batch_dims")
     return count if count >= 0 else count + rank_of(op.inputs[1])
@@ -74,7 +84,9 @@ def _resource_gather(op: Operation, grad: Output) -> Grads:
 def _gather_nd(op: Operation, grad: Output) -> Grads:
     x, indices = op.inputs
     shape = shape_of(x) if op.type == "GatherNd" else _variable_shape(op)
-    return op.graph.scatter_nd(indices, grad, cast(shape, indices.dtype)), None
+    return op.graph.op("ScatterNd", indices, grad, cast(shape, indices.dtype), **_policy(op))[
+        0
+    ], None
 
 
 @register_gradient("TopKV2")
@@ -93,29 +105,29 @@ def _nth_element(op: Operation, grad: Output) -> Grads:
 
 @register_gradient("ScatterNd")
 def _scatter_nd(op: Operation, grad: Output) -> Grads:
-    return None, op.graph.gather_nd(grad, op.inputs[0]), None
+    return None, _picked(op, grad, op.inputs[0]), None
 
 
 @register_gradient("TensorScatterAdd", "ScatterNdNonAliasingAdd", "TensorScatterSub")
 def _scatter_add(op: Operation, grad: Output) -> Grads:
-    picked = op.graph.gather_nd(grad, op.inputs[1])
+    picked = _picked(op, grad, op.inputs[1])
     return grad, None, -picked if op.type == "TensorScatterSub" else picked
 
 
 @register_gradient("TensorScatterUpdate")
 def _scatter_update(op: Operation, grad: Output) -> Grads:
     g, indices = op.graph, op.inputs[1]
-    picked = g.gather_nd(grad, indices)
-    return g.tensor_scatter_update(grad, indices, g.zeros_like(picked)), None, picked
+    picked = _picked(op, grad, indices)
+    return g.op(op.type, grad, indices, g.zeros_like(picked), **_policy(op))[0], None, picked
 
 
 @register_gradient("TensorScatterMax", "TensorScatterMin")
 def _scatter_extreme(op: Operation, grad: Output) -> Grads:
     g, (x, indices, updates) = op.graph, op.inputs
     kept = cast(g.equal(x, op[0]), x.dtype)
-    taken = cast(g.equal(updates, g.gather_nd(op[0], indices)), x.dtype)
-    share = grad / g.tensor_scatter_add(kept, indices, taken)
-    return kept * share, None, taken * g.gather_nd(share, indices)
+    taken = cast(g.equal(updates, _picked(op, op[0], indices)), x.dtype)
+    share = grad / g.op("TensorScatterAdd", kept, indices, taken, **_policy(op))[0]
+    return kept * share, None, taken * _picked(op, share, indices)
 
 
 @register_gradient("SparseToDense")

@@ -23,6 +23,7 @@ not_differentiable("Bitcast", "DrawBoundingBoxes", "DrawBoundingBoxesV2")
     "PlaceholderWithDefault",
     "DebugGradientIdentity",
     "Print",
+    "XlaSharding",
 )
 def _identity(op: Operation, grad: Output) -> Grads:
     return first_only(op, grad)

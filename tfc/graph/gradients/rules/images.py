@@ -116,3 +116,32 @@ def _patches(op: Operation, grad: Output) -> Output:
     rows = g.transpose(g.reshape(grad, [batch, g.size(sources), channels]), [1, 0, 2])
     summed = g.unsorted_segment_sum(rows, g.reshape(sources, [-1]), count)
     return g.reshape(g.transpose(summed, [1, 0, 2]), shape_of(images))
+
+
+@register_gradient("ImageProjectiveTransformV2", "ImageProjectiveTransformV3")
+def _projective_transform(op: Operation, grad: Output) -> Grads:
+    """Transform images of pixel numbers, to learn what each value was made of, and by how much.
+
+    The up to four pixels behind a value differ in whether their row and column are even.
+    """
+    g, (images, transforms, size, *fill) = op.graph, op.inputs
+    batch, height, width, channels = sizes_of(images, 4)
+    rows, columns = g.range(0, height, 1)[:, None, None], g.range(0, width, 1)[:, None]
+    masks = cast(g.equal(rows % 2 * 2 + columns % 2, [0, 1, 2, 3]), dtypes.int32)
+    probe = cast(g.concat_v2([masks, masks * rows, masks * columns], 2), dtypes.float32)
+    probes = g.tile(probe[None], [size_of(transforms, 0), 1, 1, 1])
+    options = attrs(op, "interpolation", "fill_mode")
+    moved = g.op(op.type, probes, transforms, size, *[0.0] * len(fill), **options)[0]
+    weights, *weighted = g.split(3, moved, 3)
+    row, column = (cast(g.round(g.div_no_nan(x, weights)), dtypes.int32) for x in weighted)
+    sources = (g.range(0, batch, 1)[:, None, None, None] * height + row) * width + column
+    weights = cast(weights, grad.dtype)
+    shares = weights[..., None] * grad[..., None, :]
+    summed = g.unsorted_segment_sum(shares, sources, batch * height * width)
+    found: Grads = [
+        g.reshape(summed, [batch, height, width, channels]),
+        refusal(op, "only its images have one, not its transforms"),
+        None,
+    ]
+    outside = 1 - g.sum(weights, 3, keep_dims=True)
+    return [*found, *(cast(sum_all(grad * outside), x.dtype) for x in fill)]

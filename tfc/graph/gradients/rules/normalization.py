@@ -41,6 +41,18 @@ def _batch_norm(op: Operation, *grads: Output | None) -> Grads:
     return rule(op, *grads[:3])
 
 
+@register_gradient("BatchNormWithGlobalNormalization")
+def _global_normalization(op: Operation, grad: Output) -> Grads:
+    g, (x, mean, variance, _, gamma), axes = op.graph, op.inputs, [0, 1, 2]
+    inverse = g.rsqrt(variance + op.get_attr("variance_epsilon"))
+    scales = op.get_attr("scale_after_normalization")
+    factor = inverse * gamma if scales else inverse
+    by_beta, centred = g.sum(grad, axes), g.sum(grad * (x - mean), axes)
+    by_variance = -0.5 * centred * factor * inverse * inverse
+    by_gamma = centred * inverse if scales else g.zeros_like(gamma)
+    return grad * factor, -by_beta * factor, by_variance, by_beta, by_gamma
+
+
 def _inference(
     op: Operation, grad: Output | None, by_mean: Output | None, by_variance: Output | None
 ) -> Grads:

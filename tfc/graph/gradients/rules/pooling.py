@@ -6,7 +6,14 @@ import math
 from typing import Any
 
 from tfc.graph.gradients.registry import register_gradient
-from tfc.graph.gradients.rules.common import Grads, attrs, first_only, reshape_like, shape_of
+from tfc.graph.gradients.rules.common import (
+    Grads,
+    attrs,
+    first_only,
+    reshape_like,
+    shape_of,
+    sizes_of,
+)
 from tfc.graph.operation import Operation, Output
 from tfc.handles import dtypes
 
@@ -46,7 +53,31 @@ def _max_pool(op: Operation, grad: Output) -> Grads:
         y, grad = (g.reshape(tensor, [-1, 1, 1, 1]) for tensor in (op[0], grad))
         routed = g.max_pool_grad(g.reshape(x, [-1, *row[1:]]), y, grad, row, row, "VALID")
         return [reshape_like(routed, x)]
-    return first_only(op, g.op(_named(op, "Grad"), x, op[0], grad, **window)[0])
+    return first_only(op, _to_maxima(op, x, op[0], grad))
+
+
+def _to_maxima(op: Operation, x: Output, y: Output, grad: Output) -> Output:
+    """Give each window's gradient to its first maximum."""
+    g, window = op.graph, _window(op)
+    if "3D" not in op.type:
+        return g.op(_named(op, "Grad"), x, y, grad, **window)[0]
+    # MaxPool3DGrad gives it to every value within 1e-5 of that. So pool planes, then through them.
+    axes = [0, 1, 2, 3, 4] if window["data_format"] == "NDHWC" else [0, 2, 3, 4, 1]
+    size, strides = ([window[key][axis] for axis in axes[1:4]] for key in ("ksize", "strides"))
+    if axes[1] != 1:
+        x, y, grad = (g.transpose(tensor, axes) for tensor in (x, y, grad))
+    batch, depth, height, width, channels = sizes_of(x, 5)
+    _, steps, rows, columns, _ = sizes_of(y, 5)
+    within = [1, *size[1:], 1], [1, *strides[1:], 1], window["padding"]
+    through = [1, size[0], 1, 1], [1, strides[0], 1, 1], window["padding"]
+    planes = g.reshape(x, [batch * depth, height, width, channels])
+    pooled = g.max_pool(planes, *within)
+    stacked = g.reshape(pooled, [batch, depth, rows * columns, channels])
+    y, grad = (g.reshape(t, [batch, steps, rows * columns, channels]) for t in (y, grad))
+    grad = g.max_pool_grad(stacked, y, grad, *through)
+    grad = g.reshape(grad, [batch * depth, rows, columns, channels])
+    grad = g.reshape(g.max_pool_grad(planes, pooled, grad, *within), shape_of(x))
+    return grad if axes[1] == 1 else g.transpose(grad, [0, 4, 1, 2, 3])
 
 
 @register_gradient("MaxPoolGrad", "MaxPoolGradV2", "MaxPool3DGrad")
@@ -62,8 +93,7 @@ def _max_pool_grad(op: Operation, grad: Output) -> Grads:
 @register_gradient("MaxPoolGradGrad", "MaxPoolGradGradV2", "MaxPool3DGradGrad")
 def _max_pool_grad_grad(op: Operation, grad: Output) -> Grads:
     x, y, _, *rest = op.inputs
-    routed = op.graph.op(_named(op, "Grad"), x, y, grad, **_window(op))[0]
-    return [None, None, routed] + [None] * len(rest)
+    return [None, None, _to_maxima(op, x, y, grad)] + [None] * len(rest)
 
 
 @register_gradient("MaxPoolWithArgmax")
