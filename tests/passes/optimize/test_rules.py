@@ -252,6 +252,33 @@ def test_a_training_flag_that_is_not_fed_takes_its_branch_along():
         assert not np.allclose(fast.run({"x": x, "training": True})[y.name], plain(x))
 
 
+@needs_onednn
+def test_weights_inside_a_branch_that_is_fed(tf):
+    b, v1 = Builder(), tf.compat.v1
+    v1.disable_control_flow_v2()
+    try:
+        with tf.Graph().as_default() as graph:
+            x = v1.placeholder(tf.float32, (None, 20, 20, 16), name="x")
+            outer = tf.constant(b.random(3, 3, 16, 16))
+
+            def layers():
+                y = tf.nn.relu(tf.nn.conv2d(x, outer, 1, "SAME") * b.random(16))
+                return tf.nn.conv2d(y, b.random(3, 3, 16, 16), 1, "SAME")
+
+            ones = np.ones((1, 20, 20, 16), "f")
+            tf.identity(tf.cond(x[0, 0, 0, 0] > 0, layers, lambda: tf.constant(ones) + 1), name="y")
+    finally:
+        v1.enable_control_flow_v2()
+    b.g.import_graph_def(graph.as_graph_def())
+    ops = compare(b, b.g.output("y"), *[(2, 20, 20, 16)] * 8)
+    assert ops["Conv2D+BiasAdd+Relu"] == ops["Conv2D+BiasAdd"] == 1
+
+
+def test_a_softmax_of_two_classes():
+    b = Builder()
+    assert "Sigmoid" in compare(b, b.g.softmax(b.input(None, 30, 30, 2) * 20.0), (2, 30, 30, 2))
+
+
 def test_a_reshape_still_refuses_a_wrong_size():
     b = Builder()
     x = b.input(None, None)

@@ -59,13 +59,17 @@ class Network(Body):
 
     def facts(self, edge: str) -> Facts:
         """Return what is known of a tensor. Only first outputs are followed."""
+        edge = self._before_switches(edge)
         if edge not in self._inferred and edge in self.nodes:
             for name in post_order([edge], self._first_outputs_read, self._inferred):
                 node = self.nodes[name]
                 if name in self.arrays:
                     self._facts[name] = inference.of_constant(self.arrays[name])
                 else:
-                    inputs = [self._facts.get(x, Facts()) for x in data_inputs(node)]
+                    inputs = [
+                        self._facts.get(x, Facts())
+                        for x in map(self._before_switches, data_inputs(node))
+                    ]
                     self._facts[name] = inference.infer(node, inputs)
         return self._facts.get(edge, Facts())
 
@@ -150,4 +154,10 @@ class Network(Body):
 
     def _first_outputs_read(self, name: str) -> list[str]:
         node = self.nodes[name]
-        return [] if node.op in kinds.MERGES else [x for x in data_inputs(node) if x in self.nodes]
+        edges = () if node.op in kinds.MERGES else map(self._before_switches, data_inputs(node))
+        return [edge for edge in edges if edge in self.nodes]
+
+    def _before_switches(self, edge: str) -> str:
+        while self.is_framed and (node := self.source(edge)) is not None and node.op == "Switch":
+            edge = node.input[0]
+        return edge

@@ -1,4 +1,7 @@
-"""Layer norms: found in any spelling, held as one node while scales fold in, then spelt leanly."""
+"""Normalising rows: layer norm and softmax.
+
+A layer norm is found in any spelling, held as one node while scales fold in, then spelt leanly.
+"""
 
 from __future__ import annotations
 
@@ -81,6 +84,19 @@ def lowering(*, use_onednn: bool) -> Rule[Network]:
     return Rule({LAYER_NORM}, lower)
 
 
+def _softmax_of_two(network: Network, node: Node) -> str | None:
+    """The kernels work row by row, which is slow for the two classes of each pixel of a mask."""
+    x, shape = node.input[0], network.shape(node.name)
+    if not shape or shape[-1] != 2 or sizes.estimate(shape) < 512 or network.is_framed:
+        return None
+    if not layers.computes_in_floats(node):
+        return None
+    other = network.apply(node, "ReverseV2", x, network.constant(node, [-1], dtypes.int32))
+    network.replace(node, network.apply(node, "Sigmoid", network.apply(node, "Sub", x, other)))
+    return "Wrote {nodes:softmax op} of two classes as a sigmoid."
+
+
+TWO_CLASSES = Rule({"Softmax"}, _softmax_of_two)
 RULES = [
     Rule({"Mul", "RealDiv", "Add", "AddV2", "Sub"}, _from_arithmetic),
     Rule(kinds.BATCH_NORMS, _from_batch_norm),

@@ -13,7 +13,16 @@ from tfc.handles import dtypes
 from tfc.handles.convert import Array
 from tfc.handles.shapes import Shape
 from tfc.passes.freeze.variables import Freezer, drop_needless_waits
-from tfc.passes.optimize import cleanup, folding, layers, normalization, onednn, transposes, windows
+from tfc.passes.optimize import (
+    branches,
+    cleanup,
+    folding,
+    layers,
+    normalization,
+    onednn,
+    transposes,
+    windows,
+)
 from tfc.passes.optimize.network import LEAST_WEIGHT_BYTES, Network
 from tfc.passes.optimize.records import Endpoint, Host, Optimized
 
@@ -76,7 +85,7 @@ class Optimizer:
             *layers.RULES,
         ]
         self._settle(simplifying)
-        self._rewrite([layers.INPUT_SCALE])
+        self._rewrite([layers.INPUT_SCALE, normalization.TWO_CLASSES])
         if use_onednn:
             if self._rewrite([onednn.LONE_SCALES]):
                 self._rewrite(layers.RULES)
@@ -157,9 +166,8 @@ class Optimizer:
             drop_needless_waits(network, self._editor.functions)
             self._rewrite([*cleanup.RULES, folding.CONSTANTS])
             folding.fold_in_session(network, self._producer, self._changes)
-            changed = cleanup.drop_untaken_branches(network, self._changes)
-            if any(node.op in kinds.IFS for node in network.nodes.values()):
-                changed |= self._rewrite(cleanup.RULES)
+            changed = branches.drop_untaken_branches(network, self._changes)
+            changed |= self._rewrite([branches.CONSTANT_IFS])
             if self._inline():
                 fresh = {n: x for n, x in network.nodes.items() if n not in network.arrays}
                 network.replace_nodes(
@@ -167,6 +175,8 @@ class Optimizer:
                 )
             elif not changed:
                 break
+        if network.is_framed:
+            branches.free_constants(network)
         cleanup.merge_repeats(network, self._changes)
 
     def _settle(self, rules: Sequence[Rule[Network]]) -> None:
