@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import warnings
-from collections.abc import Mapping
+from collections.abc import Mapping, ValuesView
 from typing import Any
 
 from tfc.capi import protos
@@ -47,8 +47,9 @@ def freeze(
     """Return a serialized GraphDef that computes `outputs` with the variables as constants.
 
     `source` is a session, a model, or what `tfc.load` opens with `load_options`. `outputs` and
-    `inputs` are tensors, names or a model's keys; a mapping also renames them. By default they are
-    the model's own. An input that is not a placeholder becomes one, and what fed it is dropped.
+    `inputs` are tensors, names, or a model's keys or layers; a mapping also renames them. By
+    default they are the model's own. An input that is not a placeholder becomes one, and what fed
+    it is dropped. If an output has an input's key, a `ModelWarning` names its new one.
 
     Raises `FailedPreconditionError` or `UnimplementedError` with the node that cannot be frozen,
     such as a write to a variable, and `ResourceExhaustedError` past protobuf's 2 GiB.
@@ -63,13 +64,18 @@ def freeze(
         )
     session = source.session if isinstance(source, Model) else source
     check_open(session)
+    # A layer inside a function adds to the graph.
+    layers = _layers(source, inputs, outputs) if isinstance(source, Model) else {}
     graph_def = session.graph.to_graph_def()
     own_inputs, own_outputs = _own_endpoints(source, graph_def, guess=outputs is None)
-    known = {**own_inputs, **own_outputs}
+    known = {**layers, **own_inputs, **own_outputs}
     wanted = own_outputs if outputs is None else by_key(session, outputs, "outputs", known)
     if not wanted:
         raise InvalidArgumentError("there is nothing to freeze: name the results with outputs=")
-    fed = own_inputs if inputs is None else by_key(session, inputs, "inputs", own_inputs)
+    fed = own_inputs if inputs is None else by_key(session, inputs, "inputs", layers | own_inputs)
+    if layers and isinstance(source, Model) and (inner := source._on_file().inner):
+        moved = iter(inner.together([*fed.values(), *wanted.values()]))
+        fed, wanted = ({key: next(moved) for key in side} for side in (fed, wanted))
     if inputs is None and outputs is not None:
         fed = _needed(graph_def, fed, wanted)
     frozen = _frozen(session, graph_def, fed, wanted)
@@ -86,6 +92,16 @@ def _open(
     return load(source, inputs=names(inputs), outputs=names(outputs), **options)
 
 
+def _layers(model: Model, *given: Any) -> dict[str, Output]:
+    """Return the tensors for those of the names that the graph itself does not know."""
+    items = []
+    for side in given:
+        several = side.values() if isinstance(side, Mapping) else side
+        items += list(several) if isinstance(several, list | tuple | ValuesView) else [side]
+    names = (item for item in items if isinstance(item, str))
+    return {name: model.tensor(name) for name in names if name not in model.graph}
+
+
 def _own_endpoints(
     source: Session | Model, graph_def: protos.Message, *, guess: bool
 ) -> tuple[dict[str, Output], dict[str, Output]]:
@@ -94,7 +110,7 @@ def _own_endpoints(
         return dict(source._input_tensors), dict(source._output_tensors)
     signatures = read_signatures(source.meta_graph)
     chosen = choose_signature(signatures, None, "the session's model", required=False)
-    if chosen is not None:
+    if chosen is not None and all(t in source.graph for t in signatures[chosen].fetched):
         inputs, outputs, _ = signatures[chosen]
         return by_key(source, inputs, "inputs"), by_key(source, outputs, "outputs")
     if not guess:

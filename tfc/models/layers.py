@@ -23,8 +23,9 @@ _Path = tuple[str, ...]
 _SOURCES = kinds.FEEDABLE | kinds.RANDOM | kinds.ITERATOR_READS | kinds.QUEUE_READS
 _CALL_SCOPE = re.compile(r"(Stateful)?PartitionedCall(_\d+)?")
 # Scopes that TensorFlow's own functions open within a layer.
-_OP_SCOPE = re.compile(r"(batchnorm|moments|Tensordot|einsum|Gelu|Conv1D|convolution)(_\d+)?")
-_FLOW_SCOPE = re.compile(r"(while|cond)(_\d+)?")
+_OP_SCOPE = re.compile(
+    r"(batchnorm|moments|einsum|Gelu|Conv1D|convolution|(Max|Avg)Pool1[dD]|while|cond)(_\d+)?"
+)
 _NUMBER = re.compile(r"_\d+$")
 
 
@@ -95,13 +96,14 @@ class Layers:
     def named(self) -> dict[str, str]:
         """Each layer's result, under the shortest name that finds it, in running order."""
         position = {name: i for i, name in enumerate(self.body.nodes)}
-        rows = []
+        ops, rows = set(map(_parts, self.body.nodes)), []
         for path, results in self._results.items():
-            if _OP_SCOPE.fullmatch(path[-1]) or any(map(_FLOW_SCOPE.fullmatch, path)):
+            if path in ops or any(map(_OP_SCOPE.fullmatch, path)):
                 continue
             for tensor in results:
                 names = (n for n in self._names(path) if self._by_name[n] == [tensor])
-                name = next(names, None) or self.short_name(tensor)
+                free = (name for name in names if name not in self._everything)
+                name = next(free, None) or self.short_name(tensor)
                 rows.append((position[node_name(tensor)], -len(path), name, tensor_name(tensor)))
         return {name: tensor for _, _, name, tensor in sorted(rows)}
 

@@ -7,7 +7,7 @@ import json
 from typing import Any
 
 from tfc.cli import flags
-from tfc.cli.commands import facts, outside_effects
+from tfc.cli.commands import facts, inner, outside_effects
 from tfc.cli.commands.outside_effects import Finding, findings
 from tfc.cli.outputs import inspection
 from tfc.cli.outputs.console import complain, one_line
@@ -20,7 +20,7 @@ from tfc.models.arguments import LoadArguments, check_arguments
 from tfc.models.importing import import_and_restore
 from tfc.models.model import Model
 from tfc.models.preparing import Prepared
-from tfc.models.signature import DEFAULT, Signature, read_signatures
+from tfc.models.signature import CALL, DEFAULT, Signature, read_signatures
 from tfc.models.state import plan_restore
 from tfc.runtime.session import Session
 
@@ -31,6 +31,9 @@ def configure(parser: argparse.ArgumentParser) -> None:
     """Add this command's arguments."""
     parser.add_argument("--json", action="store_true", help="print JSON")
     parser.add_argument(
+        "--tensors", action="store_true", help="list the layers or inner tensors, with their shapes"
+    )
+    parser.add_argument(
         "--no-load", action="store_true", help="only read the file, and run none of its ops"
     )
     flags.add_model(parser)
@@ -40,7 +43,7 @@ def execute(args: argparse.Namespace) -> int:
     """Describe the model. The exit code is 1 if it was to be loaded and could not be."""
     arguments = check_arguments(**flags.load_keywords(args))
     with steps.read(args.model, arguments) as source:
-        report = _examine(source, arguments, load=not args.no_load)
+        report = _examine(source, arguments, load=not args.no_load, tensors=args.tensors)
     text = json.dumps(report, indent=2) if args.json else "\n".join(inspection.lines(report))
     print(text, flush=True)
     if report["error"]:
@@ -48,7 +51,9 @@ def execute(args: argparse.Namespace) -> int:
     return int(bool(report["error"]))
 
 
-def _examine(source: Source, arguments: LoadArguments, *, load: bool) -> dict[str, Any]:
+def _examine(
+    source: Source, arguments: LoadArguments, *, load: bool, tensors: bool
+) -> dict[str, Any]:
     """Take the steps of a load, with a look at what it is about to run before the import."""
     report = facts.of_source(source)
     shown = facts.shown_tensors(source, arguments.signature, arguments.inputs, arguments.outputs)
@@ -62,6 +67,8 @@ def _examine(source: Source, arguments: LoadArguments, *, load: bool) -> dict[st
         report["error"] = one_line(error) if load else None
         # Once the obstacle is gone, loading could run any of them.
         when = {found: moment or "unknown" for found, moment in when.items()}
+    if tensors:  # After the repairs, so that the shapes can be worked out.
+        report["tensors"] = inner.described(source, shown.fetched)
     on_load = findings(source.graph_def, prepared.restore.targets) if prepared else []
     when.update(dict.fromkeys(on_load, "load"))
     report["outside"] = [{**found._asdict(), "runs_on": moment} for found, moment in when.items()]
@@ -101,7 +108,7 @@ def _when_without_loading(
 def _prepare(source: Source, arguments: LoadArguments) -> Prepared:
     signatures = read_signatures(source.meta_graph)
     undecided = source.kind == "SavedModel" and not (arguments.signature or arguments.outputs)
-    if undecided and signatures and DEFAULT not in signatures:
+    if undecided and signatures and signatures.keys().isdisjoint((DEFAULT, CALL)):
         # Looking is how one chooses, so any signature will do for seeing whether it loads.
         arguments = arguments._replace(signature=next(iter(signatures)))
     choice = preparing.choose(source, arguments)

@@ -24,6 +24,9 @@ def lines(report: dict[str, Any]) -> Iterator[str]:
     if report["outputs"] and not shown:
         yield ""
         yield from _tensors(report, indent=0)
+    if "tensors" in report:
+        yield "\ntensors"
+        yield from aligned(map(_inner_tensor, report["tensors"]), indent=2)
     if report["assets"]:
         yield "\nassets"
         yield from (f"  {printable(path)}" for path in report["assets"])
@@ -77,6 +80,13 @@ def _tensors(described: dict[str, Any], indent: int = 2) -> list[str]:
         for tensor in described[side]
     ]
     return aligned(rows, indent)
+
+
+def _inner_tensor(tensor: dict[str, Any]) -> tuple[str, ...]:
+    dtype = tensor["dtype"] or "unknown type"
+    is_own_name = tensor_name(tensor["name"]) == tensor_name(tensor["tensor"])
+    origin = "" if is_own_name else f"({tensor['tensor']})"
+    return tensor["name"], dtype, shape_text(tensor["shape"]), tensor["op"], origin
 
 
 def _outside(findings: list[dict[str, Any]]) -> Iterator[tuple[str, ...]]:
