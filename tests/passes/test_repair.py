@@ -220,3 +220,9 @@ def test_weights_over_a_range_too_small_for_float32_are_numbers(g, low, high):
         expected = [low, low if model.repairs else high]
         np.testing.assert_allclose(model(), expected, rtol=1e-6, atol=1e-42)
         assert bool(model.repairs) == (high != 1e-35)
+
+
+def test_an_optimisers_symbolic_shapes_are_not_corruption():
+    graph_def = dense_graph().to_graph_def()
+    node_named(graph_def, "y").attr["_input_shapes"].list.shape.add(dim=[{"size": -7}, {"size": 2}])
+    assert tfc.load(graph_def)(X).tolist() == Y.tolist()

@@ -20,7 +20,7 @@ from tfc.models.state import Restored, run_plan
 from tfc.passes import pruning
 from tfc.passes.repair import metadata
 from tfc.runtime import process
-from tfc.runtime.session import Session, Watcher, set_watchers
+from tfc.runtime.session import Session, Watcher, set_saved_model, set_watchers
 
 if TYPE_CHECKING:
     from tfc.models.snapshot import Snapshot
@@ -149,6 +149,8 @@ class Loaded:
                 weights = plan.weights._replace(prefix=prefix)
                 restored = run_plan(plan._replace(weights=weights), session)
         self.repairs += repairs
+        if source.kind == "SavedModel":
+            set_saved_model(session, source.meta_graph)
         set_watchers(session, self.watchers)
         return session, restored
 

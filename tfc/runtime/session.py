@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import threading
 from collections.abc import Callable, Collection, Iterable, Mapping
+from functools import cached_property
 from typing import TYPE_CHECKING, Any, Protocol, TypeVar, overload
 
 from tfc.capi import ffi, lib, protos
@@ -51,7 +52,7 @@ class Session(Pointer):
     `graph` is the graph. `meta_graph` is the MetaGraphDef of a SavedModel, and otherwise None.
     """
 
-    meta_graph: protos.Message = None
+    _saved_model: protos.Message = None  # A MetaGraphDef, less its graph.
     _remote: Remote | None = None
     _watchers: Collection[Watcher] = ()
 
@@ -109,6 +110,15 @@ class Session(Pointer):
         session._adopt(handle, graph, settings)
         session.meta_graph = protos.MetaGraphDef.FromString(bytes(meta_graph))
         return session
+
+    @cached_property
+    def meta_graph(self) -> protos.Message:
+        """The MetaGraphDef of a SavedModel, and otherwise None."""
+        if self._saved_model is None:
+            return None
+        whole = protos.parse(protos.MetaGraphDef, self._saved_model)
+        whole.graph_def.CopyFrom(self.graph.to_graph_def())
+        return whole
 
     def _adopt(self, handle: CData, graph: Graph, options: SessionOptions) -> None:
         delete = self._remote.delete_session if self._remote else process.delete_session
@@ -326,6 +336,11 @@ class Session(Pointer):
 def options_of(session: Session) -> SessionOptions:
     """Return the options that `session` was made with. For tfc's other layers."""
     return session._options
+
+
+def set_saved_model(session: Session, meta_graph: protos.Message) -> None:
+    """Note the MetaGraphDef that `session`'s graph came from. For tfc's other layers."""
+    session._saved_model = meta_graph
 
 
 def set_watchers(session: Session, watchers: Collection[Watcher]) -> None:

@@ -19,7 +19,9 @@ def described(source: Source, roots: list[str]) -> list[dict[str, Any]]:
 
     No op runs. A graph that cannot be imported is listed without shapes.
     """
-    layers = Layers(protos.parse(protos.GraphDef, source.graph_def), roots)
+    layers = Layers(
+        protos.parse(protos.GraphDef, source.graph_def), [*source.layers.values(), *roots]
+    )
     nodes = layers.body.nodes
     named = {name: t for name, t in source.layers.items() if node_name(t) in nodes} or layers.named
     rows = list(named.items())

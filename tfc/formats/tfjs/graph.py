@@ -67,7 +67,9 @@ def from_graph(
         if initializer is not None and initializer.node:
             _join(graph_def, initializer, captured or {})
         for node in messages.all_nodes(graph_def):
-            node.ClearField("device")  # The converter sets it only to have ops fused.
+            # The converter sets devices only to have ops fused, and leaves its optimiser's notes.
+            node.ClearField("device")
+            messages.drop_attributes(node, [key for key in node.attr if key.startswith("_")])
         rewrite_everywhere(graph_def, ops.RULES)
     except ModelFormatError as error:
         raise ModelFormatError(f"cannot read {file.label}: {error}") from None

@@ -15,6 +15,7 @@ from tfc.capi import protos
 from tfc.graphdef import limits
 
 _FLOATS = (FieldDescriptor.TYPE_FLOAT, FieldDescriptor.TYPE_DOUBLE)
+_SIZE = "tensorflow.TensorShapeProto.Dim.size"
 _AS_WRITTEN = (FieldDescriptor.TYPE_BOOL, FieldDescriptor.TYPE_STRING)
 
 
@@ -67,7 +68,8 @@ def _scalar(field: Any, value: Any) -> Any:
         return field.enum_type.values_by_name[value].number
     if isinstance(value, dict):  # JavaScript's 64-bit integer.
         return value["high"] * 2**32 + value["low"] % 2**32
-    return int(value)
+    # An optimiser numbers the unknown sizes of a shape from -2 down.
+    return max(int(value), -1) if field.full_name == _SIZE else int(value)
 
 
 def _bytes(value: Any) -> bytes:

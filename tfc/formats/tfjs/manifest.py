@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from tfc.errors import MissingFileError, ModelFormatError, ModelWarning, listing
+from tfc.errors import Error, MissingFileError, ModelFormatError, ModelWarning, listing
 from tfc.graphdef import limits, sniffing
 from tfc.handles.convert import Array
 
@@ -47,7 +47,7 @@ def read_weights(manifest: Any, path: str | None, label: str) -> dict[str, Array
                 expanded += value.nbytes
                 _check_size(expanded, label)
             cursor.finish()
-    except ModelFormatError:
+    except Error:
         raise
     except (KeyError, TypeError, ValueError, AttributeError, OverflowError) as error:
         problem = f"it lacks {error}" if isinstance(error, KeyError) else str(error)

@@ -25,6 +25,7 @@ def repair(
     sentences = metadata.clear_absent_devices(graph_def, devices) if device is None else []
     sentences += metadata.drop_dangling_colocation(graph_def)
     sentences += metadata.drop_shapes_if_inputs_disagree(graph_def)
+    sentences += metadata.drop_symbolic_shapes(graph_def)
     sentences += assignments.repair(graph_def, outputs, fed)
     on_gpu = uses_gpu(devices, device)
     sentences += absent.replace(graph_def, on_gpu=on_gpu)

@@ -50,6 +50,18 @@ def drop_shapes_if_inputs_disagree(graph_def: protos.Message) -> list[str]:
     return []
 
 
+def drop_symbolic_shapes(graph_def: protos.Message) -> list[str]:
+    """TensorFlow's graph optimiser leaves notes that number unknown sizes from -2 down."""
+    names = []
+    for node in messages.all_nodes(graph_def):
+        if "_input_shapes" in node.attr and any(
+            dim.size < -1 for shape in node.attr["_input_shapes"].list.shape for dim in shape.dim
+        ):
+            del node.attr["_input_shapes"]
+            names.append(node.name)
+    return [f"Removed an optimiser's notes on shapes from {counted(names)}."] if names else []
+
+
 def drop_recorded_shapes(graph_def: protos.Message) -> list[str]:
     """Remove every `_output_shapes`; libtensorflow works the shapes out again."""
     nodes = [node for node in graph_def.node if "_output_shapes" in node.attr]
