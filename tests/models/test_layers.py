@@ -125,7 +125,7 @@ def test_layers_in_nested_functions_and_with_several_results(tf, tmp_path):
     model = tfc.load(tmp_path)
     assert model.run(3.0, outputs=["first", "pair/low"]) == {"first": 6, "pair/low": 5}
     assert model.run({"first": 3.0})["output_0"] == tfc.load(tmp_path, inputs="first")(3.0) == 16
-    with pytest.raises(tfc.NotFoundError, match="several results.*'pair/low', 'pair/high'"):
+    with pytest.raises(tfc.NotFoundError, match=r"several results.*'pair/low', 'pair/high'"):
         model.tensor("pair")
 
 

@@ -211,7 +211,7 @@ def test_refuses_variables_that_the_saver_left_out(tf, tmp_path):
         tf.multiply(v1.placeholder(tf.float32, ()) * early, v1.Variable(3.0, name="late"), "y")
         session.run(early.initializer)
         saver.save(session, str(tmp_path / "net"))
-    with pytest.raises(tfc.ModelFormatError, match="no values for late.*init_ops="):
+    with pytest.raises(tfc.ModelFormatError, match=r"no values for late.*init_ops="):
         tfc.load(tmp_path, outputs="y")
     assert tfc.load(tmp_path, outputs="y", init_ops="late/Assign")(1.0) == 6
 

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 from tfc.capi import protos
 from tfc.errors import InvalidArgumentError, ModelFormatError
 from tfc.formats import parsing
@@ -49,11 +51,11 @@ def _regions(content: memoryview, directory: bytes) -> dict[bytes, memoryview]:
     }
 
 
-def _fields(data: bytes) -> list[tuple[int, protos.Message]]:
+def _fields(data: bytes) -> list[tuple[int, Any]]:
     from google.protobuf import empty_pb2, unknown_fields
 
-    message = protos.parse(empty_pb2.Empty, data)
-    return [(field.field_number, field.data) for field in unknown_fields.UnknownFieldSet(message)]
+    fields: Any = unknown_fields.UnknownFieldSet(protos.parse(empty_pb2.Empty, data))
+    return [(field.field_number, field.data) for field in fields]
 
 
 def _embed(node: messages.Node, regions: dict[bytes, memoryview]) -> None:

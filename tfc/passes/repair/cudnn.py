@@ -100,7 +100,8 @@ def _split(
     shapes: list[list[Output | int]] = []
     for position in range(biases // (2 * gates)):
         columns = inputs if position < network.directions else network.layer_input(units)
-        shapes += [[units, columns]] * gates + [[units, network.projection or units]] * gates
+        for width in (columns, network.projection or units):
+            shapes += [[units, width]] * gates
         if network.projection:
             shapes.append([network.projection, units])
     shapes += [[units]] * biases
