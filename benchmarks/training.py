@@ -14,10 +14,12 @@ RNG = np.random.default_rng(0)
 IMAGES, LABELS = RNG.random((32, 8, 8, 1), "f"), RNG.integers(0, 10, 32)
 UNITS = 128
 SEQUENCES = RNG.normal(size=(32, 100, UNITS)).astype("f")
+TABLE_SHAPE, ROWS = (500_000, 64), RNG.integers(0, 500_000, 256)
 CASES = {
     "classifier": "Digit classifier, Adam step, batch 32",
     "forward": "LSTM 32 x 100 x 128, forward",
     "training": "LSTM 32 x 100 x 128, Adam step",
+    "embedding": "Embedding 500,000 x 64, SGD step on 256 rows",
 }
 ROUNDS = 2
 
@@ -30,11 +32,15 @@ def with_tfc(case):
     if case == "classifier":
         net = classifier(g)
         feeds, loss = {net.image: IMAGES, net.label: LABELS}, net.loss
+    elif case == "embedding":
+        ids, table = g.placeholder(tfc.int64, (None,)), g.variable(g.fill(TABLE_SHAPE, 0.5))
+        feeds, loss = {ids: ROWS}, g.l2_loss(g.gather_v2(table, ids, 0))
     else:
         x = g.placeholder(tfc.float32, (None, None, UNITS))
         outputs, _ = tfc.rnn.dynamic_rnn(tfc.rnn.LSTMCell(UNITS), x)
         feeds, loss = {x: SEQUENCES}, g.mean(g.square(outputs), [0, 1, 2])
-    fetches = outputs if case == "forward" else [loss, tfc.train.Adam().minimize(loss)]
+    optimizer = tfc.train.SGD(0.01) if case == "embedding" else tfc.train.Adam()
+    fetches = outputs if case == "forward" else [loss, optimizer.minimize(loss)]
     session = tfc.Session(g)
     session.run(g.initializer())
     return lambda: session.run(fetches, feeds)
@@ -42,6 +48,9 @@ def with_tfc(case):
 
 def tensorflow_model(tf, case):
     """Return the arrays to feed, their shapes, and a function from them to the loss or outputs."""
+    if case == "embedding":
+        table = tf.Variable(tf.fill(TABLE_SHAPE, 0.5))
+        return [ROWS], [(None,)], lambda ids: tf.nn.l2_loss(tf.gather(table, ids))
     if case != "classifier":
         from tf_keras.src.layers.rnn.legacy_cells import LSTMCell
 
@@ -68,6 +77,11 @@ def tensorflow_model(tf, case):
     return [IMAGES, LABELS], [(None, 8, 8, 1), (None,)], classifier
 
 
+def tensorflow_optimizer(tf, case):
+    train = tf.compat.v1.train
+    return train.GradientDescentOptimizer(0.01) if case == "embedding" else train.AdamOptimizer()
+
+
 def with_session(case):
     import tensorflow as tf
 
@@ -77,7 +91,7 @@ def with_session(case):
     feeds = {v1.placeholder(a.dtype, shape): a for a, shape in zip(arrays, shapes, strict=True)}
     fetches = model(*feeds)
     if case != "forward":
-        fetches = [fetches, v1.train.AdamOptimizer().minimize(fetches)]
+        fetches = [fetches, tensorflow_optimizer(tf, case).minimize(fetches)]
     session = v1.Session()
     session.run(v1.global_variables_initializer())
     return lambda: session.run(fetches, feeds)
@@ -87,7 +101,7 @@ def with_function(case):
     import tensorflow as tf
 
     arrays, shapes, model = tensorflow_model(tf, case)
-    optimizer = tf.compat.v1.train.AdamOptimizer()
+    optimizer = tensorflow_optimizer(tf, case)
 
     def train(*inputs):
         with tf.GradientTape() as tape:

@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 
 import tfc
+from tests.saving import session_of
 from tfc import train
 
 # Each optimiser, the name of TensorFlow 1's, and settings that both take by these keywords.
@@ -17,8 +18,12 @@ CASES = [
     (train.RMSProp, "RMSProp", {"decay": 0.7, "momentum": 0.5, "epsilon": 0.1, "centered": True}),
     (train.Adam, "Adam", {}),
     (train.Adam, "Adam", {"beta1": 0.6, "beta2": 0.8, "epsilon": 0.1}),
+    (train.Ftrl, "Ftrl", {}),
+    (train.Ftrl, "Ftrl", {"l1_regularization_strength": 0.5, "l2_regularization_strength": 2.0}),
+    (train.Ftrl, "Ftrl", {"learning_rate_power": -0.7, "beta": 0.3}),
+    (train.Ftrl, "Ftrl", {"l2_shrinkage_regularization_strength": 0.2}),
 ]
-ALL = list(dict.fromkeys(kind for kind, _, _ in CASES))
+ALL = [*dict.fromkeys(kind for kind, _, _ in CASES), train.Adamax, train.Nadam]
 X, W, V = (np.random.default_rng(1).normal(size=s).astype("f") for s in [(5, 3), (3, 4), (4, 2)])
 
 
@@ -163,6 +168,10 @@ def test_embedding_rows_that_are_looked_up_move(g):
         (lambda g, w: train.SGD(g.constant([0.1, 0.2])), "scalar"),
         (lambda g, w: train.Adam(beta1=1), "below 1"),
         (lambda g, w: train.SGD(clip_norm=0), "above 0"),
+        (lambda g, w: train.SGD(weight_decay=-1), "at least 0"),
+        (lambda g, w: train.SGD(exclude_from_weight_decay="("), "regular expression"),
+        (lambda g, w: train.Ftrl(0), "above 0"),
+        (lambda g, w: train.Ftrl(learning_rate_power=0.5), "at most 0"),
         (lambda g, w: train.SGD(step=w), "integer Variable"),
         (lambda g, w: train.SGD().minimize(g.constant(1)), "floating-point"),
         (lambda g, w: train.SGD().minimize(g.constant(1.0)), r"no variable has .*tried: w"),
@@ -188,3 +197,94 @@ def test_steps_in_a_graph_loop_equal_steps_in_runs(g):
     stepped = trained(g, adam.minimize(g.l2_loss(g.sin(w))), 5)
     assert looped["global_step"] == 5
     np.testing.assert_allclose(looped["w"], stepped["w"], rtol=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("kind", "settings"),
+    [
+        (train.Adamax, {}),
+        (train.Adamax, {"beta1": 0.6, "beta2": 0.8, "epsilon": 0.1}),
+        (train.Nadam, {}),
+        (train.Nadam, {"beta1": 0.6, "beta2": 0.8, "epsilon": 0.1, "weight_decay": 0.5}),
+        (train.Ftrl, {"l1_regularization_strength": 0.5, "beta": 0.3}),
+        (train.Adam, {"epsilon": 1e-7, "weight_decay": 0.5}),
+        (train.SGD, {"weight_decay": 0.5}),
+    ],
+)
+def test_ten_steps_match_keras(g, tf, kind, settings):
+    keras = pytest.importorskip("keras")
+    ours = kind(0.05, exclude_from_weight_decay="^v", **settings)
+    found = trained(g, ours.minimize(problem(g)), 10)
+    keywords = {
+        key.replace("beta1", "beta_1").replace("beta2", "beta_2"): x for key, x in settings.items()
+    }
+    theirs = getattr(keras.optimizers, kind.__name__)(0.05, **keywords)
+    w, v = weights = [keras.Variable(W, name="w"), keras.Variable(V, name="v")]
+    theirs.exclude_from_weight_decay([v])
+    for _ in range(10):
+        with tf.GradientTape() as tape:
+            loss = tf.reduce_sum(tf.square(tf.tanh(X @ w.value) @ v.value - 1.0))
+        theirs.apply(tape.gradient(loss, weights), weights)
+    for name, weight in zip("wv", weights, strict=True):
+        np.testing.assert_allclose(found[name], weight.numpy(), rtol=2e-4, atol=1e-5)
+
+
+@pytest.mark.parametrize(("kind", "settings"), [*((k, s) for k, _, s in CASES), (train.Adamax, {})])
+def test_the_spelt_out_rule_is_the_fused_one(kind, settings):
+    results = []
+    for fused in (True, False):
+        g, optimizer = tfc.Graph(), kind(0.05, weight_decay=0.3, **settings)
+        optimizer._is_fused = fused
+        results.append(trained(g, optimizer.minimize(problem(g)), 5))
+        assert any("Apply" in op.type for op in g) == fused
+    for name, value in results[0].items():
+        np.testing.assert_allclose(results[1][name], value, rtol=2e-4, atol=1e-5, err_msg=name)
+
+
+@pytest.mark.parametrize("dtype", [tfc.float16, tfc.bfloat16])
+@pytest.mark.parametrize("kind", ALL)
+def test_16_bit_weights_follow_float32_ones(g, kind, dtype):
+    """The last element has no gradient."""
+    weights = [g.variable(g.cast([1.0, -0.5, 0.75], t), name=t.name) for t in (dtype, tfc.float32)]
+    loss = g.add_n([g.cast(g.square(w[:2]), tfc.float32) for w in weights])
+    values = trained(g, kind(20.0 if kind is train.Adadelta else 0.1).minimize(loss), 8)
+    assert values[dtype.name].dtype == dtype.numpy and abs(values["float32"][0]) < 0.99
+    np.testing.assert_allclose(values[dtype.name].astype("f"), values["float32"], atol=0.03)
+    assert kind is train.Ftrl or values[dtype.name][2] == 0.75
+
+
+def test_adam_in_bfloat16_converges(g):
+    w = g.variable(g.cast(1.0, tfc.bfloat16), name="w")
+    assert abs(float(trained(g, train.Adam(0.1).minimize(w * w), 200)["w"])) < 1e-3
+
+
+def test_slots_that_were_saved_in_16_bits_are_restored(g, tmp_path):
+    old = tfc.Graph()
+    for name in ("w", "w/Momentum"):
+        old.variable(np.float16([0.5]), name=name)
+    old.variable(np.int64(3), name="global_step")
+    train.save_checkpoint(session_of(old), tmp_path / "old")
+    w, optimizer = g.variable(np.float16([0]), name="w"), train.Momentum(1.0, 0.5)
+    update = optimizer.minimize(0 * w)
+    with tfc.Session(g) as session:
+        train.restore_checkpoint(session, tmp_path / "old")
+        session.run(update)
+        assert session.run([w, optimizer.slot(w, "momentum")]) == [0.25, 0.25]
+
+
+def test_the_initializer_resets_only_the_optimisers_own_state(g):
+    w, step = g.variable(1.0), g.variable(0)
+    optimizer = train.Momentum(0.25, step=step)
+    update = optimizer.minimize(+w)
+    with session_of(g) as session:
+        session.run(update)
+        session.run(optimizer.initializer())
+        assert session.run([w, step, optimizer.slot(w, "momentum")]) == [0.75, 1, 0]
+
+
+def test_weight_decay_may_be_fed_and_spares_the_excluded(g):
+    a, b, c = (g.variable(1.0, name=name) for name in ("a", "dense/bias", "c"))
+    fed = g.placeholder(tfc.float32, ())
+    sgd = train.SGD(0.5, weight_decay=fed, exclude_from_weight_decay=["bias", c])
+    values = trained(g, sgd.minimize(0 * (a + b + c)), feeds={fed: 0.5})
+    assert [values[x.name] for x in (a, b, c)] == [0.75, 1, 1]

@@ -19,6 +19,7 @@ TESTED_APART = {
     "QuantizeAndDequantizeV2",
     "QuantizeAndDequantizeV3",
     "QuantizeAndDequantizeV4",
+    "RefIdentity",
     "ResourceGather",
     "ResourceGatherNd",
     "XlaSharding",

@@ -305,3 +305,8 @@ def test_a_gate_of_a_fused_lstm_is_refused(g):
     gates = g.op("LSTMBlockCell", x, x, x, np.zeros((2, 4), F), *[zeros] * 3, np.zeros(4, F))
     with pytest.raises(tfc.GradientError, match="only its states"):
         g.add_gradients(gates[0], x)
+
+
+def test_a_reference_that_is_passed_on(g):
+    variable = g.variable_v2((), tfc.float32)
+    assert evaluate(g.add_gradients(3 * g.ref_identity(variable), variable), {variable: 1}) == 3
