@@ -6,7 +6,7 @@ Their definitions are in `array_api`, which is imported when one is first needed
 from __future__ import annotations
 
 import importlib
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from functools import cache
 from types import ModuleType
 from typing import TYPE_CHECKING, Any, Generic, TypeAlias, TypeVar
@@ -15,9 +15,6 @@ import numpy as np
 
 from tfc.handles import dtypes
 from tfc.handles.dtypes import DType, DTypeLike
-
-if TYPE_CHECKING:
-    from tfc.handles.convert import Array
 
 Axes: TypeAlias = int | Sequence[int] | None
 _Result = TypeVar("_Result")
@@ -56,11 +53,22 @@ def _binary(name: str, op_type: str = "", plain: frozenset[int] = _REALS) -> tup
     return forward, reflected
 
 
+class _UfuncHook:
+    """NumPy asks the class for this. Masked arrays ask the instance, and give way only to None."""
+
+    def __get__(self, instance: object, owner: type) -> Any:
+        return self.call if instance is None else None
+
+    @staticmethod
+    def call(_: object, ufunc: Any, method: str, *inputs: Any, **kwargs: Any) -> Any:
+        return definition("numpy_calls.ufunc")(ufunc, method, inputs, kwargs)
+
+
 class ArrayMethods(Generic[_Result]):
     """What `Output`, `Variable` and `TensorHandle` have in common with NumPy's arrays."""
 
     __slots__ = ()
-    __array_priority__ = 100  # Masked arrays and matrices leave their operators to ours.
+    __array_ufunc__ = _UfuncHook()
 
     if TYPE_CHECKING:
 
@@ -113,6 +121,8 @@ class ArrayMethods(Generic[_Result]):
         return result
 
     def __neg__(self) -> _Result:
+        if self.dtype.code in _REALS:
+            return self._emit("Neg", self)
         return self._call("elementwise.negative")
 
     def __pos__(self) -> _Result:
@@ -138,22 +148,19 @@ class ArrayMethods(Generic[_Result]):
             raise ValueError(f"api_version must be one of {API_VERSIONS}, got {api_version!r}")
         return importlib.import_module("tfc.xp")  # The standard has arrays name their front.
 
-    def __array_ufunc__(self, ufunc: Any, method: str, *inputs: Any, **kwargs: Any) -> Any:
-        return definition("numpy_calls.ufunc")(ufunc, method, inputs, kwargs)
-
     def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
         return definition("numpy_calls.function")(function, args, kwargs)
 
     @property
-    def ndim(self) -> int:
-        """The number of axes. Raises `InvalidArgumentError` if it is unknown."""
-        return int(definition("sizes.rank")(self))
+    def ndim(self) -> int | Any:
+        """The number of axes, or None if it is unknown."""
+        shape = self.shape
+        return None if shape is None else len(shape)
 
     @property
-    def size(self) -> int | None:
+    def size(self) -> int | Any:
         """The number of elements, or None if it is unknown."""
-        found: int | None = definition("sizes.static_size")(self)
-        return found
+        return definition("sizes.static_size")(self)
 
     @property
     def T(self) -> _Result:
@@ -307,96 +314,6 @@ def broadcasts_plainly(first: Any, second: Any) -> bool:
     return len(first or ()) <= _PLAIN_RANK >= len(second or ()) or (
         not first or not second or (first == second and None not in first)
     )
-
-
-def _in_place(name: str) -> Any:
-    def update(self: Any, other: Any, /) -> Any:
-        result = getattr(self, name)(other)
-        self._rebind(definition("assigning.replacement")(self, result))
-        return self
-
-    return update
-
-
-class ValueMethods(ArrayMethods[_Result]):
-    """What an array that holds its values has besides: conversions, `==` and assignment.
-
-    An assignment gives the array a new tensor, so no other array ever sees it.
-    """
-
-    __slots__ = ()
-    __hash__ = None  # type: ignore[assignment]
-
-    if TYPE_CHECKING:
-
-        @property
-        def _emitter(self) -> Any: ...
-        def _rebind(self, other: Any) -> None: ...
-        def numpy(self) -> Array: ...
-        def __eq__(self, other: object, /) -> _Result: ...  # type: ignore[override]
-        def __ne__(self, other: object, /) -> _Result: ...  # type: ignore[override]
-    else:
-        __iadd__, __isub__, __imul__ = map(_in_place, ("__add__", "__sub__", "__mul__"))
-        __itruediv__, __ifloordiv__ = map(_in_place, ("__truediv__", "__floordiv__"))
-        __imod__, __ipow__, __imatmul__ = map(_in_place, ("__mod__", "__pow__", "__matmul__"))
-        __iand__, __ior__, __ixor__ = map(_in_place, ("__and__", "__or__", "__xor__"))
-        __ilshift__, __irshift__ = map(_in_place, ("__lshift__", "__rshift__"))
-
-        def __eq__(self, other, /):
-            return self._call("elementwise.equal", other) if is_value(other) else NotImplemented
-
-        def __ne__(self, other, /):
-            return self._call("elementwise.not_equal", other) if is_value(other) else NotImplemented
-
-    def _pairs_with(self, other: Any) -> bool:
-        return (
-            type(other) is type(self)
-            and other.dtype is self.dtype
-            and (other is self or broadcasts_plainly(self.shape, other.shape))
-        )
-
-    def _emit(self, op_type: str, *inputs: Any) -> _Result:
-        result: _Result = self._emitter.emit(op_type, inputs, {})[0]
-        return result
-
-    def __setitem__(self, key: Any, value: Any, /) -> None:
-        self._rebind(definition("assigning.updated")(self, key, value))
-
-    def __iter__(self) -> Iterator[_Result]:
-        return (self[index] for index in range(len(self)))
-
-    def __contains__(self, value: Any) -> bool:
-        return bool(np.any(self == value))
-
-    def __bool__(self) -> bool:
-        return bool(self.numpy())
-
-    def __int__(self) -> int:
-        return int(self._scalar())
-
-    def __float__(self) -> float:
-        return float(self._scalar())
-
-    def __complex__(self) -> complex:
-        return complex(self._scalar())
-
-    def __index__(self) -> int:
-        if not self.dtype.is_integer:
-            raise TypeError(f"only an integer array can be an index, got {self.dtype}")
-        return int(self._scalar())
-
-    def _scalar(self) -> Any:
-        if self.shape != ():
-            raise TypeError(f"only an array with no axes is a number, got shape {self.shape}")
-        return self.item()
-
-    def item(self) -> Any:
-        """Return the only element as a Python value. Raises `ValueError` for any other size."""
-        return np.asarray(self.numpy()).item()
-
-    def tolist(self) -> Any:
-        """Return the values as nested lists."""
-        return np.asarray(self.numpy()).tolist()
 
 
 _VALUES = (ArrayMethods, int, float, complex, str, bytes, list, tuple, np.ndarray, np.generic)

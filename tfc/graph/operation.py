@@ -20,6 +20,7 @@ from tfc.handles.status import checked
 
 if TYPE_CHECKING:
     from tfc.graph.graph import Graph
+    from tfc.graph.scopes import Scopes
 
 
 class Operation(Pointer):
@@ -230,6 +231,13 @@ class Output(_Endpoint, Symbolic):
     def _is(self, other: object) -> bool:
         return type(other) is Output and self._at(other)
 
+    def __eq__(self, other: object, /) -> Output:  # type: ignore[override]
+        if type(other) is type(self) is Output:  # Each run looks its feeds and fetches up.
+            return _Comparison("equal", self, other, self._at(other))
+        return super().__eq__(other)
+
+    __hash__ = _Endpoint.__hash__
+
     def _limit(self) -> int:
         return self.operation._count
 
@@ -313,18 +321,19 @@ class Output(_Endpoint, Symbolic):
 class _Comparison(Output):
     """What `==` and `!=` give. Dicts and lists compare too, so the op waits for a real use."""
 
-    __slots__ = ("_function", "_operands", "_scope", "_truth")
+    __slots__ = ("_function", "_operands", "_scope", "_scopes", "_truth")
 
     def __init__(self, function: str, left: Symbolic, right: Any, truth: bool) -> None:
-        if not isinstance(right, Symbolic | int | float):
+        if not isinstance(right, _UNCHANGING):
             right = definition("emitting.snapshot")(right)
         self._function, self._operands, self._truth = function, (left, right), truth
-        self._scope = left.graph._scopes.current
+        self._scopes: Scopes = left._scopes if type(left) is _Comparison else left.graph._scopes
+        self._scope = self._scopes.current
 
     def __getattr__(self, name: str) -> Any:
         if name not in ("_handle", *_Endpoint.__slots__):
             raise AttributeError(f"an Output has no attribute {name!r}")
-        with self._operands[0].graph._scopes.replaced(self._scope):
+        with self._scopes.replaced(self._scope):
             made = definition(f"elementwise.{self._function}")(*self._operands)
         Output.__init__(self, made.operation, made.index)
         return getattr(self, name)
@@ -343,6 +352,7 @@ class _Comparison(Output):
         return f"<tfc.Output {self._function}({left!r}, {right!r}), to Python {self._truth}>"
 
 
+_UNCHANGING = (Symbolic, int, float, str)
 Symbolic._comparison = _Comparison
 
 

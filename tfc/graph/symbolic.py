@@ -47,7 +47,9 @@ class Symbolic(ArrayMethods["Output"]):
 
     def _pairs_with(self, other: Any) -> bool:
         if isinstance(other, Symbolic):
-            return other.dtype is self.dtype and broadcasts_plainly(self.shape, other.shape)
+            return other.dtype is self.dtype and (
+                other is self or broadcasts_plainly(self.shape, other.shape)
+            )
         return type(other) is int or (type(other) is float and self.dtype.is_floating)
 
     def _emit(self, op_type: str, *inputs: Any) -> Output:

@@ -13,6 +13,7 @@ from tfc.errors import InvalidArgumentError
 from tfc.graph.array_api import sizes
 from tfc.graph.array_api.emitting import Array, cast, constant, emit, fresh, is_array, is_symbolic
 from tfc.graph.array_api.promotion import array, require, summing
+from tfc.graph.array_api.typed import array_function
 from tfc.handles import dtypes
 from tfc.handles.dtypes import DTypeLike, as_dtype
 
@@ -30,16 +31,19 @@ def _over_last(op_type: str, x: Array, axis: int) -> Array:
     return cast(y if last else y.swapaxes(axis, -1), x.dtype)
 
 
+@array_function
 def softmax(x: Array, axis: int = -1) -> Array:
     """Return `exp(x)` scaled to a sum of 1 along `axis`, without overflow."""
     return _over_last("Softmax", _floats(x, "softmax"), axis)
 
 
+@array_function
 def log_softmax(x: Array, axis: int = -1) -> Array:
     """Return the logarithm of `softmax`, which stays finite where that rounds to 0."""
     return _over_last("LogSoftmax", _floats(x, "log_softmax"), axis)
 
 
+@array_function
 def one_hot(
     indices: Array, depth: Any, *, axis: int = -1, dtype: DTypeLike = dtypes.float32
 ) -> Array:
@@ -57,6 +61,7 @@ def one_hot(
     return emit("OneHot", wide, depth, on, off, axis=axis)
 
 
+@array_function
 def layer_norm(
     x: Array,
     scale: Array = None,
@@ -81,6 +86,7 @@ def layer_norm(
     return cast(y if offset is None else y + offset, x.dtype)
 
 
+@array_function
 def dropout(x: Array, rate: Any, *, training: Any = True, seed: Any = None) -> Array:
     """Return `x` with each element zeroed at the probability `rate`, and the rest scaled up.
 

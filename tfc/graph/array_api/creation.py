@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import operator
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -23,6 +24,7 @@ from tfc.graph.array_api.emitting import (
     to_device,
 )
 from tfc.graph.array_api.promotion import DEFAULTS, array, astype, kind, natural, require
+from tfc.graph.array_api.typed import ArrayFunction, array_function
 from tfc.handles import dtypes
 from tfc.handles.convert import to_array
 from tfc.handles.dtypes import DType, DTypeLike, as_dtype
@@ -49,7 +51,7 @@ def _values(value: Any, dtype: DTypeLike | None) -> tuple[Any, DType]:
     if dtype is None:
         return natural(value)
     dtype = as_dtype(dtype)
-    given = natural_kind(value)
+    given = _kind_of(value)
     if given == "c" and kind(dtype) in "iuf":
         raise ConversionError(f"{dtype} cannot hold complex values; take .real or abs() first")
     if "?" in (given, kind(dtype)):
@@ -58,7 +60,7 @@ def _values(value: Any, dtype: DTypeLike | None) -> tuple[Any, DType]:
         return np.asarray(value, dtype.numpy), dtype
 
 
-def natural_kind(value: Any) -> str:
+def _kind_of(value: Any) -> str:
     """Return the kind of dtype that a value has by itself."""
     return "i" if type(value) is int else kind(to_array(value, None, "the array")[1])
 
@@ -84,12 +86,16 @@ def asarray(
     False and a copy is needed, as it is for anything but tfc's own arrays.
     """
     own = is_array(obj) and (graph is None or is_symbolic(obj))
-    if own and dtype in (None, obj.dtype) and device in (None, obj.device):
-        return astype(obj, obj.dtype, copy=bool(copy))
-    if copy is not None and not copy:
+    same = own and _chosen(dtype, obj.dtype) is obj.dtype and device in (None, obj.device)
+    if not same and copy is not None and not copy:
         raise InvalidArgumentError("asarray needs a copy here, but copy=False; see from_dlpack")
-    if not own and isinstance(obj, list | tuple) and arrays_in(obj):
-        parts = [asarray(item, dtype=dtype, graph=graph) if dtype else item for item in obj]
+    if own:
+        if graph is not None:
+            obj = graph.convert(obj)  # Refuses a tensor of another graph.
+        return astype(obj, _chosen(dtype, obj.dtype), copy=bool(copy), device=device)
+    if isinstance(obj, list | tuple) and (inner := arrays_in(obj)):
+        graph = graph or next((item.graph for item in inner if is_symbolic(item)), None)
+        parts = obj if dtype is None else [asarray(v, dtype=dtype, graph=graph) for v in obj]
         return asarray(manipulation.stack(parts), device=device, graph=graph)
     return to_device(_scalar(obj, dtype, _emitter(graph, obj)), device)
 
@@ -117,6 +123,7 @@ def _filled(shape: Any, value: Array, known: Any) -> Array:
     return sizes.noting(emit("Fill", shape, value), known)
 
 
+@array_function
 def full_like(
     x: Array, /, fill_value: Any, *, dtype: DTypeLike | None = None, device: str | None = None
 ) -> Array:
@@ -128,7 +135,7 @@ def full_like(
     return to_device(y, device or (x.device if moved else None))
 
 
-def _uniform(name: str, value: int, holds: str) -> tuple[Any, Any]:
+def _uniform(name: str, value: int, holds: str) -> tuple[Callable[..., Array], ArrayFunction[...]]:
     def by_shape(
         shape: Any,
         *,
@@ -161,7 +168,7 @@ def _number(value: Any) -> Any:
 
 
 def _kinds(*numbers: Any) -> str:
-    return "".join(kind(n.dtype) if is_array(n) else natural_kind(n) for n in numbers)
+    return "".join(kind(n.dtype) if is_array(n) else _kind_of(n) for n in numbers)
 
 
 def arange(
@@ -177,7 +184,7 @@ def arange(
     """Return the numbers from `start` up to but without `stop`; given one, from 0 up to that."""
     emitter = _emitter(graph, start, stop, step)
     if start is None:
-        sizes.as_size(start)
+        sizes.as_size(start)  # Says what to give in place of an unknown size.
     numbers = [_number(n) for n in ((0, start, step) if stop is None else (start, stop, step))]
     start, stop, step = numbers
     whole = set(_kinds(*numbers)) <= set("biu")
@@ -262,11 +269,13 @@ def _triangle(x: Array, k: int, keeps: Any, function: str) -> Array:
     return sizes.noting(formulas.select(keeps(above, 0), x, 0), x.shape)
 
 
+@array_function
 def tril(x: Array, /, *, k: int = 0) -> Array:
     """Return the matrices `x` with zeros above the `k`th diagonal."""
     return _triangle(x, k, operator.le, "tril")
 
 
+@array_function
 def triu(x: Array, /, *, k: int = 0) -> Array:
     """Return the matrices `x` with zeros below the `k`th diagonal."""
     return _triangle(x, k, operator.ge, "triu")

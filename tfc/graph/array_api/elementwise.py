@@ -7,7 +7,7 @@ A row gives a function's name, what it returns, and for each set of dtype kinds 
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any, Protocol
+from typing import Any
 
 import numpy as np
 
@@ -18,21 +18,14 @@ from tfc.graph.array_api.emitting import (
     Array,
     arrays_in,
     cast,
+    emit,
     emitter_of,
     fresh,
     is_array,
 )
 from tfc.graph.array_api.promotion import array, kind
+from tfc.graph.array_api.typed import ArrayFunction, Binary, array_function
 from tfc.handles import dtypes
-
-
-class Unary(Protocol):
-    def __call__(self, x: Array, /) -> Array: ...
-
-
-class Binary(Protocol):
-    def __call__(self, x1: Array, x2: Array, /) -> Array: ...
-
 
 _Way = str | f.Formula
 
@@ -40,16 +33,17 @@ _Way = str | f.Formula
 def _row(name: str, ways: dict[str, _Way]) -> Callable[..., Array]:
     # "s" stands for strings and quantized types, which the op itself takes or refuses.
     by_kind = {letter.replace("s", "?"): way for kinds, way in ways.items() for letter in kinds}
+    kinds = "".join(by_kind)
     floats_only = "f" in by_kind and "i" not in by_kind
 
     def apply(*values: Any) -> Array:
         if floats_only and not any(_is_narrow(item.dtype) for item in arrays_in(values)):
             values = tuple(_as_float(value, values) for value in values)
         items, dtype = promotion.common(*values)
-        promotion.require(dtype, "".join(by_kind), name)
+        promotion.require(dtype, kinds, name)
         way = by_kind[kind(dtype)]
         if isinstance(way, str):
-            return emit_broadcasting(way, *items)
+            return emit_broadcasting(way, *items) if len(items) > 1 else emit(way, *items)
         emitter = emitter_of(items)
         return way(*(item if is_array(item) else emitter.constant(item, dtype) for item in items))
 
@@ -76,7 +70,7 @@ def _named(function: Any, name: str, returns: str) -> Any:
     return function
 
 
-def _unary(name: str, returns: str, **ways: _Way) -> Unary:
+def _unary(name: str, returns: str, **ways: _Way) -> ArrayFunction[[]]:
     apply = _row(name, ways)
 
     def function(x: Array, /) -> Array:
@@ -119,7 +113,7 @@ conj = _unary("conj", "the complex conjugate", biuf=fresh, c="Conj")
 cos = _unary("cos", "the cosine", fc="Cos")
 cosh = _unary("cosh", "the hyperbolic cosine", fc="Cosh")
 exp = _unary("exp", "e to the power of `x`", fc="Exp")
-expm1 = _unary("expm1", "`exp(x) - 1`, accurate near 0", fc="Expm1")
+expm1 = _unary("expm1", "`exp(x) - 1`, accurate near 0", f="Expm1", c=f.complex_expm1)
 floor = _unary("floor", "the next whole number down", biu=fresh, f="Floor")
 imag = _unary("imag", "the imaginary part", biuf="ZerosLike", c=f.imag)
 isfinite = _unary(
@@ -139,9 +133,9 @@ isinf = _unary(
 isnan = _unary(
     "isnan", "whether `x` is NaN", biu=f.always(False), f="IsNan", c=f.on_parts(f.is_nan, _either)
 )
-log = _unary("log", "the natural logarithm", fc="Log")
+log = _unary("log", "the natural logarithm", f="Log", c=f.complex_log)
 log10 = _unary("log10", "the logarithm to base 10", fc=f.logarithm(10))
-log1p = _unary("log1p", "`log(1 + x)`, accurate near 0", fc="Log1p")
+log1p = _unary("log1p", "`log(1 + x)`, accurate near 0", f="Log1p", c=f.complex_log1p)
 log2 = _unary("log2", "the logarithm to base 2", fc=f.logarithm(2))
 logical_not = _unary("logical_not", "`not x`", b="LogicalNot", iufc=_on_truth("LogicalNot"))
 negative = _unary("negative", "`-x`", iufc="Neg")
@@ -165,10 +159,10 @@ sign = _unary(
 signbit = _unary("signbit", "whether the sign bit is set", f=f.sign_bit)
 sin = _unary("sin", "the sine", fc="Sin")
 sinh = _unary("sinh", "the hyperbolic sine", fc="Sinh")
-sqrt = _unary("sqrt", "the square root", fc="Sqrt")
+sqrt = _unary("sqrt", "the square root", f="Sqrt", c=f.complex_sqrt)
 square = _unary("square", "`x * x`", iufc="Square")
 tan = _unary("tan", "the tangent", fc="Tan")
-tanh = _unary("tanh", "the hyperbolic tangent", fc="Tanh")
+tanh = _unary("tanh", "the hyperbolic tangent", f="Tanh", c=f.complex_tanh)
 trunc = _unary("trunc", "the next whole number towards 0", biu=fresh, f=f.truncate)
 
 add = _binary("add", "`x1 + x2`", b="LogicalOr", iufc="AddV2", s="Add")
@@ -198,17 +192,19 @@ minimum = _binary("minimum", "the smaller value, or NaN if one is", b="LogicalAn
 multiply = _binary("multiply", "`x1 * x2`", b="LogicalAnd", iufc="Mul")
 nextafter = _binary("nextafter", "the next number after `x1` towards `x2`", f=f.next_after)
 not_equal = _binary("not_equal", "`x1 != x2`", biufcs="NotEqual")
-pow = _binary("pow", "`x1 ** x2`", fic="Pow", u=f.unsigned_power)
+pow = _binary("pow", "`x1 ** x2`", fi="Pow", c=f.complex_power, u=f.unsigned_power)
 remainder = _binary("remainder", "`x1 % x2`", iu="FloorMod", f=f.float_remainder)
 subtract = _binary("subtract", "`x1 - x2`", iufc="Sub")
 
 
+@array_function
 def where(condition: Array, x1: Array, x2: Array, /) -> Array:
     """Return `x1` where `condition` is true, else `x2`."""
     condition = promotion.astype(array(condition, [x1, x2]), dtypes.bool_, copy=False)
     return emit_broadcasting("SelectV2", condition, *promotion.common(x1, x2)[0])
 
 
+@array_function
 def clip(x: Array, /, min: Array = None, max: Array = None) -> Array:
     """Return `x` held between `min` and `max`, in its own dtype. A NaN in any gives NaN."""
     x = array(x, [min, max])

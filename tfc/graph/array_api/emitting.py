@@ -84,10 +84,10 @@ def arrays_in(values: Iterable[Any]) -> list[Array]:
     """Return tfc's arrays among `values`, and in the lists that those hold."""
     found = []
     for value in values:
-        if isinstance(value, list | tuple):
-            found += arrays_in(value)
-        elif is_array(value):
+        if hasattr(value, "_pairs_with"):
             found.append(value)
+        elif isinstance(value, list | tuple):
+            found += arrays_in(value)
     return found
 
 

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from tfc.graph.array_api.broadcasting import emit_broadcasting
+from tfc.graph.array_api.broadcasting import broadcast_arrays, emit_broadcasting
 from tfc.graph.array_api.emitting import Array, cast, emit, is_symbolic
 from tfc.graph.array_api.promotion import complex_dtype, kind, real_dtype, signed_dtype, summing
 from tfc.handles import dtypes
@@ -87,15 +87,50 @@ def magnitude(x: Array) -> Array:
 
 def hypot(x1: Array, x2: Array) -> Array:
     wide = summing(x1), summing(x2)
-    zeros = [emit("ZerosLike", item) for item in wide]
-    z = from_parts(wide[0] - zeros[1], wide[1] - zeros[0])
-    return cast(magnitude(z), x1.dtype)
+    return cast(magnitude(from_parts(*broadcast_arrays(*wide))), x1.dtype)
 
 
 def complex_sign(x: Array) -> Array:
     size = magnitude(x)
     divisor = select(equal(size, 0), 1, size)
     return from_parts(real(x) / divisor, imag(x) / divisor)
+
+
+def complex_log(x: Array) -> Array:
+    """The kernel squares the parts, which overflows."""
+    huge = is_inf(magnitude(x))
+    scale = select(huge, np.asarray(0.5, real_dtype(x.dtype).numpy), 1)
+    size = magnitude(from_parts(real(x) * scale, imag(x) * scale))
+    return from_parts(emit("Log", size) - emit("Log", scale), op("Atan2")(imag(x), real(x)))
+
+
+def _on_side_of(y: Array, x: Array) -> Array:
+    """Return `y` with the sign of its imaginary part taken from `x`, as at a branch cut."""
+    return from_parts(real(y), copy_sign(imag(y), imag(x)))
+
+
+def complex_sqrt(x: Array) -> Array:
+    return _on_side_of(emit("Sqrt", x), x)
+
+
+def complex_log1p(x: Array) -> Array:
+    near = magnitude(x) < 0.5
+    far = complex_log(from_parts(real(x) + 1, imag(x)))
+    return _on_side_of(select(near, emit("Log1p", x), far), x)
+
+
+def complex_expm1(x: Array) -> Array:
+    y = select(magnitude(x) < 0.5, emit("Expm1", x), emit("Exp", x) - 1)
+    return corrected(y, equal(x, 0), from_parts(emit("ZerosLike", real(x)), imag(x)))
+
+
+def complex_tanh(x: Array) -> Array:
+    y = emit("Tanh", x)
+    return select(is_inf(real(x)), _on_side_of(y, x), y)
+
+
+def complex_power(x1: Array, x2: Array) -> Array:
+    return select(equal(x1, 0) & equal(x2, 0), 1, op("Pow")(x1, x2))
 
 
 def truncate(x: Array) -> Array:
@@ -107,7 +142,7 @@ def logarithm(base: int) -> Formula:
 
     def formula(x: Array) -> Array:
         if x.dtype.is_complex:
-            return on_parts(lambda part: part / math.log(base))(emit("Log", x))
+            return on_parts(lambda part: part / math.log(base))(complex_log(x))
         wide = summing(x)
         y = emit("Log", wide) / math.log(base)
         whole = emit("Rint", y)

@@ -24,8 +24,9 @@ from tfc.graph.array_api.emitting import (
     is_array,
     is_symbolic,
 )
-from tfc.graph.array_api.formulas import select
+from tfc.graph.array_api.formulas import equal, select
 from tfc.graph.array_api.promotion import INDEX, array, astype, kind
+from tfc.graph.array_api.typed import array_function
 from tfc.handles import dtypes
 from tfc.handles.shapes import compatible, shape_text
 
@@ -91,7 +92,8 @@ def _is_mask(item: Any) -> bool:
 
 
 def _is_advanced(item: Any) -> bool:
-    return hasattr(item, "dtype") and (item.shape != () or _is_mask(item))
+    """An integer `Output` of unknown rank counts as one number, which keeps the result's rank."""
+    return hasattr(item, "dtype") and (bool(item.shape) or _is_mask(item))
 
 
 def _width(item: Any) -> int:
@@ -168,7 +170,8 @@ def _advanced(x: Array, items: list[Any]) -> Array:
         if item is None or isinstance(item, slice):
             basic.append(item)
         else:
-            picks.append((len(basic), item))
+            is_number = is_array(item) and item.shape is None
+            picks.append((len(basic), sizes.reshaped(item, []) if is_number else item))
             basic += [_ALL] * _width(item)
     if not all(map(_is_whole, basic)):
         x = getitem(x, tuple(basic))
@@ -190,7 +193,8 @@ def _unmasked(x: Array, mask: Any, axis: int) -> tuple[Array, Any]:
     """Return `x` with the axes under a mask merged into one, and the mask as indices into it."""
     own, end = sizes.dims(x), axis + len(mask.shape)
     under = own[axis:end]
-    if not compatible(mask.shape, sizes.static(under)):
+    # As the standard says, an axis of size 0 fits any.
+    if not compatible(tuple(size or None for size in mask.shape), sizes.static(under)):
         raise OutOfRangeError(
             f"a mask of shape {shape_text(mask.shape)} does not fit axes of sizes "
             f"{shape_text(sizes.static(under))}"
@@ -202,8 +206,9 @@ def _unmasked(x: Array, mask: Any, axis: int) -> tuple[Array, Any]:
     mask = array(mask, x)
     if None in (*mask.shape, *sizes.static(under)):
         # The run fails here unless the sizes agree: one that differs becomes invalid.
-        agree = emit("Equal", sizes.shape_of(mask), sizes.vector(under))
-        mask = emit("Reshape", mask, select(agree, sizes.shape_of(mask), -2))
+        shape = emit("Shape", mask)
+        agree = equal(shape, sizes.vector(under)) | equal(shape, 0)
+        mask = emit("Reshape", mask, select(agree, shape, -2))
     return x, sizes.flat(emit("Where", emit("Reshape", mask, [-1])))
 
 
@@ -235,13 +240,14 @@ def _gather_together(x: Array, indices: list[Any], axes: list[int]) -> Array:
         columns = broadcast_arrays(*(cast(array(item, [x, columns]), INDEX) for item in columns))
     except InvalidArgumentError as error:
         raise OutOfRangeError(f"in an index, {error}") from None
+    # GatherNd takes only seven axes and no empty array, so the axes are merged into one.
     x = manipulation.moveaxis(x, axes, range(len(axes)))
-    while len(columns) > sizes.KERNEL_RANK:
-        own = sizes.dims(x)
-        inside = (columns[1] >= 0) & (columns[1] < own[1])
-        columns[:2] = [select(inside, columns[0] * own[1] + columns[1], -1)]
-        x = sizes.reshaped(x, [sizes.product(own[:2]), *own[2:]])
-    return emit("GatherNd", x, emit("Pack", columns, axis=-1))
+    own, places = sizes.dims(x), columns[0]
+    inside = (places >= 0) & (places < own[0])
+    for column, size in zip(columns[1:], own[1:], strict=False):
+        places, inside = places * size + column, inside & (column >= 0) & (column < size)
+    x = sizes.reshaped(x, [sizes.product(own[: len(axes)]), *own[len(axes) :]])
+    return emit("GatherV2", x, select(inside, places, -1), 0)
 
 
 def _indices(value: Any, function: str) -> Any:
@@ -251,6 +257,7 @@ def _indices(value: Any, function: str) -> Any:
     return np.asarray(indices) if isinstance(indices, int) else indices
 
 
+@array_function
 def take(x: Array, indices: Array, /, *, axis: int | None = None) -> Array:
     """Return the slices of `x` at `indices` along `axis`, which only a vector may leave out."""
     x = array(x, indices)
@@ -259,6 +266,7 @@ def take(x: Array, indices: Array, /, *, axis: int | None = None) -> Array:
     return _gather(x, _indices(indices, "take"), sizes.axis_of(x, axis or 0))
 
 
+@array_function
 def take_along_axis(x: Array, indices: Array, /, *, axis: int = -1) -> Array:
     """Return for each place in `indices` the element of `x` that it names along `axis`."""
     x = array(x, indices)
@@ -296,6 +304,7 @@ def nonzero(x: Array, /) -> tuple[Array, ...]:
     return (rest, *reversed(found))
 
 
+@array_function
 def repeat(x: Array, repeats: Array, /, *, axis: int | None = None) -> Array:
     """Return each slice along `axis` as often as `repeats` says; for None, each element."""
     x = array(x, repeats)

@@ -14,6 +14,7 @@ from tfc.graph.array_api.broadcasting import expanded
 from tfc.graph.array_api.emitting import Array, duplicate, emit, emit_all, fresh, is_array
 from tfc.graph.array_api.promotion import array, operands
 from tfc.graph.array_api.sizes import Axes, Size
+from tfc.graph.array_api.typed import array_function
 from tfc.handles.shapes import shape_text
 
 
@@ -25,6 +26,7 @@ def shape(x: Array, /) -> tuple[Size, ...]:
     return tuple(sizes.dims(array(x)))
 
 
+@array_function
 def reshape(x: Array, /, shape: Any, *, copy: bool | None = None) -> Array:
     """Return the elements of `x` in another shape, in which one size may be -1.
 
@@ -43,7 +45,7 @@ def reshape(x: Array, /, shape: Any, *, copy: bool | None = None) -> Array:
     sizes.check_sizes(stated + [1] * (len(known) - len(stated)))
     fits = known.count(-1) <= 1
     if fits and count is not None and None not in known:
-        rest = math.prod(stated)  # type: ignore[arg-type]
+        rest = math.prod(stated)
         fits = rest > 0 and count % rest == 0 if -1 in known else rest == count
     if not fits:
         raise InvalidArgumentError(f"cannot reshape {shape_text(x.shape)} to {shape_text(known)}")
@@ -64,6 +66,7 @@ def _without_none(x: Array, shape: list[Any]) -> list[Any]:
     return shape
 
 
+@array_function
 def expand_dims(x: Array, /, axis: int | Sequence[int] = 0) -> Array:
     """Return `x` with a new axis of size 1 at `axis`, or at each of several."""
     x = array(x)
@@ -74,6 +77,7 @@ def expand_dims(x: Array, /, axis: int | Sequence[int] = 0) -> Array:
     return x if count else fresh(x)
 
 
+@array_function
 def squeeze(x: Array, /, axis: int | Sequence[int]) -> Array:
     """Return `x` without these axes. Raises `InvalidArgumentError` unless their size is 1."""
     x = array(x)
@@ -84,6 +88,7 @@ def squeeze(x: Array, /, axis: int | Sequence[int]) -> Array:
     return emit("Squeeze", x, squeeze_dims=axes) if axes else fresh(x)
 
 
+@array_function
 def permute_dims(x: Array, /, axes: Sequence[int]) -> Array:
     """Return `x` with its axes in the order `axes`."""
     x, count = array(x), len(axes)
@@ -95,6 +100,7 @@ def permute_dims(x: Array, /, axes: Sequence[int]) -> Array:
     return emit("Transpose", x, np.array(order, np.int32))
 
 
+@array_function
 def moveaxis(x: Array, source: int | Sequence[int], destination: int | Sequence[int], /) -> Array:
     """Return `x` with the axes `source` at `destination`, and the others in their order."""
     x = array(x)
@@ -126,6 +132,7 @@ def _check_alike(items: list[Array], free: int | None, function: str) -> None:
         )
 
 
+@array_function
 def concat(arrays: Sequence[Array], /, *, axis: int | None = 0) -> Array:
     """Return the arrays joined along an existing axis; for None, flattened and joined."""
     items = _joined(arrays, "concat")
@@ -136,6 +143,7 @@ def concat(arrays: Sequence[Array], /, *, axis: int | None = 0) -> Array:
     return emit("ConcatV2", items, axis) if len(items) > 1 else fresh(items[0])
 
 
+@array_function
 def stack(arrays: Sequence[Array], /, *, axis: int = 0) -> Array:
     """Return the arrays joined along a new axis."""
     items = _joined(arrays, "stack")
@@ -159,6 +167,7 @@ def around(x: Array, axis: int) -> Array:
     return sizes.reshaped(x, [sizes.product(own[:axis]), own[axis], sizes.product(own[axis + 1 :])])
 
 
+@array_function
 def flip(x: Array, /, *, axis: Axes = None) -> Array:
     """Return `x` reversed along these axes, or along all."""
     x = array(x)
@@ -171,6 +180,7 @@ def flip(x: Array, /, *, axis: Axes = None) -> Array:
     return fresh(x)
 
 
+@array_function
 def roll(x: Array, /, shift: int | Sequence[int], *, axis: Axes = None) -> Array:
     """Return `x` shifted round along these axes; for None, as if it were flat."""
     x = array(x, shift)
@@ -193,6 +203,7 @@ def roll(x: Array, /, shift: int | Sequence[int], *, axis: Axes = None) -> Array
     return emit("Roll", x, sizes.vector(shifts), axes)
 
 
+@array_function
 def tile(x: Array, repetitions: Sequence[int], /) -> Array:
     """Return `x` repeated as a whole, so many times along each of the last axes."""
     counts = sizes.as_sizes(repetitions)

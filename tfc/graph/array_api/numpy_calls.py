@@ -39,7 +39,7 @@ _UFUNC_NAMES = {
     "true_divide": "divide",
 }
 _COMPARISONS = {"equal": operator.eq, "not_equal": operator.ne}
-_FUNCTION_NAMES = {"amax": "max", "amin": "min", "around": "round", "concatenate": "concat"}
+_FUNCTION_NAMES = {"amax": "max", "amin": "min", "around": "round"}
 _KEYWORDS = {"ddof": "correction", "newshape": "shape"}
 # The first module with a function of NumPy's name serves.
 _MODULES = (
@@ -103,40 +103,36 @@ def _translated(
     called: Any, own: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]
 ) -> inspect.BoundArguments | None:
     """Return NumPy's arguments as those of `own`, or None if it lacks one that was given."""
-    ours = inspect.signature(own)
-    theirs = _parameters(called)
-    count = sum(p.kind is not p.KEYWORD_ONLY for p in ours.parameters.values())
-    if any(p.kind is p.VAR_POSITIONAL for p in ours.parameters.values()):
-        count = len(args)
-    fixed = sum(p.kind is p.POSITIONAL_ONLY for p in ours.parameters.values())
-    # What NumPy takes by position past the arrays goes by its name, and the arrays by position.
-    count = min(count, max(fixed, 1)) if len(theirs) >= len(args) and count != len(args) else count
-    named = dict(zip(list(theirs)[count:], args[count:], strict=False)) | kwargs
-    if len(named) != len(args[count:]) + len(kwargs):
-        return None
-    given = [*args[:count], *(named.pop(n) for n in list(theirs)[len(args) : fixed] if n in named)]
-    options = {
-        _KEYWORDS.get(name, name): value
-        for name, value in named.items()
-        if name in ours.parameters or name not in theirs or not _is_default(value, theirs[name])
-    }
+    ours, theirs = _signature(own), _signature(called)
+    assert ours is not None
+    kinds = [parameter.kind for parameter in ours.parameters.values()]
     try:
-        return ours.bind(*given, **options)
+        if theirs is None or inspect.Parameter.VAR_POSITIONAL in kinds:
+            return ours.bind(*args, **kwargs)
+        given = theirs.bind(*args, **kwargs).arguments
+        # The standard's arrays go by position, under other names; its options have NumPy's names.
+        leading = list(theirs.parameters)[: kinds.count(inspect.Parameter.POSITIONAL_ONLY)]
+        options = {
+            _KEYWORDS.get(name, name): value
+            for name, value in given.items()
+            if name not in leading
+            and (name in ours.parameters or not _is_default(value, theirs.parameters[name]))
+        }
+        return ours.bind(*(given[name] for name in leading if name in given), **options)
     except TypeError:
         return None
 
 
-def _is_default(value: Any, default: Any) -> bool:
-    return value is default or (isinstance(value, str) and value == default)
+def _is_default(value: Any, parameter: inspect.Parameter) -> bool:
+    return value is parameter.default or (isinstance(value, str) and value == parameter.default)
 
 
 @cache
-def _parameters(called: Any) -> dict[str, Any]:
-    """Return a function's parameters, with their defaults."""
+def _signature(called: Any) -> inspect.Signature | None:
     try:
-        return {name: p.default for name, p in inspect.signature(called).parameters.items()}
-    except ValueError:  # Older versions have no signature for the functions that are written in C.
-        return dict.fromkeys(("arrays", "axis")) if called is np.concatenate else {}
+        return inspect.signature(called)
+    except ValueError:  # Older versions of NumPy have none for functions that are written in C.
+        return None
 
 
 def _on_values(called: Any, args: Any, kwargs: dict[str, Any]) -> Any:

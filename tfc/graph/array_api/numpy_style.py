@@ -124,6 +124,10 @@ def copy(a: Array) -> Array:
     return duplicate(array(a))
 
 
+def concatenate(arrays: Sequence[Array], /, axis: int | None = 0) -> Array:
+    return manipulation.concat(arrays, axis=axis)
+
+
 def _at_least(arrays: Sequence[Array], count: int) -> list[Array]:
     return [item[(None,) * (count - sizes.rank(item))] for item in operands(*arrays)]
 

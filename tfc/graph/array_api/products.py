@@ -12,6 +12,7 @@ from tfc.errors import InvalidArgumentError
 from tfc.graph.array_api import elementwise, manipulation, reductions, sizes
 from tfc.graph.array_api.emitting import Array, emit
 from tfc.graph.array_api.promotion import array, common, operands, require
+from tfc.graph.array_api.typed import array_function
 from tfc.handles.shapes import compatible, shape_text
 
 
@@ -22,6 +23,7 @@ def _mismatch(function: str, x1: Any, x2: Any) -> InvalidArgumentError:
     )
 
 
+@array_function
 def matmul(x1: Array, x2: Array, /) -> Array:
     """Return `x1 @ x2`. A vector is a row on the left and a column on the right."""
     (x1, x2), dtype = common(x1, x2)
@@ -37,6 +39,7 @@ def matmul(x1: Array, x2: Array, /) -> Array:
     return emit("MatMul" if ranks == [2, 2] else "BatchMatMulV2", x1, x2)
 
 
+@array_function
 def matrix_transpose(x: Array, /) -> Array:
     """Return `x` with its last two axes swapped."""
     x = array(x)
@@ -45,6 +48,7 @@ def matrix_transpose(x: Array, /) -> Array:
     return manipulation.moveaxis(x, -1, -2)
 
 
+@array_function
 def tensordot(x1: Array, x2: Array, /, *, axes: int | Sequence[Any] = 2) -> Array:
     """Return sums of products over pairs of axes: two lists, or the last and first `axes` ones."""
     x1, x2 = operands(x1, x2)
@@ -65,6 +69,7 @@ def tensordot(x1: Array, x2: Array, /, *, axes: int | Sequence[Any] = 2) -> Arra
     return sizes.reshaped(matmul(a, b), rows + columns)
 
 
+@array_function
 def vecdot(x1: Array, x2: Array, /, *, axis: int = -1) -> Array:
     """Return the dot products along `axis`, with `x1` conjugated. The other axes broadcast."""
     x1, x2 = operands(x1, x2)

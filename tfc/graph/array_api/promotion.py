@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from functools import reduce
+from functools import cache, reduce
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -20,6 +20,7 @@ from tfc.graph.array_api.emitting import (
     is_symbolic,
     to_device,
 )
+from tfc.graph.array_api.typed import array_function
 from tfc.handles import dtypes
 from tfc.handles.convert import to_array
 from tfc.handles.dtypes import DType, DTypeLike, as_dtype
@@ -61,6 +62,7 @@ class IntegerInfo(NamedTuple):
     dtype: DType
 
 
+@cache
 def kind(dtype: DType) -> str:
     """Return a dtype's letter in `KINDS`, or "?" for strings and the like."""
     if dtype.is_floating:
@@ -142,8 +144,6 @@ def result_type(*arrays_and_dtypes: Any) -> DType:
     if not typed:
         raise InvalidArgumentError("result_type needs at least one array or dtype")
     scalars = (_PYTHON_KINDS[type(s)] for s in arrays_and_dtypes if type(s) in _PYTHON_KINDS)
-    # Floats before signed and unsigned integers, so that the order given does not matter.
-    typed.sort(key=kind)
     return reduce(_with_scalar, scalars, reduce(promote, typed))
 
 
@@ -176,7 +176,7 @@ def finfo(type: Any, /) -> FloatInfo:
     dtype = real_dtype(_dtype(type))
     if not dtype.is_floating:
         raise ConversionError(f"finfo takes a floating-point dtype, got {dtype}; see iinfo")
-    known = ml_dtypes.finfo(dtype.numpy)
+    known = ml_dtypes.finfo(dtype.numpy)  # type: ignore[no-untyped-call,unused-ignore]
     limits = map(float, (known.eps, known.max, known.min, known.smallest_normal))
     eps, largest, least, smallest_normal = limits
     return FloatInfo(known.bits, eps, largest, least, smallest_normal, dtype)
@@ -191,6 +191,7 @@ def iinfo(type: Any, /) -> IntegerInfo:
     return IntegerInfo(known.bits, int(known.max), int(known.min), dtype)
 
 
+@array_function
 def astype(x: Array, dtype: DTypeLike, /, *, copy: bool = True, device: str | None = None) -> Array:
     """Return `x` converted to `dtype`. Raises `ConversionError` for complex to real numbers."""
     x, dtype = array(x), as_dtype(dtype)
@@ -230,19 +231,21 @@ def common(*values: Any) -> tuple[list[Any], DType]:
 
     Only tfc's arrays decide the dtype: a NumPy array adapts to them as a Python number does.
     """
-    items = [array(v) if arrays_in([v]) else v for v in values]
+    items = [array(v) if is_array(v) or arrays_in([v]) else v for v in values]
     typed = [item.dtype for item in items if is_array(item)]
+    if len(typed) == len(items) and len(set(typed)) == 1:
+        return items, typed[0]
     loose = [item for item in items if not is_array(item)]
     if not typed:
         own = [natural(item)[1] for item in loose if type(item) not in _PYTHON_KINDS]
         typed = own or [DEFAULTS[max((_PYTHON_KINDS[type(v)] for v in loose), key="bifc".index)]]
-    dtype = reduce(promote, sorted(typed, key=kind))
+    dtype = reduce(promote, typed)
     for item in loose if kind(dtype) != "?" else ():
         letter = _PYTHON_KINDS.get(type(item))
         given = DEFAULTS[letter] if letter else natural(item)[1]
         if dtype is dtypes.bool_:
             dtype = promote(dtype, given)
-        elif kind(given) in "fc" and np.size(item):
+        elif kind(given) in "fc" and (letter or np.size(item)):
             dtype = _with_scalar(dtype, kind(given))
     return [
         cast(item, dtype) if is_array(item) else to_array(item, dtype, "the operand")[0]

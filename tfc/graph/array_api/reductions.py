@@ -24,6 +24,7 @@ from tfc.graph.array_api.promotion import (
     summing,
 )
 from tfc.graph.array_api.sizes import Axes
+from tfc.graph.array_api.typed import array_function
 from tfc.handles import dtypes
 from tfc.handles.dtypes import DTypeLike
 from tfc.handles.shapes import shape_text
@@ -56,6 +57,7 @@ def check_not_empty(x: Array, axis: Axes, function: str) -> None:
         )
 
 
+@array_function
 def sum(
     x: Array, /, *, axis: Axes = None, dtype: DTypeLike | None = None, keepdims: bool = False
 ) -> Array:
@@ -64,6 +66,7 @@ def sum(
     return cast(_reduce("Sum", summing(x), axis, keepdims), x.dtype)
 
 
+@array_function
 def prod(
     x: Array, /, *, axis: Axes = None, dtype: DTypeLike | None = None, keepdims: bool = False
 ) -> Array:
@@ -79,16 +82,19 @@ def _extreme(op_type: str, x: Array, axis: Axes, keepdims: bool) -> Array:
     return _reduce(op_type, x, axis, keepdims)
 
 
+@array_function
 def max(x: Array, /, *, axis: Axes = None, keepdims: bool = False) -> Array:
     """Return the largest value over `axis`, or all axes; NaN if there is one."""
     return _extreme("Max", x, axis, keepdims)
 
 
+@array_function
 def min(x: Array, /, *, axis: Axes = None, keepdims: bool = False) -> Array:
     """Return the smallest value over `axis`, or all axes; NaN if there is one."""
     return _extreme("Min", x, axis, keepdims)
 
 
+@array_function
 def mean(x: Array, /, *, axis: Axes = None, keepdims: bool = False) -> Array:
     """Return the mean over `axis`, or all axes; NaN for no elements."""
     x = _for_mean(x, "mean")
@@ -118,6 +124,7 @@ def _variance(x: Array, axis: Axes, correction: float, keepdims: bool) -> Array:
     return total / formulas.select(freedom > 0, freedom, math.nan)
 
 
+@array_function
 def var(
     x: Array, /, *, axis: Axes = None, correction: float = 0.0, keepdims: bool = False
 ) -> Array:
@@ -126,6 +133,7 @@ def var(
     return cast(_variance(x, axis, correction, keepdims), real_dtype(x.dtype))
 
 
+@array_function
 def std(
     x: Array, /, *, axis: Axes = None, correction: float = 0.0, keepdims: bool = False
 ) -> Array:
@@ -134,16 +142,19 @@ def std(
     return cast(emit("Sqrt", _variance(x, axis, correction, keepdims)), real_dtype(x.dtype))
 
 
+@array_function
 def all(x: Array, /, *, axis: Axes = None, keepdims: bool = False) -> Array:
     """Return whether no element over `axis`, or all axes, is zero."""
     return _reduce("All", astype(x, dtypes.bool_, copy=False), axis, keepdims)
 
 
+@array_function
 def any(x: Array, /, *, axis: Axes = None, keepdims: bool = False) -> Array:
     """Return whether some element over `axis`, or all axes, is not zero."""
     return _reduce("Any", astype(x, dtypes.bool_, copy=False), axis, keepdims)
 
 
+@array_function
 def count_nonzero(x: Array, /, *, axis: Axes = None, keepdims: bool = False) -> Array:
     """Return how many elements over `axis`, or all axes, are not zero."""
     return _reduce("Sum", cast(astype(x, dtypes.bool_, copy=False), INDEX), axis, keepdims)
@@ -168,6 +179,7 @@ def _as_slab(value: Array, x: Array, axis: int) -> Array:
     return expanded(value, own)
 
 
+@array_function
 def cumulative_sum(
     x: Array,
     /,
@@ -181,6 +193,7 @@ def cumulative_sum(
     return _running("Cumsum", x, axis, 0 if include_initial else None)
 
 
+@array_function
 def cumulative_prod(
     x: Array,
     /,
@@ -194,6 +207,7 @@ def cumulative_prod(
     return _running("Cumprod", x, axis, 1 if include_initial else None)
 
 
+@array_function
 def diff(
     x: Array, /, *, axis: int = -1, n: int = 1, prepend: Array = None, append: Array = None
 ) -> Array:

@@ -71,7 +71,7 @@ def axes_of(x: Array, axes: Axes) -> Any:
 def as_sequence(value: Any) -> Sequence[Any]:
     """Return a list, tuple, range or NumPy vector as it is, and anything else as a list of one."""
     several = isinstance(value, list | tuple | range)
-    return value if several or (isinstance(value, np.ndarray) and value.ndim) else [value]  # type: ignore[no-any-return]
+    return value if several or (isinstance(value, np.ndarray) and value.ndim) else [value]
 
 
 def dim(x: Array, axis: int) -> Size:

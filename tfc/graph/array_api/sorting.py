@@ -10,6 +10,7 @@ from tfc.graph.array_api.emitting import Array, cast, emit, emit_all, is_array
 from tfc.graph.array_api.formulas import select
 from tfc.graph.array_api.promotion import INDEX, array, iinfo, operands, require, signed_dtype
 from tfc.graph.array_api.reductions import check_not_empty
+from tfc.graph.array_api.typed import array_function
 from tfc.handles import dtypes
 from tfc.handles.shapes import shape_text
 
@@ -51,12 +52,14 @@ def _order(rows: Array, descending: bool, function: str) -> Array:
     return sizes.noting(found, rows.shape)
 
 
+@array_function
 def argsort(x: Array, /, *, axis: int = -1, descending: bool = False, stable: bool = True) -> Array:
     """Return the indices that sort `x` along `axis`. The sort is always stable."""
     order = _order(manipulation.moveaxis(x, axis, -1), descending, "argsort")
     return manipulation.moveaxis(cast(order, INDEX), -1, axis)
 
 
+@array_function
 def sort(x: Array, /, *, axis: int = -1, descending: bool = False, stable: bool = True) -> Array:
     """Return `x` sorted along `axis`, with NaN as the largest value. The sort is always stable."""
     rows = manipulation.moveaxis(x, axis, -1)
@@ -80,16 +83,19 @@ def _extreme_at(op_type: str, x: Array, axis: int | None, keepdims: bool) -> Arr
     return emit("ExpandDims", found, axis) if keepdims else found
 
 
+@array_function
 def argmax(x: Array, /, *, axis: int | None = None, keepdims: bool = False) -> Array:
     """Return the first index of the largest value or of a NaN, along `axis` or in flat order."""
     return _extreme_at("ArgMax", x, axis, keepdims)
 
 
+@array_function
 def argmin(x: Array, /, *, axis: int | None = None, keepdims: bool = False) -> Array:
     """Return the first index of the least value or of a NaN, along `axis` or in flat order."""
     return _extreme_at("ArgMin", x, axis, keepdims)
 
 
+@array_function
 def searchsorted(x1: Array, x2: Array, /, *, side: str = "left", sorter: Array = None) -> Array:
     """Return where each value of `x2` goes in the vector `x1`, which is sorted, or by `sorter`."""
     if side not in ("left", "right"):
@@ -144,6 +150,7 @@ def _at(values: Array, indices: Array) -> Array:
     return emit("GatherV2", values, indices, 0)
 
 
+@array_function
 def unique_values(x: Array, /) -> Array:
     """Return the distinct values of `x`, sorted. Each NaN is distinct."""
     return _Runs(x).values()

@@ -11,7 +11,7 @@ import numpy as np
 from tfc.capi import ffi, lib
 from tfc.errors import ConversionError, InvalidArgumentError
 from tfc.graph import constants
-from tfc.graph.array_methods import ValueMethods
+from tfc.graph.value_methods import ValueMethods
 from tfc.handles import dlpack, dtypes, memory
 from tfc.handles.convert import Array, to_array
 from tfc.handles.dtypes import DType, DTypeLike
