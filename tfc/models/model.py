@@ -140,6 +140,19 @@ class Model(ModelFront):
         finally:
             running.pop()
 
+    def warm_up(self, feeds: Any = None) -> None:
+        """Pay the cost of the first run now, on example `feeds` or on zeros. No state changes.
+
+        If variables or tables were written to, this optimises the graph again with their new
+        values. No other thread may be in the middle of writing them.
+        """
+        old = self._runner
+        if isinstance(old, OptimizedRunner) and (writes := old.writes) and not self.closed:
+            self._use(optimize_signature(self._loaded, self._tensors))
+            if isinstance(self._runner, OptimizedRunner) and old.writes != writes:
+                self._runner.session_changed()
+        super().warm_up(feeds)
+
     @property
     def path(self) -> str | None:
         """The absolute path of the file or folder that was opened; None for bytes."""

@@ -106,6 +106,11 @@ def test_calls_see_new_values(tmp_path, how):
         close(model(X), 1)
         close(same.run(X)["y"], 1)
         assert "written to" in model.optimizations[-1]
+        model.warm_up()
+        assert model.optimizations and not any("own graph" in s for s in model.optimizations)
+        close(model(X), 1)
+        tfc.train.restore_checkpoint(model.session, tmp_path / "ckpt")
+        close(model(X), Y)
 
 
 def test_closing_the_session_closes_the_model(path):

@@ -44,7 +44,7 @@ class _OnlyInFileGraph(Exception):
 class OptimizedRunner(Runner):
     """Runs `engine`. `on_file` gives the runner of the same `chosen` tensors in the file's graph.
 
-    `sentences` grows as calls fall back.
+    `sentences` grows as calls fall back. `writes` counts the runs that have outdated the engine.
     """
 
     def __init__(
@@ -63,7 +63,7 @@ class OptimizedRunner(Runner):
         self._loaded, self._on_file, self._sentences = loaded, on_file, sentences
         self._names = {"input": chosen.inputs, "output": chosen.outputs}
         self._is_retired = self._has_run = False
-        self._failures = 0
+        self._failures = self.writes = 0
         if loaded.is_imported:
             self.inputs = self.inputs._replace(specs=on_file().inputs.specs)
             self.outputs = self.outputs._replace(specs=on_file().outputs.specs)
@@ -75,7 +75,8 @@ class OptimizedRunner(Runner):
             self._retire(None)
             self.session.close()
         elif self._holds_state:
-            self._retire("its variables or tables were written to after loading")
+            self.writes += 1
+            self._retire("its variables or tables were written to; warm_up() optimises it again")
 
     def call(self, values: tuple[Any, ...], named: dict[str, Any]) -> Any:
         try:
