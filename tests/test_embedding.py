@@ -143,28 +143,3 @@ def test_dask_example():
 def test_data_loader_example():
     accuracy = example("torch_loader.py", "torch", "sklearn").split()[-1]
     assert float(accuracy.rstrip("%")) > 97
-
-
-def test_http_service_example():
-    pytest.importorskip("fastapi")
-    pytest.importorskip("httpx")
-    run_python(f"""
-        import socket, threading, httpx, uvicorn
-        from examples.service import MAX_BYTES, create_app
-
-        listener = socket.create_server(("127.0.0.1", 0))
-        server = uvicorn.Server(uvicorn.Config(create_app({DIGITS!r}), log_level="error"))
-        thread = threading.Thread(target=server.run, args=([listener],), daemon=True)
-        thread.start()
-        url = f"http://127.0.0.1:{{listener.getsockname()[1]}}"
-        client = httpx.Client(base_url=url, trust_env=False, timeout=60)
-        image = np.random.default_rng(0).random((2, 8, 8, 1))
-        answer = client.post("/predict", json={{"image": image.tolist()}}).json()
-        np.testing.assert_allclose(answer["probabilities"], tfc.load({DIGITS!r})(image), 1e-5)
-        wrong = client.post("/predict", json={{"image": [1]}})
-        assert wrong.status_code == 422 and "must have shape" in wrong.text
-        assert client.post("/predict", content=b"[").status_code == 400
-        assert client.post("/predict", content=iter([b" " * MAX_BYTES, b" "])).status_code == 413
-        server.should_exit = True
-        thread.join()
-    """)

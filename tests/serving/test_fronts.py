@@ -88,6 +88,13 @@ def test_mistakes(model):
             call()
 
 
+def test_dlpack_feeds(model):
+    class Foreign:
+        __dlpack__, __dlpack_device__ = X.__dlpack__, X.__dlpack_device__
+
+    assert model(Foreign(), WORDS)[0].tolist() == (X * 2 + 1).tolist()
+
+
 def test_pickling(model):
     with pickle.loads(pickle.dumps(model)) as copy:
         assert copy.version == 4 and copy(X, WORDS)[0].tolist() == (X * 2 + 1).tolist()

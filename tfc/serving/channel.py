@@ -19,11 +19,10 @@ import numpy as np
 from tfc.errors import ResourceExhaustedError
 from tfc.handles.memory import ALIGNMENT
 
-_NOTE = struct.Struct("QQ")  # Where the pickle starts and ends. Its large arrays lie before it.
+_NOTE = struct.Struct("QQ")  # Where the pickle starts and ends. Its arrays lie before it.
 _TAKEN = 0  # The byte that says whether the last message has been picked up.
 _FIRST_BYTES = 1 << 20
 _KEEP_BYTES = 1 << 26  # Memory beyond this is given back after each exchange.
-_INLINE_BYTES = 4096
 _NO_SIGPIPE = getattr(socket, "MSG_NOSIGNAL", 0)
 
 
@@ -54,25 +53,26 @@ class Channel:
         """Whether the other end has picked up the last message that this end sent."""
         return bool(self._map[_TAKEN])
 
-    def write(self, message: object) -> bytes:
-        """Put `message` into the shared memory, and return the note for `announce`."""
-        large: list[memoryview] = []
+    def write(self, *message: Any) -> bytes:
+        """Put `message` into the shared memory, and return the note for `announce`.
 
-        def stays_inline(buffer: pickle.PickleBuffer) -> bool:
-            view = buffer.raw()
-            if view.nbytes > _INLINE_BYTES:
-                large.append(view)
-            return view.nbytes <= _INLINE_BYTES
-
-        body = pickle.dumps(message, 5, buffer_callback=stays_inline)
-        spans, start = [], ALIGNMENT  # Aligned arrays are fed to TensorFlow without a copy.
-        for view in large:
-            spans.append((start, view.nbytes))
-            start += -(-view.nbytes // ALIGNMENT) * ALIGNMENT
-        data = pickle.dumps((spans, body), 5)
+        The numeric arrays in its dicts are copied just once, to where TensorFlow can read them.
+        """
+        items = [dict(item) if type(item) is dict else item for item in message]
+        spans, arrays, start = [], [], ALIGNMENT
+        for place, item in enumerate(items):
+            for key, value in item.items() if type(item) is dict else ():
+                if type(value) is np.ndarray and not value.dtype.hasobject:
+                    # Pickling a dtype takes longer than all the rest.
+                    dtype = value.dtype.char if value.dtype.isbuiltin == 1 else value.dtype
+                    spans.append((place, key, value.shape, dtype, start))
+                    arrays.append(value)
+                    item[key] = None
+                    start += -(-value.nbytes // ALIGNMENT) * ALIGNMENT
+        data = pickle.dumps((items, spans))
         shared = self._memory(start + len(data))
-        for (offset, size), view in zip(spans, large, strict=True):
-            shared[offset : offset + size] = view
+        for array, span in zip(arrays, spans, strict=True):
+            np.ndarray(array.shape, array.dtype, shared, span[-1])[...] = array
         shared[start : start + len(data)] = data
         shared[_TAKEN] = 0
         return _NOTE.pack(start, start + len(data))
@@ -101,9 +101,11 @@ class Channel:
         start, stop = _NOTE.unpack(note)
         shared = self._memory(stop)
         shared[_TAKEN] = 1
-        spans, body = pickle.loads(shared[start:stop])
-        buffers = [np.frombuffer(shared, np.uint8, size, offset) for offset, size in spans]
-        return pickle.loads(body, buffers=[each.copy() for each in buffers] if copy else buffers)
+        items, spans = pickle.loads(shared[start:stop])
+        for place, key, shape, dtype, offset in spans:
+            array = np.ndarray(shape, dtype, shared, offset)
+            items[place][key] = array.copy() if copy else array
+        return items
 
     def trim(self) -> None:
         """Give back the memory that one huge call took. Only on this end's turn."""

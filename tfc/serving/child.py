@@ -97,10 +97,10 @@ def serve(parent: str, connection: str, memory: str, scratch: str) -> None:
 
 def _answer(channel: Channel, note: bytes, servant: _Servant) -> bytes:
     try:
-        method, arguments = channel.read(note, copy=False)
-        return channel.write((getattr(servant, method)(*arguments), None))
+        method, *arguments = channel.read(note, copy=False)
+        return channel.write(getattr(servant, method)(*arguments), None)
     except Exception as error:
-        return channel.write((None, _portable(error)))
+        return channel.write(None, _portable(error))
 
 
 def _portable(error: Exception) -> Exception:

@@ -55,7 +55,7 @@ class ChildProcess:
 
     def send(self, method: str, *arguments: object) -> None:
         """Ask for a method of the child's servant. Raises `ChildGone`."""
-        note = self._channel.write((method, arguments))
+        note = self._channel.write(method, *arguments)
         try:
             self._channel.announce(note)
         except OSError:
@@ -70,9 +70,9 @@ class ChildProcess:
             except EOFError:
                 raise self._gone() from None
             if note is not None:
-                answer: tuple[Any, Exception | None] = self._channel.read(note, copy=True)
+                result, error = self._channel.read(note, copy=True)
                 self._channel.trim()
-                return answer
+                return result, error
             if self._process.poll() is not None:
                 raise self._gone()
             if left <= 0:

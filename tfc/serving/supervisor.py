@@ -136,8 +136,6 @@ class Supervisor(BaseRunner):
             if type(value) is not np.ndarray or value.dtype.hasobject:
                 if spec is not None or type(value) not in _PLAIN_VALUES:
                     value = to_array(value, spec and spec.dtype, f"input {key!r}")[0]
-            elif not value.flags.c_contiguous:
-                value = value.copy()
             portable[key] = value
         return portable
 

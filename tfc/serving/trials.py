@@ -85,9 +85,9 @@ def rows_fault(results: Results, rows: int) -> InvalidArgumentError | None:
 
 def require_independent_rows(model: ModelFront) -> None:
     """Raise `InvalidArgumentError` if a trial shows that a caller would not get its own result."""
-    first, pair = made_up_feeds(model, 3), made_up_feeds(model, 2)
+    single, first = made_up_feeds(model, 1), made_up_feeds(model, 3)
     others = made_up_feeds(model, 3, seed=1)
-    if first is None or pair is None or others is None:
+    if single is None or first is None or others is None:
         return
     # The middle row gets other neighbours. The batch's size stays, and so do the kernels.
     for key, array in first.items():
@@ -96,14 +96,15 @@ def require_independent_rows(model: ModelFront) -> None:
         else:
             others[key] = array
     outcomes = []
-    for feeds, rows in ((first, 3), (others, 3), (first, 3), (pair, 2)):
+    # oneDNN lays out its weights for the first batch, and only one row's layout suits all sizes.
+    for feeds, rows in ((single, 1), (first, 3), (others, 3), (first, 3)):
         results = try_run(model, feeds)
         if isinstance(results, Error):
             return
         if fault := rows_fault(results, rows):
             raise fault
         outcomes.append(results)
-    before, after, again, _ = outcomes
+    _, before, after, again = outcomes
     for key, array in before.items():
         is_repeatable = agree(array, again[key])
         if is_repeatable and array.shape == after[key].shape and not agree(array[1], after[key][1]):
