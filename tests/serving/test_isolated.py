@@ -154,8 +154,8 @@ def test_the_host_never_opens_the_library_and_may_fork():
         batcher = model.batched()
         expected, pid = batcher(image), model.pid
         if not (fork := os.fork()):
-            assert np.array_equal(batcher(image), expected) and model.pid != pid
             assert np.allclose(tfc.load({DIGITS!r})(image), expected)
+            assert np.array_equal(batcher(image), expected) and model.pid != pid
             model.close()
             raise SystemExit(0)
         assert os.waitpid(fork, 0)[1] == 0

@@ -116,6 +116,31 @@ def test_removing_a_version_rolls_back_and_removing_all_changes_nothing(base):
         assert (live(ONES)[0, 0], copy.version) == (1, 2)
 
 
+def test_a_first_version_that_was_caught_half_copied(tmp_path):
+    g = tfc.Graph()
+    inner = g.neg(g.placeholder(tfc.float32, (None, 3), name="x"), name="inner")
+    (tmp_path / "1.pb").write_bytes(g.to_bytes())
+    live = tfc.watch(tmp_path, HOUR)
+    g.square(inner, name="y")
+    (tmp_path / "1.pb").write_bytes(g.to_bytes())
+    assert live.refresh() == 1 and list(live.outputs) == ["y"]
+
+
+@pytest.mark.parametrize(("failures", "version"), [(2, 2), (3, 1)])
+def test_a_failure_that_may_pass_is_tried_again(base, monkeypatch, failures, version):
+    live, errors = tfc.watch(base, HOUR), [tfc.AbortedError("killed")] * failures
+
+    def load(path):
+        if errors:
+            raise errors.pop()
+        return tfc.load(path)
+
+    monkeypatch.setattr("tfc.serving.watching.load", load)
+    save_version(base / "2", 2)
+    with pytest.warns(tfc.ModelWarning, match="killed"):
+        assert [live.refresh() for _ in range(5)][-1] == version
+
+
 def test_a_dropped_watcher_ends(base):
     live = weakref.ref(tfc.watch(base, 0.01))
     until(lambda: gc.collect() is None or live() is None)

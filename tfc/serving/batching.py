@@ -157,12 +157,12 @@ class _Joiner(Forwarder):
                 _fail(self._batch, error)
             self._batch = batch = []
 
-    def _answer(self, requests: list[Request]) -> None:
+    def _answer(self, requests: list[Request], *, have_run: bool = False) -> None:
         """Run the requests as one batch. If that fails, halve it until the bad one is alone."""
         now = time.monotonic()
         for request in requests:
             if request.deadline.end <= now:
-                _fail([request], request.deadline.error(started=False))
+                _fail([request], request.deadline.error(started=have_run))
         requests = [request for request in requests if not request.future.done()]
         if len(requests) == 1 or (requests and self._may_join):
             try:
@@ -172,9 +172,11 @@ class _Joiner(Forwarder):
                 final = isinstance(error, _ABOUT_THE_MODEL) or self.traits.changes_state
                 if final or len(requests) == 1:
                     return _fail(requests, error)
+                have_run = True
         if requests:
-            self._answer(requests[: len(requests) // 2])
-            self._answer(requests[len(requests) // 2 :])
+            middle = len(requests) // 2
+            self._answer(requests[:middle], have_run=have_run)
+            self._answer(requests[middle:], have_run=have_run)
 
     def _run_joined(self, requests: list[Request]) -> Results:
         first = requests[0]

@@ -133,9 +133,9 @@ class Supervisor(BaseRunner):
         portable = {}
         for key, value in feeds.items():
             spec = self.facts.inputs.get(key)
-            if type(value) is not np.ndarray or value.dtype.hasobject:
-                if spec is not None or type(value) not in _PLAIN_VALUES:
-                    value = to_array(value, spec and spec.dtype, f"input {key!r}")[0]
+            is_numeric = type(value) is np.ndarray and not value.dtype.hasobject
+            if not is_numeric and (spec is not None or type(value) not in _PLAIN_VALUES):
+                value = to_array(value, spec and spec.dtype, f"input {key!r}")[0]
             portable[key] = value
         return portable
 

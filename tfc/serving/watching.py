@@ -7,17 +7,20 @@ import os
 import threading
 import warnings
 import weakref
+from collections import Counter
 from collections.abc import Callable
 from functools import partial
 from typing import Any, TypeVar
 
 from tfc.errors import (
+    AbortedError,
     ClosedError,
     Error,
     FailedPreconditionError,
     InvalidArgumentError,
     MissingFileError,
     ModelWarning,
+    UnavailableError,
     from_os_error,
 )
 from tfc.formats.source import PathLike
@@ -35,6 +38,8 @@ from tfc.serving import trials
 from tfc.serving.fingerprints import Fingerprint, fingerprint
 
 _T = TypeVar("_T")
+_PASSING = (AbortedError, MemoryError, UnavailableError)  # The files need not be to blame.
+_ATTEMPTS = 3
 
 
 def watch(
@@ -66,6 +71,7 @@ class Watcher(ModelFront):
         self._arguments = reusable(arguments)
         self.skipped: dict[int, Exception] = {}
         self._refused: dict[int, Fingerprint] = {}
+        self._failures: Counter[int] = Counter()
         self._seen: dict[int, Fingerprint] = {}  # At the last look.
         self._retiring: list[ModelFront] = []
         self._folder_fault: str | None = None
@@ -149,7 +155,8 @@ class Watcher(ModelFront):
             versions = self._versions()
             seen, self._seen = self._seen, {}
             for gone in self.skipped.keys() - dict(versions):
-                del self.skipped[gone], self._refused[gone]
+                del self.skipped[gone]
+                self._refused.pop(gone, None)
             for number, path in versions:
                 files = self._seen[number] = fingerprint(path)
                 if number == self._version and files == self._files:
@@ -164,11 +171,17 @@ class Watcher(ModelFront):
                     return
 
     def _try_version(self, number: int, path: str, files: Fingerprint) -> bool:
+        # The first version may have been caught half-copied, and then it is no yardstick.
+        has_grown = number == self._version and _size(files) > _size(self._files)
         try:
-            model = self._open(path, files, self.model)
+            model = self._open(path, files, None if has_grown else self.model)
         except Exception as error:
+            self._failures[number] += 1
+            if not isinstance(error, _PASSING) or self._failures[number] >= _ATTEMPTS:
+                self._refused[number] = files
+                del self._failures[number]
             if not self.closed:
-                self.skipped[number], self._refused[number] = error.with_traceback(None), files
+                self.skipped[number] = error.with_traceback(None)
                 self._report(f"version {number} is skipped, and {self._version} stays: {error}")
             return False
         old = self.model
@@ -262,6 +275,10 @@ def _poll(reference: weakref.ref[Watcher], stop: threading.Event, interval: floa
     while not stop.wait(interval) and (watcher := reference()) is not None:
         watcher._look_in_background()
         del watcher
+
+
+def _size(files: Fingerprint) -> int:
+    return sum(file.size for file in files)
 
 
 def _retire(model: ModelFront, retiring: list[ModelFront]) -> None:
