@@ -120,6 +120,19 @@ def looked_up(mapping, key):
     return mapping
 
 
+def used(context):
+    """The handles are in a cycle, so that they are freed after the context, in any order."""
+    cycle = [context, tfc.eager.neg(tfc.TensorHandle(SMALL, context=context))]
+    cycle.append(cycle)
+    return context
+
+
+def through_a_variable():
+    variable = tfc.eager.var_handle_op(tfc.float32, SMALL.shape)
+    tfc.eager.assign_variable_op(variable, SMALL)
+    return tfc.eager.read_variable_op(variable, tfc.float32)
+
+
 def called(model):
     model(SMALL)
     return model
@@ -130,6 +143,7 @@ HANDLES = {
     "ApiDefMap": (100, lambda f: looked_up(tfc.ApiDefMap(f.ops), "Twice")),
     "Buffer": (200, lambda f: tfc.Buffer()),
     "CheckpointReader": (50, lambda f: looked_up(tfc.CheckpointReader(f.checkpoint), "v")),
+    "Context": (10, lambda f: used(tfc.Context(threads=1))),
     "DeviceList": (200, lambda f: f.session.list_devices()),
     "Function": (30, lambda f: tfc.Function(lambda x: -x, [tfc.float32])),
     "Graph": (30, lambda f: network()),
@@ -145,6 +159,7 @@ HANDLES = {
     "SessionOptions": (200, lambda f: tfc.SessionOptions(threads=2)),
     "Status": (200, lambda f: tfc.Status(3, "a message" * 9)),
     "Tensor": (200, lambda f: tfc.Tensor(SMALL)),
+    "TensorHandle": (200, lambda f: tfc.TensorHandle(SMALL) + 1),
     "WhileParams": (50, lambda f: tfc.WhileParams(f.graph, [f.x])),
 }
 ACTIONS = {
@@ -164,6 +179,14 @@ ACTIONS = {
     "failing imports": (100, lambda f: failing(ValueError, tfc.Graph().import_graph_def, b"\xff")),
     "failing ops": (50, lambda f: failing(ValueError, network().mat_mul, SMALL, SMALL)),
     "failing loads": (30, lambda f: failing(KeyError, tfc.load, f.data, "x", "absent")),
+    "eager ops": (200, lambda f: tfc.eager.top_kv2(SMALL, 2).values.numpy()),
+    "eager strings": (100, lambda f: repr(tfc.eager.string_join([[b"large" * 999], ["s"]]))),
+    "eager variables": (100, lambda f: through_a_variable()),
+    "failing eager ops": (100, lambda f: failing(ValueError, tfc.eager.mat_mul, SMALL, SMALL)),
+    "unused capsules": (200, lambda f: tfc.TensorHandle(SMALL).__dlpack__()),
+    "lent handles": (200, lambda f: np.from_dlpack(tfc.TensorHandle(SMALL))),
+    "borrowing handles": (200, lambda f: tfc.eager.from_dlpack(tfc.empty(64), copy=False)),
+    "copying handles": (200, lambda f: tfc.eager.from_dlpack(tfc.empty(64)[1::2])),
     "graph files": (20, lambda f: called(tfc.load(f.data, "x", "y")).close()),
     "saved models": (20, lambda f: called(tfc.load(f.saved_model)).close()),
 }

@@ -19,6 +19,8 @@ def _conventions():
                 variants += [("antialias",)]
             if like == "tensorflow1":
                 variants += [("align_corners",)]
+            if like == "onnx":
+                variants += [("align_corners",)] + [("antialias",)] * (method != "nearest")
             if like == "torch" and method in ("bilinear", "bicubic"):
                 variants += [("antialias",), ("align_corners",), ("antialias", "align_corners")]
             for flags in variants:
@@ -88,7 +90,37 @@ def _torch(x, size, method, **flags):
     return resized[:, 0].numpy().transpose(1, 2, 0)
 
 
+def onnx_resize(
+    x, size=None, method="bilinear", *, scales=None, roi=None, runtime=True, **attributes
+):
+    """Resize an HWC image by ONNX Runtime, or else by ONNX's reference."""
+    onnx = pytest.importorskip("onnx")
+    if attributes.pop("align_corners", False):
+        attributes["coordinate_transformation_mode"] = "align_corners"
+    inputs = {"x": x.transpose(2, 0, 1)[None].astype("f")}
+    for name, value, dtype in (("roi", roi, "f"), ("scales", scales, "f"), ("sizes", size, "q")):
+        inputs[name] = None if value is None else np.array(value, dtype)
+    names = [name if value is not None else "" for name, value in inputs.items()]
+    feeds = {name: inputs[name] for name in names if name}
+    helper, mode = onnx.helper, method.removeprefix("bi")
+    node = helper.make_node("Resize", names, ["y"], mode=mode, axes=[2, 3], **attributes)
+    declared = [
+        helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(v.dtype), v.shape)
+        for name, v in feeds.items()
+    ]
+    result = helper.make_tensor_value_info("y", onnx.TensorProto.FLOAT, None)
+    graph = helper.make_graph([node], "resize", declared, [result])
+    model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", 19)], ir_version=9)
+    if runtime:
+        runner = pytest.importorskip("onnxruntime").InferenceSession(model.SerializeToString())
+    else:
+        runner = pytest.importorskip("onnx.reference").ReferenceEvaluator(model)
+    y = runner.run(None, feeds)[0][0].transpose(1, 2, 0)
+    return (y.round().clip(0, 255) if x.dtype == np.uint8 else y).astype(x.dtype)
+
+
 _PEERS = {
+    "onnx": onnx_resize,
     "tensorflow": _tensorflow,
     "tensorflow1": _tensorflow1,
     "pillow": _pillow,

@@ -9,7 +9,7 @@ from typing import Any
 
 from tfc.capi import protos
 from tfc.errors import CallError, InvalidArgumentError, listing
-from tfc.graph import building, closure_graph, constants, effects, internals, nest
+from tfc.graph import building, closure_graph, constants, effects, internals, nest, origins
 from tfc.graph.flow import bodies, calls, function_graph, inlining, tapes
 from tfc.graph.flow.bodies import BodyGraph
 from tfc.graph.graph import Graph
@@ -35,6 +35,7 @@ class Function(Pointer):
 
     _captured: list[Output]  # Outer tensors, which each call passes after its arguments.
     _home: weakref.ref[Graph] | None  # Where it was built, for a call that names no graph.
+    _origins: origins.FunctionOrigins
     _form: Any  # The results as the builder nested them, with each one's `_role` as the leaves.
 
     def __init__(
@@ -83,6 +84,7 @@ class Function(Pointer):
             bodies.name_by_digest(definition, label)
         self._adopt(definition, library.values())
         self._form, self._captured, self._home = form, captured, home
+        self._origins = origins.of_function(body.graph, self.name)
 
     @classmethod
     def from_graph(
@@ -153,7 +155,7 @@ class Function(Pointer):
             raise InvalidArgumentError("the FunctionDef has no name, so it is empty or damaged")
         self._definition = definition
         self._library = _needed(definition, {other.signature.name: other for other in others})
-        self._captured, self._home = [], None
+        self._captured, self._home, self._origins = [], None, {}
         count = len(definition.signature.output_arg)
         self._form = Output if count == 1 else (Output,) * count or None
         Pointer.__init__(self, internals.function_handle(definition))
@@ -215,6 +217,7 @@ class Function(Pointer):
     ) -> tuple[Operation, list[Output]]:
         recording, examples = self._recording
         internals.add_function(graph, recording)
+        origins.adopt(graph, {recording.signature.name: self._origins.get(self.name, [])})
         extra = len(recording.signature.input_arg) - len(inputs)
         strides = [tapes.new_stride(graph, name)] * extra if extra else []
         op = calls.add_call(graph, recording.signature.name, inputs + strides, name)
@@ -243,6 +246,7 @@ class Function(Pointer):
         check_open(self)
         for definition in self._library.values():
             internals.add_function(graph, definition)
+        origins.adopt(graph, self._origins)
 
     def _as_graph(self) -> function_graph.FunctionGraph:
         graph = Graph()

@@ -11,6 +11,7 @@ from tfc.errors import ConversionError, InvalidArgumentError, listing
 from tfc.handles.dtypes import DType, float32, float64, int32, uint8, uint16
 from tfc.image import filters
 from tfc.image.filters import Filter
+from tfc.image.onnx_modes import Sampling
 from tfc.runtime.arrays.operands import one_of
 
 
@@ -45,12 +46,14 @@ class Convention(NamedTuple):
     result: DType = float32
     large: Coordinates | None = None  # PyTorch picks by this for volumes and large images.
     votes: bool = False  # Values are labels: the weights choose one, rather than mix them.
+    exact: bool = False  # Not even one level may be off, since the result is divided afterwards.
+    sampling: Sampling | None = None  # ONNX's options, which stand in for `coordinates`.
 
     @property
     def staged(self) -> bool:
         """Whether to round between passes. Without overshoot that moves at most one level."""
         overshoots = isinstance(self.kernel, Filter) and self.kernel.overshoots
-        return overshoots and self.rounding in ("pillow", "torch")
+        return (overshoots or self.exact) and self.rounding in ("pillow", "torch")
 
     @property
     def working(self) -> DType:
@@ -117,6 +120,11 @@ _TABLE: dict[str, dict[str, Convention]] = {
         "bicubic+": Convention(_CENTRE, filters.CUBIC, "drop"),
         "area": Convention(_CORNER, "touched"),
     },
+    "onnx": {
+        "nearest": Convention(_CENTRE, "nearest"),
+        "bilinear": Convention(_CENTRE, filters.TRIANGLE),
+        "bicubic": Convention(_CENTRE, filters.SHARP_CUBIC),
+    },
 }
 
 METHODS: Mapping[str, tuple[str, ...]] = MappingProxyType(
@@ -128,15 +136,28 @@ _ANTIALIAS = {
     "tensorflow": METHODS["tensorflow"],
     "pillow": METHODS["pillow"],
     "torch": ("bilinear", "bicubic"),
+    "onnx": ("bilinear", "bicubic"),
 }
-_ALIGN_CORNERS = {"tensorflow1": METHODS["tensorflow1"], "torch": ("bilinear", "bicubic")}
+_ALIGN_CORNERS = {
+    "tensorflow1": METHODS["tensorflow1"],
+    "torch": ("bilinear", "bicubic"),
+    "onnx": METHODS["onnx"],
+}
+_ONNX_NAMES = {"linear": "bilinear", "cubic": "bicubic"}
 
 
 def choose(
-    like: str, method: str, antialias: bool | None, align_corners: bool, dtype: DType
+    like: str,
+    method: str,
+    antialias: bool | None,
+    align_corners: bool,
+    dtype: DType,
+    sampling: Sampling | None = None,
 ) -> Convention:
     """Return the convention for pixels of `dtype`, or raise an error that lists what is allowed."""
     one_of(like, METHODS, "like")
+    if like == "onnx" and isinstance(method, str):
+        method = _ONNX_NAMES.get(method, method)
     one_of(method, METHODS[like], f"with like={like!r}, method")
     for option, value, takers in (
         ("antialias", antialias, _ANTIALIAS),
@@ -154,7 +175,15 @@ def choose(
             "Pillow always antialiases. Leave antialias out, or choose like='tensorflow', "
             "'tensorflow1', 'opencv' or 'torch'."
         )
-    return _completed(like, method, bool(antialias) or like == "pillow", bool(align_corners), dtype)
+    row = _completed(like, method, bool(antialias) or like == "pillow", bool(align_corners), dtype)
+    if sampling is None:
+        return row
+    return row._replace(
+        kernel=filters.cubic(sampling.cubic_a) if method == "bicubic" else row.kernel,
+        edge="drop" if sampling.exclude_outside else "repeat",
+        rounding=None,
+        sampling=sampling,
+    )
 
 
 @lru_cache(maxsize=256)
@@ -174,7 +203,7 @@ def _completed(like: str, method: str, antialias: bool, aligned: bool, dtype: DT
         raise ConversionError(
             f"method={method!r} takes integers or floats, got {dtype}. Cast it, or use 'nearest'."
         )
-    if like == "torch" and dtype in (uint8, float64):
+    if (like == "torch" and dtype is uint8) or (like in ("torch", "onnx") and dtype is float64):
         coordinates = coordinates._replace(precision=float64)
     result = _result_type(like, dtype)
     row = row._replace(coordinates=coordinates, antialias=antialias, result=result)

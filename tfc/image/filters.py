@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from functools import partial
+from functools import lru_cache, partial
 from typing import Any, NamedTuple
 
 from tfc.image.arithmetic import Arithmetic
@@ -52,12 +52,17 @@ def _spline(b: float, c: float, m: Arithmetic, x: Any) -> Any:
     return m.where(x < 1.0, near, m.where(x < 2.0, far, 0.0))
 
 
+@lru_cache(maxsize=32)
+def cubic(a: float) -> Filter:
+    """Return the interpolating cubic whose slope at a distance of one pixel is `a`."""
+    return Filter(2.0, partial(_spline, 0.0, -a), overshoots=True)
+
+
 BOX = Filter(0.5, _box)
 TRIANGLE = Filter(1.0, _triangle)
 HAMMING = Filter(1.0, _hamming)
 GAUSSIAN = Filter(1.5, _gaussian, blurs=True)
-CUBIC = Filter(2.0, partial(_spline, 0.0, 0.5), overshoots=True)
-SHARP_CUBIC = Filter(2.0, partial(_spline, 0.0, 0.75), overshoots=True)
+CUBIC, SHARP_CUBIC = cubic(-0.5), cubic(-0.75)
 MITCHELL = Filter(2.0, partial(_spline, 1 / 3, 1 / 3), overshoots=True, blurs=True)
 LANCZOS3, LANCZOS4, LANCZOS5 = (
     Filter(radius, partial(_lanczos, radius), overshoots=True) for radius in (3.0, 4.0, 5.0)

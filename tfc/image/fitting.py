@@ -28,14 +28,20 @@ def checked_sizes(size: Any, count: int, wanted: str, symbolic: bool) -> list[An
     items: list[Any] = []
     if symbolic and isinstance(size, Symbolic) and compatible((count,), size.shape):
         items = [size[index] for index in range(count)]
-    elif isinstance(size, Sequence) or (isinstance(size, np.ndarray) and size.ndim):
-        items = list(size)
+    elif isinstance(size, Sequence):
+        items = [np.asarray(i)[()] if _is_array(i) else i for i in size]
+    elif _is_array(size) and np.asarray(size).ndim:
+        items = list(np.asarray(size))
     valid = len(items) == count and all(_is_size(item, symbolic) for item in items)
     if not valid or math.prod(int(i) for i in items if not isinstance(i, Symbolic)) > _MOST_PIXELS:
         raise InvalidArgumentError(f"{wanted}, from 1 to {_LONGEST}; got {size!r}")
     return [
         cast(internals.as_output(i), int32) if isinstance(i, Symbolic) else int(i) for i in items
     ]
+
+
+def _is_array(value: object) -> bool:
+    return hasattr(value, "__array__") and not isinstance(value, Symbolic)
 
 
 def _is_size(item: object, symbolic: bool) -> bool:

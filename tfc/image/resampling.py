@@ -62,7 +62,7 @@ def compute(convention: Convention, x: Array, result: Array, execution: Executio
             work = Work(stock.apply, convention, ())
         else:
             axes, bands = _bands(convention, old, new, rows)
-            work = Work(_engine, _Engine(convention, axes, fused=jit), ())
+            work = Work(_engine, _Engine(convention._replace(sampling=None), axes, fused=jit), ())
         parts = [
             Tile((x[group, band.source], *band.tables), result[group, band.target])
             for group in groups

@@ -16,7 +16,7 @@ from tfc.handles import dtypes
 from tfc.image.arithmetic import for_sizes
 from tfc.image.conventions import Convention
 from tfc.image.filters import Filter
-from tfc.image.taps import Taps, taps_for
+from tfc.image.taps import Taps, onnx_taps, taps_for
 from tfc.runtime.arrays.operands import cast, device_type, sizes_of, transposed
 
 _MOST_UNROLLED = 64
@@ -45,11 +45,11 @@ def passes_for(convention: Convention, old: Sequence[Any], new: Sequence[Any]) -
         growing = [(axis, (a, b)) for axis, (a, b) in pairs if _known(a, b) and a < b]
         pairs = [pair for pair in pairs if pair not in growing] + growing[:-2] + growing[:-3:-1]
     always = convention.votes or (isinstance(convention.kernel, Filter) and convention.kernel.blurs)
-    return [
-        Pass(axis, taps_for(convention, a, b, all_shrink, large))
-        for axis, (a, b) in pairs
-        if always or not (_known(a, b) and a == b)
-    ]
+    always = always or (convention.sampling is not None and not convention.sampling.is_plain)
+    pairs = [(axis, (a, b)) for axis, (a, b) in pairs if always or not (_known(a, b) and a == b)]
+    if convention.sampling is not None:
+        return [Pass(axis, onnx_taps(convention, old, new, axis - 1)) for axis, _ in pairs]
+    return [Pass(axis, taps_for(convention, a, b, all_shrink, large)) for axis, (a, b) in pairs]
 
 
 def _known(*sizes: Any) -> bool:

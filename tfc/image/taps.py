@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from tfc.handles.dtypes import uint8
+from tfc.image import onnx_modes
 from tfc.image.arithmetic import Arithmetic, for_sizes
 from tfc.image.conventions import Convention, Coordinates
 from tfc.image.filters import Filter
@@ -56,6 +58,24 @@ def taps_for(
         window = _overlap(m, i, scale)
     else:
         window = _opencv_overlap(m, i, scale, m.divide(new, old), all_shrink)
+    return _weighted(m, convention, window, old)
+
+
+def onnx_taps(convention: Convention, old: Sequence[Any], new: Sequence[Any], axis: int) -> Taps:
+    """Return the taps along axis 0 or 1 by ONNX's options, whose scale may depend on both."""
+    m, sampling, kernel = for_sizes(*old, *new), convention.sampling, convention.kernel
+    assert sampling is not None
+    length = m.number(old[axis])
+    precision = convention.coordinates.precision.numpy
+    places, scale, _ = onnx_modes.samples(m, sampling, old, new[axis], axis, precision)
+    if not isinstance(kernel, Filter):
+        picked = m.minimum(onnx_modes.nearest(m, sampling, places), length - 1.0)
+        return Taps(m.cast(m.maximum(picked, 0.0), np.int32)[:, 0])
+    window = _around(m, convention, kernel, m.cast(places, np.float64) + 0.5, m.divide(1.0, scale))
+    return _weighted(m, convention, window, length)
+
+
+def _weighted(m: Arithmetic, convention: Convention, window: _Window, old: Any) -> Taps:
     first, stop, weights = (m.cast(part, np.float64) for part in window[:3])
     pixels = _pixels(m, first, stop)
     counts = pixels < stop
@@ -114,6 +134,12 @@ def _filtered(m: Arithmetic, convention: Convention, kernel: Filter, i: Any, sca
         centre = m.cast(m.cast(centre - 0.5, rule.stored.numpy), np.float64) + 0.5
     if rule.steps:
         centre = m.rint(m.cast(centre, np.float64) * rule.steps) / rule.steps
+    return _around(m, convention, kernel, centre, scale)
+
+
+def _around(
+    m: Arithmetic, convention: Convention, kernel: Filter, centre: Any, scale: Any
+) -> _Window:
     width = m.cast(
         m.maximum(scale, 1.0) if convention.antialias else scale * 0.0 + 1.0, centre.dtype
     )
@@ -163,7 +189,9 @@ def _folded(m: Arithmetic, weights: Any, pixels: Any, last: Any) -> Any:
 def _rounded(m: Arithmetic, convention: Convention, weights: Any) -> Any:
     """Round weights as the library's fixed point does, where that could add up to a level."""
     overshoots = isinstance(convention.kernel, Filter) and convention.kernel.overshoots
-    if not (overshoots and convention.rounding and convention.result is uint8):
+    if not (
+        (overshoots or convention.exact) and convention.rounding and convention.result is uint8
+    ):
         return weights
     if convention.rounding == "torch":
         # As many bits as leave the largest weight within an int16.

@@ -32,7 +32,7 @@ def resize_volumes(
     depth_factor: int,
     height_factor: int,
     width_factor: int,
-    data_format: str = "channels_last",
+    data_format: str = operands.CHANNELS_LAST,
     *,
     jit: bool | None = None,
     device: str | None = None,
@@ -42,6 +42,7 @@ def resize_volumes(
 
     Raises `InvalidArgumentError` for another rank, or a factor that is not a positive integer.
     """
+    operands.warn_of_layout(x, data_format)
     first, execution = operands.channels_first(data_format), Execution(jit, device, threads)
     given = (depth_factor, height_factor, width_factor)
     factors = fitting.checked_sizes(given, 3, "the factors are positive integers", symbolic=False)
@@ -61,7 +62,7 @@ def resize_volumes(
     if result.size:
         _repeat_into(array, result, factors, first, execution)
     is_text = isinstance(x, np.ndarray) and x.dtype.kind in "SU"
-    return _as_text(result, x.dtype) if is_text else result
+    return _as_text(result, x.dtype) if is_text else operands.like_inputs(result, [x])
 
 
 def _as_text(strings: Array, dtype: np.dtype[Any]) -> Array:
@@ -116,7 +117,7 @@ def resize_3d(
     size: Any,
     method: str = "trilinear",
     align_corners: bool = False,
-    data_format: str = "channels_last",
+    data_format: str = operands.CHANNELS_LAST,
     *,
     jit: bool | None = None,
     device: str | None = None,
@@ -128,17 +129,18 @@ def resize_3d(
     voxel the integer label with the most trilinear weight around it. Raises
     `InvalidArgumentError`, listing what is allowed, for a wrong rank, size, method or option.
     """
+    operands.warn_of_layout(x, data_format)
     first, execution = operands.channels_first(data_format), Execution(jit, device, threads)
     if isinstance(x, Symbolic):
         with operands.builder_scope(x, "resize_3d", execution) as x:
             convention, sizes = _checked(x, size, method, align_corners)
             resized = resampling.add(convention, layout.to_batch(x, first), sizes, jit)
             return layout.from_batch(resized, 5, first)
-    x = operands.as_array(x, "the volumes")
-    convention, sizes = _checked(x, size, method, align_corners)
-    result = layout.blank(layout.resized_shape(x.shape, sizes, first), x.dtype)
-    resampling.compute(convention, *layout.paired(x, result, first), execution)
-    return result
+    array = operands.as_array(x, "the volumes")
+    convention, sizes = _checked(array, size, method, align_corners)
+    result = layout.blank(layout.resized_shape(array.shape, sizes, first), array.dtype)
+    resampling.compute(convention, *layout.paired(array, result, first), execution)
+    return operands.like_inputs(result, [x])
 
 
 def _checked(

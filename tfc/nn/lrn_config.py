@@ -48,6 +48,20 @@ class LRNConfig:
         n = 2 * _count("depth_radius", depth_radius, 0) + 1
         return cls(n, _finite("alpha", alpha) * n, beta, _finite("bias", bias))
 
+    @classmethod
+    def from_onnx(
+        cls, size: int, alpha: float = 1e-4, beta: float = 0.75, bias: float = 1.0
+    ) -> LRNConfig:
+        """Return the config for the attributes of ONNX's LRN, with its defaults."""
+        return cls(_count("size", size, 1), alpha, beta, _finite("bias", bias), "onnx")
+
+    @classmethod
+    def from_torch(
+        cls, size: int, alpha: float = 1e-4, beta: float = 0.75, k: float = 1.0
+    ) -> LRNConfig:
+        """Return the config for the arguments of PyTorch's LocalResponseNorm, with its defaults."""
+        return cls(_count("size", size, 1), alpha, beta, k, "torch")
+
     @property
     def window(self) -> tuple[int, int]:
         """How many neighbours count before the centre, and how many after it."""

@@ -29,29 +29,31 @@ _TILE_ELEMENTS = 128 * 1024
 def lrn(
     x: Any,
     config: LRNConfig,
-    data_format: str = "channels_last",
+    data_format: str = operands.CHANNELS_LAST,
     *,
     jit: bool | None = None,
     device: str | None = None,
     threads: int | None = None,
 ) -> Any:
-    """Return `x` normalised, in its own shape and dtype: an `Output` for one, else an array.
+    """Return `x` normalised, in its shape and dtype: an `Output` or handle for one, else an array.
 
     `x` is floating-point, of rank 3 to 5, with the batch first. `jit` forces XLA on or off.
     Raises `InvalidArgumentError` for another rank, dtype or format.
     """
+    operands.warn_of_layout(x, data_format)
     execution = Execution(jit, device, threads)
     if isinstance(x, Symbolic):
         with operands.builder_scope(x, "lrn", execution) as x:
             return _add(lrn_ops.forward, [x], config, data_format, jit)
-    return _compute(lrn_ops.forward, [_array(x)], None, config, data_format, execution)
+    result = _compute(lrn_ops.forward, [_array(x)], None, config, data_format, execution)
+    return operands.like_inputs(result, [x])
 
 
 def lrn_grad(
     x: Any,
     dy: Any,
     config: LRNConfig,
-    data_format: str = "channels_last",
+    data_format: str = operands.CHANNELS_LAST,
     *,
     jit: bool | None = None,
     device: str | None = None,
@@ -61,19 +63,21 @@ def lrn_grad(
 
     Raises as `lrn` does, and if `dy` has another shape than `x`.
     """
+    operands.warn_of_layout(x, data_format)
     execution = Execution(jit, device, threads)
     if symbol := [value for value in (x, dy) if isinstance(value, Symbolic)]:
         g, dtype = symbol[0].graph, symbol[0].dtype
         with operands.builder_scope(g.convert(x, dtype), "lrn_grad", execution) as x:
             return _add(lrn_ops.backward, [x, g.convert(dy, dtype)], config, data_format, jit)
-    return _compute(lrn_ops.backward, _pair(x, dy), None, config, data_format, execution)
+    result = _compute(lrn_ops.backward, _pair(x, dy), None, config, data_format, execution)
+    return operands.like_inputs(result, [x, dy])
 
 
 def lrn_plain(
     x: Any,
     result: Array | Tensor,
     config: LRNConfig,
-    data_format: str = "channels_last",
+    data_format: str = operands.CHANNELS_LAST,
     *,
     jit: bool | None = None,
     device: str | None = None,
@@ -84,6 +88,7 @@ def lrn_plain(
     Raises `InvalidArgumentError` unless it is a writable C-contiguous array, or a `Tensor`, with
     the shape and dtype of `x`.
     """
+    operands.warn_of_layout(x, data_format)
     inputs, execution = [_array(x)], Execution(jit, device, threads)
     _compute(lrn_ops.forward, inputs, _writable(result, inputs[0]), config, data_format, execution)
     return result
@@ -94,13 +99,14 @@ def lrn_grad_plain(
     dy: Any,
     result: Array | Tensor,
     config: LRNConfig,
-    data_format: str = "channels_last",
+    data_format: str = operands.CHANNELS_LAST,
     *,
     jit: bool | None = None,
     device: str | None = None,
     threads: int | None = None,
 ) -> Array | Tensor:
     """Write `lrn_grad(x, dy)` into `result`, and return `result`. Raises as `lrn_plain` does."""
+    operands.warn_of_layout(x, data_format)
     inputs, execution = _pair(x, dy), Execution(jit, device, threads)
     _compute(lrn_ops.backward, inputs, _writable(result, inputs[0]), config, data_format, execution)
     return result

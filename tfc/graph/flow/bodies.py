@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 from tfc.capi import ffi, lib, protos
 from tfc.errors import InvalidArgumentError
-from tfc.graph import building, effects, internals
+from tfc.graph import building, effects, internals, origins
 from tfc.graph.description import OperationDescription
 from tfc.graph.effects import Effect, ProgramOrder
 from tfc.graph.operation import Operation, Output
@@ -83,6 +83,7 @@ class BodyGraph:
         """Finish the body, add the function to the outermost graph, and return its name."""
         function = self.to_function(label, results, captured)
         internals.add_function(self.graph, function)
+        origins.note_body(self.graph, function.signature.name)
         return str(function.signature.name)
 
 

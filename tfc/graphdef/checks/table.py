@@ -120,7 +120,7 @@ ROWS = (
     # Quantised layers.
     _kernel("QuantizedConcatV2", "axis[0] < rank(values)"),
     _kernel("RequantizePerChannel", "size(input) > 0"),
-    _kernel("QuantizedInstanceNorm", *_ranks(x=4)),
+    _kernel("QuantizedInstanceNorm", *_ranks(x=4), "size(x) > 0"),
     _kernel("RequantizePerChannel", *_single("requested_output_min requested_output_max")),
     _kernel(
         r"QuantizedMatMulWithBias\w*",
@@ -144,6 +144,9 @@ ROWS = (
         "rank(summand) == 4",
         "dim(summand, 0) == dim(input, 0) and dim(summand, 3) == dim(filter, 3)",
     ),
+    # Input pipelines.
+    _kernel("MultiDeviceIteratorInit", *_single("max_buffer_size")),
+    _kernel("MultiDeviceIteratorGetNextFromShard", *_single("shard_num incarnation_id")),
     # Lists, and sparse and ragged tensors.
     _kernel("TensorListGetItem", *_single("index")),
     _kernel("SparseMatrixMatMul", "rows(a, T) > 0"),

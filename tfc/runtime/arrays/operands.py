@@ -3,9 +3,13 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Collection, Iterator, Sequence
+import sys
+import warnings
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, TypeVar
+
+import numpy as np
 
 from tfc.errors import InvalidArgumentError, did_you_mean, listing
 from tfc.graph import building
@@ -20,7 +24,15 @@ from tfc.runtime.arrays.tiling import Execution
 
 Value = TypeVar("Value", Output, Array)
 
+_FEW_CHANNELS = 4
 _COMPILE_ELEMENTS = 4 * 1024 * 1024
+
+
+class _Unstated(str):
+    """A default that can be told from the same word given by the caller."""
+
+
+CHANNELS_LAST: str = _Unstated("channels_last")
 
 
 def one_of(value: object, choices: Collection[str], what: str) -> str:
@@ -35,6 +47,38 @@ def channels_first(data_format: str) -> bool:
     """Check a data format, and return whether its channels come before the positions."""
     formats = ("channels_last", "channels_first")
     return one_of(data_format, formats, "data_format") == "channels_first"
+
+
+def warn_of_layout(x: Any, data_format: str, stacklevel: int = 3) -> None:
+    """Warn if a PyTorch tensor, whose channels usually come first, is taken the other way."""
+    torch = sys.modules.get("torch")
+    if data_format is not CHANNELS_LAST or torch is None:
+        return
+    for item in x if isinstance(x, list | tuple) else [x]:
+        shape = tuple(item.shape) if isinstance(item, torch.Tensor) else ()
+        # Few values on the last axis, after many on PyTorch's axis of channels, are channels.
+        if len(shape) > 2 and not shape[-1] <= _FEW_CHANNELS < shape[1 if len(shape) > 3 else 0]:
+            warnings.warn(
+                f"a PyTorch tensor of shape {shape_text(shape)} is read as having {shape[-1]} "
+                "channels, since data_format is not given. Pass data_format='channels_first' for "
+                "PyTorch's layout, or 'channels_last' if that is meant.",
+                UserWarning,
+                stacklevel=stacklevel,
+            )
+            return
+
+
+def like_inputs(result: Any, inputs: Iterable[Any]) -> Any:
+    """Return an array as a `TensorHandle` if one of `inputs` is, and placed as that one is."""
+    handles = sys.modules.get("tfc.runtime.eager.handle")  # Until it is imported, there are none.
+    if handles is None or not isinstance(result, np.ndarray):
+        return result
+    first = next((x for x in inputs if isinstance(x, handles.TensorHandle)), None)
+    if first is None:
+        return result
+    from tfc.runtime.eager.importing import adopt_array
+
+    return adopt_array(result, first)
 
 
 def as_array(value: object, what: str) -> Array:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import operator
 import threading
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any, NamedTuple, TypeAlias, overload
@@ -15,7 +16,7 @@ from tfc.graph.graph import Graph
 from tfc.graph.operation import Operation
 from tfc.graph.symbolic import Symbolic
 from tfc.handles.convert import Array, to_array
-from tfc.runtime.arrays import xla
+from tfc.runtime.arrays import operands, xla
 from tfc.runtime.prepared import PreparedCall
 from tfc.runtime.session import Session
 
@@ -175,7 +176,10 @@ class Traced:
         self._cache = TraceCache(cache_size)
 
     def __call__(self, *values: Any, **settings: Any) -> Any:
-        """Return arrays in the form of the builder's result; given outputs, add its ops instead."""
+        """Return arrays, or handles for handles, in the form of the builder's result.
+
+        Given outputs, add the builder's ops to their graph instead.
+        """
         if not values:
             raise CallError("a traced function needs an array: its builder finds the graph by it")
         for value in values:
@@ -190,7 +194,10 @@ class Traced:
 
             return self._cache.get((_frozen(settings), jit), arrays, build, self._exact)(*arrays)
 
-        return xla.with_fallback(compute, self._jit, self._options["device"])
+        results = xla.with_fallback(compute, self._jit, self._options["device"])
+        if all(map(operator.is_, values, arrays)):
+            return results
+        return nest.map_leaves(lambda result: operands.like_inputs(result, values), results)
 
     @property
     def cached(self) -> int:

@@ -8,11 +8,12 @@ from typing import Any
 from tfc.capi import lib
 from tfc.errors import ConversionError, UnimplementedError
 from tfc.handles import dlpack, memory
-from tfc.handles.convert import to_array
+from tfc.handles.convert import Array, to_array
 from tfc.handles.status import Status
 from tfc.runtime.eager.context import Context, asked_device
 from tfc.runtime.eager.handle import Emitter, TensorHandle, emitter_of
 
+_COPY_BYTES = 32 * 1024  # Up to here a copy is the faster way.
 _FROM_DLPACK = "_ZN10tensorflow20TFE_HandleFromDLPackEPvP10TSL_StatusP11TFE_Context"
 
 
@@ -54,6 +55,15 @@ def from_dlpack(
     if copy is False and moved.__dlpack_device__() != handle.__dlpack_device__():
         raise BufferError(f"the array is on {handle.device}, and needs a copy to be on {device}")
     return moved
+
+
+def adopt_array(array: Array, beside: TensorHandle) -> TensorHandle:
+    """Return a handle for an array that nothing else will write to, placed as `beside` is."""
+    emitter = beside._emitter
+    handle = _shared(array, emitter) if array.nbytes > _COPY_BYTES else None
+    if handle is None:
+        handle = emitter.constant(*to_array(array, None, "the result"))
+    return emitter.to_device(handle, beside._asked) if beside._asked else handle
 
 
 def _shared(value: Any, emitter: Emitter) -> TensorHandle | None:

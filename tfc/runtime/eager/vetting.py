@@ -26,7 +26,7 @@ from tfc.handles.convert import Array
 from tfc.handles.dtypes import DType
 from tfc.handles.shapes import Shape
 
-_NEEDS_GRAPH = kinds.FRAMING | kinds.TRANSFERS | kinds.PLACEHOLDERS
+_NEEDS_GRAPH = kinds.FRAMING | kinds.TRANSFERS | kinds.PLACEHOLDERS | kinds.XLA_ONLY
 _UNENDING = kinds.MAY_BLOCK | kinds.LOOPS
 
 
