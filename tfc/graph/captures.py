@@ -36,7 +36,9 @@ def missing_captures(
     position = next((names.index(name) for name in wanted if is_single and name in names), None)
     # A caller may have passed them by hand.
     candidates = inputs if position is None else [inputs[position]]
-    if any(_ends_with(given, captured) for given in candidates):
+    if any(_ends_with(given, captured) for given in candidates) and not _all_declared(
+        record, inputs, function
+    ):
         return None
     if position is None or not isinstance(inputs[position], list):
         raise InvalidArgumentError(
@@ -49,3 +51,12 @@ def missing_captures(
 
 def _ends_with(given: Any, captured: list[Output]) -> bool:
     return isinstance(given, list) and given[-len(captured) :] == captured
+
+
+def _all_declared(record: OpRecord, inputs: list[Any], function: Any) -> bool:
+    """Whether a dataset's elements and the op's other arguments just fill the declared inputs."""
+    names = [argument.name for argument in record.inputs]
+    if names[:2] != ["input_dataset", "other_arguments"]:
+        return False
+    elements = inputs[0].operation.node_def.attr["output_types"].list.type
+    return bool(elements) and len(elements) + len(inputs[1]) == len(function.inputs)

@@ -174,7 +174,16 @@ class Graph(GraphCore, Ops):
         self,
         cond: _Step,
         body: _Step,
-        loop_vars: list[_Leaf] | list[Output],
+        loop_vars: list[_Leaf],
+        shape_invariants: Any = ...,
+        **options: Unpack[_LoopOptions],
+    ) -> list[Output]: ...
+    @overload
+    def while_loop(
+        self,
+        cond: _Step,
+        body: _Step,
+        loop_vars: list[Output],
         shape_invariants: Any = ...,
         **options: Unpack[_LoopOptions],
     ) -> list[Output]: ...

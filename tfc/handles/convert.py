@@ -73,12 +73,13 @@ def _as_numpy(value: Any, what: str) -> Array:
 
 
 def _from_torch(tensor: Any) -> Array:
-    """PyTorch's own conversion refuses tensors that track gradients, and bfloat16."""
+    """PyTorch's own conversion refuses tensors that track gradients, and narrow floats."""
     tensor = tensor.detach().resolve_conj().resolve_neg()
     if tensor.is_cuda:
         tensor = tensor.cpu()
-    if str(tensor.dtype) == "torch.bfloat16":
-        return np.asarray(tensor.float()).astype(dtypes.bfloat16.numpy)
+    name = str(tensor.dtype).removeprefix("torch.")
+    if name.startswith(("bfloat", "float8")):
+        return np.asarray(tensor.float()).astype(dtypes.as_dtype(name).numpy)
     return np.asarray(tensor)
 
 

@@ -144,9 +144,8 @@ def export(
     NumPy makes it, and its type and device are filled in afterwards. So its destructor is in C,
     where one in Python could run neither at shutdown nor while an exception is under way.
     """
+    array.flags.writeable = True  # The first protocol cannot lend read-only memory.
     array = array.view(array.dtype if dtype.is_complex else f"u{dtype.size}")
-    if array.base is not None and not array.flags.writeable:
-        array.flags.writeable = True
     versioned = max_version is not None and max_version[0] >= 1
     try:
         loan = Loan(array.__dlpack__(max_version=(1, 0)) if versioned else array.__dlpack__())

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any, NamedTuple, overload
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -21,15 +21,6 @@ from tfc.runtime.arrays.tiling import Execution
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
-
-    from tfc.runtime.eager.handle import TensorHandle
-
-    class _Options(OnnxOptions, total=False):
-        fit: str
-        fill: Any
-        jit: bool | None
-        device: str | None
-        threads: int | None
 
 
 class _Request(NamedTuple):
@@ -52,39 +43,7 @@ class _Request(NamedTuple):
         )
 
 
-@overload
-def resize(  # type: ignore[overload-overlap]
-    x: Symbolic | list[Output] | tuple[Symbolic, ...],
-    size: Any = ...,
-    method: str = ...,
-    like: str = ...,
-    antialias: bool | None = ...,
-    align_corners: bool = ...,
-    data_format: str = ...,
-    **options: Unpack[_Options],
-) -> Output: ...
-@overload
-def resize(  # type: ignore[overload-overlap]
-    x: TensorHandle | list[TensorHandle] | tuple[TensorHandle, ...],
-    size: Any = ...,
-    method: str = ...,
-    like: str = ...,
-    antialias: bool | None = ...,
-    align_corners: bool = ...,
-    data_format: str = ...,
-    **options: Unpack[_Options],
-) -> TensorHandle: ...
-@overload
-def resize(
-    x: object,
-    size: Any = ...,
-    method: str = ...,
-    like: str = ...,
-    antialias: bool | None = ...,
-    align_corners: bool = ...,
-    data_format: str = ...,
-    **options: Unpack[_Options],
-) -> Array: ...
+@operands.typed_builder
 def resize(
     x: Any,
     size: Any = None,

@@ -27,6 +27,7 @@ _METHODS = {
 }
 
 
+@operands.typed_builder
 def resize_volumes(
     x: Any,
     depth_factor: int,
@@ -112,6 +113,7 @@ def _repeated(settings: _Repetition, x: Output) -> Output:
     return x
 
 
+@operands.typed_builder
 def resize_3d(
     x: Any,
     size: Any,

@@ -26,6 +26,7 @@ _DTYPES = (dtypes.float16, dtypes.bfloat16, dtypes.float32, dtypes.float64)
 _TILE_ELEMENTS = 128 * 1024
 
 
+@operands.typed_builder
 def lrn(
     x: Any,
     config: LRNConfig,

@@ -118,7 +118,7 @@ def test_pytorch(name):
     back = torch.from_dlpack(handle)
     assert (handle.dtype, back.dtype) == (name, tensor.dtype)
     assert back.view(torch.uint8).tolist() == tensor.view(torch.uint8).tolist()
-    assert back.data_ptr() == tensor.data_ptr() or name == "float8_e5m2"
+    assert back.data_ptr() == tensor.data_ptr() or name == "float8_e5m2"  # Which is copied.
 
 
 def test_pytorch_s_lazy_views_and_tracked_tensors_give_their_values():

@@ -227,7 +227,6 @@ def test_contexts_do_not_mix_and_handles_outlive_theirs():
         lambda x: tfc.image.resize([x[0], x[1]], TensorHandle([3, 4])),
         lambda x: tfc.image.resize_3d(x[None], (3, 3, 3)),
         lambda x: tfc.image.resize_volumes(x[None], 1, 2, 2),
-        lambda x: tfc.image.to_float(x),
         lambda x: tfc.nn.lrn(x, tfc.nn.LRNConfig()),
         lambda x: tfc.nn.lrn_grad(IMAGES, x, tfc.nn.LRNConfig()),
         lambda x: tfc.traced(lambda v: {"dx": v.graph.add_gradients(v * v, v)})(x)["dx"],

@@ -36,7 +36,6 @@ _OPS = {
     "power": "pow",
     "random_normal": "random_standard_normal",
     "repeat_elements": "tile",
-    "stack": "pack",
     "subtract": "sub",
     "take": "gather_v2",
     "unsqueeze": "expand_dims",

@@ -7,7 +7,7 @@ import sys
 import warnings
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec, Protocol, TypeVar, overload
 
 import numpy as np
 
@@ -23,9 +23,40 @@ from tfc.runtime.arrays import xla
 from tfc.runtime.arrays.tiling import Execution
 
 Value = TypeVar("Value", Output, Array)
+_Rest = ParamSpec("_Rest")
 
 _FEW_CHANNELS = 4
 _COMPILE_ELEMENTS = 4 * 1024 * 1024
+
+
+if TYPE_CHECKING:
+    from tfc.runtime.eager.handle import TensorHandle
+
+
+class Builder(Protocol[_Rest]):
+    """For type checkers: a function whose result is of the same kind as its first argument."""
+
+    @overload
+    def __call__(  # type: ignore[overload-overlap]
+        self,
+        x: Symbolic | list[Output] | tuple[Symbolic, ...],
+        *args: _Rest.args,
+        **keywords: _Rest.kwargs,
+    ) -> Output: ...
+    @overload
+    def __call__(  # type: ignore[overload-overlap]
+        self,
+        x: TensorHandle | list[TensorHandle] | tuple[TensorHandle, ...],
+        *args: _Rest.args,
+        **keywords: _Rest.kwargs,
+    ) -> TensorHandle: ...
+    @overload
+    def __call__(self, x: object, *args: _Rest.args, **keywords: _Rest.kwargs) -> Array: ...
+
+
+def typed_builder(function: Callable[Concatenate[Any, _Rest], Any]) -> Builder[_Rest]:
+    """Give a builder its return types. It is returned unchanged."""
+    return function  # type: ignore[return-value]
 
 
 class _Unstated(str):

@@ -226,6 +226,9 @@ class Emitter:
         check_open(self.context)
         tensor = memory.copy_to_tensor(array, dtype)
         handle = self.wrap(checked(lib.TFE_NewTensorHandle, tensor), dtype, "")
+        if dtype is dtypes.string:
+            # Only deleting `tensor` frees its strings, and only if nothing shares them by then.
+            (handle,) = self.emit("StringJoin", ([handle],), {})
         handle._shape = array.shape
         device = asked_device.get()
         return self.to_device(handle, device) if device else handle

@@ -69,6 +69,8 @@ def adopt_array(array: Array, beside: TensorHandle) -> TensorHandle:
 def _shared(value: Any, emitter: Emitter) -> TensorHandle | None:
     """Return a handle on `value`'s own memory, or None if TensorFlow cannot use that."""
     context = emitter.context.handle
+    if hasattr(value, "is_neg") and value.is_neg():  # PyTorch would lend it without its sign.
+        return None
     try:
         # Asked in the first protocol, which TensorFlow speaks, a read-only array refuses.
         loan = dlpack.Loan(value.__dlpack__())
