@@ -46,7 +46,7 @@ assert_type(g.add_gradients(y, g.trainable_variables), list[Output | None])
 assert_type(g.add_gradients(y, {"w": w}), dict[str, Output | None])
 
 assert_type(g.while_loop(lambda i: i < 3, lambda i: i + 1, 0, name="count"), Output)
-assert_type(g.while_loop(lambda i, h: i < 3, lambda i, h: (i + 1, h), (0, x)), tuple[Output, Output])
+assert_type(g.while_loop(lambda i, h: i < 3, lambda i, h: (i, h), (0, x)), tuple[Output, Output])
 assert_type(g.while_loop(lambda i, h: i < 3, lambda i, h: [i + 1, h], [0, x]), list[Output])
 print(g.while_loop(lambda i, h: i < 3, lambda i, h: (i + 1, h), State(g.constant(0), x)).h)
 

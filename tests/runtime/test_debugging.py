@@ -49,12 +49,12 @@ def test_a_failing_op_names_its_line(g, name, whole_graph):
 def test_unfed_placeholders_guards_and_builders_name_the_user_s_line(g):
     x, length = g.placeholder(tfc.float32, (None, None, 1)), g.placeholder(tfc.int32, (1,))
     session = tfc.Session(g)
-    with pytest.raises(tfc.InvalidArgumentError, match="x, length = g.placeholder"):
+    with pytest.raises(tfc.InvalidArgumentError, match=r"x, length = g.placeholder"):
         session.run(x + 1)
     with pytest.raises(tfc.InvalidArgumentError, match=r"session.run\(g.rfft"):
         session.run(g.rfft(x, length), {x: np.ones((1, 1, 1)), length: [0]})
     resized = tfc.image.resize(x, (4, 4))
-    with pytest.raises(tfc.InvalidArgumentError, match="resized = tfc.image.resize"):
+    with pytest.raises(tfc.InvalidArgumentError, match=r"resized = tfc.image.resize"):
         session.run(resized, {x: np.ones((0, 0, 1))})
 
 

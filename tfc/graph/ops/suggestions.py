@@ -30,6 +30,7 @@ _OPS = {
     "get_tensor_by_name": "output",
     "get_operations": "operations",
     "as_graph_def": "to_graph_def",
+    "local_response_normalization": "lrn",
     "multiply": "mul",
     "negative": "neg",
     "permute": "transpose",
@@ -44,7 +45,7 @@ _OPS = {
 # Names that are no single op.
 _ELSEWHERE = {
     "tfc.xp": "zeros ones eye sort std var tensordot meshgrid repeat count_nonzero asarray",
-    "tfc.nn": "dropout layer_norm local_response_norm",
+    "tfc.nn": "dropout layer_norm",
     "tfc.image": "resize",
 }
 # Ops that only TensorFlow's own machinery builds, suggested only for a name of that kind.
