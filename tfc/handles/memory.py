@@ -17,6 +17,7 @@ from tfc.handles.pointer import CData, address, with_owner
 from tfc.handles.shapes import MAX_ELEMENTS, as_dims
 
 ALIGNMENT = 64  # TensorFlow copies memory that is aligned to less.
+_FEW_BYTES = 4096  # Copying these twice is faster than making a view.
 _STRING_CELL = 24
 
 
@@ -71,6 +72,8 @@ def copy_to_tensor(array: Array, dtype: DType) -> CData:
         cells = ffi.cast("TF_TString*", lib.TF_TensorData(tensor))
         for index, item in enumerate(array.flat):
             lib.TF_StringCopy(cells + index, item, len(item))
+    elif 0 < array.nbytes <= _FEW_BYTES and array.dtype == dtype.numpy:
+        ffi.memmove(lib.TF_TensorData(tensor), array.tobytes(), array.nbytes)
     else:
         view(tensor, dtype.numpy, array.shape)[...] = array
     return tensor

@@ -256,3 +256,17 @@ def test_a_model_s_first_result_imports_none_of_it():
         assert not [m for m in sys.modules if m.startswith("tfc") and any(w in m for w in words)]
         """
     )
+
+
+def test_a_remembered_call_sees_changed_arguments():
+    x, axes, ksize = TensorHandle(IMAGES), np.array([0]), [1, 2, 2, 1]
+    for axis in 0, 1, 0:
+        axes[0] = axis
+        np.testing.assert_allclose(eager.sum(x, axes), IMAGES.sum(axis), rtol=1e-5)
+    for size in 2, 3, 2:
+        ksize[1] = size
+        assert eager.max_pool(x, ksize, [1] * 4, "VALID").shape[1] == 7 - size
+    for keep in True, False:
+        assert eager.sum(x, 0, keep_dims=keep).ndim == 3 + keep
+    for size in 2, 3:
+        assert eager.space_to_depth(x, TensorHandle(size)).shape[1] == 6 // size

@@ -5,11 +5,9 @@ from __future__ import annotations
 import math
 import sys
 import warnings
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec, Protocol, TypeVar, overload
-
-import numpy as np
 
 from tfc.errors import InvalidArgumentError, did_you_mean, listing
 from tfc.graph import building
@@ -20,6 +18,7 @@ from tfc.handles.convert import Array, to_array
 from tfc.handles.shapes import shape_text
 from tfc.runtime import gpu
 from tfc.runtime.arrays import xla
+from tfc.runtime.arrays.results import like_inputs as like_inputs
 from tfc.runtime.arrays.tiling import Execution
 
 Value = TypeVar("Value", Output, Array)
@@ -97,19 +96,6 @@ def warn_of_layout(x: Any, data_format: str, stacklevel: int = 3) -> None:
                 stacklevel=stacklevel,
             )
             return
-
-
-def like_inputs(result: Any, inputs: Iterable[Any]) -> Any:
-    """Return an array as a `TensorHandle` if one of `inputs` is, and placed as that one is."""
-    handles = sys.modules.get("tfc.runtime.eager.handle")  # Until it is imported, there are none.
-    if handles is None or not isinstance(result, np.ndarray):
-        return result
-    first = next((x for x in inputs if isinstance(x, handles.TensorHandle)), None)
-    if first is None:
-        return result
-    from tfc.runtime.eager.importing import adopt_array
-
-    return adopt_array(result, first)
 
 
 def as_array(value: object, what: str) -> Array:

@@ -16,7 +16,8 @@ from tfc.graph.graph import Graph
 from tfc.graph.operation import Operation
 from tfc.graph.symbolic import Symbolic
 from tfc.handles.convert import Array, to_array
-from tfc.runtime.arrays import operands, xla
+from tfc.runtime.arrays import xla
+from tfc.runtime.arrays.results import like_inputs
 from tfc.runtime.prepared import PreparedCall
 from tfc.runtime.session import Session
 
@@ -197,7 +198,7 @@ class Traced:
         results = xla.with_fallback(compute, self._jit, self._options["device"])
         if all(map(operator.is_, values, arrays)):
             return results
-        return nest.map_leaves(lambda result: operands.like_inputs(result, values), results)
+        return nest.map_leaves(lambda result: like_inputs(result, values), results)
 
     @property
     def cached(self) -> int:

@@ -84,6 +84,7 @@ class Context(Pointer):
         super().__init__(handle, self._lifetime.finalizer(lambda _handle: None))
         self._options = settings
         self._kernels: dict[tuple[Any, ...], Any] = {}
+        self._bound_calls: dict[tuple[Any, ...], Any] = {}
         self._cancellations: set[CData] = set()
         self._lock = threading.Lock()
         self._emitter: Callable[[], Emitter | None] = lambda: None
@@ -113,7 +114,8 @@ class Context(Pointer):
 
     def close(self) -> None:
         """Cancel the ops that wait or loop. Its handles can still be read, but take no more ops."""
-        was_open, self._handle, self._kernels = self._handle is not None, None, {}
+        was_open, self._handle = self._handle is not None, None
+        self._kernels, self._bound_calls = {}, {}
         for cancellation in list(self._cancellations) if was_open else ():
             lib.TFE_CancellationManagerStartCancel(cancellation)
 

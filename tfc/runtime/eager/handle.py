@@ -93,7 +93,7 @@ class TensorHandle(Pointer, ValueMethods["TensorHandle"]):
         return self.__array__(copy=True)
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
-        numpy, on_cpu = self._dtype.numpy, self._place()[0] == "CPU"
+        numpy, on_cpu = self._dtype.numpy, ":CPU:" in self.device
         changes = dtype is not None and np.dtype(dtype) != numpy
         if copy is False and (changes or not on_cpu or self._dtype is dtypes.string):
             raise ValueError(f"{self._summary()} cannot become such an array without a copy")
@@ -135,8 +135,8 @@ class TensorHandle(Pointer, ValueMethods["TensorHandle"]):
 
     def __dlpack_device__(self) -> tuple[int, int]:
         """Return DLPack's number for the kind of device, and the device's own."""
-        kind, number = self._place()
-        return dlpack.CPU if kind == "CPU" else (dlpack.CUDA, number)
+        kind, number = self.device.rsplit(":", 2)[1:]
+        return dlpack.CPU if kind == "CPU" else (dlpack.CUDA, int(number))
 
     def __reduce__(self) -> Any:
         if self._dtype.is_opaque:
@@ -169,10 +169,6 @@ class TensorHandle(Pointer, ValueMethods["TensorHandle"]):
         where = "" if device == "CPU:0" else f" on {device}"
         return f"{self._dtype} {shape_text(self.shape)}{where}"
 
-    def _place(self) -> tuple[str, int]:
-        kind, number = self.device.rsplit(":", 2)[1:]
-        return kind, int(number)
-
     def _rebind(self, other: TensorHandle) -> None:
         """Hold `other`'s tensor from now on."""
         self._dtype, self._shape, self._asked = other._dtype, other._shape, other._asked
@@ -191,6 +187,14 @@ class Emitter:
         self, op_type: str, inputs: Sequence[Any], attrs: dict[str, Any]
     ) -> list[TensorHandle]:
         """Run an op on handles and lists of them, and return its outputs as a flat list."""
+        if len(inputs) == 2 and not attrs:  # An operator: `run` without its loops and lists.
+            x, y = inputs
+            if type(x) is type(y) is TensorHandle and x._emitter is y._emitter is self:
+                context, pointers = self.context, (x._handle, y._handle)
+                device = asked_device.get() or x._asked or y._asked
+                kernel = context._kernels.get((op_type, x._dtype.code, y._dtype.code, device))
+                if kernel and kernel.is_plain and pointers[0] and pointers[1] and context._handle:
+                    return self._adopt(kernel, kernel.run(context, pointers))
         return self.run(op_type, inputs, attrs)[1]
 
     def run(
@@ -213,17 +217,18 @@ class Emitter:
                 key.append(handle._dtype.code)
                 device = device or handle._asked
         key.append(device)
-        frozen = with_attributes(key, attrs) if attrs else tuple(key)
-        kernel = context._kernels.get(frozen)
+        whole = with_attributes(key, attrs) if attrs else tuple(key)
+        kernel = context._kernels.get(whole)
         if kernel is None or context._handle is None:
-            kernel = self._new_kernel(frozen, op_type, inputs, attrs, device)
+            kernel = self._new_kernel(whole, op_type, inputs, attrs, device)
         if kernel.is_plain:
             return kernel, self._adopt(kernel, kernel.run(context, pointers))
         return kernel, self._run_with_care(kernel, inputs, pointers)
 
     def constant(self, array: Array, dtype: DType) -> TensorHandle:
         """Return a handle with a copy of an array that `to_array` gave."""
-        check_open(self.context)
+        if self.context._handle is None:
+            check_open(self.context)
         tensor = memory.copy_to_tensor(array, dtype)
         handle = self.wrap(checked(lib.TFE_NewTensorHandle, tensor), dtype, "")
         if dtype is dtypes.string:
@@ -235,6 +240,8 @@ class Emitter:
 
     def convert(self, value: Any, dtype: DType | None, what: str) -> TensorHandle:
         """Return a handle with a copy of any value. `what` names it in errors."""
+        if type(value) is np.ndarray:
+            return self.constant(*to_array(value, dtype, what))
         if (symbol := next(constants.symbols_in(value), None)) is not None:
             raise ConversionError(
                 f"{what} is {symbol.name!r}, which is part of a graph and has no value yet. "
@@ -256,7 +263,7 @@ class Emitter:
         """Return a handle with the same values, in memory that no other library can reach."""
         if not handle._dtype.size:  # Strings and opaque values are never lent.
             return self.emit("Identity", (handle,), {})[0]
-        if handle._place()[0] == "CPU":
+        if ":CPU:" in handle.device:
             copy = self.constant(handle.__array__(), handle._dtype)
             return self.to_device(copy, handle.device) if handle._asked else copy
         return self.to_device(self.to_device(handle, "cpu"), handle.device)

@@ -165,16 +165,19 @@ class Kernel:
 def with_attributes(key: list[Any], attrs: dict[str, Any]) -> tuple[Any, ...]:
     """Return a kernel's whole key, or an empty one if it is not worth keeping."""
     try:
-        return (*key, *attrs, *map(_frozen, attrs.values()))
+        return (*key, *attrs, *map(frozen, attrs.values()))
     except LookupError:
         return ()
 
 
-def _frozen(value: Any) -> Any:
-    """Return a key that equals another only for an attribute that is sure to mean the same."""
+def frozen(value: Any) -> Any:
+    """Return a key that equals another only for a value that is sure to mean the same.
+
+    Raises `LookupError` for a value that has none.
+    """
     kind = type(value)
     if kind is tuple or kind is list:
-        return tuple(map(_frozen, value))
+        return tuple(map(frozen, value))
     if kind is DType:
         return DType, value.code
     if kind in _PLAIN or isinstance(value, type | np.dtype):
