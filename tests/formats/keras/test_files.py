@@ -218,6 +218,13 @@ def test_keras_1_convolution_with_channels_first(tmp_path, ending, backend):
     assert_gives(expected, write(tmp_path / "net.h5", config, weights, "1.2.2"), x)
 
 
+def test_keras_1_padding_has_the_layout_of_the_other_layers(tmp_path):
+    pooling = layer("MaxPooling2D", "pool", pool_size=[1, 1], dim_ordering="th")
+    config = sequential(layer("ZeroPadding2D", "pad", padding=[1, 2]), pooling, shape=(3, 2, 2))
+    x, path = values(1, 3, 2, 2), write(tmp_path / "net.h5", config, {}, "1.1.0")
+    assert_gives(np.pad(x, [(0, 0), (0, 0), (1, 1), (2, 2)]), path, x)
+
+
 def test_keras_1_sequential_that_merges_others(tmp_path):
     branches = [
         sequential(layer("Dense", "dense", output_dim=2, W_regularizer=None)),

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from tfc.capi import protos
 from tfc.errors import Error, ModelFormatError, listing
-from tfc.formats.keras import configs, topology
+from tfc.formats.keras import configs, keras_1, topology
 from tfc.formats.keras.layer import MALFORMED, Build, CustomLayers, Layer
 from tfc.formats.keras.layers.models import flatten
 from tfc.formats.keras.weights import Weights
@@ -33,6 +33,8 @@ def assemble(saved: Saved, label: str, kind: str, custom: CustomLayers) -> Sourc
     build = Build(label, saved.version, saved.backend, custom)
     with build.graph:
         try:
+            if saved.version < (2, 1):
+                keras_1.state_layouts(saved.entry)
             spec = configs.spec_of(saved.entry, saved.version)
             if spec.class_name not in configs.MODELS:
                 raise ModelFormatError(

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Mapping
 from typing import Any
 
 # The options that only changed their names.
@@ -26,6 +27,7 @@ _OPTIONS = {
 _UNUSED = re.compile(r"(.*_)?init|dropout(_[WU])?|input_(dim|length)")
 _KERNEL_SIZES = (("nb_row", "nb_col"), ("kernel_dim1", "kernel_dim2", "kernel_dim3"))
 _DATA_FORMATS = {"tf": "channels_last", "th": "channels_first"}
+_MOVES_PIXELS = re.compile(r"(ZeroPadding|Cropping|UpSampling)[23]D")
 _SIDES = (("top_pad", "bottom_pad"), ("left_pad", "right_pad"))
 
 
@@ -50,6 +52,28 @@ def upgrade(class_name: str, old: dict[str, Any]) -> dict[str, Any]:
         elif isinstance(padding, list) and len(padding) == 4:
             config["padding"] = [padding[:2], padding[2:]]
     return config
+
+
+def state_layouts(model: Mapping[str, Any]) -> None:
+    """Give padding, cropping and upsampling the layout of the other layers, where they lack one.
+
+    Early versions took it from the user's settings, and did not save it.
+    """
+    entries = []
+    pending: list[Any] = [model]
+    while pending:
+        item = pending.pop()
+        if isinstance(item, Mapping) and isinstance(item.get("config"), dict):
+            entries.append(item)
+        inner = item.values() if isinstance(item, Mapping) else item
+        pending += [part for part in inner if isinstance(part, Mapping | list)]
+    stated = [e["config"].get("dim_ordering") or e["config"].get("data_format") for e in entries]
+    layouts = {_DATA_FORMATS.get(layout, layout) for layout in stated if layout}
+    for entry, layout in zip(entries, stated, strict=True):
+        if not layout and _MOVES_PIXELS.fullmatch(entry["class_name"]):
+            if len(layouts) > 1:
+                raise ValueError(f"it mixes layouts, and a {entry['class_name']} states none")
+            entry["config"]["data_format"] = next(iter(layouts), None)
 
 
 def begins_with_merge(layers: list[dict[str, Any]]) -> bool:

@@ -156,7 +156,8 @@ def thresholded_relu(layer: Layer, x: Output) -> Output:
 def _per_unit(layer: Layer, name: str, x: Output) -> Output:
     shared = [axis % rank_of(x) for axis in np.ravel(layer["shared_axes"]) if axis is not None]
     shape = [1 if axis in shared else size for axis, size in enumerate(shape_of(x))]
-    return layer.weight(name, shape[1:])
+    # Keras 1 did not save which axes are shared.
+    return layer.weight(name, shape[1:] if layer.version >= (2,) else [None] * (len(shape) - 1))
 
 
 @rule("PReLU", options={"shared_axes": ()}, keeps_mask=True)
