@@ -146,7 +146,9 @@ def _keras_and_tfjs_models(files: list[str]) -> list[str]:
     described = list(filter(_describes_model, files))
     weights = {path for found in described for path in weights_for(found)}
     others = [path for path in files if path not in weights and _is_model_file(path)]
-    return described + others
+    # Weights alone are usually named so.
+    whole = [path for path in others if "weights" not in os.path.basename(path)]
+    return (described + whole) or others
 
 
 def _is_model_file(path: str) -> bool:

@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping
 from typing import Any, BinaryIO, TypeAlias
 
 from tfc.capi import protos
-from tfc.errors import Error, from_os_error
+from tfc.errors import Error, InvalidArgumentError, from_os_error
 from tfc.formats import graph_def, keras_model, memmapped, meta_graph, saved_model, tfjs_graph
 from tfc.formats.locating import Locator
 from tfc.formats.records import ModelFile, Source
@@ -43,6 +43,10 @@ def open_source(
             weights = locator.unpacked(os.path.expanduser(checkpoint))
             file, checkpoint = file._replace(weights=weights), None
         source = _read(file)
+        if custom_layers and not keras_model.is_keras(file.data):
+            raise InvalidArgumentError(
+                f"custom_layers= is for Keras models, but {file.label} is a {source.kind}"
+            )
         if checkpoint is not None:
             source.checkpoint = locator.find_weights(os.path.expanduser(checkpoint))
     except BaseException as error:

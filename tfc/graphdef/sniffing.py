@@ -48,6 +48,12 @@ _BINARY_SIGNS = (
         rb"7z\xbc\xaf|Rar!|\x28\xb5\x2f\xfd",
         "a 7z, RAR or Zstandard archive. Unpack it first.",
     ),
+    ("gguf", rb"GGUF", "a GGUF model. Run it with llama.cpp; tfc runs TensorFlow graphs."),
+    (
+        "metadata",
+        rb"\n.{2,8}\x1a\x04root|\x08[\x80-\xff]{4,9}[\0-\x7f]\x10[\x80-\xff]{4}",
+        "one of the notes that lie beside saved_model.pb, not the model. Load their folder.",
+    ),
     ("safetensors", rb'.{4}\0{4}\{"', "a safetensors file, which holds weights but no graph."),
 )
 _TEXT_SIGNS = (
@@ -68,8 +74,14 @@ _TEXT_SIGNS = (
     ),
     (
         "keras",
-        r'(?s)\{.*"(class_name|keras_version)"',
+        r'(?s)\{.*"(class_name"\s*:\s*"[A-Z]\w*"\s*,\s*"config|keras_version)"',
         "JSON with Keras layers in it, not a graph. tfc.load opens what a model's to_json gives.",
+    ),
+    ("json", r'\{\s*"|\[\s*[{"]', "JSON, but neither a Keras architecture nor a TF.js model."),
+    (
+        "yaml",
+        r"(backend: .*\s+)?class_name: ",
+        "a Keras architecture in YAML. Write the same as JSON, and load that.",
     ),
     (
         "labels",

@@ -1,5 +1,6 @@
 """Finding a model's files, old notations, and what is refused. The files are written by hand."""
 
+import contextlib
 import gzip
 import json
 import zipfile
@@ -9,6 +10,7 @@ import pytest
 
 import tfc
 from tests.formats.keras.comparing import model_of, run, values
+from tests.support import ROOT
 from tfc.graphdef import limits
 
 h5py = pytest.importorskip("h5py")
@@ -143,6 +145,8 @@ def test_custom_layers(tmp_path):
     }
     path = write(tmp_path / "net.h5", config)
     assert_gives(-6 * (X @ KERNEL + BIAS), path, custom_layers=custom)
+    with pytest.raises(tfc.InvalidArgumentError, match="is for Keras models"):
+        tfc.load(ROOT / "examples/digits.pb", custom_layers=custom)
     refused(path, "must return an Output", custom_layers={**custom, "flip": lambda *_: None})
 
 
@@ -202,8 +206,70 @@ def test_damaged_and_foreign_hdf5(tmp_path):
     refused(tmp_path / "data.h5", "no Keras model.*images")
 
 
-def test_tflite_names_its_runtime():
-    refused(b"\x1c\0\0\0TFL3" + bytes(100), "LiteRT")
+@pytest.mark.parametrize(
+    ("data", "pattern"),
+    [
+        (b"\x1c\0\0\0TFL3" + bytes(100), "LiteRT"),
+        (b"GGUF\3\0\0\0", "GGUF"),
+        (b'{"labels": [{"class_name": "cat"}]}', "neither a Keras architecture"),
+        (b'[{"paths": ["shard"], "weights": []}]', "JSON"),
+        (b"backend: tensorflow\nclass_name: Sequential\n", "YAML"),
+        (b'\n\x9d\x01\x1a\x04root"\x11_tf_keras_network', "beside saved_model.pb"),
+    ],
+)
+def test_valid_files_of_other_kinds_are_not_called_corrupt(data, pattern):
+    refused(data, f"(?!.*corrupt).*{pattern}")
+
+
+def test_names_that_no_op_may_have(tmp_path):
+    names = ["入力", "出力", "Identity", "_x y"]
+    config = sequential(*(layer("Activation", name, activation="softsign") for name in names))
+    path = write(tmp_path / "net.h5", config, {})
+    for i, name in enumerate(names, 1):
+        assert_gives(X / (1 + i * abs(X)), path, outputs=name)
+
+
+def test_the_earliest_weights_have_only_numbers(tmp_path):
+    with h5py.File(tmp_path / "net.h5", "w") as file:
+        file.attrs["nb_layers"] = 1
+        file.update({"layer_0/param_0": KERNEL, "layer_0/param_1": BIAS})
+    (tmp_path / "net.json").write_text(json.dumps(dense()))
+    assert_gives(X @ KERNEL + BIAS, tmp_path / "net.json")
+
+
+def test_tfjs_model_saved_with_its_optimizer(tmp_path):
+    arrays = {"dense/bias": BIAS, "dense/kernel": KERNEL, "iter": np.float32(1)}
+    specs = [{"name": n, "shape": a.shape, "dtype": "float32"} for n, a in arrays.items()]
+    specs[-1]["group"] = "optimizer"
+    manifest = [{"paths": ["w.bin"], "weights": specs}]
+    document = {"modelTopology": dense(), "weightsManifest": manifest}
+    (tmp_path / "model.json").write_text(json.dumps(document))
+    (tmp_path / "w.bin").write_bytes(b"".join(a.tobytes() for a in arrays.values()))
+    assert_gives(X @ KERNEL + BIAS, tmp_path)
+
+
+def test_mangled_configs_load_or_raise_our_error(tmp_path):
+    rng, path, outcomes = np.random.default_rng(0), tmp_path / "net.h5", []
+    for _ in range(150):
+        config = sequential(
+            layer("Conv1D", "conv", filters=3, kernel_size=[1], strides=[1], use_bias=False),
+            layer("MaxPooling1D", "pool", pool_size=[2], padding="same"),
+            layer("Reshape", "flat", target_shape=[-1]),
+            layer("Dense", "dense", units=2, activation="relu"),
+            shape=(2, 3),
+        )
+        part = config
+        while True:
+            key = rng.choice(list(part)) if isinstance(part, dict) else rng.integers(len(part))
+            if not isinstance(part[key], dict | list) or rng.random() < 0.1:
+                break
+            part = part[key]
+        part[key] = [None, 0, -1, 2**40, 0.5, "x", [], {}, [[1]], True][rng.integers(10)]
+        write(path, config, {"conv": {"conv/kernel:0": values(1, 3, 3)}, **DENSE})
+        with contextlib.suppress(tfc.Error):
+            outcomes += [result.shape for result in run(path, values(2, 2, 3))]
+    assert 10 < len(outcomes) < 140
+    assert set(outcomes) == {(2, 2)}
 
 
 @pytest.mark.parametrize(("ending", "backend"), [(":0", "tensorflow"), ("", "theano")])

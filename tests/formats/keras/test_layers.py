@@ -239,8 +239,7 @@ def test_masks(keras, tmp_path):
     steps = values(2, 4, 3)
     steps[:, 1] = steps[0, 3] = -1
     tokens = np.array([[1, 2, 0, 0], [4, 3, 1, 0]], np.int32)
-    formats = ["h5", "keras"]
-    check(keras, tmp_path, function, tokens, steps, formats=formats)
+    check(keras, tmp_path, function, tokens, steps)
 
 
 def test_what_acts_only_in_training_passes_through(keras, tmp_path):

@@ -95,6 +95,20 @@ def test_weights_of_renamed_layers_go_by_position(keras2, tmp_path):
     close(run(path, x)[0], model(x))
 
 
+def test_layers_that_only_a_loss_needs_are_left_out(keras2, tmp_path):
+    x = keras2.Input((3,))
+    model = keras2.Model(x, keras2.layers.Dense(2)(x))
+    model.add_loss(keras2.layers.Lambda(lambda t: t[0, 0])(keras2.layers.Dense(1)(x)))
+    compare(seed_weights(model), tmp_path, values(2, 3), formats=["h5"])
+
+
+def test_any_batch_size_runs(keras, tmp_path):
+    model = keras.Sequential([keras.layers.Flatten(), keras.layers.Dense(2)])
+    model(values(4, 3, 2))
+    compare(seed_weights(model), tmp_path, values(3, 3, 2))
+    assert run(save(model, tmp_path, "h5"), values(0, 3, 2))[0].shape == (0, 2)
+
+
 @pytest.fixture(scope="module")
 def small(tmp_path_factory):
     """A path, an input, and the results of each layer."""

@@ -9,7 +9,6 @@ from tfc.capi import protos
 from tfc.errors import Error, ModelFormatError, listing
 from tfc.formats.keras import configs, keras_1, topology
 from tfc.formats.keras.layer import MALFORMED, Build, CustomLayers, Layer
-from tfc.formats.keras.layers.models import flatten
 from tfc.formats.keras.weights import Weights
 from tfc.formats.records import Source
 from tfc.graph import building, nest
@@ -34,7 +33,7 @@ def assemble(saved: Saved, label: str, kind: str, custom: CustomLayers) -> Sourc
     with build.graph:
         try:
             if saved.version < (2, 1):
-                keras_1.state_layouts(saved.entry)
+                keras_1.state_layouts(configs.entries_in(saved.entry))
             spec = configs.spec_of(saved.entry, saved.version)
             if spec.class_name not in configs.MODELS:
                 raise ModelFormatError(
@@ -46,9 +45,9 @@ def assemble(saved: Saved, label: str, kind: str, custom: CustomLayers) -> Sourc
             model.path = ""
             inputs, x = _inputs(model, saved.entry)
             outputs = _outputs(model, model(x))
-        except MALFORMED as error:
-            if isinstance(error, Error):
-                raise
+        except ModelFormatError:
+            raise
+        except (Error, *MALFORMED) as error:
             raise ModelFormatError(
                 f"{label} has a config that Keras does not write ({type(error).__name__}: {error})"
             ) from error
@@ -63,7 +62,7 @@ def assemble(saved: Saved, label: str, kind: str, custom: CustomLayers) -> Sourc
         source.inputs = {key: final(tensor) for key, tensor in inputs.items()}
         source.init_ops = [variable.initializer.name for variable in build.graph.variables]
         source.outputs = {key: final(tensor) for key, tensor in outputs.items()}
-    source.layers = _layer_names([*map(as_name, inputs), *build.results])
+    source.layers = {name: f"{node}:0" for name, node in build.named.items()}
     source.weights = {renamed.get(name, name): trains for name, (_, trains) in build.arrays.items()}
     for layer in build.layers:
         layer.cache.clear()
@@ -118,7 +117,15 @@ def _states_input(spec: configs.Spec) -> bool:
 def _placeholder(model: Layer, name: str, config: Mapping[str, Any]) -> Output:
     dtype = configs.policy_of(config)
     dtype = "float32" if "_" in dtype else dtype  # A policy, such as mixed_float16.
-    return model.graph.placeholder(dtype, config.get("batch_shape"), as_name(name))
+    shape = config.get("batch_shape")
+    # Keras saves the size of whichever batch built the model, but takes any.
+    if shape and shape[0] is not None:
+        entries = configs.entries_in(model.config)
+        if not any(configs.depends_on_batch(entry, model.version) for entry in entries):
+            shape = [None, *shape[1:]]
+    x = model.graph.placeholder(dtype, shape, as_name(name))
+    model.build.named[name] = x.operation.name
+    return x
 
 
 def _keyed(references: Any) -> list[tuple[str, topology.Reference]]:
@@ -148,7 +155,7 @@ def _outputs(model: Layer, result: Any) -> dict[str, Output]:
     elif isinstance(result, dict) and len(result) == len(leaves):
         keys = list(result)
     else:
-        keys = _distinct([model.cache["layers"][-1].name] * len(leaves))
+        keys = _distinct([[*model.cache["layers"]][-1]] * len(leaves))
     halves, graph = model.build.halves, model.graph
     leaves = [
         graph.cast(x, dtypes.float16, name=f"{x.operation.name}/half") if x in halves else x
@@ -171,9 +178,6 @@ def _name_results(build: Build) -> dict[str, str]:
     """Give each call a node of its name: its own last op, to be renamed, or else a new one."""
     graph, renamed = build.graph, {}
     for name, results in build.results.items():
-        results = [x for x in flatten(results) if isinstance(x, Output)]
-        if not results:
-            continue
         last = results[0].operation
         is_own = last.name.startswith(f"{name}/") and last.name not in renamed
         if not (is_own and results == list(last.outputs[: len(results)])):
@@ -182,10 +186,6 @@ def _name_results(build: Build) -> dict[str, str]:
                 last = graph.op("IdentityN", results) if several else graph.op("Identity", *results)
         renamed[last.name] = name
     return renamed
-
-
-def _layer_names(nodes: list[str]) -> dict[str, str]:
-    return {name: f"{name}:0" for name in nodes}
 
 
 def _finish(graph_def: protos.Message, build: Build, renamed: dict[str, str]) -> None:

@@ -73,6 +73,28 @@ def spec_of(entry: Mapping[str, Any], version: tuple[int, ...]) -> Spec:
     return Spec(class_name, config, saved, module)
 
 
+def entries_in(value: Any) -> list[Mapping[str, Any]]:
+    """Return every serialized object in a config, at any depth."""
+    entries: list[Mapping[str, Any]] = []
+    pending = [value]
+    while pending:
+        item = pending.pop()
+        if isinstance(item, dict) and "class_name" in item and isinstance(item.get("config"), dict):
+            entries.append(item)
+        inner = item.values() if isinstance(item, dict) else item
+        pending += [part for part in inner if isinstance(part, dict | list)]
+    return entries
+
+
+def depends_on_batch(entry: Mapping[str, Any], version: tuple[int, ...]) -> bool:
+    """Whether a layer may rely on a stated batch size: it keeps state, or is a bare op."""
+    return (
+        bool(entry["config"].get("stateful"))
+        or entry["class_name"] in ("TFOpLambda", "TensorFlowOpLayer")
+        or ("inbound_nodes" in entry and _is_operation(entry, version))
+    )
+
+
 def _is_foreign(entry: Mapping[str, Any]) -> bool:
     """Whether the file says that a class is not Keras's own, though it may be named like one."""
     if "module" not in entry:

@@ -24,13 +24,22 @@ def rule_for(layer: Layer) -> rules.Rule | None:
     return None
 
 
-def _build(key: str, layer: Layer, /, *args: Any, mask: Any = None, **kwargs: Any) -> Any:
+def _build(
+    key: str,
+    layer: Layer,
+    /,
+    *args: Any,
+    mask: Any = None,
+    training: bool | None = None,
+    **kwargs: Any,
+) -> Any:
     if "weights" not in layer.cache:
         store = layer.weights
         if isinstance(store, Tree):
             store.left = store.everything()
         names = [f"weight_{i}" for i in range(len(store.left))]
         layer.cache["weights"] = [layer.weight(name) for name in names]
+    kwargs["training"] = training or None
     kwargs = {name: value for name, value in kwargs.items() if value is not None}
     x = args[0] if len(args) == 1 else list(args)
     result = layer.build.custom[key](x, dict(layer.config), list(layer.cache["weights"]), **kwargs)

@@ -18,6 +18,7 @@ from tfc.formats.keras.weights import Archive, Groups, Stored, Tree, Weights
 from tfc.formats.records import ModelFile, Source
 from tfc.graphdef import limits, sniffing
 
+_LATEST = (3, 99, 0)
 # The state of a random generator, which Keras 2 lists among the weights of augmentation layers.
 _RANDOM_STATE = re.compile(r"(.*/)?(StateVar(_\d+)?|random_\w+/(.*/)?Variable(_\d+)?):0")
 
@@ -66,7 +67,9 @@ def read_tfjs(file: ModelFile, document: Mapping[str, Any]) -> Source:
         else:
             listed = document.get("weightsManifest") or []
             arrays = manifest.read_weights(listed, file.path, file.label)
-            weights = Weights([Stored(name, partial(arrays.pop, name)) for name in arrays])
+            specs = (spec for group in listed for spec in group["weights"])
+            names = [spec["name"] for spec in specs if spec.get("group") != "optimizer"]
+            weights = Weights([Stored(name, partial(arrays.pop, name)) for name in names])
         entry = topology.get("model_config", topology)
         # TensorFlow.js runs every model as Keras 2 on TensorFlow does.
         stated = {"keras_version": topology.get("keras_version")}
@@ -110,8 +113,10 @@ def _version(stated: Any, entry: Mapping[str, Any]) -> tuple[int, ...]:
         return (2, 2, 4)
     # An architecture need not say, but its spelling does.
     text = json.dumps(entry)
-    if re.search(r'"(batch_shape|__keras_tensor__|DTypePolicy)"', text):
-        return (3, 0, 0)
+    if '"DTypePolicy"' in text:
+        return _LATEST
+    if re.search(r'"(batch_shape|__keras_tensor__)"', text):
+        return (3, 3, 0)
     return (1, 2, 2) if re.search(r'"(W_regularizer|input_dtype)"', text) else (2, 15, 0)
 
 
@@ -192,6 +197,8 @@ def _lists_layers(opened: hdf5.File) -> tuple[str, list[str]] | None:
     """Return the group with a group for each layer, and their names, if the file has that form."""
     root = "model_weights" if "model_weights" in opened.paths else ""
     names = opened.names(root, "layer_names")
+    if names is None and (count := opened.text(root, "nb_layers") or "").isdecimal():
+        names = [f"layer_{i}" for i in range(min(int(count), len(opened.paths)))]
     return None if names is None else (root, names)
 
 
@@ -201,7 +208,11 @@ def _weights_of(opened: hdf5.File, label: str) -> Weights:
     groups: dict[str, list[Stored]] = {}
     for layer in layers:
         group = f"{root}/{layer}" if root else layer
-        names = (opened.names(group, "weight_names") or []) if group in parents else []
+        names = opened.names(group, "weight_names") if group in parents else []
+        if names is None:  # The earliest files only number them.
+            names = []
+            while f"{group}/param_{len(names)}" in opened.paths:
+                names.append(f"param_{len(names)}")
         kept = (name for name in names if not _RANDOM_STATE.fullmatch(name))
         groups[layer] = [opened.stored(f"{group}/{name}", name) for name in kept]
     weights = Groups(groups)

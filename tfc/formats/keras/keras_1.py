@@ -54,19 +54,11 @@ def upgrade(class_name: str, old: dict[str, Any]) -> dict[str, Any]:
     return config
 
 
-def state_layouts(model: Mapping[str, Any]) -> None:
+def state_layouts(entries: list[Mapping[str, Any]]) -> None:
     """Give padding, cropping and upsampling the layout of the other layers, where they lack one.
 
     Early versions took it from the user's settings, and did not save it.
     """
-    entries = []
-    pending: list[Any] = [model]
-    while pending:
-        item = pending.pop()
-        if isinstance(item, Mapping) and isinstance(item.get("config"), dict):
-            entries.append(item)
-        inner = item.values() if isinstance(item, Mapping) else item
-        pending += [part for part in inner if isinstance(part, Mapping | list)]
     stated = [e["config"].get("dim_ordering") or e["config"].get("data_format") for e in entries]
     layouts = {_DATA_FORMATS.get(layout, layout) for layout in stated if layout}
     for entry, layout in zip(entries, stated, strict=True):

@@ -36,6 +36,7 @@ class Build:
         self.masks: dict[Output, Output] = {}
         self.arrays: dict[str, tuple[Array, bool]] = {}  # By node: the value, and if it trains.
         self.results: dict[str, list[Output]] = {}  # By the name that their node will have.
+        self.named: dict[str, str] = {}  # The node of each layer, as in "model/layer".
         self.layers: list[Layer] = []
         self.halves: set[Output] = set()  # The results that Keras has in float16.
         self.calls = 0
@@ -53,7 +54,9 @@ class Layer:
         self.name, self.class_name, self.config = spec.name, spec.class_name, spec.config
         self.trainable: bool = spec.config.get("trainable") is not False
         self.path = as_name(self.name)  # Where its weights lie in the graph.
+        self.full_name = self.name
         if parent is not None:
+            self.full_name = f"{parent.full_name}/{self.name}" if parent.path else self.name
             self.trainable &= parent.trainable
             self.path = f"{parent.path}/{self.path}" if parent.path else self.path
         self.cache: dict[Any, Any] = {}  # What a rule keeps for a shared layer's next call.

@@ -66,6 +66,17 @@ def count_from_zero(
             reference.call = max(reference.call - first, 0)
 
 
+def needed_calls(calls: Mapping[str, list[Call]], ends: Any) -> list[tuple[str, int]]:
+    """Return the layer and number of each call that the outputs need. Others serve a loss."""
+    needed, pending = set(), references_in(ends)
+    while pending:
+        reference = pending.pop()
+        if calls[reference.layer] and (reference.layer, reference.call) not in needed:
+            needed.add((reference.layer, reference.call))
+            pending += calls[reference.layer][reference.call].references()
+    return [(name, i) for name in calls for i in range(len(calls[name])) if (name, i) in needed]
+
+
 def _old_inputs(node: Any, kwargs: dict[str, Any]) -> Any:
     """Decode Keras 2's first argument. Each of its leaves repeats the other arguments."""
     if isinstance(node, dict):

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tfc.formats.keras.configs import Spec
+from tfc.formats.keras.configs import Spec, entries_in
 from tfc.handles.convert import Array
 
 Sizes = Sequence[int | None]
@@ -51,11 +51,11 @@ class Weights:
     def of_layers(self, specs: Sequence[Spec]) -> list[Weights] | None:
         """Share the arrays out among a model's layers; None if their names do not tell how."""
         shares: dict[str, list[Stored]] = {spec.name: [] for spec in specs}
-        counts = defaultdict(list)
+        holders = defaultdict(list)
         for spec in specs:
             for name in _inner_names(spec):
-                counts[name].append(spec.name)
-        owners = {name: found[0] for name, found in counts.items() if len(found) == 1}
+                holders[name].append(spec.name)
+        owners = {name: found[0] for name, found in holders.items() if len(found) == 1}
         owners.update({name: name for name in shares})
         for item in self.left:
             owner = next((owners[part] for part in _scopes(item.name) if part in owners), None)
@@ -66,16 +66,8 @@ class Weights:
         return [Weights(shares[spec.name]) for spec in specs]
 
 
-def _inner_names(spec: Spec) -> list[str]:
-    names, pending = [], [spec.config]
-    while pending:
-        config = pending.pop()
-        entries = config if isinstance(config, list) else config.get("layers") or []
-        if isinstance(config, dict):
-            names.append(config.get("name"))
-            entries = [*entries, config.get("layer")]
-        pending += [entry["config"] for entry in entries if isinstance(entry, dict)]
-    return [name for name in names if name]
+def _inner_names(spec: Spec) -> set[str]:
+    return {str(entry["config"].get("name")) for entry in entries_in(spec.config)}
 
 
 def _scopes(name: str) -> list[str]:
@@ -102,12 +94,14 @@ class Groups(Weights):
         return [Weights(self._groups.get(spec.name, ())) for spec in specs]
 
 
-class Counter(Weights):
-    """Gives zeros, to learn which weights a layer asks for."""
+class Trial(Weights):
+    """Gives zeros, to learn which weights each layer of a model asks for."""
 
-    def __init__(self, asked: list[bool] | None = None) -> None:
+    def __init__(self, *, is_share: bool = False) -> None:
         super().__init__()
-        self.asked = [] if asked is None else asked  # Whether each is trainable.
+        self._is_share = is_share
+        self.shares: list[Trial] = []
+        self.asked: list[bool] = []  # Whether each is trainable.
 
     def take(self, name: str, shape: Sizes | None, trainable: bool) -> Array | None:
         if shape is None:
@@ -116,7 +110,8 @@ class Counter(Weights):
         return np.broadcast_to(np.float32(0), [1 if size is None else size for size in shape])
 
     def of_layers(self, specs: Sequence[Spec]) -> list[Weights] | None:
-        return [self] * len(specs)
+        self.shares = [self if self._is_share else Trial(is_share=True) for _ in specs]
+        return list(self.shares)
 
 
 class Archive:

@@ -19,6 +19,7 @@ from tfc.formats.keras.layers.shaping import (
 )
 from tfc.formats.keras.rules import REQUIRED, rule
 from tfc.graph.operation import Output
+from tfc.graphdef import limits
 from tfc.handles.convert import Array
 
 
@@ -41,6 +42,9 @@ def locally_connected(layer: Layer, x: Output) -> Output:
     if None in shape:
         layer.refuse("needs an input of known sizes")
     given = [size or 0 for size in shape]
+    window = per_axis(layer["kernel_size"], spatial_rank(layer))
+    if math.prod(given) * math.prod(window) * filters * 4 > limits.CONSTANT_BYTES:
+        layer.refuse("is too large")
     lengths, patches = _patches(layer, given)
     kernel = _kernel(layer, given, lengths, patches)
     flat = reshape(layer.floats(x), [-1, math.prod(given)])

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections import Counter as Tally
+from collections import Counter
 from typing import Any
 
 from tfc.errors import ModelFormatError, listing
@@ -11,7 +11,7 @@ from tfc.formats.keras.configs import Spec
 from tfc.formats.keras.layer import Build, Layer
 from tfc.formats.keras.rules import REQUIRED, rule
 from tfc.formats.keras.topology import Reference
-from tfc.formats.keras.weights import Counter, Groups, Weights
+from tfc.formats.keras.weights import Groups, Trial, Weights
 from tfc.graph import building, nest
 from tfc.graph.operation import Output
 from tfc.graph.scopes import as_name
@@ -26,8 +26,8 @@ from tfc.handles import dtypes
     casts=False,
 )
 def sequential(model: Layer, x: Any, mask: Any = None) -> Any:
-    x = _with_masks(model, x, mask)
-    for layer in _layers(model, x):
+    x, specs = _with_masks(model, x, mask), _specs(model)
+    for layer in _layers(model, specs, {spec.name for spec in specs}, x).values():
         if layer.class_name != "InputLayer":
             x = _call(model, layer, [x], {})
     return x
@@ -39,18 +39,16 @@ def sequential(model: Layer, x: Any, mask: Any = None) -> Any:
     casts=False,
 )
 def functional(model: Layer, x: Any, mask: Any = None) -> Any:
-    x = _with_masks(model, x, mask)
-    layers = _layers(model, x)
-    results: dict[tuple[str, int], list[Output]] = {}
-    for reference, given in _match_inputs(model, x):
-        source = next(layer for layer in layers if layer.name == reference.layer)
-        results[reference.layer, 0] = [source(given)]
+    x, specs = _with_masks(model, x, mask), _specs(model)
     calls = {
-        layer.name: topology.calls_of(entry, layer.spec)
-        for layer, entry in zip(layers, model["layers"], strict=True)
+        spec.name: topology.calls_of(entry, spec)
+        for spec, entry in zip(specs, model["layers"], strict=True)
     }
     ends = topology.decode(model["output_layers"])
-    topology.count_from_zero([layer.spec for layer in layers], calls, ends, model.version)
+    topology.count_from_zero(specs, calls, ends, model.version)
+    pending, given = topology.needed_calls(calls, ends), _match_inputs(model, x)
+    layers = _layers(model, specs, {*given, *(name for name, _ in pending)}, x)
+    results = {(name, 0): [layers[name](tensor)] for name, tensor in given.items()}
 
     def resolve(value: Any) -> Any:
         if isinstance(value, slice):
@@ -60,18 +58,17 @@ def functional(model: Layer, x: Any, mask: Any = None) -> Any:
         )
 
     # Layers are listed in order, but the later calls of a shared one may have to wait.
-    pending = [(layer, i, call) for layer in layers for i, call in enumerate(calls[layer.name])]
     while pending:
         waiting = []
-        for layer, number, call in pending:
+        for name, number in pending:
+            call = calls[name][number]
             if all((r.layer, r.call) in results for r in call.references()):
                 args, kwargs = nest.map_leaves(resolve, (call.args, call.kwargs))
-                results[layer.name, number] = flatten(_call(model, layer, args, kwargs))
+                results[name, number] = flatten(_call(model, layers[name], args, kwargs))
             else:
-                waiting.append((layer, number, call))
+                waiting.append((name, number))
         if len(waiting) == len(pending):
-            names = listing(dict.fromkeys(layer.name for layer, _, _ in waiting), 4)
-            raise ValueError(f"the inputs of {names} come from no layer")
+            raise ValueError(f"the inputs of {waiting[0][0]!r} come from no layer")
         pending = waiting
     outputs = nest.map_leaves(resolve, ends)
     return outputs[0] if isinstance(outputs, list) and len(outputs) == 1 else outputs
@@ -111,14 +108,14 @@ def _with_masks(model: Layer, x: Any, mask: Any) -> Any:
     return nest.pack_like(x, map(model.masked, leaves, masks))
 
 
-def _match_inputs(model: Layer, x: Any) -> list[tuple[Reference, Output]]:
+def _match_inputs(model: Layer, x: Any) -> dict[str, Output]:
     wanted = topology.decode(model["input_layers"])
     references = flatten(wanted)
     if isinstance(x, dict):
         names = sorted(wanted) if isinstance(wanted, dict) else [r.layer for r in references]
         if x.keys() >= set(names):
             x = [x[name] for name in names]
-    return list(zip(references, flatten(x), strict=True))
+    return {r.layer: tensor for r, tensor in zip(references, flatten(x), strict=True)}
 
 
 def _call(model: Layer, layer: Layer, args: list[Any], kwargs: dict[str, Any]) -> Any:
@@ -129,49 +126,55 @@ def _call(model: Layer, layer: Layer, args: list[Any], kwargs: dict[str, Any]) -
         raise ModelFormatError(
             f"{build.label} calls layers more than {limits.LAYER_CALLS} times, the limit"
         )
-    name = building.scope(graph).prefix + as_name(layer.name)
-    layer.cache["calls", name] = count = layer.cache.get(("calls", name), 0) + 1
-    if count > 1:
-        name = f"{name}/call_{count}"
-    with building.scoped(graph, prefix=f"{name}/"):
+    prefix = building.scope(graph).prefix
+    nodes = layer.cache.setdefault(("calls", prefix), [])
+    if nodes:
+        node = f"{nodes[0]}/call_{len(nodes) + 1}"
+    else:
+        node = prefix + building.unique_name(graph, as_name(layer.name))
+    nodes.append(node)
+    with building.scoped(graph, prefix=f"{node}/"):
         result = layer(*args, **kwargs)
-    if building.target(graph) is graph:
-        build.results[name] = flatten(result)
+    tensors = [x for x in flatten(result) if isinstance(x, Output)]
+    if tensors and building.target(graph) is graph:
+        build.results[node] = tensors
+        build.named[node if layer.full_name in build.named else layer.full_name] = node
     if configs.policy_of(layer.config) in ("float16", "mixed_float16"):
-        build.halves.update(x for x in flatten(result) if x.dtype is dtypes.float32)
+        build.halves.update(x for x in tensors if x.dtype is dtypes.float32)
     return result
 
 
-def _layers(model: Layer, x: Any) -> list[Layer]:
+def _specs(model: Layer) -> list[Spec]:
+    specs = [configs.spec_of(entry, model.version) for entry in model["layers"]]
+    for spec, entry in zip(specs, model["layers"], strict=True):
+        spec.config["name"] = entry.get("name") or spec.name
+    counts = Counter(spec.name for spec in specs)
+    if repeated := [name for name, count in counts.items() if count > 1]:
+        raise ValueError(f"it has several layers named {listing(repeated, 3)}")
+    return specs
+
+
+def _layers(model: Layer, specs: list[Spec], needed: set[str], x: Any) -> dict[str, Layer]:
+    """Return the needed layers by name, each with its share of the weights."""
     if "layers" not in model.cache:
-        specs = [_spec(entry, model) for entry in model["layers"]]
-        names = Tally(spec.name for spec in specs)
-        if repeated := [name for name, count in names.items() if count > 1]:
-            raise ValueError(f"it has several layers named {listing(repeated, 3)}")
         shares = model.weights.of_layers(specs) or _shares_by_position(model, specs, x)
-        model.cache["layers"] = [
-            Layer(model.build, spec, share, model)
+        model.cache["layers"] = {
+            spec.name: Layer(model.build, spec, share, model)
             for spec, share in zip(specs, shares, strict=True)
-        ]
-    layers: list[Layer] = model.cache["layers"]
+            if spec.name in needed
+        }
+    layers: dict[str, Layer] = model.cache["layers"]
     return layers
-
-
-def _spec(entry: dict[str, Any], model: Layer) -> Spec:
-    spec = configs.spec_of(entry, model.version)
-    if entry.get("name"):
-        spec.config["name"] = entry["name"]
-    return spec
 
 
 def _shares_by_position(model: Layer, specs: list[Spec], x: Any) -> list[Weights]:
     """Where names do not help, a trial build counts the weights of each layer."""
-    counters = _Counters()
+    counters = Trial()
     trial = Build(model.build.label, model.version, model.build.backend, model.build.custom)
     with trial.graph:
         stand_ins = nest.map_leaves(lambda t: trial.graph.placeholder(t.dtype, t.shape), x)
         Layer(trial, model.spec, counters)(stand_ins)
-    asked = [(i, trains) for i, counter in enumerate(counters.each) for trains in counter.asked]
+    asked = [(i, trains) for i, share in enumerate(counters.shares) for trains in share.asked]
     stored = model.weights.left
     if not isinstance(model.weights, Groups):  # An inner model lists what trains first.
         asked.sort(key=lambda pair: not pair[1])
@@ -185,11 +188,3 @@ def _shares_by_position(model: Layer, specs: list[Spec], x: Any) -> list[Weights
         shares[i].left.append(item)
     model.weights.left = []
     return shares
-
-
-class _Counters(Weights):
-    """A `Counter` for each layer of a model."""
-
-    def of_layers(self, specs: Any) -> list[Weights]:
-        self.each = [Counter() for _ in specs]
-        return list(self.each)

@@ -17,6 +17,8 @@ from tfc.formats.keras.layers.shaping import (
 from tfc.formats.keras.rules import REQUIRED, rule
 from tfc.graph.operation import Output
 
+_MOST_WINDOWS = 4096  # Adaptive pooling adds ops for each.
+
 
 def _classes(prefix: str) -> list[str]:
     return [f"{prefix}{kind}Pooling{rank}D" for kind in ("Max", "Average") for rank in (1, 2, 3)]
@@ -71,8 +73,10 @@ def adaptive_pooling(layer: Layer, x: Output) -> Output:
     reduce = graph.max if "Max" in layer.class_name else graph.mean
     for axis, count in enumerate(per_axis(layer["output_size"], spatial_rank(layer)), 1):
         size = shape_of(x)[axis]
-        if size is None:
-            layer.refuse("needs an input of known sizes")
+        if size is None or count > _MOST_WINDOWS:
+            layer.refuse(
+                f"needs an input of known sizes, and at most {_MOST_WINDOWS} results along each"
+            )
         parts = [slice(i * size // count, -(-(i + 1) * size // count)) for i in range(count)]
         x = graph.pack([reduce(x[(*[slice(None)] * axis, p)], axis) for p in parts], axis=axis)
     return channels_restored(layer, x)
