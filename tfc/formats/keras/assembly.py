@@ -52,6 +52,8 @@ def assemble(saved: Saved, label: str, kind: str, custom: CustomLayers) -> Sourc
                 f"{label} has a config that Keras does not write ({type(error).__name__}: {error})"
             ) from error
         _check_all_used(build)
+        if states := build.graph.variables:
+            build.graph.group([state.initializer for state in states], name="reset_states")
         renamed = _name_results(build)
         graph_def = build.graph.to_graph_def()
 

@@ -111,7 +111,9 @@ def _is_operation(entry: Mapping[str, Any], version: tuple[int, ...]) -> bool:
     if "module" in entry:
         return _OPERATIONS.match(entry["module"] or "") is not None
     # HDF5 has no modules, but every layer other than these says whether it trains.
-    is_layer = entry["class_name"].startswith(("InputLayer", "SpatialDropout"))
+    is_layer = entry["class_name"].startswith(
+        ("InputLayer", "SpatialDropout", "Discretization", "HashedCrossing")
+    )
     return version >= (3,) and "trainable" not in entry["config"] and not is_layer
 
 

@@ -30,7 +30,7 @@ def gelu(x: Output, approximate: bool = False) -> Output:
 def softmax(x: Output, axis: Any = -1) -> Output:
     """Return the softmax over an axis, or over several together."""
     graph, axes = x.graph, list(axis) if isinstance(axis, list | tuple) else [axis]
-    if axes in ([-1], [rank_of(x) - 1]):
+    if axes in ([-1], [rank_of(x) - 1]) and rank_of(x) <= 5:  # The limit of oneDNN's kernel.
         return graph.softmax(x)
     powers = graph.exp(x - graph.max(x, axes, keep_dims=True))
     return powers / graph.sum(powers, axes, keep_dims=True)

@@ -1,0 +1,109 @@
+"""Calling the function that a node stands for, and giving its operands one dtype."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable, Mapping
+from functools import reduce
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from tfc.formats.keras.layer import Layer
+from tfc.formats.keras.rules import rule
+from tfc.graph import nest
+from tfc.graph.array_api import emitting, promotion
+from tfc.graph.operation import Output
+from tfc.handles import dtypes
+
+# It takes the arguments of the function that it stands for, and the `Layer` if it names `layer`.
+Function: TypeAlias = Callable[..., Any]
+
+_KINDS = "bifc"  # A mix takes the last of its kinds.
+_USUAL = (dtypes.bool_, dtypes.int32, dtypes.float32, dtypes.complex64)
+
+
+def call(layer: Layer, function: Function, args: Any, kwargs: dict[str, Any], mask: Any) -> Any:
+    """Return the function's result, with no mask. An argument that it lacks is refused."""
+    signature = inspect.signature(function)
+    # A function may have an argument called `mask`, which is not the mask of its input.
+    own = nest.flatten(layer.mask_of(args[0]) if args else None)
+    if any(leaf is not None and not any(leaf is m for m in own) for leaf in nest.flatten(mask)):
+        kwargs["mask"] = mask
+    kwargs.pop("name", None)
+    if "layer" in signature.parameters:
+        kwargs["layer"] = layer
+    try:
+        signature.bind(*args, **kwargs)
+    except TypeError as error:
+        layer.refuse(f"is called with arguments that tfc does not understand ({error})")
+    return nest.map_leaves(lambda y: layer.masked(y, None), function(*args, **kwargs))
+
+
+def enter_operations(table: Mapping[str, Function]) -> None:
+    """Enter a rule for each operation of Keras 3. A key may list several, with spaces."""
+    for names, function in table.items():
+        rule(*(f"ops.{name}" for name in names.split()), ignored=None, casts=False)(
+            _operation(function)
+        )
+
+
+def _operation(function: Function) -> Function:
+    def build(layer: Layer, /, *args: Any, mask: Any = None, **kwargs: Any) -> Any:
+        # Releases differ in what they keep in the config and what in the call.
+        options = {key: value for key, value in layer.config.items() if key != "trainable"}
+        policy = options.get("dtype")
+        if isinstance(policy, dict) or "dtype" not in inspect.signature(function).parameters:
+            options.pop("dtype", None)
+        return call(layer, function, args, {**options, **kwargs}, mask)
+
+    return build
+
+
+def alike(*values: Any, beside: Any = None, floating: bool = False) -> list[Output]:
+    """Return tensors of one dtype. A constant decides only the kind, never the width."""
+    graph = emitting.arrays_in([values, beside])[0].graph
+    items = [graph.convert(v) if emitting.arrays_in([v]) else np.asarray(v) for v in values]
+    kinds = [
+        np.dtype(item.dtype.numpy if isinstance(item, Output) else item.dtype) for item in items
+    ]
+    letters = [kind.kind.replace("u", "i").replace("V", "f") for kind in kinds]
+    if not set(letters) <= set(_KINDS):
+        return [graph.convert(value) for value in values]
+    top = max([*letters, "f" if floating else "b"], key=_KINDS.index)
+    tensors = [
+        item.dtype
+        for item, letter in zip(items, letters, strict=True)
+        if letter == top and isinstance(item, Output)
+    ]
+    dtype = reduce(promotion.promote, tensors) if tensors else _USUAL[_KINDS.index(top)]
+    return [
+        cast(item, dtype) if isinstance(item, Output) else graph.constant(item.astype(dtype.numpy))
+        for item in items
+    ]
+
+
+def cast(x: Output, dtype: Any) -> Output:
+    """Return `x` in a dtype, or as it is for None."""
+    is_same = dtype is None or dtypes.as_dtype(dtype) is x.dtype
+    return x if is_same else x.graph.cast(x, dtype)
+
+
+def floats(x: Output) -> Output:
+    """Return integers and flags as float32, and anything else as it is."""
+    return alike(x, floating=True)[0]
+
+
+def unary(function: Function, floating: bool = False) -> Function:
+    """Return `function` for an operand that either library calls `x`."""
+    return lambda x: function(floats(x) if floating else x)
+
+
+def binary(function: Function, floating: bool = False) -> Function:
+    """Return `function` for two operands of any dtypes; TensorFlow calls the second `y`."""
+    return lambda x, y: function(*alike(x, y, floating=floating))
+
+
+def op(op_type: str) -> Function:
+    """Return a function that adds an op with one result."""
+    return lambda *inputs: inputs[0].graph.op(op_type, *inputs)[0]

@@ -1,0 +1,384 @@
+"""TensorFlow's array functions, by the last part of their names."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from tfc.formats.keras.layer import Layer
+from tfc.formats.keras.layers.normalization import unit_length
+from tfc.formats.keras.layers.ops import shared
+from tfc.formats.keras.layers.ops.calling import Function, alike, binary, cast, op, unary
+from tfc.formats.keras.layers.shaping import rank_of, shape_of
+from tfc.graph import nest
+from tfc.graph.array_api import elementwise, manipulation, numpy_style, products, sorting
+from tfc.graph.array_api.indexing import repeat
+from tfc.graph.operation import Output
+from tfc.graphdef import registry
+from tfc.handles import dtypes
+
+# Each of these functions is its op, with the same names for the arguments.
+_OPS = (
+    "Acos Acosh AddN Asin Asinh Atan Atan2 Atanh BatchToSpaceND Bitcast BroadcastTo Ceil Cos Cosh "
+    "Cross Digamma Erf Erfc Erfinv Exp Expm1 Floor Identity IsFinite IsInf IsNan Lgamma Log Log1p "
+    "LogicalNot Reciprocal Reshape Rint Round Rsqrt Sigmoid Sign Sin Sinh SpaceToBatchND Sqrt "
+    "Square StopGradient Tan Tanh Tile Invert ScatterNd TensorScatterUpdate Elu Relu Relu6 "
+    "Selu Softplus Softsign UnsortedSegmentSum UnsortedSegmentMax UnsortedSegmentMin SegmentSum "
+    "SegmentMean SegmentMax AsString FakeQuantWithMinMaxArgs FakeQuantWithMinMaxVars CheckNumerics"
+)
+_RENAMED = {
+    "negative": "Neg",
+    "inv": "MatrixInverse",
+    "det": "MatrixDeterminant",
+    "band_part": "MatrixBandPart",
+    "reverse": "ReverseV2",
+    "tensor_scatter_nd_update": "TensorScatterUpdate",
+    "tensor_scatter_nd_add": "TensorScatterAdd",
+    "local_response_normalization": "LRN",
+    "lrn": "LRN",
+    "image.rgb_to_hsv": "RGBToHSV",
+    "image.hsv_to_rgb": "HSVToRGB",
+    "strings.lower": "StringLower",
+    "strings.strip": "StringStrip",
+    "strings.as_string": "AsString",
+    "strings.to_number": "StringToNumber",
+    "quantization.fake_quant_with_min_max_args": "FakeQuantWithMinMaxArgs",
+    "quantization.fake_quant_with_min_max_vars": "FakeQuantWithMinMaxVars",
+    **{f"signal.{name.lower()}": name for name in ("FFT", "IFFT", "FFT2D", "IFFT2D")},
+}
+_PAIRS = {
+    "add __operators__.add": lambda x, y: x + y,
+    "subtract": op("Sub"),
+    "multiply": op("Mul"),
+    "pow": op("Pow"),
+    "realdiv": op("RealDiv"),
+    "floordiv floor_div": op("FloorDiv"),
+    "floormod mod": op("FloorMod"),
+    "divide_no_nan div_no_nan": op("DivNoNan"),
+    "multiply_no_nan": op("MulNoNan"),
+    "equal": op("Equal"),
+    "not_equal": op("NotEqual"),
+    "logical_xor": elementwise.logical_xor,
+    **{
+        registry.method_name(name): op(name)
+        for name in (
+            *("Maximum", "Minimum", "SquaredDifference", "Xlogy", "Xdivy", "LogicalAnd"),
+            *("LogicalOr", "Greater", "GreaterEqual", "Less", "LessEqual", "BitwiseAnd"),
+            *("BitwiseOr", "BitwiseXor", "LeftShift", "RightShift"),
+        )
+    },
+}
+
+
+def plain_op(op_type: str) -> Function:
+    """Return the function that is one op."""
+
+    def function(first: Any, *, layer: Layer, **arguments: Any) -> Any:
+        # Only the newer kernels have `bad_indices_policy`, which is "" by default.
+        arguments = {
+            key: _lists(value)
+            for key, value in arguments.items()
+            if value is not None and not (isinstance(value, str) and not value)
+        }
+        return layer.graph.op(op_type, first, **arguments)[0]
+
+    return function
+
+
+def _lists(value: Any) -> Any:
+    return [*map(_lists, value)] if isinstance(value, list | tuple) else value
+
+
+def _either(*values: Any) -> Any:
+    """Return the one that was given of an argument's new and old names."""
+    return next((value for value in values if value is not None), None)
+
+
+def _reducing(function: Function) -> Function:
+    def reduce(
+        x: Output,
+        axis: Any = None,
+        keepdims: Any = None,
+        reduction_indices: Any = None,
+        keep_dims: Any = None,
+    ) -> Any:
+        return function(x, _either(axis, reduction_indices), keepdims or keep_dims)
+
+    return reduce
+
+
+def _arg(op_type: str) -> Function:
+    return lambda x, axis=None, dimension=None, output_type="int64": x.graph.op(
+        op_type, x, _either(axis, dimension, 0), output_type=output_type
+    )[0]
+
+
+def _running(op_type: str) -> Function:
+    return lambda x, axis=0, exclusive=False, reverse=False: x.graph.op(
+        op_type, x, axis, exclusive=exclusive, reverse=reverse
+    )[0]
+
+
+def _divide(x: Any, y: Any) -> Output:
+    x, y = alike(x, y)
+    if x.dtype.is_integer:
+        x, y = (cast(t, dtypes.float64 if t.dtype.size > 2 else dtypes.float32) for t in (x, y))
+    quotient: Output = x / y
+    return quotient
+
+
+def _compare(op_type: str) -> Function:
+    return lambda x, other: op(op_type)(*alike(x, other))
+
+
+def _matmul(
+    a: Any,
+    b: Any,
+    transpose_a: bool = False,
+    transpose_b: bool = False,
+    adjoint_a: bool = False,
+    adjoint_b: bool = False,
+    a_is_sparse: bool = False,
+    b_is_sparse: bool = False,
+    output_type: Any = None,
+) -> Any:
+    a, b = (cast(x, output_type) for x in alike(a, b))
+    a, b = (
+        products.matrix_transpose(elementwise.conj(x) if adjoint else x) if flip or adjoint else x
+        for x, flip, adjoint in ((a, transpose_a, adjoint_a), (b, transpose_b, adjoint_b))
+    )
+    return a @ b
+
+
+def _transpose(a: Output, perm: Any = None, conjugate: bool = False) -> Output:
+    perm = [*range(rank_of(a))][::-1] if perm is None else _lists(perm)
+    return a.graph.op("ConjugateTranspose" if conjugate else "Transpose", a, perm)[0]
+
+
+def _split(value: Output, num_or_size_splits: Any, axis: Any = 0, num: Any = None) -> list[Output]:
+    parts = _lists(num_or_size_splits)
+    if isinstance(parts, int):
+        return list(value.graph.op("Split", axis, value, parts))
+    count = num or (shape_of(parts)[0] if isinstance(parts, Output) else len(parts))
+    return list(value.graph.op("SplitV", value, parts, axis, count))
+
+
+def _gather(
+    params: Any,
+    indices: Any,
+    validate_indices: Any = None,
+    axis: Any = None,
+    batch_dims: int = 0,
+    *,
+    layer: Layer,
+) -> Output:
+    axis = _either(axis, batch_dims)
+    return layer.graph.gather_v2(params, _lists(indices), axis, batch_dims=batch_dims)
+
+
+def _gather_nd(
+    params: Any, indices: Any, batch_dims: int = 0, bad_indices_policy: str = "", *, layer: Layer
+) -> Output:
+    if bad_indices_policy not in ("", "DEFAULT", "ERROR"):
+        layer.refuse(f"has the bad_indices_policy {bad_indices_policy!r}")
+    graph, indices = layer.graph, layer.graph.convert(_lists(indices))
+    shape, rank = graph.shape(indices), rank_of(indices)
+    columns = [indices]
+    for axis in reversed(range(batch_dims)):  # Each batch axis becomes a column of the indices.
+        places = graph.range(0, shape[axis], 1)[(..., *[None] * (rank - 1 - axis))]
+        columns.insert(0, cast(places, indices.dtype) + graph.zeros_like(indices[..., :1]))
+    return graph.gather_nd(params, shared.concatenate(columns, -1))
+
+
+def _where(condition: Output, x: Any = None, y: Any = None) -> Output:
+    return condition.graph.where(condition) if x is None else shared.where(condition, x, y)
+
+
+def _where_by_rows(condition: Output, x: Any = None, y: Any = None) -> Output:
+    if x is None:
+        return _where(condition)
+    return condition.graph.select(condition, *alike(x, y, beside=condition))
+
+
+def _boolean_mask(tensor: Output, mask: Any, axis: int | None = None) -> Any:
+    return tensor[(*[slice(None)] * (axis or 0), tensor.graph.convert(mask))]
+
+
+def _get_item(tensor: Output, slice_spec: Any, var: Any = None) -> Any:
+    def decoded(item: Any) -> Any:
+        return slice(item["start"], item["stop"], item["step"]) if isinstance(item, dict) else item
+
+    items = slice_spec if isinstance(slice_spec, list | tuple) else [slice_spec]
+    return tensor[tuple(map(decoded, items))]
+
+
+def _strided_slice(
+    x: Output, begin: Any, end: Any, strides: Any = None, var: Any = None, **masks: Any
+) -> Output:
+    begin = x.graph.convert(_lists(begin))
+    strides = x.graph.ones_like(begin) if strides is None else _lists(strides)
+    return x.graph.strided_slice(x, begin, _lists(end), strides, **masks)
+
+
+def _one_hot(
+    indices: Output,
+    depth: Any,
+    on_value: Any = None,
+    off_value: Any = None,
+    axis: Any = None,
+    dtype: Any = None,
+) -> Output:
+    given = [value for value in (on_value, off_value) if value is not None]
+    dtype = dtype or (alike(*given, beside=indices)[0].dtype if given else dtypes.float32)
+    on, off = (
+        cast(indices.graph.convert(value), dtype)
+        for value in (_either(on_value, 1), _either(off_value, 0))
+    )
+    return indices.graph.one_hot(indices, depth, on, off, axis=_either(axis, -1))
+
+
+def _sequence_mask(lengths: Output, maxlen: Any = None, dtype: Any = "bool") -> Output:
+    graph, lengths = lengths.graph, cast(lengths, dtypes.int32)
+    if maxlen is None:
+        maxlen = graph.maximum(shared.reduction("Max")(lengths), 0)
+    return cast(
+        graph.range(0, cast(graph.convert(maxlen), dtypes.int32), 1) < lengths[..., None], dtype
+    )
+
+
+def _range(start: Any, limit: Any = None, delta: Any = 1, dtype: Any = None) -> Output:
+    bounds = alike(*((0, start) if limit is None else (start, limit)), delta)
+    return bounds[0].graph.range(*(cast(bound, dtype) for bound in bounds))
+
+
+def _fill(value: int) -> Function:
+    return lambda shape, dtype="float32", layout=None, *, layer: layer.graph.fill(
+        _lists(shape), cast(layer.graph.constant(value), dtype)
+    )
+
+
+def _like(op_type: str) -> Function:
+    return lambda x, dtype=None, optimize=True, layout=None: cast(op(op_type)(x), dtype)
+
+
+def _sorting(function: Function, dtype: Any) -> Function:
+    def sort(x: Output, axis: int = -1, direction: str = "ASCENDING", stable: bool = False) -> Any:
+        is_descending = {"ASCENDING": False, "DESCENDING": True}[direction]
+        return cast(function(x, axis=axis, descending=is_descending), dtype)
+
+    return sort
+
+
+def _count_nonzero(x: Output, axis: Any = None, keepdims: Any = None, dtype: Any = "int64") -> Any:
+    return shared.reduction("Sum")(cast(cast(x, dtypes.bool_), dtype), axis, keepdims)
+
+
+def _l2_normalize(x: Output, axis: Any = None, epsilon: float = 1e-12, dim: Any = None) -> Output:
+    return unit_length(x, shared.axes_of(x, _either(axis, dim)), epsilon**0.5)
+
+
+def _norm(
+    x: Output, ord: Any = "euclidean", axis: Any = None, keepdims: Any = None, keep_dims: Any = None
+) -> Output:
+    return shared.norm(x, ord, axis, keepdims or keep_dims)
+
+
+def _ensure_shape(x: Output, shape: Any) -> Output:
+    return x.graph.ensure_shape(x, shape)
+
+
+def _convert(value: Any, dtype: Any = None, dtype_hint: Any = None, *, layer: Layer) -> Output:
+    return cast(layer.graph.convert(_lists(value)), dtype)
+
+
+_REDUCTIONS = {
+    **{
+        name.lower(): shared.reduction(name)
+        for name in ["Sum", "Prod", "Mean", "Max", "Min", "All", "Any"]
+    },
+    "std": shared.deviation,
+    "variance": shared.variance,
+    "logsumexp": shared.logsumexp,
+    "euclidean_norm": shared.reduction("EuclideanNorm"),
+}
+
+FUNCTIONS: dict[str, Function] = {
+    **{registry.method_name(name): plain_op(name) for name in _OPS.split()},
+    **{name: plain_op(op_type) for name, op_type in _RENAMED.items()},
+    **{name: binary(pair) for names, pair in _PAIRS.items() for name in names.split()},
+    **{f"reduce_{name}": _reducing(function) for name, function in _REDUCTIONS.items()},
+    **{name: unary(getattr(elementwise, name)) for name in ("real", "conj")},
+    "scalar_mul": lambda scalar, x: op("Mul")(*alike(scalar, x)),
+    "abs": lambda x: abs(x),
+    "imag": lambda x: elementwise.imag(x) if x.dtype.is_complex else x.graph.zeros_like(x),
+    "angle": lambda x: elementwise.atan2(FUNCTIONS["imag"](x), elementwise.real(x)),
+    "complex": lambda real, imag: real.graph.complex(*alike(real, imag)),
+    "truediv": _divide,
+    "divide": _divide,
+    "__operators__.eq": _compare("Equal"),
+    "__operators__.ne": _compare("NotEqual"),
+    "clip_by_value": lambda x, clip_value_min, clip_value_max: shared.clip(
+        x, clip_value_min, clip_value_max
+    ),
+    "where": _where,
+    "compat.v1.where": _where_by_rows,
+    # Types, shapes and new tensors.
+    "cast": lambda x, dtype: cast(x, dtype),
+    "saturate_cast": shared.saturate_cast,
+    "convert_to_tensor": _convert,
+    "shape": lambda x, out_type=None: x.graph.shape(x, out_type=out_type or dtypes.int32),
+    "size": lambda x, out_type=None: x.graph.size(x, out_type=out_type or dtypes.int32),
+    "rank": lambda x: x.graph.rank(x),
+    "ensure_shape": _ensure_shape,
+    "zeros": _fill(0),
+    "ones": _fill(1),
+    "fill": lambda dims, value, layout=None, *, layer: layer.graph.fill(_lists(dims), value),
+    "zeros_like": _like("ZerosLike"),
+    "ones_like": _like("OnesLike"),
+    "range": _range,
+    "one_hot": _one_hot,
+    "sequence_mask": _sequence_mask,
+    # Reductions and products.
+    "argmax": _arg("ArgMax"),
+    "argmin": _arg("ArgMin"),
+    "cumsum": _running("Cumsum"),
+    "cumprod": _running("Cumprod"),
+    "count_nonzero": _count_nonzero,
+    "norm": _norm,
+    "l2_normalize": _l2_normalize,
+    "matmul": _matmul,
+    "matvec": lambda a, b, **options: _matmul(a, alike(a, b)[1][..., None], **options)[..., 0],
+    "tensordot": shared.tensordot,
+    "trace": lambda x: x.graph.sum(x.graph.matrix_diag_part(x), -1),
+    "sort": _sorting(sorting.sort, None),
+    "argsort": _sorting(sorting.argsort, dtypes.int32),
+    "top_k": lambda x, k=1, sorted=True, index_type="int32": [
+        cast(y, dtype)
+        for y, dtype in zip(x.graph.top_kv2(x, k, sorted=sorted), (None, index_type), strict=True)
+    ],
+    # Moving elements.
+    "transpose": _transpose,
+    "matrix_transpose": lambda a: products.matrix_transpose(a),
+    "experimental.numpy.swapaxes": numpy_style.swapaxes,
+    "expand_dims": lambda x, axis=None, dim=None: x.graph.expand_dims(
+        x, nest.flatten(_either(axis, dim))[0]
+    ),
+    "squeeze": lambda x, axis=None, squeeze_dims=None: shared.squeeze(
+        x, _either(axis, squeeze_dims)
+    ),
+    "concat": shared.concatenate,
+    "stack": shared.stack,
+    "unstack": shared.unstack,
+    "split": _split,
+    "repeat": lambda x, repeats, axis=None: repeat(x, repeats, axis=axis),
+    "roll": lambda x, shift, axis: manipulation.roll(x, shift, axis=axis),
+    "pad": lambda x, paddings, mode="CONSTANT", constant_values=0: shared.pad(
+        x, _lists(paddings), mode, constant_values
+    ),
+    "slice": lambda x, begin, size: x.graph.slice(x, _lists(begin), _lists(size)),
+    "strided_slice": _strided_slice,
+    "__operators__.getitem": _get_item,
+    "gather": _gather,
+    "gather_nd": _gather_nd,
+    "embedding_lookup": lambda params, ids, *, layer: _gather(params, ids, layer=layer),
+    "boolean_mask": _boolean_mask,
+}

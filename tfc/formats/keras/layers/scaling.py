@@ -1,0 +1,53 @@
+"""Layers that scale and shift their input by fixed numbers."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from tfc.formats.keras.layer import Layer
+from tfc.formats.keras.layers.shaping import shape_of
+from tfc.formats.keras.rules import REQUIRED, rule
+from tfc.graph import nest
+from tfc.graph.operation import Output
+
+EPSILON = 1e-7  # Keras's own, which no file states.
+
+
+@rule("Rescaling", options={"scale": REQUIRED, "offset": 0.0})
+def rescaling(layer: Layer, x: Output, mask: Output | None = None) -> Output:
+    scale, offset = (np.asarray(layer[key], layer.dtype.numpy) for key in ("scale", "offset"))
+    shape = x.shape or ()
+    # Keras takes the layout from a global setting, so here only the sizes can tell it.
+    if scale.ndim == 1 and len(shape) == 4 and shape[1] == len(scale) != shape[3]:
+        scale = scale[:, None, None]
+    y = layer.floats(x) * scale
+    return _with_mask(layer, y + offset if offset.ndim or offset else y, mask)
+
+
+@rule("Normalization", options={"axis": -1, "mean": None, "variance": None, "invert": False})
+def normalization(layer: Layer, x: Output, mask: Output | None = None) -> Output:
+    graph, shape = layer.graph, shape_of(x)
+    stated = nest.flatten(layer.config.get("axis", -1))
+    axes = sorted(axis % len(shape) for axis in stated if axis is not None)
+    kept: list[Any] = [shape[axis] for axis in axes]
+    moments = []
+    for name in ("mean", "variance"):
+        given = layer[name]
+        if given is not None:
+            given = np.asarray(given, layer.dtype.numpy)
+            given = np.broadcast_to(given, kept if None not in kept else given.shape)
+        moment = layer.weight(name, kept, trainable=False, value=given)
+        sizes = dict(zip(axes, shape_of(moment), strict=True))
+        moments.append(graph.reshape(moment, [sizes.get(axis, 1) for axis in range(len(shape))]))
+    if layer["mean"] is None:
+        layer.weight("count", (), trainable=False)  # Stored, though only adapt() reads it.
+    mean, deviation = moments[0], graph.maximum(graph.sqrt(moments[1]), EPSILON)
+    x = layer.floats(x)
+    y = x * deviation + mean if layer["invert"] else (x - mean) / deviation
+    return _with_mask(layer, y, mask)
+
+
+def _with_mask(layer: Layer, y: Output, mask: Output | None) -> Output:
+    return layer.masked(y, mask if layer.version >= (3,) else None)

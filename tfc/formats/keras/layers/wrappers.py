@@ -1,0 +1,51 @@
+"""Layers that apply other layers: at each time step, or in a row."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from tfc.formats.keras.layer import Layer
+from tfc.formats.keras.layers.models import sequential
+from tfc.formats.keras.layers.shaping import rank_of, reshape, sizes
+from tfc.formats.keras.rules import REQUIRED, rule
+from tfc.graph import nest
+from tfc.graph.operation import Output
+
+rule("Pipeline", options={"layers": REQUIRED}, casts=False)(sequential)
+
+
+def hands_on_masks(layer: Layer) -> bool:
+    """Whether recurrent layers and `TimeDistributed` give their result a mask."""
+    return layer.version[:2] != (3, 16)
+
+
+@rule("TimeDistributed", options={"layer": REQUIRED}, casts=False)
+def time_distributed(layer: Layer, x: Any, mask: Any = None) -> Any:
+    """The steps join the batch, so the inner layer is built and run once."""
+    inner = layer.inner(layer["layer"], "layer")
+    if inner.config.get("stateful"):
+        layer.refuse("holds a stateful layer, whose state would pass from step to step")
+    batch, steps = sizes(nest.flatten(x)[0])[:2]
+    mask = nest.flatten(mask)[0]
+
+    def fold(value: Output) -> Output:
+        return reshape(value, [batch * steps, *sizes(value)[2:]])
+
+    def unfold(value: Output) -> Output:
+        return reshape(value, [batch, steps, *sizes(value)[1:]])
+
+    def result(y: Output) -> Output:
+        if not hands_on_masks(layer):
+            kept = None
+        elif not (2, 2, 1) <= layer.version < (3,):
+            kept = mask
+        elif (made := layer.mask_of(y)) is not None:
+            kept = unfold(made)
+        else:
+            kept = None if mask is None else layer.graph.any(mask, [*range(2, rank_of(mask))])
+        return layer.masked(unfold(y), kept)
+
+    # A mask of the steps alone says nothing about what lies within a step.
+    is_inner = mask is not None and rank_of(mask) > 2 and layer.version >= (2, 2, 1)
+    y = inner(nest.map_leaves(fold, x), mask=fold(mask) if is_inner else None)
+    return nest.map_leaves(result, y)
