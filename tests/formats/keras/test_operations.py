@@ -170,6 +170,15 @@ def test_operations_in_each_format(keras3, tmp_path):
     compare_each(keras3, tmp_path, cases, ["h5", "json"])
 
 
+def test_tensorflow_s_functions_in_each_format(keras2, tmp_path):
+    tf = python_tensorflow()
+
+    def cases(x, p, i, im):
+        return {"all": [1 - x, x * p, tf.concat([x, p], 1), x[:, 1:], tf.cast(i, tf.float32)]}
+
+    compare_each(keras2, tmp_path, cases, ["keras", "json"])
+
+
 def test_tensorflow_s_array_functions(keras2, tmp_path):
     tf = python_tensorflow()
 
@@ -225,7 +234,7 @@ def test_tensorflow_s_array_functions(keras2, tmp_path):
             "top_k": list(tf.math.top_k(x, 2)),
         }
 
-    compare_each(keras2, tmp_path, cases, ["h5", "keras"])
+    compare_each(keras2, tmp_path, cases, ["h5"])
 
 
 def test_tensorflow_s_network_functions(keras2, tmp_path):

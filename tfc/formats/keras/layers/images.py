@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+import numpy as np
+
 from tfc import image
 from tfc.formats.keras.layer import Layer
 from tfc.formats.keras.layers.activations import clip
@@ -86,7 +88,12 @@ def resizing(layer: Layer, x: Output) -> Output:
         (layer["height"], layer["width"]),
         **{key: layer[key] for key in (*keys, "fill_value")},
     )
-    return planes_restored(layer.floats(graph.identity(y)), is_first)
+    if x.dtype.is_integer and layer.version >= (3, 6):  # Since then, integers stay integers.
+        limits = np.iinfo(x.dtype.numpy)
+        y = graph.cast(clip(graph.round(y), float(limits.min), float(limits.max)), x.dtype)
+    else:
+        y = layer.floats(y)
+    return planes_restored(y, is_first)
 
 
 @rule("CenterCrop", options=_SIZE, ignored=_BOXES)

@@ -23,10 +23,15 @@ FUNCTIONS: dict[str, Function] = {
 _MODULES = re.compile(r"^(compat\.v[12]\.)?((math|nn|linalg|dtypes|bitwise|manip|debugging)\.)?")
 
 
+def function_for(name: str) -> Function | None:
+    """Return what stands for a function, by its path below `tf`."""
+    return FUNCTIONS.get(name) or FUNCTIONS.get(_MODULES.sub("", name))
+
+
 @rule("TFOpLambda", "SlicingOpLambda", options={"function": REQUIRED}, casts=False)
 def op_lambda(layer: Layer, /, *args: Any, mask: Any = None, **kwargs: Any) -> Any:
     name = layer["function"]
-    function = FUNCTIONS.get(name) or FUNCTIONS.get(_MODULES.sub("", name))
+    function = function_for(name)
     if name.endswith(("einsum", "__operators__.eq", "__operators__.ne")) and not kwargs:
         layer.refuse(f"calls tf.{name}, whose operands Keras did not save")
     if function is None:

@@ -25,6 +25,7 @@ _OPS = (
     "Selu Softplus Softsign UnsortedSegmentSum UnsortedSegmentMax UnsortedSegmentMin SegmentSum "
     "SegmentMean SegmentMax AsString FakeQuantWithMinMaxArgs FakeQuantWithMinMaxVars CheckNumerics"
 )
+_REDUCING = ("Sum", "Prod", "Mean", "Max", "Min", "All", "Any")
 _RENAMED = {
     "negative": "Neg",
     "inv": "MatrixInverse",
@@ -291,10 +292,7 @@ def _convert(value: Any, dtype: Any = None, dtype_hint: Any = None, *, layer: La
 
 
 _REDUCTIONS = {
-    **{
-        name.lower(): shared.reduction(name)
-        for name in ["Sum", "Prod", "Mean", "Max", "Min", "All", "Any"]
-    },
+    **{name.lower(): shared.reduction(name) for name in _REDUCING},
     "std": shared.deviation,
     "variance": shared.variance,
     "logsumexp": shared.logsumexp,

@@ -62,6 +62,7 @@ def _convolution(convolve: Function) -> Function:
         dilations: Any = None,
         filter: Any = None,
         stride: Any = None,
+        use_cudnn_on_gpu: Any = None,
     ) -> Any:
         x, kernel = alike(x, filter if filters is None else filters)
         steps, rates = (_spatial(value, x, data_format) for value in (strides or stride, dilations))
