@@ -86,7 +86,7 @@ from tfc.runtime.prepared import PreparedCall
 from tfc.runtime.session import Session
 
 if _typing.TYPE_CHECKING:
-    from tfc import eager, image, nn, rnn, train, xp
+    from tfc import eager, image, io, nn, rnn, train, xp
     from tfc import torch as torch
     from tfc.checkpoint.reader import CheckpointReader
     from tfc.graph.function import Function
@@ -199,6 +199,7 @@ __all__ = [
     "int16",
     "int32",
     "int64",
+    "io",
     "kernels",
     "library_path",
     "library_version",
@@ -226,7 +227,7 @@ __all__ = [
 ]
 
 # Imported at first use, so that a program pays at start-up only for what it needs.
-_SUBPACKAGES = ("eager", "image", "nn", "rnn", "train", "xp")
+_SUBPACKAGES = ("eager", "image", "io", "nn", "rnn", "train", "xp")
 _LAZY = {
     "ApiDefMap": "handles.api_def_map",
     "BatchResult": "models.batches",

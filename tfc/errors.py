@@ -5,6 +5,7 @@ Each derives from `Error` and from the builtin that Python code would catch in i
 
 from __future__ import annotations
 
+import errno
 from collections.abc import Iterable
 from typing import ClassVar
 
@@ -183,11 +184,20 @@ class ModelWarning(UserWarning):
 
 
 _BY_CODE = {kind.code: kind for kind in Error.__subclasses__() if kind is not LibraryError}
+_NO_ROOM = ("No space left on device", "Disk quota exceeded")
 
 
 def from_status(code: int, message: str) -> Error:
     """Return the exception for a TensorFlow status."""
+    # TensorFlow has one code for memory and disk, and adds advice on memory to both.
+    if code == ResourceExhaustedError.code and any(words in message for words in _NO_ROOM):
+        message = f"the disk is full: {message.partition('Hint: If you want')[0].strip()}"
     return _BY_CODE.get(code, UnknownError)(message)
+
+
+def is_disk_full(error: BaseException) -> bool:
+    """Whether a file operation failed for lack of space, or of the user's share of it."""
+    return isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT)
 
 
 def from_os_error(error: OSError, action: str) -> Error:
@@ -197,6 +207,8 @@ def from_os_error(error: OSError, action: str) -> Error:
         kind = MissingFileError
     elif isinstance(error, PermissionError):
         kind = PermissionDeniedError
+    elif is_disk_full(error):
+        return kind(f"cannot {action}: the disk is full ({error.strerror})")
     return kind(f"cannot {action}: {error.strerror or error}")
 
 

@@ -13,6 +13,7 @@ from google.protobuf import descriptor_pb2
 
 TARGET = Path(__file__).resolve().parents[1] / "tfc" / "capi" / "descriptors.bin"
 MODULES = (
+    "example.example",
     "framework.api_def",
     "framework.cpp_shape_inference",
     "framework.kernel_def",

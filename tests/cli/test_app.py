@@ -17,9 +17,10 @@ def test_help_and_unknown_commands(cli):
 @pytest.mark.parametrize("command", ["inspect", "run", "bench", "freeze"])
 def test_every_argument_of_load_has_a_flag(cli, command):
     other = {"source": "MODEL", "op_libraries": "--op-library", "options": "--config"}
-    other["repair"] = "--no-repair"
+    other.update(repair="--no-repair", optimize="--no-optimize")
     text = cli(command, "--help").out
-    for name in inspect.signature(tfc.load).parameters:
+    for_hosts = {"custom_layers", "isolated"}
+    for name in inspect.signature(tfc.load).parameters.keys() - for_hosts:
         assert other.get(name, f"--{name.replace('_', '-')}") in text
 
 

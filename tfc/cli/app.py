@@ -4,16 +4,18 @@ from __future__ import annotations
 
 import argparse
 import importlib
-import io
 import os
+import signal
 import sys
 import warnings
 from collections.abc import Sequence
 from typing import NoReturn
 
 import tfc
+from tfc.cli import signals
+from tfc.cli.outputs import streams
 from tfc.cli.outputs.console import complain
-from tfc.errors import did_you_mean, listing
+from tfc.errors import did_you_mean, from_os_error, listing
 
 # Each is a module here with `configure(parser)` and `execute(args)`, imported only when chosen.
 _COMMANDS = {
@@ -24,7 +26,7 @@ _COMMANDS = {
     "freeze": "turn a SavedModel or checkpoint into one GraphDef file",
     "doctor": "show the library, its version and the devices, and try them",
 }
-_FAILED, _MISUSED, _INTERRUPTED, _BROKEN_PIPE = 1, 2, 130, 141
+_FAILED, _MISUSED, _SIGNALLED, _BROKEN_PIPE = 1, 2, 128, 141
 
 
 class _UsageError(Exception):
@@ -39,27 +41,31 @@ class _Parser(argparse.ArgumentParser):
 def main(arguments: Sequence[str] | None = None) -> int:
     """Run the command line (by default the process's own), and return the exit code."""
     words = [os.fspath(word) for word in (sys.argv[1:] if arguments is None else arguments)]
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="backslashreplace")
+    with streams.guarded():
+        code = _outcome(words)
+        sys.stdout.flush()
+        if isinstance(error := streams.output_error(), BrokenPipeError):
+            return code or _BROKEN_PIPE
+        if error is not None:
+            complain(from_os_error(error, "write to standard output"))
+            return code or _FAILED
+        return code
+
+
+def _outcome(words: list[str]) -> int:
     try:
-        with warnings.catch_warnings():
+        with warnings.catch_warnings(), signals.raising():
             warnings.simplefilter("default", UserWarning)
             warnings.showwarning = lambda message, *_, **__: complain(f"warning: {message}")
-            code = _dispatch(words)
-        sys.stdout.flush()
-        return code
+            return _dispatch(words)
     except SystemExit as stop:  # argparse has printed the help.
         return int(stop.code or 0)
     except _UsageError as error:
         complain(error)
         return _MISUSED
-    except KeyboardInterrupt:
+    except KeyboardInterrupt as stop:
         complain("interrupted")
-        return _INTERRUPTED
-    except BrokenPipeError:
-        # Otherwise Python reports the pipe again when it flushes at exit.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        return _BROKEN_PIPE
+        return _SIGNALLED + (stop.number if isinstance(stop, signals.Terminated) else signal.SIGINT)
     except (tfc.Error, OSError, ValueError, MemoryError) as error:
         if os.environ.get("TFC_TRACEBACK"):
             raise

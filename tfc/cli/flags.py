@@ -8,11 +8,16 @@ from typing import TYPE_CHECKING, Any
 
 import tfc
 from tfc.capi import protos
-from tfc.cli.inputs.text import names, read_bytes
 from tfc.errors import InvalidArgumentError
+from tfc.io.text import read_bytes
 
 if TYPE_CHECKING:
     from tfc.models.model import Model
+
+
+def names(text: str) -> list[str]:
+    """A flag's value that is a list with commas."""
+    return [name.strip() for name in text.split(",") if name.strip()]
 
 
 def count(text: str) -> int:

@@ -13,7 +13,7 @@ import zipfile
 import zlib
 from typing import IO, Any
 
-from tfc.errors import Error, ModelFormatError
+from tfc.errors import Error, ModelFormatError, ResourceExhaustedError, is_disk_full
 from tfc.formats import parsing
 from tfc.graphdef import limits, sniffing
 
@@ -36,7 +36,7 @@ class Unpacker:
 
     def __init__(self, root: str) -> None:
         self._root = root
-        self._limit = min(limits.UNPACKED_BYTES, shutil.disk_usage(root).free)
+        self._limit, self._free = limits.UNPACKED_BYTES, shutil.disk_usage(root).free
         self._bytes = self._members = self._count = 0
 
     def unpack(self, path: str, kind: str, label: str) -> str:
@@ -59,6 +59,8 @@ class Unpacker:
         except _BROKEN as error:
             if isinstance(error, Error):
                 raise
+            if is_disk_full(error):
+                raise self._no_room(label) from None
             raise ModelFormatError(
                 f"{label} is a {kind} file that cannot be unpacked ({error}). "
                 "It may be truncated or corrupt; download it again."
@@ -115,6 +117,14 @@ class Unpacker:
                 f"{limits.ARCHIVE_MEMBERS} files. If you trust it, unpack it yourself and load "
                 "the result."
             )
+        if self._bytes > self._free:
+            raise self._no_room(label)
+
+    def _no_room(self, label: str) -> Error:
+        return ResourceExhaustedError(
+            f"cannot unpack {label}: the disk of the temporary folder "
+            f"{os.path.dirname(self._root)} is full. Free some space, or set TMPDIR to another."
+        )
 
 
 def _write(stream: IO[bytes], folder: str, name: str, label: str) -> None:

@@ -157,7 +157,11 @@ class Locator:
         if self._temporary is None:
             import tempfile
 
-            self._temporary = tempfile.mkdtemp(prefix="tfc-")
+            try:
+                self._temporary = tempfile.mkdtemp(prefix="tfc-")
+            except OSError as error:
+                action = f"make a temporary folder for {self.label} (TMPDIR chooses where)"
+                raise from_os_error(error, action) from None
             self._remove_temporary = weakref.finalize(self, _remove, self._temporary, os.getpid())
         return self._temporary
 

@@ -12,53 +12,70 @@ from tfc.graph.operation import Output
 from tfc.graph.symbolic import Symbolic
 from tfc.handles import dtypes, memory
 from tfc.handles.convert import Array
-from tfc.handles.dtypes import float32, float64, int32, uint8
+from tfc.handles.dtypes import float32, float64, int32, int64, uint8, uint16
+from tfc.image import files
 from tfc.runtime.arrays import operands
 from tfc.runtime.arrays.tiling import Execution
 from tfc.runtime.arrays.tracing import traced
 
-_JPEG, _BMP = b"\xff\xd8", b"BM"
-_SIGNATURES = (_JPEG, _BMP, b"\x89PNG", b"GIF8")
+_JPEG, _BMP, _PNG = b"\xff\xd8", b"BM", b"\x89P"
+_WIDENING = 257  # It takes 255 to 65535.
 _LUMA = (19595, 38470, 7471)  # ITU-R 601, in 16-bit fixed point.
-_BRIGHTEST = {dtypes.bool_: 1, uint8: 255, dtypes.uint16: 65535}
+_BRIGHTEST = {dtypes.bool_: 1, uint8: 255, uint16: 65535}
 
 
-def read(path: Any, channels: int | None = None, *, fast: bool = False) -> Any:
+def read(
+    path: Any,
+    channels: int | None = None,
+    *,
+    fast: bool = False,
+    bits: int | None = 8,
+    upright: bool = False,
+) -> Any:
     """Return the pixels of an image file, as `decode` does. `path` may be a string `Output`.
 
     Raises `MissingFileError`, or `InvalidArgumentError` if the file is no image or is damaged.
     """
-    _check_channels(channels)
+    _check_options(path, channels, bits, upright)
     if isinstance(path, Symbolic):
         with operands.builder_scope(path, "read", _on_cpu(path)) as name:
-            return _decoded(name.graph.read_file(name), channels=channels, fast=fast)
+            return _decoded(name.graph.read_file(name), channels=channels, fast=fast, bits=bits)
     label = os.fsdecode(path)
     try:
         with open(path, "rb") as file:
             data = file.read()
     except OSError as error:
         raise from_os_error(error, f"read {label}") from None
-    return _pixels(data, channels, fast, label)
+    return _pixels(data, label, channels, fast, bits, upright)
 
 
-def decode(data: Any, channels: int | None = None, *, fast: bool = False) -> Any:
-    """Return the uint8 HWC pixels of a PNG, JPEG, BMP or GIF (its first frame), on the CPU.
+def decode(
+    data: Any,
+    channels: int | None = None,
+    *,
+    fast: bool = False,
+    bits: int | None = 8,
+    upright: bool = False,
+) -> Any:
+    """Return the HWC pixels of a PNG, JPEG, BMP, GIF, WebP or TIFF (its first frame), on the CPU.
 
-    `data` is bytes, or a scalar string `Output`. `channels` is 1 (grey), 3 (RGB), 4 (RGBA), or None
-    for what the file has. The pixels are Pillow's, unless `fast` asks for a rougher JPEG decoder.
-    Raises `InvalidArgumentError` if the data is no image or is damaged.
+    `data` is bytes, or a scalar string `Output`, which takes TensorFlow's own formats only.
+    `channels` is 1 (grey), 3 (RGB), 4 (RGBA), or None for what the file has. `bits` is 8 for uint8,
+    16 for uint16, or None for whichever the file has. `upright` applies the EXIF orientation.
+    The pixels are Pillow's, unless `fast` asks for a rougher JPEG decoder. Raises
+    `InvalidArgumentError` if the data is no image or is damaged.
     """
-    _check_channels(channels)
+    _check_options(data, channels, bits, upright)
     if isinstance(data, Symbolic):
         with operands.builder_scope(data, "decode", _on_cpu(data)) as contents:
-            return _decoded(contents, channels=channels, fast=fast)
+            return _decoded(contents, channels=channels, fast=fast, bits=bits)
     if isinstance(data, str | os.PathLike):
         raise ConversionError("decode takes a file's bytes; for a path, use tfc.image.read")
     try:
         encoded = bytes(memoryview(data))
     except TypeError:
         raise ConversionError(f"decode takes a file's bytes, got {type(data).__name__}") from None
-    return _pixels(encoded, channels, fast, "the data")
+    return _pixels(encoded, "the data", channels, fast, bits, upright)
 
 
 def to_float(x: Any) -> Any:
@@ -85,9 +102,16 @@ def _brightest(x: Output | Array) -> int:
     return _BRIGHTEST.get(dtype, 1)
 
 
-def _check_channels(channels: object) -> None:
+def _check_options(source: Any, channels: object, bits: object, upright: bool) -> None:
     if channels not in (None, 1, 3, 4):
         raise InvalidArgumentError(f"channels is 1, 3, 4 or None; got {channels!r}")
+    if bits not in (None, 8, 16):
+        raise InvalidArgumentError(f"bits is 8, 16 or None; got {bits!r}")
+    if isinstance(source, Symbolic) and (upright or bits is None):
+        raise InvalidArgumentError(
+            "in a graph, TensorFlow reads neither an image's orientation nor its depth. Leave "
+            "upright out and give bits as 8 or 16, or decode the bytes before feeding them."
+        )
 
 
 def _on_cpu(x: Symbolic) -> Execution:
@@ -98,18 +122,27 @@ def _on_cpu(x: Symbolic) -> Execution:
     return Execution(device=operands.cpu_device(probe))
 
 
-def _pixels(data: bytes, channels: int | None, fast: bool, label: str) -> Any:
-    if not data.startswith(_SIGNATURES):
-        found = f"starts with {data[:12]!r}" if data else "is empty"
-        raise InvalidArgumentError(f"{label} is not a PNG, JPEG, BMP or GIF image: it {found}")
-    try:
-        return _decoder(data, channels=channels and int(channels), fast=bool(fast))
-    except InvalidArgumentError as error:
-        cause = str(error).splitlines()[0].rpartition("}} ")[2]
-        raise InvalidArgumentError(f"cannot decode {label}: {cause}") from None
+def _pixels(
+    data: bytes, label: str, channels: int | None, fast: bool, bits: int | None, upright: bool
+) -> Any:
+    channels, is_deep = channels and int(channels), files.is_deep_png(data)
+    if files.needs_pillow(data):
+        pixels = files.decode(data, label, keep_depth=bits != 8)
+        if channels and channels != pixels.shape[2]:
+            pixels = _converter(pixels, channels=channels)
+    else:
+        depth = 16 if is_deep and bits != 8 else 8
+        try:
+            pixels = _decoder(data, channels=channels, fast=bool(fast), bits=depth)
+        except InvalidArgumentError as error:
+            cause = str(error).splitlines()[0].rpartition("}} ")[2]
+            raise InvalidArgumentError(f"cannot decode {label}: {cause}") from None
+    if bits == 16 and pixels.dtype == np.uint8:
+        pixels = pixels * np.uint16(_WIDENING)
+    return files.turned_upright(pixels, data) if upright else pixels
 
 
-def _decoded(data: Output, channels: int | None, fast: bool) -> Output:
+def _decoded(data: Output, channels: int | None, fast: bool, bits: int | None = 8) -> Output:
     g = data.graph
     start = g.substr(data, 0, 2)
 
@@ -121,7 +154,18 @@ def _decoded(data: Output, channels: int | None, fast: bool) -> Output:
         image = g.decode_image(data, expand_animations=False)
         return g.cond(g.equal(start, _BMP), lambda: _repaired_bmp(data, image), lambda: image)  # type: ignore[no-any-return]
 
-    image: Output = g.cond(g.equal(start, _JPEG), jpeg, other)
+    def narrow() -> Output:
+        return g.cond(g.equal(start, _JPEG), jpeg, other)  # type: ignore[no-any-return]
+
+    def widened() -> Output:
+        return g.cast(g.cast(narrow(), int32) * _WIDENING, uint16)
+
+    if bits == 16:
+        image: Output = g.cond(
+            g.equal(start, _PNG), lambda: g.decode_png(data, dtype=uint16), widened
+        )
+    else:
+        image = narrow()
     if channels:
         own = image
         same = g.equal(g.shape(own)[2], channels)
@@ -154,14 +198,17 @@ def _with_channels(image: Output, channels: int) -> Output:
     g = image.graph
     count = g.shape(image)[2]
     grey = count < 3
-    colour = g.tile(image[..., : g.select_v2(grey, 1, 3)], [1, 1, g.select_v2(grey, 3, 1)])
+    planes = (image[..., g.select_v2(grey, 0, index)] for index in range(3))
+    colour = g.pack(list(planes), axis=2)
     if channels == 1:
-        luma = g.sum(g.cast(colour, int32) * _LUMA, 2, keep_dims=True)
-        return g.cast((luma + 2**15) // 2**16, uint8)
+        luma = g.sum(g.cast(colour, int64) * _LUMA, 2, keep_dims=True)
+        return g.cast((luma + 2**15) // 2**16, image.dtype)
     if channels == 3:
         return colour
-    least = g.cast(count % 2 * 255, uint8)  # With one channel or three, all is opaque.
-    return g.concat_v2([colour, g.maximum(image[..., -1:], least)], 2)
+    least = count % 2 * _BRIGHTEST[image.dtype]  # With one channel or three, all is opaque.
+    alpha = g.maximum(g.cast(image[..., -1:], int32), least)
+    return g.concat_v2([colour, g.cast(alpha, image.dtype)], 2)
 
 
 _decoder = traced(_decoded, device="cpu", gpu_devices=0, intra_op_threads=1)
+_converter = traced(_with_channels, device="cpu", gpu_devices=0, intra_op_threads=1)

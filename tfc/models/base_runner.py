@@ -10,6 +10,8 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+import numpy as np
+
 from tfc.errors import CallError, listing
 from tfc.handles.convert import Array
 from tfc.models.signature import TensorSpec
@@ -19,11 +21,14 @@ from tfc.runtime.deadline import Deadline
 if TYPE_CHECKING:
     from concurrent.futures import Future
 
+    from tfc.graphdef.features import Feature
+
 Keys = tuple[str, ...]
 Results = dict[str, Array]
 
 _MOST_AT_ONCE = 32
 _SPARE_THREADS = 2  # Beyond the cores, so that one long run does not hold up the short ones.
+_VALUES = frozenset({np.ndarray, float, int, bool, bytes})
 
 
 class RunTraits(NamedTuple):
@@ -62,6 +67,11 @@ class BaseRunner(ABC):
     @abstractmethod
     def traits(self) -> RunTraits:
         """What a run may do."""
+
+    @property
+    @abstractmethod
+    def features(self) -> Mapping[str, tuple[Feature, ...]]:
+        """The features that the graph parses, by the key of each input that takes Examples."""
 
     @abstractmethod
     def spec(self, name: str) -> TensorSpec:
@@ -122,11 +132,29 @@ class BaseRunner(ABC):
             self._pool.dismiss()
 
     def as_feeds(self, item: Any) -> dict[str, Any]:
-        """A tuple is the inputs in order, and anything but a mapping is the only input."""
-        if item is None or isinstance(item, Mapping):
-            return dict(item or {})
+        """A mapping or table names inputs, a tuple has them in order, and all else is the one."""
+        if item is None:
+            return {}
+        if (feeds := self._by_name(item, {})) is not None:
+            return feeds
         values = item if isinstance(item, tuple) and len(self.input_specs) > 1 else (item,)
         return dict(zip(self.positional_keys(len(values), ()), values, strict=True))
+
+    def as_arguments(
+        self, values: tuple[Any, ...], named: dict[str, Any]
+    ) -> tuple[tuple[Any, ...], dict[str, Any]]:
+        """Return the arguments of a call, with a table or features turned into inputs by key."""
+        if len(values) == 1 and (feeds := self._by_name(values[0], named)) is not None:
+            return (), feeds
+        return values, self.as_feeds(named) if named and self.features else named
+
+    def _by_name(self, item: Any, named: dict[str, Any]) -> dict[str, Any] | None:
+        first = item[0] if type(item) in (list, tuple) and item else item
+        if type(first) in _VALUES or type(first) is list:
+            return None
+        from tfc.models import feeding
+
+        return feeding.by_name(self, item, named)
 
     def positional_keys(self, count: int, named: Iterable[str]) -> Keys:
         """Values go to the inputs in order, skipping those with defaults if that fits exactly."""

@@ -3,17 +3,22 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable, Iterable, Iterator, Sized
-from typing import Any, NamedTuple
+import os
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sized
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from tfc.errors import CancelledError, ClosedError, Error, ForkError, InvalidArgumentError
+from tfc.errors import InvalidArgumentError
+from tfc.handles import dtypes
 from tfc.handles.convert import Array, to_array
+from tfc.models import feeding
 from tfc.models.base_runner import BaseRunner
+from tfc.models.joining import ABOUT_THE_MODEL, Joiner, Part
+from tfc.models.table_kinds import has_column_shape, is_frame
 
-_Feeds = dict[str, Any]
-_ABOUT_THE_MODEL = (CancelledError, ClosedError, ForkError)  # Every later item would fail too.
+if TYPE_CHECKING:
+    from tfc.models.signature import TensorSpec
 
 
 class BatchResult(NamedTuple):
@@ -37,7 +42,13 @@ def run_batches(
         raise InvalidArgumentError(f"errors must be 'keep' or 'raise', got {errors!r}")
     if batch_size is not None and not (isinstance(batch_size, int | np.integer) and batch_size > 0):
         raise InvalidArgumentError(f"batch_size must be a positive integer, got {batch_size!r}")
-    results = _results(runner, enumerate(items), batch_size, read)
+    if read is None and (rows := _rows(runner, items)) is not None:
+        results = _in_batches(runner, rows[0], batch_size or 1, rows[1])
+        items = rows[0]
+    elif batch_size is None:
+        results = _one_by_one(runner, items, read)
+    else:
+        results = _in_batches(runner, items, batch_size, _example_reader(runner, read))
     if errors == "raise":
         results = map(_raising, results)
     if progress:
@@ -56,63 +67,91 @@ def _raising(result: BatchResult) -> BatchResult:
     return result
 
 
-def _results(
-    runner: BaseRunner,
-    items: Iterator[tuple[int, Any]],
-    batch_size: int | None,
-    read: Callable[[Any], Any] | None,
+def _one_by_one(
+    runner: BaseRunner, items: Iterable[Any], read: Callable[[Any], Any] | None
 ) -> Iterator[BatchResult]:
-    while chunk := list(itertools.islice(items, batch_size or 1)):
-        done, ready = [], []
+    for index, item in enumerate(items):
+        try:
+            outputs = runner.run(runner.as_feeds(item if read is None else read(item)))
+        except ABOUT_THE_MODEL:
+            raise
+        except Exception as error:
+            yield BatchResult(index, None, error)
+        else:
+            yield BatchResult(index, outputs, None)
+
+
+_Reader = Callable[[int, Any], Part]
+
+
+def _rows(runner: BaseRunner, items: Any) -> tuple[Iterable[Any], _Reader] | None:
+    """Return the rows of a table, and what makes a part of each; None if `items` is no table."""
+    is_file = isinstance(items, str | os.PathLike)
+    if not (is_file or isinstance(items, Mapping) or is_frame(items)):
+        return None
+    from tfc.io import frames, records
+    from tfc.models import columns
+
+    wanted, once = columns.Wanted.of(runner), {}
+    if is_file and (key := columns.record_input(wanted, path := os.fsdecode(items))):
+        return records.read_records(path), _example_reader(runner, lambda data: {key: data})
+    if isinstance(items, Mapping):
+        frame, flags = frames.of_columns(items)
+        once = {key: _array(value, runner.spec(key)) for key, value in flags.items()}
+        table = columns.bind_frame(columns.Wanted.of(runner, once), frame, "the dict")
+    else:
+        table = columns.bind(wanted, items)
+
+    def read(index: int, _: Any) -> Part:
+        feeds = table.row(index).feeds()
+        scalars = {key: array for key, array in feeds.items() if not array.ndim}
+        return Part({k: x for k, x in feeds.items() if x.ndim}, {**once, **scalars})
+
+    return range(table.rows), read
+
+
+def _example_reader(runner: BaseRunner, read: Callable[[Any], Any] | None) -> _Reader:
+    """Return what makes a part of one example, which has no batch axis."""
+
+    def as_part(index: int, item: Any) -> Part:
+        item = item if read is None else read(item)
+        feeds = feeding.of_one(runner, item) if isinstance(item, Mapping) else runner.as_feeds(item)
+        part = Part({}, {})
+        for key, value in feeds.items():
+            array = _array(value, spec := runner.spec(key))
+            is_flag = spec.shape is None and not array.ndim and spec.dtype is dtypes.bool_
+            if array.shape == spec.shape or (is_flag and len(feeds) > 1):
+                part.once[key] = array
+            elif not array.ndim and has_column_shape(spec):
+                part.stacked[key] = array.reshape([1] * len(spec.shape or ()))
+            else:
+                part.stacked[key] = array[None]
+        return part
+
+    return as_part
+
+
+def _array(value: Any, spec: TensorSpec) -> Array:
+    return to_array(value, spec.dtype, f"input {spec.name!r}")[0]
+
+
+def _in_batches(
+    runner: BaseRunner, items: Iterable[Any], batch_size: int, read: _Reader
+) -> Iterator[BatchResult]:
+    joiner, numbered = Joiner(runner, runner.run, batch_size), enumerate(items)
+    while chunk := list(itertools.islice(numbered, batch_size)):
+        done, parts = [], {}
         for index, item in chunk:
             try:
-                feeds = runner.as_feeds(item if read is None else read(item))
-                ready.append((index, feeds if batch_size is None else _batch_of_one(runner, feeds)))
-            except _ABOUT_THE_MODEL:
+                parts[index] = read(index, item)
+            except ABOUT_THE_MODEL:
                 raise
             except Exception as error:
                 done.append(BatchResult(index, None, error))
-        for _, group in itertools.groupby(ready, lambda pair: batch_size and _layout(pair[1])):
-            done += _run_group(runner, list(group), stacked=batch_size is not None)
+        for index, outcome in zip(parts, joiner.run(list(parts.values())), strict=True):
+            if isinstance(outcome, Exception):
+                done.append(BatchResult(index, None, outcome))
+            else:
+                row = {k: x if joiner.is_shared(k) else x[0, ...] for k, x in outcome.items()}
+                done.append(BatchResult(index, row, None))
         yield from sorted(done, key=lambda result: result.index)
-
-
-def _batch_of_one(runner: BaseRunner, feeds: _Feeds) -> _Feeds:
-    described = {key: runner.spec(key) for key in feeds}
-    return {
-        key: to_array(feeds[key], f.dtype, f"input {key!r}")[0][None]
-        for key, f in described.items()
-    }
-
-
-def _layout(feeds: _Feeds) -> list[tuple[str, tuple[int, ...]]]:
-    return [(key, array.shape) for key, array in feeds.items()]
-
-
-def _run_group(
-    runner: BaseRunner, group: list[tuple[int, _Feeds]], stacked: bool
-) -> list[BatchResult]:
-    feeds = group[0][1]
-    if len(group) > 1:
-        feeds = {key: np.concatenate([each[key] for _, each in group]) for key in feeds}
-    try:
-        outputs = runner.run(feeds)
-        if not stacked:
-            return [BatchResult(group[0][0], outputs, None)]
-        for key, array in outputs.items():
-            if array.shape[:1] != (len(group),):
-                raise InvalidArgumentError(
-                    f"output {key!r} has shape {list(array.shape)}, not one row for each of "
-                    f"{len(group)} items. Leave batch_size out, and give whole batches as items."
-                )
-    except _ABOUT_THE_MODEL:
-        raise
-    except Error as error:
-        # One by one, the bad item shows. A model with state must not see an item twice, though.
-        if len(group) > 1 and not runner.traits.changes_state:
-            return [result for pair in group for result in _run_group(runner, [pair], stacked)]
-        return [BatchResult(index, None, error) for index, _ in group]
-    return [
-        BatchResult(index, {key: array[row, ...].copy() for key, array in outputs.items()}, None)
-        for row, (index, _) in enumerate(group)
-    ]

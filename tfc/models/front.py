@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from types import FrameType
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from tfc.errors import ClosedError, listing
+from tfc.errors import ClosedError, InvalidArgumentError, NotFoundError, listing
 from tfc.handles.convert import Array
 from tfc.models.arguments import Names, as_names
 from tfc.models.base_runner import BaseRunner, Keys, Results, RunTraits
@@ -18,6 +18,7 @@ from tfc.runtime.deadline import Deadline
 from tfc.runtime.switches import renew_after_fork
 
 if TYPE_CHECKING:
+    from tfc.graphdef.features import Feature
     from tfc.models.batches import BatchResult
     from tfc.serving.batching import Batcher
 
@@ -76,6 +77,11 @@ class ModelFront(ABC):
         return self._runner.required
 
     @property
+    def features(self) -> Mapping[str, tuple[Feature, ...]]:
+        """For each input that takes `tf.Example`s, the name, dtype and shape of its features."""
+        return self._runner.features
+
+    @property
     @abstractmethod
     def path(self) -> str | None:
         """The absolute path of the file or folder that was opened; None for bytes."""
@@ -95,14 +101,14 @@ class ModelFront(ABC):
             running.append(None)
             if self._calls.refusing:
                 raise self._refusal()
-            return self._runner.call(values, named)
+            return self._runner.call(*self._runner.as_arguments(values, named))
         finally:
             running.pop()
 
     def run(
         self, feeds: Any = None, outputs: Names = None, timeout: float | None = None
     ) -> dict[str, Array]:
-        """Run on a mapping of inputs, and return the outputs by key.
+        """Run on a mapping of inputs or on a table, and return the outputs by key.
 
         Any tensor or layer may be named in `feeds` or `outputs`. Raises `NotFoundError` for an
         unknown name, `InvalidArgumentError` for a missing input or a wrong shape or dtype, and
@@ -114,12 +120,21 @@ class ModelFront(ABC):
             running.append(None)
             if self._calls.refusing:
                 raise self._refusal()
-            if type(feeds) is not dict:
+            if type(feeds) is not dict or runner.features:
                 feeds = runner.as_feeds(feeds)
             wanted = None if outputs is None else _keys(outputs)
+            try:
+                if deadline is None:
+                    return runner.run(feeds, wanted)
+                return runner.run_in_time(dict(feeds), wanted, deadline)
+            except (InvalidArgumentError, NotFoundError):
+                # Only now is a dict looked at as columns, so that one of arrays pays nothing.
+                columns = runner.as_feeds(feeds)
+                if all(key in columns and columns[key] is feeds[key] for key in feeds):
+                    raise
             if deadline is None:
-                return runner.run(feeds, wanted)
-            return runner.run_in_time(dict(feeds), wanted, deadline)
+                return runner.run(columns, wanted)
+            return runner.run_in_time(columns, wanted, deadline)
         finally:
             running.pop()
 
@@ -161,8 +176,9 @@ class ModelFront(ABC):
         """Lazily yield a `BatchResult` for each item, in order, holding one batch at a time.
 
         An item is what `run` takes, or something that `read` turns into that, such as a path. With
-        `batch_size`, items are single examples without a batch axis, and are stacked. A failing
-        item gets its `error` set; `errors="raise"` raises it. `progress` draws a bar on a terminal.
+        `batch_size`, items are single examples without a batch axis, and are stacked; a scalar
+        input is passed once. If `items` is a table, its rows are the items. A failing item gets its
+        `error` set; `errors="raise"` raises it. `progress` draws a bar on a terminal.
         """
         from tfc.models.batches import run_batches
 
@@ -263,6 +279,10 @@ class Forwarder(BaseRunner):
     @property
     def traits(self) -> RunTraits:
         return runner_of(self.model).traits
+
+    @property
+    def features(self) -> Mapping[str, tuple[Feature, ...]]:
+        return runner_of(self.model).features
 
     def spec(self, name: str) -> TensorSpec:
         return runner_of(self.model).spec(name)

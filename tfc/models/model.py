@@ -6,6 +6,8 @@ from collections.abc import Iterable, Iterator, Mapping
 from functools import cache, cached_property, partial
 from typing import Any
 
+from numpy import ndarray
+
 from tfc.errors import Error, NotFoundError, listing
 from tfc.formats.source import SourceLike
 from tfc.graph import walk
@@ -83,6 +85,10 @@ class Model(ModelFront):
                 self._on_file,
                 self.optimizations,
             )
+        parsed, inputs = self._loaded.prepared.features, self._tensors.inputs
+        self._runner.features = {
+            key: parsed[name] for key, name in inputs.items() if name in parsed
+        }
 
     @property
     def session(self) -> Session:
@@ -130,7 +136,13 @@ class Model(ModelFront):
             running.append(None)
             if calls.refusing:
                 raise self._refusal()
-            if (plan := runner.unary_plan) is None or len(values) != 1 or named:
+            if len(values) != 1:
+                if named and runner.features:
+                    values, named = runner.as_arguments(values, named)
+                return runner.call(values, named)
+            if type(values[0]) is not ndarray or named:
+                values, named = runner.as_arguments(values, named)
+            if (plan := runner.unary_plan) is None or named or not values:
                 return runner.call(values, named)
             try:
                 return plan.run_one(runner.session, values[0])

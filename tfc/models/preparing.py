@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from tfc.errors import ModelFormatError, listing
 from tfc.formats.source import Source
@@ -12,6 +12,7 @@ from tfc.graph.graph import Graph
 from tfc.graphdef import kinds, messages, unfreezing
 from tfc.graphdef.checks.screening import Screening
 from tfc.graphdef.names import node_name
+from tfc.handles.dtypes import string
 from tfc.models.arguments import LoadArguments
 from tfc.models.choosing import choose_tensors, declared_specs
 from tfc.models.faults import refuse_faults, warn_of_unknown_attributes
@@ -23,6 +24,9 @@ from tfc.passes.repair import repair as repair_graph
 from tfc.passes.repair import uses_gpu
 from tfc.runtime.options import SessionOptions
 from tfc.runtime.session import Session, require_device
+
+if TYPE_CHECKING:
+    from tfc.graphdef.features import Feature
 
 _LARGE_BYTES = 2**28
 
@@ -47,6 +51,7 @@ class Prepared(NamedTuple):
     repairs: list[str]
     restore: RestorePlan
     has_unneeded_nodes: bool
+    features: dict[str, tuple[Feature, ...]]  # By the tensor whose Examples the graph parses.
 
 
 def choose(source: Source, arguments: LoadArguments) -> Choice:
@@ -117,6 +122,7 @@ def check(source: Source, arguments: LoadArguments, choice: Choice, repairs: lis
         source.mark_edited()
     inputs = declared_specs(nodes, tensors.inputs, tensors.shapes)
     outputs = declared_specs(nodes, tensors.outputs, tensors.shapes)
+    features = _features(source, choice, inputs)
     has_unneeded_nodes = len(used | fed_nodes) != len(nodes)
     if screening.faults or screening.broken_functions:
         left_out = _leave_out_faults(source, screening, tensors.fed, used)
@@ -125,8 +131,19 @@ def check(source: Source, arguments: LoadArguments, choice: Choice, repairs: lis
     elif screening.add_guards():
         source.mark_edited()
     return Prepared(
-        source, arguments, choice, inputs, outputs, repairs, restore, has_unneeded_nodes
+        source, arguments, choice, inputs, outputs, repairs, restore, has_unneeded_nodes, features
     )
+
+
+def _features(
+    source: Source, choice: Choice, inputs: dict[str, TensorSpec]
+) -> dict[str, tuple[Feature, ...]]:
+    """Only a string can hold Examples, which spares most models the search."""
+    if len(choice.signatures) < 2 and all(spec.dtype is not string for spec in inputs.values()):
+        return {}
+    from tfc.graphdef.features import parsed_features
+
+    return parsed_features(source.graph_def)
 
 
 def _is_uncut(node: messages.Node) -> bool:

@@ -8,7 +8,7 @@ import time
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -37,6 +37,9 @@ from tfc.runtime.feeds import Feed
 from tfc.runtime.plan import Plan
 from tfc.runtime.session import Session
 
+if TYPE_CHECKING:
+    from tfc.graphdef.features import Feature
+
 _CACHED_PLANS = 64
 _QUICK_SECONDS = 1e-3
 
@@ -57,6 +60,8 @@ class Runner(BaseRunner):
     `declared` is the file's signature, if one is in use. `init_ops` have run on the session.
     `label` is what errors call the model.
     """
+
+    features: Mapping[str, tuple[Feature, ...]] = {}  # Its model sets them.
 
     def __init__(
         self,

@@ -15,6 +15,7 @@ from typing import Any, NamedTuple
 
 from tfc.capi import library_version
 from tfc.errors import Error, InternalError
+from tfc.graphdef.features import Feature
 from tfc.models.base_runner import Keys, RunTraits
 from tfc.models.front import runner_of
 from tfc.models.loading import load
@@ -33,6 +34,7 @@ class Facts(NamedTuple):
     outputs: dict[str, TensorSpec]
     required: Keys
     traits: RunTraits
+    features: dict[str, tuple[Feature, ...]]
     place: Place
     signature: str | None
     tags: list[str]
@@ -59,6 +61,7 @@ class _Servant:
             outputs=dict(model.outputs),
             required=runner.required,
             traits=runner.traits,
+            features=dict(runner.features),
             place=place_of_model(model),
             signature=model.signature,
             tags=model.tags,

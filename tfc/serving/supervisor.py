@@ -22,6 +22,7 @@ from tfc.errors import (
     FailedPreconditionError,
     ResourceExhaustedError,
 )
+from tfc.graphdef.features import Feature
 from tfc.handles.convert import to_array
 from tfc.models.base_runner import BaseRunner, Keys, Results, RunTraits
 from tfc.models.signature import TensorSpec
@@ -90,6 +91,10 @@ class Supervisor(BaseRunner):
     @property
     def traits(self) -> RunTraits:
         return self.facts.traits
+
+    @property
+    def features(self) -> Mapping[str, tuple[Feature, ...]]:
+        return self.facts.features
 
     def spec(self, name: str) -> TensorSpec:
         spec = self.facts.inputs.get(name) or self._inner_specs.get(name)

@@ -8,6 +8,7 @@ import pytest
 import tfc
 from tfc.cli.inputs import readers
 from tfc.cli.inputs.labels import Labels
+from tfc.models.columns import Wanted
 
 PIECES = [*'0123,,;;..\n\n\n\t "[]{}:#-é', "x", '"x"', "nan", "1e999", "9" * 400, "true", "sep=;"]
 
@@ -35,7 +36,10 @@ def test_any_file_gives_a_result_or_an_error_of_ours(tmp_path):
         spec = tfc.TensorSpec("x", dtype, chance.choice([None, (), (None,), (None, 3), (2, 1)]))
         args = parser.parse_args(chance.choice(flags))
         try:
-            assert readers.read_file(str(path), "x", {"x": spec}, args)["x"].dtype == dtype.numpy
+            assert (
+                readers.read_file(str(path), "x", Wanted({"x": spec}, ["x"], {}), args)["x"].dtype
+                == dtype.numpy
+            )
             outcomes.add("read")
         except tfc.Error as error:
             assert path.name in str(error)

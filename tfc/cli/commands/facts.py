@@ -11,6 +11,7 @@ from tfc.capi import protos
 from tfc.errors import ModelFormatError
 from tfc.formats.source import Source
 from tfc.graphdef import kinds, messages
+from tfc.graphdef.features import Feature
 from tfc.handles import dtypes
 from tfc.models.choosing import choose_tensors, declared_specs, stored_shape
 from tfc.models.signature import Signature, TensorSpec, choose_signature, read_signatures
@@ -77,6 +78,14 @@ def of_specs(
         "inputs": [described(spec, tensors.inputs[key]) for key, spec in inputs.items()],
         "outputs": [described(spec, tensors.outputs[key]) for key, spec in outputs.items()],
     }
+
+
+def of_features(features: tuple[Feature, ...]) -> list[dict[str, Any]]:
+    """Describe the features of the Examples that an input takes."""
+    return [
+        {"name": f.name, "dtype": f.dtype.name, "shape": f.shape, "optional": not f.required}
+        for f in features
+    ]
 
 
 def _weights(graph_def: protos.Message) -> dict[str, dict[str, int]]:

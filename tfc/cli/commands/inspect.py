@@ -15,6 +15,7 @@ from tfc.errors import Error, listing
 from tfc.formats.source import Source
 from tfc.graph.graph import Graph
 from tfc.graphdef import messages
+from tfc.graphdef.features import parsed_features
 from tfc.models import preparing, steps
 from tfc.models.arguments import LoadArguments, check_arguments
 from tfc.models.importing import import_and_restore
@@ -59,6 +60,7 @@ def _examine(
     shown = facts.shown_tensors(source, arguments.signature, arguments.inputs, arguments.outputs)
     report.update(facts.of_declared(shown, messages.index(source.graph_def)))
     report.update(outside=[], loaded=False, repairs=[], error=None)
+    features = parsed_features(source.graph_def)
     when = _when_without_loading(source, arguments, shown)
     prepared = None
     try:
@@ -78,6 +80,10 @@ def _examine(
         complain(f"warning: the model was not loaded, since that would run {names}")
     elif load and prepared:
         report.update(_facts_of_loading(prepared, report["signatures"]))
+    for described in (report, *report["signatures"].values()):
+        for each in described["inputs"]:
+            if each["tensor"] in features:
+                each["features"] = facts.of_features(features[each["tensor"]])
     return report
 
 

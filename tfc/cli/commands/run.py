@@ -26,9 +26,18 @@ def configure(parser: argparse.ArgumentParser) -> None:
     group.add_argument(
         "--save",
         metavar="PATH",
-        help="write the outputs to a .npz, .npy, .json or .csv file; those of many files to a "
-        ".jsonl file or a folder",
+        help="write the outputs to a .npz, .npy, .json, .csv or .png file; those of many files to "
+        "a .jsonl or .csv file, or a folder",
     )
+    group.add_argument(
+        "--format", choices=saving.FORMATS, help="of the files in the --save folder (default: npz)"
+    )
+    group.add_argument(
+        "--save-scale",
+        choices=("unit", "signed", "none"),
+        help="the range of a float output that is saved as PNG (default: as the input's)",
+    )
+    group.add_argument("--batch", type=flags.count, metavar="N", help="run N files at a time")
     group.add_argument("--timeout", type=flags.seconds, metavar="SECONDS", help="limit each run")
     flags.add_model(parser)
     feeds.add_flags(parser)
@@ -38,6 +47,7 @@ def execute(args: argparse.Namespace) -> int:
     """Run the model, and return the exit code."""
     report = Report(args.top, args.labels, values=not args.save)
     with flags.load(args) as model:
+        report.output_specs = model.outputs
         given = feeds.gather(model, args)
         if given.paths:
             from tfc.cli.commands import run_many
@@ -48,6 +58,8 @@ def execute(args: argparse.Namespace) -> int:
 
 
 def _run_once(model: Model, given: feeds.Feeds, report: Report, args: argparse.Namespace) -> None:
+    if args.format:
+        raise InvalidArgumentError("--format is for many files; for one, --save names the format")
     if args.save:
         saving.format_of(args.save, model.outputs)
     try:
@@ -64,5 +76,5 @@ def _run_once(model: Model, given: feeds.Feeds, report: Report, args: argparse.N
         hint = f" The model leaves the shape open, and got {listing(shapes)}." if shapes else ""
         raise type(error)(f"{error}{hint}") from None
     if args.save:
-        saving.save(args.save, outputs)
+        saving.save(args.save, outputs, args)
     print(json.dumps(report.record(outputs)) if args.json else "\n".join(report.lines(outputs)))

@@ -1,30 +1,33 @@
-"""Running a model on many files, one after another, so that memory does not grow with them."""
+"""Running a model on many files, a batch at a time, so that memory does not grow with them."""
 
 from __future__ import annotations
 
 import argparse
-import json
+import itertools
 import os
-import sys
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack
-from typing import TYPE_CHECKING
+import warnings
+from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING, Any
 
 from tqdm import tqdm
 
-from tfc.cli.inputs import readers
+from tfc.cli import signals
+from tfc.cli.inputs import feeds, readers
 from tfc.cli.inputs.feeds import Feeds
-from tfc.cli.outputs import saving
-from tfc.cli.outputs.console import complain, one_line, printable
+from tfc.cli.outputs import streams
+from tfc.cli.outputs.console import complain, one_line
+from tfc.cli.outputs.recording import Recorder
 from tfc.cli.outputs.results import Outputs, Report
-from tfc.errors import CallError, Error, InvalidArgumentError, MissingFileError, from_os_error
-from tfc.handles.files import replacing
+from tfc.errors import CallError, Error, InvalidArgumentError, MissingFileError
+from tfc.models.front import runner_of
+from tfc.models.joining import Joiner, NoBatchAxisError, Part
 
 if TYPE_CHECKING:
     from tfc.models.model import Model
 
 _CLUTTER = ("thumbs.db", "desktop.ini", "__macosx")
 _WITH_NAMES = (".npz", ".json", ".jsonl")
+_Outcome = Outputs | Exception
 
 
 def run_files(model: Model, given: Feeds, report: Report, args: argparse.Namespace) -> int:
@@ -33,35 +36,98 @@ def run_files(model: Model, given: Feeds, report: Report, args: argparse.Namespa
     total = sum(1 for _ in _files(given.paths, ignored))
     if not total:
         raise MissingFileError(f"there are no files in {given.paths[0]}")
-    free = {key: spec for key, spec in model.inputs.items() if key not in given.fixed}
-    failures, interrupted = 0, False
-    with ExitStack() as stack:
-        record_outcome = _recorder(given.paths, report, args, stack)
-        # With disable=None, tqdm draws only on a terminal.
-        bar = stack.enter_context(tqdm(total=total, unit="file", disable=None, leave=False))
+    failures, outcomes = 0, _Runs(model, given, args).outcomes(_files(given.paths, ignored))
+    recorder = Recorder(given.paths, model.outputs, report, args)
+    # With disable=None, tqdm draws only on a terminal.
+    with recorder.files, tqdm(total=total, unit="file", disable=None, leave=False) as bar:
         try:
-            for path in _files(given.paths, ignored):
-                try:
-                    values = readers.read_file(path, given.key, free, args)
-                    outputs = model.run({**given.fixed, **values}, timeout=args.timeout)
-                except (Error, MemoryError) as error:
-                    # An input that only the command line could give is lacking for every file.
-                    if isinstance(error, CallError) and not path.lower().endswith(_WITH_NAMES):
-                        raise
+            for path, outcome in outcomes:
+                if error := _record(recorder, path, outcome, args):
                     failures += 1
                     with bar.external_write_mode():
                         complain(error if path in str(error) else f"{path}: {error}")
-                    record_outcome(path, one_line(error))
-                else:
-                    record_outcome(path, outputs)
                 bar.update()
+                if streams.output_error() and not args.save:
+                    break  # Nobody would see the rest.
         except KeyboardInterrupt:
-            interrupted = True  # The results so far are still worth their file.
-    if interrupted:
-        raise KeyboardInterrupt
+            with signals.held():  # The results so far are still worth their file.
+                recorder.close()
+            raise
+        with signals.held():
+            recorder.close()
     if failures:
         complain(f"{failures} of {total} files failed")
     return int(failures > 0)
+
+
+def _record(
+    recorder: Recorder, path: str, outcome: _Outcome, args: argparse.Namespace
+) -> Exception | None:
+    """Return the reason why a file has no results, if so."""
+    if not isinstance(outcome, Exception):
+        try:
+            recorder.add(path, outcome)
+            return None
+        except InvalidArgumentError as error:
+            if args.top or args.labels:  # Then the fault is in the flags, and not in this file.
+                raise
+            outcome = error
+    recorder.add_failure(path, one_line(outcome))
+    return outcome
+
+
+class _Runs:
+    """Reads files and runs them, `--batch` at a time where the model has a batch axis."""
+
+    def __init__(self, model: Model, given: Feeds, args: argparse.Namespace) -> None:
+        self._model, self._given, self._args = model, given, args
+        self._wanted = feeds.wanted_of(model, model.inputs.keys() - given.fixed.keys())
+        self._size = args.batch or 1
+        self._joiner = Joiner(runner_of(model), self._run, self._size)
+
+    def outcomes(self, paths: Iterator[str]) -> Iterator[tuple[str, _Outcome]]:
+        while chunk := list(itertools.islice(paths, self._size)):
+            values = list(map(self._read, chunk))
+            joined = self._joined(values) if self._size > 1 else {}
+            for index, (path, value) in enumerate(zip(chunk, values, strict=True)):
+                outcome = joined[index] if index in joined else self._alone(value)
+                # An input that only the command line could give is lacking for every file.
+                is_lacking = isinstance(outcome, CallError) and outcome is not value
+                if is_lacking and not path.lower().endswith(_WITH_NAMES) and len(value) == 1:
+                    raise outcome
+                yield path, outcome
+
+    def _read(self, path: str) -> Any:
+        try:
+            return readers.read_file(path, self._given.key, self._wanted, self._args)
+        except (Error, MemoryError) as error:
+            return error
+
+    def _run(self, values: dict[str, Any]) -> dict[str, Any]:
+        return self._model.run({**self._given.fixed, **values}, timeout=self._args.timeout)
+
+    def _alone(self, value: Any) -> Any:
+        try:
+            return value if isinstance(value, Exception) else self._run(value)
+        except (Error, MemoryError) as error:
+            return error
+
+    def _joined(self, values: list[Any]) -> dict[int, Any]:
+        """Return the outcomes of those that could run together, by position."""
+        parts = {}
+        for index, value in enumerate(values):
+            if not isinstance(value, Exception):
+                stacked = {key: array for key, array in value.items() if array.ndim}
+                if len({len(array) for array in stacked.values()}) == 1:
+                    parts[index] = Part(stacked, {k: x for k, x in value.items() if not x.ndim})
+        outcomes = dict(zip(parts, self._joiner.run(list(parts.values())), strict=True))
+        unsplit = [i for i, outcome in outcomes.items() if isinstance(outcome, NoBatchAxisError)]
+        if unsplit and runner_of(self._model).traits.changes_state:
+            raise InvalidArgumentError("the outputs have no batch axis; leave --batch out")
+        if unsplit or (not parts and not all(isinstance(x, Exception) for x in values)):
+            self._size = 1
+            warnings.warn("the model has no batch axis, so files run one at a time", stacklevel=1)
+        return {index: outcome for index, outcome in outcomes.items() if index not in unsplit}
 
 
 def _files(paths: Sequence[str], ignored: set[str]) -> Iterator[str]:
@@ -83,46 +149,3 @@ def _files(paths: Sequence[str], ignored: set[str]) -> Iterator[str]:
             # Reading a pipe would wait forever, while a broken link deserves its report.
             yield from (file for file in files if os.path.isfile(file) or not os.path.exists(file))
         yield from (error.filename for error in unreadable)
-
-
-def _recorder(
-    paths: Sequence[str], report: Report, args: argparse.Namespace, stack: ExitStack
-) -> Callable[[str, Outputs | str], None]:
-    """Return a function that prints and saves a file's outputs, or the reason for having none."""
-    suffix = os.path.splitext(args.save or "")[1].lower()[1:]
-    if suffix in saving.FORMATS:
-        raise InvalidArgumentError(
-            f"--save {args.save}: the results of many files go to a .jsonl file, or to a folder, "
-            "which gets one .npz file for each"
-        )
-    lines = stack.enter_context(replacing(args.save)) if suffix == "jsonl" else None
-    folders = (path if os.path.isdir(path) else os.path.dirname(path) for path in paths)
-    base = os.path.commonpath([os.path.abspath(folder) for folder in folders])
-
-    def record_outcome(path: str, outcome: Outputs | str) -> None:
-        if args.json or lines:
-            key = "error" if isinstance(outcome, str) else "outputs"
-            value = outcome if isinstance(outcome, str) else report.record(outcome)
-            record = json.dumps({"file": path, key: value})
-            if lines:
-                lines.write(record.encode() + b"\n")
-            if args.json:
-                tqdm.write(record, sys.stdout)
-        if isinstance(outcome, str):
-            return
-        if args.save and not lines:
-            _save_below(args.save, os.path.relpath(path, base), outcome)
-        if not args.json and (args.top or args.labels or not args.save):
-            tqdm.write("\n  ".join([printable(path), *report.lines(outcome)]), sys.stdout)
-
-    return record_outcome
-
-
-def _save_below(folder: str, name: str, outputs: Outputs) -> None:
-    # The input keeps its own ending, so that a.png and a.jpg do not share a result.
-    target = os.path.join(folder, f"{name}.npz")
-    try:
-        os.makedirs(os.path.dirname(target), exist_ok=True)
-    except OSError as error:
-        raise from_os_error(error, f"make the folder {os.path.dirname(target)}") from None
-    saving.save(target, outputs)

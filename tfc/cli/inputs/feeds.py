@@ -5,6 +5,7 @@ from __future__ import annotations
 import argparse
 import os
 import re
+from collections.abc import Collection
 from typing import NamedTuple
 
 from tfc.cli.inputs import readers
@@ -13,6 +14,8 @@ from tfc.errors import CallError, NotFoundError, did_you_mean, listing
 from tfc.handles import dtypes
 from tfc.handles.convert import Array
 from tfc.handles.shapes import shape_text
+from tfc.models.columns import Wanted
+from tfc.models.front import runner_of
 from tfc.models.model import Model
 
 
@@ -31,8 +34,8 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
         nargs="*",
         default=[],
         metavar="[NAME=]INPUT",
-        help="a file (.npy, .npz, JSON, CSV, PNG, JPEG, BMP, GIF), a folder of them, or a value "
-        "like 0.5 or 1,2,3. Those without a name go to the model's inputs in order",
+        help="a file (.npy, .npz, JSON, CSV, TFRecord, an image, a sound), a folder of them, "
+        "or a value like 0.5 or 1,2,3. Those without a name go to the model's inputs in order",
     )
     readers.add_flags(parser)
 
@@ -43,8 +46,13 @@ def gather(model: Model, args: argparse.Namespace) -> Feeds:
     specs = {key: model.inputs[key] for key in (*model.required_inputs, *model.inputs)}
     fixed: dict[str, Array] = {}
     named: dict[str, str] = {}
+    features: dict[str, str] = {}
     bare = []
     for word in args.values:
+        name, equals, value = word.partition("=")
+        if equals and name not in specs and name in wanted_of(model, specs).fields:
+            features[name] = value
+            continue
         key, value = _split(word, specs)
         if key in named:
             raise CallError(f"the input {key!r} is given twice")
@@ -52,13 +60,15 @@ def gather(model: Model, args: argparse.Namespace) -> Feeds:
             bare.append(value)
         else:
             named[key] = value
-    free = {key: spec for key, spec in specs.items() if key not in named}
+    if features:
+        fixed.update(readers.read_features(features, wanted_of(model, specs.keys() - named)))
+    free = {key: spec for key, spec in specs.items() if key not in named and key not in fixed}
     many: list[tuple[str, tuple[str, ...]]] = []
     for key, word in named.items():
         if os.path.isdir(word):
             many.append((key, (word,)))
         else:
-            fixed.update(readers.read(word, key, {key: specs[key]}, args))
+            fixed.update(readers.read(word, key, wanted_of(model, [key]), args))
     files = sum(map(os.path.exists, bare))
     if len(free.keys() & model.required_inputs or free) == 1 and (
         files > 1 or (files and len(bare) > len(free))
@@ -73,7 +83,7 @@ def gather(model: Model, args: argparse.Namespace) -> Feeds:
             many.append((key, (word,)))
             del free[key]
         else:
-            fixed.update(readers.read(word, key, free, args))
+            fixed.update(readers.read(word, key, wanted_of(model, free), args))
             free = {key: spec for key, spec in free.items() if key not in fixed}
     if len(many) > 1:
         raise CallError(
@@ -84,6 +94,11 @@ def gather(model: Model, args: argparse.Namespace) -> Feeds:
         return Feeds(fixed)
     key, paths = many[0]
     return Feeds(fixed, key, paths)
+
+
+def wanted_of(model: Model, keys: Collection[str]) -> Wanted:
+    """Return what a file may give, of the inputs with these keys."""
+    return Wanted.of(runner_of(model), model.inputs.keys() - set(keys))
 
 
 def _split(word: str, specs: Specs) -> tuple[str | None, str]:

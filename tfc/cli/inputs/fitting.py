@@ -5,44 +5,19 @@ from __future__ import annotations
 import math
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
-
-from tfc.cli.inputs import numerals
-from tfc.errors import ConversionError, InvalidArgumentError
-from tfc.handles import dtypes
+from tfc.errors import InvalidArgumentError
 from tfc.handles.convert import Array, to_array
 from tfc.handles.shapes import compatible, shape_text
+from tfc.io import numerals
 
 if TYPE_CHECKING:
     from tfc.models.signature import TensorSpec
 
 
 def from_written(value: Any, spec: TensorSpec, origin: str) -> Array:
-    """Fit nested lists that were read from text, where 3.0 may mean 3, and 1 may mean true."""
+    """Fit values that were read from text, where 3.0 may mean 3, and 1 may mean true."""
     what = f"{origin} (for the input {spec.name!r})"
-    if spec.dtype is dtypes.string:
-        return with_axes(to_array(value, spec.dtype, what)[0], spec, origin)
-    cells = np.array(value, object)
-    flat = [_number(cell, spec, what) for cell in cells.ravel()]
-    return with_axes(to_array(flat, spec.dtype, what)[0].reshape(cells.shape), spec, origin)
-
-
-def _number(cell: Any, spec: TensorSpec, what: str) -> Any:
-    if isinstance(cell, str) and (text := numerals.plain(cell.strip(), ".")) and "," not in cell:
-        cell = numerals.value(text)
-    if isinstance(cell, list):
-        raise ConversionError(f"{what} is not rectangular: its lists differ in length or depth")
-    if not isinstance(cell, int | float):
-        found = "null" if cell is None else repr(cell)[:40]
-        raise ConversionError(f"{what} must hold {spec.dtype} numbers, got {found}")
-    if spec.dtype.is_floating or spec.dtype.is_complex:
-        return cell
-    if spec.dtype is dtypes.bool_:
-        if cell in (0, 1):
-            return bool(cell)
-    elif isinstance(cell, int) or cell.is_integer():
-        return int(cell)
-    raise ConversionError(f"{what} must hold {spec.dtype} values, got {cell}")
+    return with_axes(numerals.as_dtype(value, spec.dtype, what), spec, origin)
 
 
 def from_array(array: Array, spec: TensorSpec, origin: str) -> Array:

@@ -6,7 +6,7 @@ import argparse
 import math
 import re
 import warnings
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -18,8 +18,8 @@ from tfc.handles.shapes import compatible, shape_text
 if TYPE_CHECKING:
     from tfc.models.signature import TensorSpec
 
-_SIGNATURES = (b"\x89PNG", b"\xff\xd8\xff", b"GIF87a", b"GIF89a")
-_SUFFIXES = (".png", ".jpg", ".jpeg", ".bmp", ".gif", ".webp", ".tif", ".tiff", ".heic")
+_SIGNATURES = (b"\x89PNG", b"\xff\xd8\xff", b"GIF87a", b"GIF89a", b"II*\0", b"MM\0*")
+_SUFFIXES = (".png", ".jpg", ".jpeg", ".bmp", ".gif", ".webp", ".tif", ".tiff", ".avif", ".heic")
 _CHANNELS = (1, 3, 4)
 
 
@@ -47,12 +47,14 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
     group.add_argument("--antialias", action="store_true", default=None, help="filter to shrink")
     group.add_argument("--align-corners", action="store_true", help="keep the corner pixels")
     group.add_argument(
-        "--fit", choices=("stretch", "pad", "crop"), help="pad and crop keep the aspect ratio"
+        "--fit",
+        choices=("stretch", "pad", "crop"),
+        help="pad and crop keep the aspect ratio; they also fit a sound's length",
     )
     group.add_argument(
         "--scale",
         choices=("unit", "signed", "none"),
-        help="the range for a float input: 0..1 (default), -1..1, or 0..255",
+        help="the range for a float input: 0..1 (default), -1..1, or the pixels as they are",
     )
     group.add_argument("--mean", type=_numbers, metavar="R,G,B", help="subtract after scaling")
     group.add_argument("--std", type=_numbers, metavar="R,G,B", help="then divide by this")
@@ -60,6 +62,7 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
         "--channels", type=int, choices=_CHANNELS, help="where the model does not say how many"
     )
     group.add_argument("--bgr", action="store_true", help="at the end, put blue first")
+    group.add_argument("--as-stored", action="store_true", help="do not turn photos upright")
 
 
 def _size(text: str) -> tuple[int, int]:
@@ -80,7 +83,8 @@ def _numbers(text: str) -> list[float]:
 
 def is_image(data: bytes, suffix: str) -> bool:
     """Whether a file is an image, or at least claims to be."""
-    return data.startswith(_SIGNATURES) or suffix in _SUFFIXES or data[:2] + data[6:8] == b"BM\0\0"
+    is_marked = data[:2] + data[6:8] == b"BM\0\0" or data[:4] + data[8:12] == b"RIFFWEBP"
+    return is_marked or data.startswith(_SIGNATURES) or suffix in _SUFFIXES
 
 
 def prepare(data: bytes, path: str, spec: TensorSpec, args: argparse.Namespace) -> Array:
@@ -88,12 +92,13 @@ def prepare(data: bytes, path: str, spec: TensorSpec, args: argparse.Namespace) 
     layout = _layout(spec, path)
     channels = layout.channels or args.channels
     try:
-        pixels: Array = tfc.image.decode(data, channels=channels)
+        bits = 8 if spec.dtype.size == 1 else None
+        pixels: Array = tfc.image.decode(data, channels, bits=bits, upright=not args.as_stored)
         if channels is None and pixels.shape[-1] in (2, 4):  # Models rarely want alpha.
             pixels = pixels[..., :-1]
     except Error as error:
         raise type(error)(f"{path}: {error}") from None
-    pixels = _scaled(_resized(pixels, layout, spec, args), spec, args)
+    pixels = _scaled(_resized(pixels, layout, spec, args), pixels.dtype, spec, args)
     if args.bgr and pixels.shape[-1] >= 3:
         pixels = pixels[..., [2, 1, 0, *range(3, pixels.shape[-1])]]
     if layout.axes.endswith("CHW"):
@@ -161,18 +166,19 @@ def _resized(pixels: Array, layout: _Layout, spec: TensorSpec, args: argparse.Na
     return resized
 
 
-def _scaled(pixels: Array, spec: TensorSpec, args: argparse.Namespace) -> Array:
+def _scaled(pixels: Array, stored: Any, spec: TensorSpec, args: argparse.Namespace) -> Array:
+    brightest = np.iinfo(stored).max
     if not spec.dtype.is_floating:
         if args.scale not in (None, "none") or args.mean or args.std:
             raise InvalidArgumentError(
                 f"--scale, --mean and --std are for float inputs; {spec.name!r} takes {spec.dtype}"
             )
-        return np.asarray(np.clip(np.rint(pixels), 0, 255), np.uint8)
+        return np.asarray(np.clip(np.rint(pixels), 0, brightest), stored)
     values: Array = pixels.astype(np.float32)
     if args.scale == "signed":
-        values = values / np.float32(127.5) - 1
+        values = values / np.float32(brightest / 2) - 1
     elif args.scale != "none":
-        values = values / np.float32(255)
+        values = values / np.float32(brightest)
     for flag, numbers in (("--mean", args.mean), ("--std", args.std)):
         if numbers and len(numbers) not in (1, values.shape[-1]):
             raise InvalidArgumentError(

@@ -9,21 +9,23 @@ import os
 import re
 from collections.abc import Mapping
 from contextlib import suppress
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
-from tfc.cli.inputs import fitting, images, numerals, tables
-from tfc.cli.inputs.text import decode, parse_json, read_bytes
-from tfc.cli.inputs.text import names as comma_separated
-from tfc.errors import InvalidArgumentError, MissingFileError, did_you_mean, listing
+from tfc.cli import flags
+from tfc.cli.inputs import fitting, images, sounds
+from tfc.errors import CallError, InvalidArgumentError, MissingFileError, did_you_mean, listing
 from tfc.handles import dtypes
 from tfc.handles.convert import Array
+from tfc.io import audio, byte_arrays, frames, numerals, records, tables
+from tfc.io.table_layout import TableOptions
+from tfc.io.text import decode, match_names, parse_json, read_bytes
+from tfc.models import columns, example_dicts
+from tfc.models.columns import Wanted
+from tfc.models.signature import TensorSpec
 
-if TYPE_CHECKING:
-    from tfc.models.signature import TensorSpec
-
-Specs = Mapping[str, "TensorSpec"]
+Specs = Mapping[str, TensorSpec]
 
 _NUMPY = (b"\x93NUMPY", b"PK\x03\x04")
 _HEADER_BYTES = 4096
@@ -38,9 +40,10 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
         "--decimal", choices=(".", ","), metavar="MARK", help="a CSV file's decimal mark: . or ,"
     )
     group.add_argument(
-        "--columns", type=comma_separated, metavar="NAMES", help="the CSV columns to feed, in order"
+        "--columns", type=flags.names, metavar="NAMES", help="the CSV columns to feed, in order"
     )
     group.add_argument("--skip-rows", type=int, metavar="N", help="lines above a CSV file's data")
+    group.add_argument("--rate", type=flags.count, metavar="HZ", help="resample sounds to this")
     group.add_argument(
         "--bytes",
         choices=("raw", "base64"),
@@ -54,67 +57,133 @@ def key_of(name: str, specs: Specs) -> str | None:
     return next((spelling for spelling in spellings if spelling in specs), None)
 
 
-def read(word: str, key: str, specs: Specs, args: argparse.Namespace) -> dict[str, Array]:
-    """Return the feeds in a file or typed value: for `key`, or those of `specs` that it names."""
+def read(word: str, key: str, wanted: Wanted, args: argparse.Namespace) -> dict[str, Array]:
+    """Return the feeds in a file or typed value: for `key`, or those `wanted` that it names."""
     if not os.path.exists(word):
-        return _feeds(_literal(word, specs[key]), key, specs, repr(word))
-    return read_file(word, key, specs, args)
+        return _feeds(_literal(word, key, wanted), key, wanted, repr(word))
+    return read_file(word, key, wanted, args)
 
 
-def read_file(path: str, key: str, specs: Specs, args: argparse.Namespace) -> dict[str, Array]:
+def read_features(words: Mapping[str, str], wanted: Wanted) -> dict[str, Array]:
+    """Return the feeds for features of Examples that were typed as NAME=VALUE."""
+    fields = wanted.fields
+    if not words.keys() <= fields.keys():
+        raise CallError(f"{listing(words)} cannot be given beside the Examples themselves")
+    specs = {name: TensorSpec(name, fields[name].dtype, None) for name in words}
+    values = {name: _literal(word, name, Wanted(specs, (), {})) for name, word in words.items()}
+    return _fitted(example_dicts.with_examples(wanted, values, "the values"), wanted, "the values")
+
+
+def read_file(path: str, key: str, wanted: Wanted, args: argparse.Namespace) -> dict[str, Array]:
     """As `read`, for what is known to be a file."""
-    spec, data = specs[key], read_bytes(path)
-    suffix = os.path.splitext(path)[1].lower()
-    options = tables.TableOptions(args.decimal, args.skip_rows, args.columns)
+    spec, suffix = wanted.specs[key], os.path.splitext(path)[1].lower()
+    is_text = spec.dtype is dtypes.string
+    if not args.bytes and (taker := columns.record_input(wanted, path)):
+        return _feeds(list(records.read_records(path)), taker, wanted, path)
+    data = read_bytes(path)
     value: Any
-    if spec.dtype is dtypes.string and args.bytes:
+    if is_text and args.rate and audio.is_audio(data, suffix):
+        data = sounds.as_wav(data, path, args)
+    if is_text and args.bytes:
         value = base64.urlsafe_b64encode(data) if args.bytes == "base64" else data
     elif data.startswith(_NUMPY) or suffix in (".npy", ".npz"):
         value = _numpy(data, path)
     elif suffix in _JSON_SUFFIXES:
-        value = _from_json(parse_json(decode(data, path), path))
-    elif spec.dtype is dtypes.string:
-        is_table = suffix in (".csv", ".tsv")
-        value = tables.read_strings(decode(data, path), path, options) if is_table else data
-    elif images.is_image(data, suffix):
+        value = parse_json(decode(data, path), path)
+    elif is_text and suffix not in (".csv", ".tsv"):
+        value = data
+    elif not is_text and images.is_image(data, suffix):
         value = images.prepare(data, path, spec, args)
-    elif (text := decode(data, path)).lstrip()[0] in "[{" and suffix != ".csv":
-        value = _from_json(parse_json(text, path))
+    elif not is_text and audio.is_audio(data, suffix):
+        value = sounds.prepare(data, path, spec, args)
     else:
-        value = tables.read_numbers(text, path, spec.shape, options)
-    return _feeds(value, key, specs, path)
+        text = decode(data, path)
+        del data
+        if suffix in (".csv", ".tsv") or not re.match(r"\s*[\[{]", text):
+            return _table(text, path, key, wanted, args)
+        value = parse_json(text, path)
+    return _feeds(value, key, wanted, path)
 
 
-def _feeds(value: Any, key: str, specs: Specs, origin: str) -> dict[str, Array]:
+def _table(
+    text: str, path: str, key: str, wanted: Wanted, args: argparse.Namespace
+) -> dict[str, Array]:
+    spec, options = wanted.specs[key], TableOptions(args.decimal, args.skip_rows, args.columns)
+    if not args.columns:
+        # Other words of the command line may give what the table lacks.
+        table = columns.bind_csv(wanted, text, path, options, partly=True)
+        if table is not None:
+            return _fitted(table.feeds(), wanted, path)
+    if key in wanted.features:
+        raise columns.no_header(wanted, text, path)
+    if spec.dtype is dtypes.string:
+        cells = tables.read_strings(text, path, options)
+    else:
+        cells = tables.read_numbers(text, path, spec.shape, spec.dtype, options)
+    return {key: fitting.from_written(cells, spec, path)}
+
+
+def _fitted(feeds: dict[str, Array], wanted: Wanted, origin: str) -> dict[str, Array]:
+    return {key: fitting.with_axes(x, wanted.specs[key], origin) for key, x in feeds.items()}
+
+
+def _feeds(value: Any, key: str, wanted: Wanted, origin: str) -> dict[str, Array]:
+    specs = wanted.specs
+    value = _unwrapped(value, key, wanted, origin)
     if not isinstance(value, dict):
         fit = fitting.from_array if isinstance(value, np.ndarray) else fitting.from_written
         return {key: fit(value, specs[key], origin)}
-    named = {found: name for name in value if (found := key_of(name, specs))}
+    named = match_names(specs, value, origin)
     # One array for one input needs no name, and np.savez gives it none.
     if not named and len(value) == 1 and (len(specs) == 1 or "arr_0" in value):
-        named = {key: next(iter(value))}
+        named = {} if key in wanted.features and "arr_0" not in value else {key: next(iter(value))}
     if not named:
         raise InvalidArgumentError(
-            f"{origin} holds {listing(map(repr, value))}, "
-            f"but the model takes {listing(map(repr, specs))}. Name the entries after the inputs."
+            f"{origin} holds {listing(map(repr, value))}, but the model takes "
+            f"{listing(map(repr, wanted.fields))}. Name the entries after the inputs."
         )
     feeds = {}
     for found, name in named.items():
-        if isinstance(value[name], dict):
+        item = (
+            columns.from_base64(value[name]) if specs[found].dtype is dtypes.string else value[name]
+        )
+        if isinstance(item, dict):
             raise InvalidArgumentError(f"{name!r} in {origin} is an object; expected a list")
-        feeds.update(_feeds(value[name], found, specs, f"{name!r} in {origin}"))
+        fit = fitting.from_array if isinstance(item, np.ndarray) else fitting.from_written
+        feeds[found] = fit(item, specs[found], f"{name!r} in {origin}")
     return feeds
 
 
-def _literal(word: str, spec: TensorSpec) -> Any:
+def _unwrapped(value: Any, key: str, wanted: Wanted, origin: str) -> Any:
+    """Open a TensorFlow Serving request, encode Examples, and turn records into columns."""
+    if isinstance(value, dict):
+        keys = value.keys() - {"signature_name"}
+        if keys == {"instances"} or (keys == {"inputs"} and "inputs" not in wanted.fields):
+            value = value[keys.pop()]
+        elif keys == {"inputs"} and isinstance(value["inputs"], dict):
+            value = value["inputs"]
+    if wanted.specs[key].dtype is dtypes.string:
+        value = columns.from_base64(value)
+    if isinstance(value, list) and value and all(isinstance(item, dict) for item in value):
+        frame = frames.of_records(value, origin)
+        if wanted.features:
+            return columns.bind_frame(wanted, frame, origin, partly=True).feeds()
+        return {name: frame.column(name) for name in frame.names}
+    if isinstance(value, dict) and wanted.features:
+        return example_dicts.with_examples(wanted, value, origin)
+    return value
+
+
+def _literal(word: str, key: str, wanted: Wanted) -> Any:
+    spec = wanted.specs[key]
     if spec.dtype is dtypes.string:
-        if re.match(r'\[\s*[\["]|"', word):
-            return _from_json(parse_json(word, repr(word)))
+        if re.match(r'\[\s*[\["]|"', word) or (wanted.features and word.startswith(("[", "{"))):
+            return parse_json(word, repr(word))
         # A mistyped file name must not be taken for the text itself.
         if not re.fullmatch(r"\S*\.[A-Za-z]\w{0,4}", word):
             return word
     elif word.startswith(("[", "{")):
-        return _from_json(parse_json(word, repr(word)))
+        return parse_json(word, repr(word))
     else:
         texts = [numerals.plain(part, ".") for part in re.split(r"\s*,\s*|\s+", word.strip())]
         if None not in texts:
@@ -142,7 +211,9 @@ def _numpy(data: bytes, path: str) -> Array | dict[str, Array]:
         raise InvalidArgumentError(
             f"{path} is a zip file, but not of NumPy arrays. Save a spreadsheet as CSV."
         )
-    return found
+    if isinstance(found, dict):
+        return {name: byte_arrays.unpacked(array) for name, array in found.items()}
+    return byte_arrays.unpacked(found)
 
 
 def _holds_objects(data: bytes) -> bool:
@@ -153,15 +224,3 @@ def _holds_objects(data: bytes) -> bool:
     with suppress(Exception), zipfile.ZipFile(io.BytesIO(data)) as archive:
         heads = [archive.open(name).read(_HEADER_BYTES) for name in archive.namelist()]
     return any(b"'|O'" in head.partition(b"}")[0] for head in heads)
-
-
-def _from_json(value: Any) -> Any:
-    """Unwrap a TensorFlow Serving request, and turn a list of records into a dict of columns."""
-    if isinstance(value, dict):
-        keys = value.keys() - {"signature_name"}
-        if keys == {"instances"} or (keys == {"inputs"} and isinstance(value["inputs"], dict)):
-            value = value[keys.pop()]
-    if isinstance(value, list) and value and all(isinstance(item, dict) for item in value):
-        names = dict.fromkeys(name for item in value for name in item)
-        return {name: [item.get(name) for item in value] for name in names}
-    return value

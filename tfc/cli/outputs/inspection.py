@@ -67,18 +67,11 @@ def _same_keys(first: dict[str, Any], second: dict[str, Any]) -> bool:
 
 
 def _tensors(described: dict[str, Any], indent: int = 2) -> list[str]:
-    rows = [
-        (
-            side[:-1],
-            tensor["name"],
-            tensor["dtype"] or "unknown type",
-            shape_text(tensor["shape"]),
-            "" if tensor_name(tensor["name"]) == tensor["tensor"] else f"({tensor['tensor']})",
-            "optional" if tensor.get("optional") else "",
-        )
-        for side in ("inputs", "outputs")
-        for tensor in described[side]
-    ]
+    rows = []
+    for side in ("inputs", "outputs"):
+        for tensor in described[side]:
+            rows.append(_row(side[:-1], tensor))
+            rows += [_row("  feature", feature) for feature in tensor.get("features", ())]
     return aligned(rows, indent)
 
 
@@ -87,6 +80,18 @@ def _inner_tensor(tensor: dict[str, Any]) -> tuple[str, ...]:
     is_own_name = tensor_name(tensor["name"]) == tensor_name(tensor["tensor"])
     origin = "" if is_own_name else f"({tensor['tensor']})"
     return tensor["name"], dtype, shape_text(tensor["shape"]), tensor["op"], origin
+
+
+def _row(noun: str, entry: dict[str, Any]) -> tuple[str, ...]:
+    is_renamed = "tensor" in entry and tensor_name(entry["name"]) != entry["tensor"]
+    return (
+        noun,
+        entry["name"],
+        entry["dtype"] or "unknown type",
+        shape_text(entry["shape"]),
+        f"({entry['tensor']})" if is_renamed else "",
+        "optional" if entry.get("optional") else "",
+    )
 
 
 def _outside(findings: list[dict[str, Any]]) -> Iterator[tuple[str, ...]]:

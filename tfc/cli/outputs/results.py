@@ -3,17 +3,21 @@
 from __future__ import annotations
 
 import math
+import re
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from tfc.cli.inputs.labels import Labels
+from tfc.cli.outputs import sheets
 from tfc.cli.outputs.console import aligned, printable
+from tfc.cli.outputs.values import as_lists, finite, plain
 from tfc.errors import InvalidArgumentError, listing
 from tfc.handles import dtypes
 from tfc.handles.convert import Array
 from tfc.handles.shapes import shape_text
+from tfc.models.signature import TensorSpec
 
 Outputs = Mapping[str, Array]
 
@@ -35,19 +39,38 @@ class Report:
         self._labels = Labels(labels) if labels else None
         self._top = top or (5 if labels else 0)
         self._values = values
+        self.output_specs: Mapping[str, TensorSpec] = {}  # Once the model is loaded.
 
     def lines(self, outputs: Outputs) -> list[str]:
         """Return the report for people."""
         if self._top:
-            return _top_lines(_top(outputs, self._top, self._labels))
+            return _top_lines(self._picks(outputs))
         return _value_lines(outputs, self._values)
 
     def record(self, outputs: Outputs) -> dict[str, Any]:
         """Return the report as a JSON object with a key for each output."""
-        return _top_json(_top(outputs, self._top, self._labels)) if self._top else as_json(outputs)
+        return _top_json(self._picks(outputs)) if self._top else as_json(outputs)
+
+    def table(self, outputs: Outputs) -> tuple[list[str], list[list[Any]]]:
+        """Return the report as the header and the rows of a CSV file."""
+        if not self._top:
+            return sheets.table(outputs, whole=True)
+        picks, columns = self._picks(outputs), {}
+        for key, rows in picks.items():
+            prefix = f"{key}_" if len(picks) > 1 else ""
+            for rank, best in enumerate(zip(*rows, strict=True), 1):
+                labels = [pick.label.encode("utf-8", "backslashreplace") for pick in best]
+                columns[f"{prefix}label_{rank}"] = np.array(labels, object)
+                columns[f"{prefix}score_{rank}"] = np.array([pick.score for pick in best])
+        return sheets.table(columns, whole=True)
+
+    def _picks(self, outputs: Outputs) -> dict[str, list[list[_Pick]]]:
+        return _top(outputs, self._top, self._labels, self.output_specs)
 
 
-def _top(outputs: Outputs, count: int, labels: Labels | None) -> dict[str, list[list[_Pick]]]:
+def _top(
+    outputs: Outputs, count: int, labels: Labels | None, specs: Mapping[str, TensorSpec]
+) -> dict[str, list[list[_Pick]]]:
     """Return the best classes of each row, for each output that holds scores of classes."""
     scores = {key: rows for key, array in outputs.items() if (rows := _scores(array)) is not None}
     # Logits may be integers, but beside floats, integers are class numbers.
@@ -68,13 +91,38 @@ def _top(outputs: Outputs, count: int, labels: Labels | None) -> dict[str, list[
         except InvalidArgumentError as error:
             misfits.append(error)
             continue
+        own = None if labels else _own_names(outputs, rows.shape, specs)
+        order = np.argsort(-rows.astype(float), kind="stable")[:, :count].tolist()
         picks[key] = [
-            [_Pick(i, names.get(i, str(i)), _plain(row[i])) for i in best[:count].tolist()]
-            for row, best in zip(rows, np.argsort(-rows.astype(float), kind="stable"), strict=True)
+            [
+                _Pick(
+                    i, names.get(i, str(i)) if own is None else plain(own[n, i]), plain(rows[n, i])
+                )
+                for i in best
+            ]
+            for n, best in enumerate(order)
         ]
     if not picks:
         raise misfits[0]
     return picks
+
+
+def _own_names(
+    outputs: Outputs, shape: tuple[int, ...], specs: Mapping[str, TensorSpec]
+) -> Array | None:
+    """Return the output that has a name for each score, or one list of names for all rows."""
+    likeliest = sorted(outputs, key=lambda key: not re.search("class|label|name", key, re.I))
+    for key in likeliest:
+        array = outputs[key]
+        if array.dtype.kind != "O":
+            continue
+        if array.size == math.prod(shape):
+            return array.reshape(shape)
+        # With as many rows as classes, an open size is the batch: it has each row's best name.
+        is_fixed = key in specs and None not in (specs[key].shape or (None,))
+        if array.size == shape[1] and (len(array) != shape[0] or is_fixed):
+            return np.broadcast_to(array.reshape(1, -1), shape)
+    return None
 
 
 def _scores(array: Array) -> Array | None:
@@ -110,7 +158,7 @@ def _top_json(picks: Mapping[str, list[list[_Pick]]]) -> dict[str, Any]:
     """Return picks as JSON values."""
     return {
         key: [
-            [{"index": p.number, "label": p.label, "score": _finite(p.score)} for p in row]
+            [{"index": p.number, "label": p.label, "score": finite(p.score)} for p in row]
             for row in rows
         ]
         for key, rows in picks.items()
@@ -130,7 +178,7 @@ def _value_lines(outputs: Outputs, values: bool) -> list[str]:
                 precision=6,
                 threshold=_SHOWN_VALUES,
                 edgeitems=3 if array.ndim < 3 else 2,
-                formatter={"object": lambda item: repr(_plain(item))},
+                formatter={"object": lambda item: repr(plain(item))},
             )
             lines += [f"  {line}" for line in text.split("\n") if line]
     return lines
@@ -139,26 +187,3 @@ def _value_lines(outputs: Outputs, values: bool) -> list[str]:
 def as_json(outputs: Outputs) -> dict[str, Any]:
     """Return outputs as nested lists. JSON has no NaN or infinity, so those become text."""
     return {key: as_lists(array) for key, array in outputs.items()}
-
-
-def as_lists(array: Array) -> Any:
-    """Return one array as `as_json` does."""
-    if array.dtype.kind in "iub":
-        return array.tolist()
-    cells = np.empty(array.size, object)
-    for index, item in enumerate(array.flat):
-        cells[index] = _finite(_plain(item))
-    return cells.reshape(array.shape).tolist()
-
-
-def _plain(item: Any) -> Any:
-    if isinstance(item, bytes):
-        return item.decode("utf-8", "backslashreplace")
-    if isinstance(item, np.complexfloating):
-        return [_finite(_plain(item.real)), _finite(_plain(item.imag))]
-    # Through text, so that float32's 0.1 does not grow to seventeen digits.
-    return int(item) if isinstance(item, np.integer) else float(str(item))
-
-
-def _finite(item: Any) -> Any:
-    return str(item) if isinstance(item, float) and not math.isfinite(item) else item

@@ -2,21 +2,24 @@
 
 from __future__ import annotations
 
-import csv
-import io
+import argparse
 import json
-import math
 import os
+import warnings
 from collections.abc import Mapping
+from types import SimpleNamespace
+from typing import IO
 
 import numpy as np
 
-from tfc.cli.outputs.results import Outputs, as_json, as_lists
+from tfc.cli.outputs import sheets
+from tfc.cli.outputs.results import Outputs, as_json
 from tfc.errors import InvalidArgumentError, listing
 from tfc.handles.convert import Array
 from tfc.handles.files import replacing
+from tfc.io import byte_arrays
 
-FORMATS = ("npz", "npy", "json", "csv")
+FORMATS = ("npz", "npy", "json", "csv", "png")
 
 
 def format_of(path: str, outputs: Mapping[str, object]) -> str:
@@ -25,7 +28,7 @@ def format_of(path: str, outputs: Mapping[str, object]) -> str:
     if kind not in FORMATS:
         endings = listing(f".{name}" for name in FORMATS)
         raise InvalidArgumentError(f"--save {path}: the name must end in one of {endings}")
-    if kind in ("npy", "csv") and len(outputs) != 1:
+    if kind in ("npy", "png") and len(outputs) != 1:
         raise InvalidArgumentError(
             f"a .{kind} file holds one output, but the model gives {listing(outputs)}. "
             "Save as .npz or .json, or choose one with --outputs."
@@ -33,12 +36,14 @@ def format_of(path: str, outputs: Mapping[str, object]) -> str:
     return kind
 
 
-def save(path: str, outputs: Outputs) -> None:
+def save(path: str, outputs: Outputs, args: argparse.Namespace) -> None:
     """Write outputs in the format that the file's name asks for."""
-    kind, first = format_of(path, outputs), next(iter(outputs.values()))
+    kind, (key, first) = format_of(path, outputs), next(iter(outputs.items()))
+    if kind == "png":
+        return _save_images(path, key, first, args)
     with replacing(path) as file:
         if kind == "npy":
-            np.save(file, _storable(first))
+            _write_array(file, key, first)
         elif kind == "npz":
             import zipfile
 
@@ -46,18 +51,35 @@ def save(path: str, outputs: Outputs) -> None:
             with zipfile.ZipFile(file, "w") as archive:
                 for key, array in outputs.items():
                     with archive.open(f"{key}.npy", "w", force_zip64=True) as member:
-                        np.save(member, _storable(array))
+                        _write_array(member, key, array)
         elif kind == "json":
-            file.write(json.dumps(as_json(outputs)).encode() + b"\n")
+            file.write(json.dumps(as_json(outputs)).encode())
+            file.write(b"\n")
         else:
-            rows = np.atleast_1d(first)
-            text = io.StringIO()
-            csv.writer(text).writerows(as_lists(rows.reshape(len(rows), math.prod(rows.shape[1:]))))
-            file.write(text.getvalue().encode())
+            header, rows = sheets.table(outputs)
+            file.write(sheets.encoded([header, *rows] if len(outputs) > 1 else rows))
 
 
-def _storable(array: Array) -> Array:
-    """Return an array that `np.load` opens without pickle, and without ml_dtypes."""
+def _save_images(path: str, key: str, array: Array, args: argparse.Namespace) -> None:
+    from tfc.cli.outputs import pictures
+
+    images, (stem, suffix) = pictures.encode(key, array, args), os.path.splitext(path)
+    for index, image in enumerate(images):
+        with replacing(f"{stem}-{index}{suffix}" if len(images) > 1 else path) as file:
+            file.write(image)
+
+
+def _write_array(file: IO[bytes], key: str, array: Array) -> None:
+    """Write what `np.load` opens without pickle, and without ml_dtypes."""
     if array.dtype.kind == "O":
-        return array.astype("S")
-    return array if array.dtype.isbuiltin == 1 else array.astype(np.float32)
+        array = byte_arrays.packed(array)
+        if array.dtype.names:
+            warnings.warn(
+                f"some of {key!r} ends in NUL, which NumPy's strings drop, so it is saved as "
+                "records: take bytes(item['bytes'])[:item['length']]",
+                stacklevel=1,
+            )
+    elif array.dtype.isbuiltin != 1:
+        array = array.astype(np.float32)
+    # Given a real file, NumPy writes by itself, and its error does not say that the disk is full.
+    np.save(SimpleNamespace(write=file.write), array)

@@ -5,9 +5,11 @@ from __future__ import annotations
 import codecs
 import json
 import re
+from collections import Counter
+from collections.abc import Iterable
 from typing import Any
 
-from tfc.errors import InvalidArgumentError, from_os_error
+from tfc.errors import InvalidArgumentError, from_os_error, listing
 
 # UTF-32 comes first, since its little-endian mark starts with that of UTF-16.
 _MARKS = (
@@ -16,13 +18,14 @@ _MARKS = (
     (codecs.BOM_UTF16_LE, "utf-16"),
     (codecs.BOM_UTF16_BE, "utf-16"),
 )
+_SNIFFED = 2**20  # Characters that tell text from a binary file.
 
 
-def read_bytes(path: str) -> bytes:
-    """Return a file's content."""
+def read_bytes(path: str, most: int = -1) -> bytes:
+    """Return a file's content, or its first `most` bytes."""
     try:
         with open(path, "rb") as file:
-            return file.read()
+            return file.read(most)
     except OSError as error:
         raise from_os_error(error, f"read {path}") from None
 
@@ -37,9 +40,11 @@ def decode(data: bytes, path: str) -> str:
             text = data.decode(encoding).rstrip("\x1a")
         except UnicodeDecodeError:
             continue
-        if not re.search(r"[\x00-\x08\x0e-\x1a]", text):
-            text = re.sub("[\ufeff\u200b]", "", re.sub(r"\r*\n|\r", "\n", text))
-            if not text.strip():
+        if not re.search(r"[\x00-\x08\x0e-\x1a]", text[:_SNIFFED]):
+            if "\r" in text:
+                text = text.replace("\r\n", "\n").replace("\r\n", "\n").replace("\r", "\n")
+            text = text.replace("\ufeff", "").replace("\u200b", "")
+            if not text or text.isspace():
                 raise InvalidArgumentError(f"{path} is empty")
             return text
     hint = " Save a spreadsheet as CSV." if data.startswith((b"PK", b"\xd0\xcf")) else ""
@@ -84,6 +89,28 @@ def _cause(error: json.JSONDecodeError) -> str:
     return error.msg.lower() if rest.strip() else "it ends too early"
 
 
-def names(text: str) -> list[str]:
-    """A flag's value that is a list with commas."""
-    return [name.strip() for name in text.split(",") if name.strip()]
+def folded(name: object) -> str:
+    """Spell a name so that letter case, and spaces or hyphens for underscores, do not count."""
+    return re.sub(r"[\s_-]+", "_", str(name).strip().casefold().removesuffix(":0"))
+
+
+def match_names(wanted: Iterable[str], given: Iterable[Any], origin: str) -> dict[str, Any]:
+    """Map each wanted name to the given one that means it: the same, or else the same `folded`.
+
+    Raises `InvalidArgumentError` if two could be meant.
+    """
+    wanted, given = list(wanted), list(given)
+    counts, exact = Counter(given), set(wanted)
+    loose: dict[str, list[Any]] = {}
+    for name in given:
+        if name not in exact:
+            loose.setdefault(folded(name), []).append(name)
+    matched: dict[str, Any] = {}
+    for name in wanted:
+        candidates = [name] * counts[name] or loose.pop(folded(name), [])
+        if len(candidates) > 1:
+            found = listing(map(repr, candidates))
+            raise InvalidArgumentError(f"{origin} names {name!r} twice ({found}); rename one")
+        if candidates:
+            matched[name] = candidates[0]
+    return matched

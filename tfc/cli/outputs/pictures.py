@@ -1,0 +1,74 @@
+"""Turning an output into PNG files' bytes, by undoing what the flags do to an input image."""
+
+from __future__ import annotations
+
+import argparse
+import warnings
+
+import numpy as np
+
+import tfc
+from tfc.errors import InvalidArgumentError
+from tfc.handles.convert import Array
+from tfc.handles.shapes import shape_text
+
+_CHANNELS = (1, 2, 3, 4)
+_RANGES = {"unit": (0, 1), "signed": (-1, 1), "none": (0, 255)}
+
+
+def encode(key: str, array: Array, args: argparse.Namespace) -> list[bytes]:
+    """Return a PNG for each image of an output. Raises if it holds none."""
+    images = _as_nhwc(array)
+    if images is None or array.dtype.kind in "Oc" or not array.size:
+        raise InvalidArgumentError(
+            f"a .png file holds an image, but the output {key!r} is {tfc.as_dtype(array.dtype)} "
+            f"{shape_text(array.shape)}. Save as .npy, or choose another with --outputs."
+        )
+    if args.bgr and images.shape[-1] >= 3:
+        images = images[..., [2, 1, 0, *range(3, images.shape[-1])]]
+    return [bytes(_encoder(image)[()]) for image in _pixels(key, images, args)]
+
+
+def _as_nhwc(array: Array) -> Array | None:
+    if array.ndim == 2 and len(array) > 1:
+        return array[None, :, :, None]
+    if array.ndim == 3 and array.shape[2] not in _CHANNELS and len(array) != 3:
+        return array[..., None]  # A batch of masks.
+    if array.ndim == 3:
+        array = array[None]
+    if array.ndim == 4 and array.shape[3] in _CHANNELS:
+        return array
+    return array.transpose(0, 2, 3, 1) if array.ndim == 4 and array.shape[1] in _CHANNELS else None
+
+
+def _pixels(key: str, images: Array, args: argparse.Namespace) -> Array:
+    if images.dtype.kind == "b":
+        return np.asarray(images * np.uint8(255))
+    if images.dtype.kind in "iu":
+        if images.min() < 0 or images.max() > 65535:
+            raise InvalidArgumentError(
+                f"a .png file holds 0 to 65535, but the output {key!r} runs from {images.min()} "
+                f"to {images.max()}. Save as .npy."
+            )
+        is_deep = images.dtype == np.uint16 or images.max() > 255
+        return images.astype(np.uint16 if is_deep else np.uint8)
+    low, high = _RANGES[args.save_scale or args.scale or "unit"]
+    values = images.astype(np.float64)
+    if not args.save_scale and {len(x) for x in (args.mean, args.std) if x} <= {
+        1,
+        values.shape[-1],
+    }:
+        values = values * (args.std or 1) + (args.mean or 0)
+    values = (values - low) / (high - low)
+    # A network overshoots a little; only a wrong range misses by this much.
+    is_black = high == 255 and 0 < values.max() <= 1.5 / 255
+    if is_black or not np.mean((values > -0.1) & (values < 1.1)) > 0.9:
+        warnings.warn(
+            f"saved {key!r} as {low}..{high}, which its values do not suit; --save-scale chooses "
+            "another range",
+            stacklevel=1,
+        )
+    return np.asarray(np.rint(np.clip(np.nan_to_num(values), 0, 1) * 255), np.uint8)
+
+
+_encoder = tfc.traced(lambda image: image.graph.encode_png(image), device="cpu", gpu_devices=0)
