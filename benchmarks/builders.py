@@ -49,9 +49,7 @@ def lrn_jobs(rng, tf, torch):
 
     peers = {"TensorFlow": lambda: tf.nn.lrn(x, **stock).numpy(), "PyTorch": in_torch}
     yield Job("LRN, float32 32x55x55x96", lambda: tfc.nn.lrn(x, config), peers)
-    yield Job(
-        "LRN gradient", lambda: tfc.nn.lrn_grad(x, dy, config), {"TensorFlow": gradient}
-    )
+    yield Job("LRN gradient", lambda: tfc.nn.lrn_grad(x, dy, config), {"TensorFlow": gradient})
 
 
 def interpolated(torch, x, size, mode, **options):
@@ -120,9 +118,7 @@ def volume_jobs(rng, tf, torch):
         "TensorFlow": lambda: tf.repeat(tf.repeat(tf.repeat(x, 2, 1), 2, 2), 2, 3).numpy(),
         "PyTorch": lambda: interpolated(torch, x, size, "nearest"),
     }
-    yield Job(
-        "resize_volumes, 64³x8 by 2", lambda: tfc.image.resize_volumes(x, 2, 2, 2), peers
-    )
+    yield Job("resize_volumes, 64³x8 by 2", lambda: tfc.image.resize_volumes(x, 2, 2, 2), peers)
     peers = {"PyTorch": lambda: interpolated(torch, x, size, "trilinear")}
     yield Job("trilinear, 64³x8 to 128³", lambda: tfc.image.resize_3d(x, size), peers)
 

@@ -1,4 +1,4 @@
-"""MobileNetV2 from Keras files: the first result beside Keras, and a call beside the frozen graph."""
+"""MobileNetV2 from Keras files: its first result beside Keras, a call beside the frozen graph."""
 
 import statistics
 import sys

@@ -123,9 +123,7 @@ def main(rounds=5):
     spellings = (duration, "{:.0f} MiB".format, duration)
     rows = [
         [label, *(spell(found[i]) for found in best.values()), f"{ratios[i]:.2f}"]
-        for i, (label, spell) in enumerate(
-            zip(labels, spellings, strict=True)
-        )
+        for i, (label, spell) in enumerate(zip(labels, spellings, strict=True))
     ]
     print_table("Small network", ["", *PROGRAMS, "tfc / Python TensorFlow"], rows)
     bare, onnx = (best["tfc"][2] / best[name][2] for name in ("bare C call", "ONNX Runtime"))

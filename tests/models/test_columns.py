@@ -52,9 +52,9 @@ def model(request, front, tmp_path_factory):
     folder = tmp_path_factory.mktemp("versions")
     (folder / "1.pb").write_bytes(graph(request.param == "examples"))
     open_model = tfc.watch if front == "watched" else tfc.load
-    with open_model(folder, outputs=list(EXPECTED), isolated=front == "isolated") as opened:
-        with opened.batched() if front == "batched" else opened as model:
-            yield model
+    opened = open_model(folder, outputs=list(EXPECTED), isolated=front == "isolated")
+    with opened, opened.batched() if front == "batched" else opened as model:
+        yield model
 
 
 @pytest.fixture(params=["dict", "arrays", "records", "path", "str", "pandas", "polars"])
@@ -97,9 +97,9 @@ def test_faults_in_a_table_are_named(plain):
     frame = pandas.DataFrame(COLUMNS, index=[5, 3])
     assert lists(plain.run(frame.astype({"kids": float, "city": "category"}))) == EXPECTED
     assert plain(frame.drop(columns="age"), age=[1, 2])[0].tolist() == [3, 2]
-    with pytest.raises(tfc.CallError, match="no column for 'age'.*Should 'ages'"):
+    with pytest.raises(tfc.CallError, match=r"no column for 'age'.*Should 'ages'"):
         plain(frame.rename(columns={"age": "ages"}))
-    with pytest.raises(tfc.ConversionError, match="'city'.*row 1"):
+    with pytest.raises(tfc.ConversionError, match=r"'city'.*row 1"):
         plain(frame.assign(city=["a", None]))
     with pytest.raises(tfc.ConversionError, match=r"'kids'.*1\.5"):
         plain(frame.assign(kids=[1.5, 2]))
@@ -158,9 +158,9 @@ def test_the_forms_of_examples(parser, tmp_path):
 
 
 def test_faults_in_examples_are_named(parser):
-    with pytest.raises(tfc.InvalidArgumentError, match="age.*required"):
+    with pytest.raises(tfc.InvalidArgumentError, match=r"age.*required"):
         parser({"kids": 1})
-    with pytest.raises(tfc.ConversionError, match="'kids'.*row 1.*2 values"):
+    with pytest.raises(tfc.ConversionError, match=r"'kids'.*row 1.*2 values"):
         parser([{"age": 1}, {"age": 1, "kids": [1, 2]}])
     with pytest.raises(tfc.InvalidArgumentError, match="one length"):
         parser({"age": [1, 2, 3], "kids": [1, 2]})
@@ -181,7 +181,9 @@ def test_parsers_that_tensorflow_builds(tf, tmp_path):
         count = tf.size(found["tags"].values) + tf.cast(tf.reduce_sum(found["steps"]), tf.int32)
         return tf.reduce_sum(found["point"]) + tf.cast(count, tf.float32)
 
-    inner = tf.function(lambda texts: total(tf.io.parse_example(tf.function(tf.identity)(texts), spec)))
+    inner = tf.function(
+        lambda texts: total(tf.io.parse_example(tf.function(tf.identity)(texts), spec))
+    )
 
     def single(text):
         return total(tf.io.parse_single_example(text, spec))

@@ -23,7 +23,8 @@ def results(g, items, batch_size):
 def test_a_flag_is_passed_once(g, shape):
     x = g.placeholder(tfc.float32, (None, 3), name="x")
     flag = g.placeholder(tfc.bool, shape, name="is_training")
-    g.identity(g.merge([branch * factor for branch, factor in zip(g.switch(x, flag), (1, 2))])[0], name="y")
+    plain, training = g.switch(x, flag)
+    g.identity(g.merge([plain * 1, training * 2])[0], name="y")
     items = [{"x": row, "is_training": index >= 4} for index, row in enumerate(X)]
     assert results(g, items, 6) == ([*X[:4].tolist(), *(X[4:] * 2).tolist()], 2)
     assert results(g, {"x": X, "is_training": False}, 6) == (X.tolist(), 1)

@@ -16,6 +16,25 @@ def head_of(path: str) -> bytes:
         return file.read(sniffing.HEAD_BYTES)
 
 
+def named_by(file: str, name: str, label: str) -> str:
+    """Return the path that a model's `file` means by `name`. It may not leave that file's folder."""
+    folder = os.path.dirname(os.path.abspath(file))
+    path = os.path.normpath(os.path.join(folder, name.replace("\\", "/")))
+    # A download cache links all the files of a model into one store.
+    homes = (os.path.realpath(folder), os.path.dirname(os.path.realpath(file)))
+    is_inside = "://" not in name and "\0" not in name and _is_below(path, folder)
+    if not is_inside or not any(_is_below(os.path.realpath(path), home) for home in homes):
+        raise ModelFormatError(
+            f"{label} names the file {name!r}, which is outside the model's folder. If you trust "
+            "it, put the file beside the model and correct the name."
+        )
+    return path
+
+
+def _is_below(path: str, folder: str) -> bool:
+    return path.startswith(os.path.join(folder, ""))
+
+
 def path_to(prefix: str) -> str:
     """Return a path that means a checkpoint, even if its prefix is also a folder's name."""
     return f"{prefix}.index" if os.path.isdir(prefix) else prefix

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 from tfc.checkpoint import finding
-from tfc.errors import MissingFileError, ModelFormatError, did_you_mean, listing
+from tfc.errors import MissingFileError, ModelFormatError, did_you_mean, from_os_error, listing
 from tfc.formats import folders, parsing
 from tfc.formats.records import ModelFile
 from tfc.graphdef import limits, sniffing

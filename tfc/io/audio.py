@@ -5,7 +5,6 @@ from __future__ import annotations
 import importlib
 import io
 import os
-from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -34,8 +33,9 @@ def read_audio(
 
 def decode_audio(data: bytes, label: str, rate: int | None, *, mono: bool) -> tuple[Array, int]:
     """As `read_audio`, on a file's bytes."""
-    given: Any = rate
-    if rate is not None and not (isinstance(given, Real) and given >= 1 and not given % 1):
+    if rate is not None and not (
+        isinstance(rate, int | float | np.number) and rate >= 1 and not rate % 1
+    ):
         raise InvalidArgumentError(f"rate is a whole number of frames a second, got {rate!r}")
     soundfile = _library("soundfile")
     try:

@@ -58,7 +58,7 @@ def as_column(values: Any) -> Any:
 
 
 def _is_scalar(value: Any) -> bool:
-    is_sized = hasattr(value, "__len__") and getattr(value, "ndim", 1)
+    is_sized = hasattr(value, "__len__") and getattr(value, "ndim", None) != 0
     return isinstance(value, str | bytes) or not is_sized
 
 

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from tfc.errors import CallError, listing
+from tfc.errors import CallError, CancelledError, ClosedError, ForkError, listing
 from tfc.handles.convert import Array
 from tfc.models.signature import TensorSpec
 from tfc.runtime import workers
@@ -25,6 +25,7 @@ if TYPE_CHECKING:
 
 Keys = tuple[str, ...]
 Results = dict[str, Array]
+ABOUT_THE_MODEL = (CancelledError, ClosedError, ForkError)  # No input is to blame for these.
 
 _MOST_AT_ONCE = 32
 _SPARE_THREADS = 2  # Beyond the cores, so that one long run does not hold up the short ones.

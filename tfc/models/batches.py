@@ -13,8 +13,8 @@ from tfc.errors import InvalidArgumentError
 from tfc.handles import dtypes
 from tfc.handles.convert import Array, to_array
 from tfc.models import feeding
-from tfc.models.base_runner import BaseRunner
-from tfc.models.joining import ABOUT_THE_MODEL, Joiner, Part
+from tfc.models.base_runner import ABOUT_THE_MODEL, BaseRunner
+from tfc.models.joining import Joiner, Part
 from tfc.models.table_kinds import has_column_shape, is_frame
 
 if TYPE_CHECKING:

@@ -92,6 +92,7 @@ class Bound(NamedTuple):
     def _lists(self, feature: Feature) -> list[Any]:
         """Return each row's values as a flat list of the feature's type, or None."""
         column, what = self.columns[feature.name], f"{feature.name!r} in {self.origin}"
+        lists: list[Any]
         if isinstance(column, np.ndarray) and column.dtype.kind in "iub" and len(column):
             lists = numerals.as_dtype(column, feature.dtype, what).reshape(len(column), -1).tolist()
         else:
@@ -100,9 +101,8 @@ class Bound(NamedTuple):
                 _feature_values(cell, feature, f"{what}, row {self.first + row},")
                 for row, cell in enumerate(cells)
             ]
-        size = (
-            None if None in (feature.shape or ()) else math.prod(filter(None, feature.shape or ()))
-        )
+        shape = feature.shape or ()
+        size = None if None in shape else math.prod(filter(None, shape))
         for row, values in enumerate(lists):
             if values is not None and size is not None and len(values) != size:
                 raise ConversionError(

@@ -9,12 +9,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tfc.errors import CancelledError, ClosedError, Error, ForkError, InvalidArgumentError
+from tfc.errors import Error, InvalidArgumentError
 from tfc.handles import dtypes
 from tfc.handles.convert import Array
-from tfc.models.base_runner import BaseRunner, Results
+from tfc.models.base_runner import ABOUT_THE_MODEL, BaseRunner, Results
 
-ABOUT_THE_MODEL = (CancelledError, ClosedError, ForkError)  # Every later item would fail too.
 _LARGEST_GUESS = 1024
 Outcome = Results | Error
 

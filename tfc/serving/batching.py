@@ -13,9 +13,9 @@ from typing import Any
 
 import numpy as np
 
-from tfc.errors import CancelledError, ClosedError, Error, ForkError, InvalidArgumentError
+from tfc.errors import CancelledError, ClosedError, Error, InvalidArgumentError
 from tfc.handles.convert import Array
-from tfc.models.base_runner import Keys, Results
+from tfc.models.base_runner import ABOUT_THE_MODEL, Keys, Results
 from tfc.models.front import Calls, Forwarder, ModelFront
 from tfc.runtime import workers
 from tfc.runtime.deadline import Deadline
@@ -23,8 +23,6 @@ from tfc.runtime.feeds import accepted
 from tfc.runtime.switches import renew_after_fork
 from tfc.serving import trials
 from tfc.serving.batch_queue import BatchQueue, Request
-
-_ABOUT_THE_MODEL = (CancelledError, ClosedError, ForkError)  # No request is to blame.
 
 
 class Batcher(ModelFront):
@@ -169,7 +167,7 @@ class _Joiner(Forwarder):
                 return _deliver(requests, self._run_joined(requests))
             except Error as error:
                 # A model with state must not see a request twice.
-                final = isinstance(error, _ABOUT_THE_MODEL) or self.traits.changes_state
+                final = isinstance(error, ABOUT_THE_MODEL) or self.traits.changes_state
                 if final or len(requests) == 1:
                     return _fail(requests, error)
                 have_run = True

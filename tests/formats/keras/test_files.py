@@ -107,7 +107,7 @@ def test_keras_folders_and_shards(keras3, tmp_path):
     model.save(tmp_path / "net.keras")
     assert_gives(model(X), folder / "config.json", checkpoint=tmp_path / "net.keras")
     (folder / "model.weights.json").write_text('{"weight_map": {"a": ["../other.h5"]}}')
-    refused(folder, "outside its folder")
+    refused(folder, "outside the model's folder")
 
 
 def test_a_subclassed_model_is_called_that(tmp_path):

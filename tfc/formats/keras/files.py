@@ -163,7 +163,6 @@ def _weights_in(
     """Return the weights of an HDF5 file, of a list of shards, or of a .keras folder."""
     if os.path.isdir(path):
         path = folders.keras_weights(path) or path
-    folder = os.path.dirname(path)
     if path.endswith(".json"):
         listed = _json_file(path, label)
         shards = listed.get("weight_map") if isinstance(listed, dict) else None
@@ -171,7 +170,7 @@ def _weights_in(
             raise ModelFormatError(f"{label} has no weight_map, so it is no list of Keras shards")
         lists = (item if isinstance(item, list) else [item] for item in shards.values())
         names = dict.fromkeys(str(name) for item in lists for name in item)
-        files = [_open(stack, _inside(folder, name, label), f"{name} of {label}") for name in names]
+        files = [_open(stack, folders.named_by(path, n, label), f"{n} of {label}") for n in names]
     else:
         files = [opened or _open(stack, path, label)]
         if _lists_layers(files[0]) is not None:
@@ -185,7 +184,7 @@ def _weights_in(
             else:
                 groups.append(name)
     archive = Archive(arrays, groups)
-    archive.asset = partial(_asset, os.path.join(folder, "assets"), label)
+    archive.asset = partial(_asset, path, label)
     return Tree(archive)
 
 
@@ -256,17 +255,8 @@ class _Absent(Weights):
         return [self] * len(specs)
 
 
-def _inside(folder: str, name: str, label: str) -> str:
-    path = os.path.abspath(os.path.join(folder, name))
-    if "\0" in path or not path.startswith(os.path.join(os.path.abspath(folder), "")):
-        raise ModelFormatError(
-            f"{label} names the file {name!r}, which lies outside its folder. Do not trust it."
-        )
-    return path
-
-
-def _asset(folder: str, label: str, name: str) -> bytes | None:
-    path = _inside(folder, name, label)
+def _asset(weights: str, label: str, name: str) -> bytes | None:
+    path = folders.named_by(weights, f"assets/{name}", label)
     if not os.path.isfile(path):
         return None
     with open(path, "rb") as file:

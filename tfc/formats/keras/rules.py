@@ -7,8 +7,6 @@ import inspect
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, NamedTuple, TypeVar
 
-from tfc.formats.keras import layers
-
 REQUIRED: Any = object()  # In place of an option's default.
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
@@ -57,6 +55,31 @@ class Rule(NamedTuple):
         return key in _COMMON or key in self.ignored or key.endswith(_TRAINING_ENDINGS)
 
 
+# Of `layers`. They are imported in turn until one has the rule, so a model pays for what it uses.
+_MODULES = (
+    "models",
+    "core",
+    "activations",
+    "convolution",
+    "normalization",
+    "merging",
+    "reshaping",
+    "pooling",
+    "training",
+    "local",
+    "scaling",
+    "recurrent",
+    "wrappers",
+    "attention",
+    "ops.keras_arrays",
+    "ops.tensorflow",
+    "ops.keras_networks",
+    "images",
+    "categories",
+    "lookups",
+    "text",
+    "audio",
+)
 _RULES: dict[str, Rule] = {}
 _SIGNATURES: dict[Callable[..., Any], inspect.Signature] = {}
 
@@ -96,8 +119,8 @@ def rule(
 
 def find(class_name: str) -> Rule | None:
     """Return the rule for a class. An operation of Keras 3 is called "ops.Add", and so on."""
-    for module in layers.MODULES:
+    for module in _MODULES:
         if class_name in _RULES:
             break
-        importlib.import_module(f"{layers.__name__}.{module}")
+        importlib.import_module(f"{__package__}.layers.{module}")
     return _RULES.get(class_name)

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from tfc.errors import Error, MissingFileError, ModelFormatError, ModelWarning, listing
+from tfc.formats import folders
 from tfc.graphdef import limits, sniffing
 from tfc.handles.convert import Array
 
@@ -66,29 +67,13 @@ def _shard_path(name: str, path: str | None, label: str) -> str:
             f"{label} is a TensorFlow.js model whose weights are in other files, such as "
             f"{name!r}. Load it by its path, or pack it with them in one archive."
         )
-    folder = os.path.dirname(os.path.abspath(path))
-    shard = os.path.normpath(os.path.join(folder, name.replace("\\", "/")))
-    # A download cache links the model and its shards into one store.
-    homes = (os.path.realpath(folder), os.path.dirname(os.path.realpath(path)))
-    if (
-        "://" in name
-        or not _is_below(shard, folder)
-        or not any(_is_below(os.path.realpath(shard), home) for home in homes)
-    ):
-        raise ModelFormatError(
-            f"{label} names the weights file {name!r}, which is outside the model's folder. "
-            "Put the file beside the model, and correct the path in its weightsManifest."
-        )
+    shard = folders.named_by(path, name, label)
     if not os.path.isfile(shard):
         raise MissingFileError(
             f"{label} is a TensorFlow.js model without its weights file {name!r}. "
             "Get the whole folder."
         )
     return shard
-
-
-def _is_below(path: str, folder: str) -> bool:
-    return path.startswith(os.path.join(folder, ""))
 
 
 class _Cursor:

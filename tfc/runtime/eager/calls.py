@@ -64,7 +64,7 @@ def _signature(
     """Return a key for all that binding depends on, and the emitter; None if there is no key."""
     if not args or type(args[0]) is not TensorHandle:
         return None, ()
-    key = [record.type, asked_device.get(), *kwargs]
+    key: list[Any] = [record.type, asked_device.get(), *kwargs]
     try:
         for value in (*args, *kwargs.values()):
             if type(value) is TensorHandle:

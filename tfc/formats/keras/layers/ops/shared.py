@@ -66,7 +66,7 @@ def log_softmax(x: Output, axis: Any = -1) -> Output:
     return x.graph.log_softmax(x) if axis == -1 else x - logsumexp(x, axis, True)
 
 
-def norm(x: Output, order: Any, axis: Any, keepdims: Any) -> Any:
+def norm(x: Output, order: Any, axis: Any, keepdims: Any) -> Output:
     """Return the length of vectors, or the Frobenius norm of matrices."""
     graph, size, total = x.graph, abs(floats(x)), reduction("Sum")
     is_plain = order in (None, "euclidean", "fro")
@@ -75,6 +75,7 @@ def norm(x: Output, order: Any, axis: Any, keepdims: Any) -> Any:
     if is_plain or order == 2:
         return graph.sqrt(total(size * size, axis, keepdims))
 
+    result: Output
     if np.isinf(order):
         result = reduction("Max" if order > 0 else "Min")(size, axis, keepdims)
     elif order == 0:
@@ -86,8 +87,8 @@ def norm(x: Output, order: Any, axis: Any, keepdims: Any) -> Any:
 
 def where(condition: Any, x: Any, y: Any) -> Output:
     """Choose by a condition of any dtype, with broadcasting."""
-    x, y = alike(x, y, beside=condition)
-    return x.graph.select_v2(cast(x.graph.convert(condition), dtypes.bool_), x, y)
+    a, b = alike(x, y, beside=condition)
+    return a.graph.select_v2(cast(a.graph.convert(condition), dtypes.bool_), a, b)
 
 
 def clip(x: Output, low: Any, high: Any) -> Output:
@@ -178,7 +179,7 @@ def grayscale(images: Output) -> Output:
 
 def batch_normalization(
     x: Output, mean: Any, variance: Any, offset: Any, scale: Any, epsilon: float
-) -> Any:
+) -> Output:
     """Standardise by given moments that broadcast over `x`; `offset` and `scale` may be None."""
     x, mean, variance = alike(x, mean, variance)
     y = (x - mean) * x.graph.rsqrt(variance + float(epsilon))
