@@ -8,12 +8,16 @@ from benchmarks.harness import ROOT
 NAMES = (
     "small_network",
     "full_size",
+    "keras_files",
     "corpus",
     "large_graph",
+    "serving",
+    "eager",
     "building",
     "builders",
     "training",
     "saving",
+    "text_files",
     "soak",
 )
 

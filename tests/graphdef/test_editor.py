@@ -116,3 +116,12 @@ def test_constants_read_as_tensorflow_reads_them(tf, dtype, listed):
         getattr(theirs, field.name).extend(getattr(tf.make_tensor_proto(value), field.name))
     ours = tensors.to_array(protos.parse(protos.TensorProto, theirs))
     np.testing.assert_array_equal(ours, tf.make_ndarray(theirs), strict=True)
+
+
+def test_strings_as_libtensorflow_packs_them(g):
+    value = np.array([[b"", b"a\0"], [b"\xff" * 300, b"\x80" * 20000]], object)
+    tensor = g.constant(value).operation.node_def.attr["value"].tensor
+    assert tensor.tensor_content and tensors.to_array(tensor).tolist() == value.tolist()
+    tensor.tensor_content = tensor.tensor_content[:-1]
+    with pytest.raises(tfc.InvalidArgumentError, match="holds"):
+        tensors.to_array(tensor)

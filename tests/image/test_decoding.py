@@ -10,8 +10,10 @@ from tests.support import evaluate
 
 KINDS = [
     *(("PNG", mode) for mode in ("1", "L", "LA", "P", "RGB", "RGBA")),
-    *(("JPEG", mode) for mode in ("L", "RGB")),
-    *(("BMP", mode) for mode in ("L", "P", "RGB", "RGBA")),
+    *(("JPEG", mode) for mode in ("L", "RGB", "CMYK")),
+    *(("BMP", mode) for mode in ("1", "L", "P", "RGB", "RGBA")),
+    *(("TIFF", mode) for mode in ("1", "L", "RGB", "RGBA")),
+    *(("WEBP", mode) for mode in ("RGB", "RGBA")),
     ("GIF", "P"),
 ]
 
@@ -28,11 +30,15 @@ def encoded(pillow, rng, kind, mode, **options):
     return file.getvalue()
 
 
+def opened(data):
+    return pytest.importorskip("PIL.Image").open(io.BytesIO(data))
+
+
 @pytest.mark.parametrize(("kind", "mode"), KINDS)
 def test_pixels_are_pillows(kind, mode, pillow, rng):
     data = encoded(pillow, rng, kind, mode)
     image = pillow.open(io.BytesIO(data))
-    own = {"1": "L", "P": "RGB"}.get(image.mode, image.mode)
+    own = {"1": "L", "P": "RGB", "CMYK": "RGB"}.get(image.mode, image.mode)
     for channels, target in [(None, own), (1, "L"), (3, "RGB"), (4, "RGBA")]:
         expected = np.atleast_3d(image.convert(target))
         np.testing.assert_array_equal(tfc.image.decode(data, channels), expected, strict=True)
@@ -95,3 +101,34 @@ def test_to_float_is_a_true_division(dtype):
     functions = [tfc.traced(tfc.image.to_float, jit=jit) for jit in (False, True)]
     for function in (tfc.image.to_float, *functions):
         np.testing.assert_array_equal(function(x), expected, strict=True)
+
+
+@pytest.mark.parametrize(("kind", "mode"), [("GIF", "P"), ("PNG", "P"), ("PNG", "L")])
+def test_a_transparent_colour(kind, mode, pillow, rng):
+    data = encoded(pillow, rng, kind, mode, transparency=130)
+    assert 0 in np.asarray(opened(data).convert("RGBA"))[..., 3]
+    for channels, target in (3, "RGB"), (4, "RGBA"):
+        assert np.array_equal(tfc.image.decode(data, channels), opened(data).convert(target))
+
+
+@pytest.mark.parametrize("kind", ["JPEG", "PNG", "WEBP", "TIFF"])
+@pytest.mark.parametrize("orientation", range(1, 9))
+def test_upright(kind, orientation, pillow):
+    exif = pillow.Exif()
+    exif[0x0112] = orientation
+    plain, data = (
+        encoded(pillow, np.random.default_rng(0), kind, "RGB", **options)
+        for options in ({}, {"exif": exif})
+    )
+    expected = pytest.importorskip("PIL.ImageOps").exif_transpose(opened(data))
+    assert np.array_equal(tfc.image.decode(data, upright=True), expected)
+    assert np.array_equal(tfc.image.decode(data), opened(plain))
+
+
+@pytest.mark.parametrize(("suffix", "channels"), [(".png", 1), (".png", 3), (".tiff", 1)])
+def test_sixteen_bits(channels, rng, suffix):
+    pixels = rng.integers(65536, size=(5, 7, channels), dtype=np.uint16)
+    data = pytest.importorskip("cv2").imencode(suffix, pixels[..., ::-1].copy())[1].tobytes()
+    for bits in 16, None:
+        np.testing.assert_array_equal(tfc.image.decode(data, bits=bits), pixels, strict=True)
+    assert np.array_equal(tfc.image.decode(data), pixels >> 8)

@@ -78,3 +78,16 @@ def parse(message_type: Any, value: ProtoLike) -> Message:
         return message_type.FromString(serialized(value, what))
     except (DecodeError, UnicodeDecodeError) as error:
         raise InvalidArgumentError(f"the bytes are not a serialized {what}: {error}") from None
+
+
+def varints(data: bytes, position: int, count: int) -> tuple[list[int], int]:
+    """Return `count` numbers and the position after them. Raises `IndexError` at the end."""
+    numbers = []
+    for _ in range(count):
+        number = shift = 0
+        while data[position] & 0x80:
+            number |= (data[position] & 0x7F) << shift
+            position, shift = position + 1, shift + 7
+        numbers.append(number | data[position] << shift)
+        position += 1
+    return numbers, position

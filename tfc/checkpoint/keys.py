@@ -9,12 +9,15 @@ from typing import TYPE_CHECKING, NamedTuple, TypeAlias
 
 from tfc.capi import protos
 from tfc.checkpoint import state
-from tfc.checkpoint.table import varints
-from tfc.graphdef import kinds, messages
+from tfc.errors import InvalidArgumentError
+from tfc.graphdef import kinds, messages, tensors
 from tfc.graphdef.names import node_name
+from tfc.handles import dtypes
 
 if TYPE_CHECKING:
     from tfc.checkpoint.reader import CheckpointReader
+
+_MOST_KEYS = 2**20
 
 OBJECT_GRAPH = "_CHECKPOINTABLE_OBJECT_GRAPH"
 
@@ -183,26 +186,14 @@ class _Tracer:
         node = self._origin(edge)
         if node is None or isinstance(node, Entry) or "value" not in node.attr:
             return []
-        return [
-            text.decode("utf-8", "surrogateescape") for text in _items(node.attr["value"].tensor)
-        ]
-
-
-def _items(tensor: protos.Message) -> list[bytes]:
-    """Return the items of a string tensor of rank 0 or 1."""
-    count = tensor.tensor_shape.dim[0].size if tensor.tensor_shape.dim else 1
-    if not (data := tensor.tensor_content):
-        items = list(tensor.string_val)
-        return items + items[-1:] * (min(count, 2**20) - len(items))
-    try:
-        sizes, position = varints(data, 0, count)
-    except IndexError:
-        return []
-    items = []
-    for size in sizes:
-        items.append(data[position : position + size])
-        position += size
-    return items
+        tensor = node.attr["value"].tensor
+        if tensor.dtype != dtypes.string.code or tensors.size_of(tensor) > _MOST_KEYS:
+            return []
+        try:
+            items = tensors.to_array(tensor).flat
+        except InvalidArgumentError:
+            return []
+        return [text.decode("utf-8", "surrogateescape") for text in items]
 
 
 def _piece(text: str) -> tuple[slice, ...]:

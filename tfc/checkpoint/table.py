@@ -84,7 +84,7 @@ def _data_blocks(file: BinaryIO) -> list[tuple[int, int]]:
         raise ValueError("it is cut short, or another kind of file")
 
     def place(data: bytes, skip: int = 0) -> tuple[int, int]:
-        offset, size = varints(data, 0, skip + 2)[0][skip:]
+        offset, size = protos.varints(data, 0, skip + 2)[0][skip:]
         if offset + size + _TRAILER_BYTES > end:
             raise ValueError("a block lies past its end")
         return offset, size
@@ -103,26 +103,13 @@ def _block(file: BinaryIO, offset: int, size: int) -> bytes:
 def _values(block: bytes) -> Iterator[bytes]:
     position, end = 0, len(block) - 4 * (1 + int.from_bytes(block[-4:], "little"))
     while position < end:
-        (_, key_size, value_size), position = varints(block, position, 3)
+        (_, key_size, value_size), position = protos.varints(block, position, 3)
         position += key_size + value_size
         yield block[position - value_size : position]
 
 
-def varints(data: bytes, position: int, count: int) -> tuple[list[int], int]:
-    """Return `count` numbers and the position after them. Raises `IndexError` at the end."""
-    numbers = []
-    for _ in range(count):
-        number = shift = 0
-        while data[position] & 0x80:
-            number |= (data[position] & 0x7F) << shift
-            position, shift = position + 1, shift + 7
-        numbers.append(number | data[position] << shift)
-        position += 1
-    return numbers, position
-
-
 def _unsnappy(data: bytes) -> bytes:
-    _, position = varints(data, 0, 1)
+    _, position = protos.varints(data, 0, 1)
     result = bytearray()
     while position < len(data):
         kind, size = data[position] & 3, (data[position] >> 2) + 1

@@ -17,7 +17,7 @@ def head_of(path: str) -> bytes:
 
 
 def named_by(file: str, name: str, label: str) -> str:
-    """Return the path that a model's `file` means by `name`. It may not leave that file's folder."""
+    """Return the path that a model's `file` means by `name`. It may not leave the folder."""
     folder = os.path.dirname(os.path.abspath(file))
     path = os.path.normpath(os.path.join(folder, name.replace("\\", "/")))
     # A download cache links all the files of a model into one store.

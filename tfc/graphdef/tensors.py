@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 
 import numpy as np
@@ -44,15 +45,16 @@ def to_array(tensor: protos.Message) -> Array:
         if len(values) < size:  # The last value stands for the rest.
             values = np.concatenate([values, np.repeat(values[-1:], size - len(values))])
         return values[:size].reshape(shape)
-    except (TypeError, ValueError) as error:
+    except (IndexError, TypeError, ValueError) as error:
         raise InvalidArgumentError(f"cannot read a {dtype} constant of {shape}: {error}") from None
 
 
 def _stored_values(tensor: protos.Message, dtype: DType) -> Array:
     content = tensor.tensor_content
-    if dtype is dtypes.string and not content:
-        return np.array(list(tensor.string_val) or [b""], object)
-    if dtype is dtypes.string or dtype.is_opaque:
+    if dtype is dtypes.string:
+        strings = _unpacked(content, size_of(tensor)) if content else list(tensor.string_val)
+        return np.array(strings or [b""], object)
+    if dtype.is_opaque:
         raise ValueError("only libtensorflow reads this encoding")
     kind = dtype.numpy
     if content:
@@ -64,6 +66,14 @@ def _stored_values(tensor: protos.Message, dtype: DType) -> Array:
     field, stored_as = _FIELDS.get(dtype.name, ("int_val", f"u{kind.itemsize}"))
     listed = list(getattr(tensor, field))
     return np.array(listed).astype(stored_as).view(kind) if listed else np.zeros(1, kind)
+
+
+def _unpacked(content: bytes, count: int) -> list[bytes]:
+    """libtensorflow writes the length of each string as a varint, and then all the strings."""
+    lengths, start = protos.varints(content, 0, count)
+    if start + sum(lengths) != len(content):
+        raise ValueError(f"it holds {len(content)} bytes")
+    return [content[a:b] for a, b in itertools.pairwise(itertools.accumulate([start, *lengths]))]
 
 
 def fill(tensor: protos.Message, value: Array, dtype: DType) -> None:

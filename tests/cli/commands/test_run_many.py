@@ -1,3 +1,4 @@
+import csv
 import json
 import os
 import sys
@@ -5,6 +6,8 @@ import tracemalloc
 
 import numpy as np
 import pytest
+
+import tfc
 
 
 @pytest.fixture
@@ -57,3 +60,20 @@ def test_memory_does_not_grow_with_the_folder(cli, echo):
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert done.out.count(".npy") == 60 and peak < 20 * 2**19
+
+
+@pytest.mark.parametrize("batch", [1, 2, 100])
+def test_batches_give_the_same_table(cli, axpy, batch, folder, tmp_path):
+    assert cli("run", axpy, "a=2", folder, "--batch", batch, "--save", "r.csv").code == 1
+    header, *rows = csv.reader((tmp_path / "r.csv").read_text().splitlines())
+    assert header == ["file", "scaled_0", "scaled_1", "file_0", "file_1", "error"]
+    assert rows[0] == ["in/a.csv", "2.0", "4.0", "2.0", "3.0", ""]
+    assert [row[1] for row in rows] == ["2.0", "", "6.0", "10.0"] and "line 1" in rows[1][-1]
+
+
+def test_batch_joins_the_runs(cli, folder, g, tmp_path):
+    x = g.placeholder(tfc.float32, (None, 2))
+    g.fill(g.shape(x)[:1], g.shape(x)[0], name="rows")
+    (tmp_path / "rows.pb").write_bytes(g.to_bytes())
+    lines = cli("run", "rows.pb", folder, "--batch", 4, "--json").out.splitlines()
+    assert [json.loads(line).get("outputs") for line in lines].count({"rows": [3]}) == 3

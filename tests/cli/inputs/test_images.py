@@ -92,3 +92,18 @@ def test_mistakes(cli, echo, pixels, tmp_path):
     (tmp_path / "cut.png").write_bytes((tmp_path / "in.png").read_bytes()[:60])
     assert cli("run", model, "cut.png").failed_with("cut.png")
     assert cli("run", echo((None, 9, 9, 17)), "in.png").failed_with("one image")
+
+
+def test_a_deep_png_keeps_its_bits(fed):
+    Image.fromarray(np.uint16([[3, 200, 1000, 40000]])).save("in.png")
+    assert fed((1, 1, 4, 1), dtype=tfc.uint16).ravel().tolist() == [3, 200, 1000, 40000]
+    np.testing.assert_allclose(fed((1, 1, 4, 1)).ravel() * 65535, [3, 200, 1000, 40000], 1e-6)
+    assert fed((1, 1, 4, 1), dtype=tfc.uint8).ravel().tolist() == [0, 0, 3, 156]
+
+
+def test_photos_are_turned_upright(fed, pixels):
+    exif = Image.Exif()
+    exif[0x0112] = 6
+    Image.fromarray(pixels).save("in.png", exif=exif)
+    assert np.array_equal(fed(None, dtype=tfc.uint8)[0], np.rot90(pixels, -1))
+    assert np.array_equal(fed(None, "--as-stored", dtype=tfc.uint8)[0], pixels)

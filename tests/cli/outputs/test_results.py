@@ -1,3 +1,5 @@
+import pytest
+
 import tfc
 
 
@@ -12,3 +14,14 @@ def test_printing(cli, echo):
     assert rows == "row 0:\n  1  3.0000\n  2  2.0000\nrow 1:\n  0  9.0000\n  1  0.0000\n"
     picks = cli("run", echo((None, 3)), "1,3,2", "--top", 1, "--json").json
     assert picks == {"y": [[{"index": 1, "label": "1", "score": 3}]]}
+
+
+@pytest.mark.parametrize("for_each_row", [False, True])
+def test_top_uses_the_models_own_names(cli, for_each_row, g, tmp_path):
+    x, names = g.placeholder(tfc.float32, (None, 3)), g.constant(["ant", "bee", "cat"])
+    g.identity(x, name="scores")
+    g.identity(g.broadcast_to(names, g.shape(x)) if for_each_row else names, name="classes")
+    (tmp_path / "named.pb").write_bytes(g.to_bytes())
+    flags = "--outputs", "scores,classes", "--top", 2, "--json"
+    rows = cli("run", "named.pb", "[[1,3,2],[5,0,4]]", *flags).json["scores"]
+    assert [[pick["label"] for pick in row] for row in rows] == [["bee", "cat"], ["ant", "cat"]]

@@ -1,6 +1,7 @@
 import json
 
 import numpy as np
+import pytest
 
 import tfc
 
@@ -19,3 +20,42 @@ def test_saving(cli, axpy, echo, tmp_path):
     assert np.load("out.npy").tolist() == [b"text"]
     cli("run", echo((None,), tfc.bfloat16), "1.5", "--save", "out.npy")
     assert np.load("out.npy").tolist() == [1.5]
+
+
+def test_text_stays_text_in_a_spreadsheet(cli, echo, tmp_path):
+    texts = json.dumps(["=1+1", "@SUM(1)", " +A1", "-2.5", "a=b"])
+    assert cli("run", echo((None,), tfc.string), texts, "--save", "out.csv").code == 0
+    lines = (tmp_path / "out.csv").read_text().splitlines()
+    assert lines == ["'=1+1", "'@SUM(1)", "' +A1", "-2.5", "a=b"]
+
+
+@pytest.mark.parametrize("texts", [["a\0", "\0\0"], ["a\0", "", "bc\0\0"], ["a\0b", "c"]])
+def test_bytes_that_end_in_nul_stay_whole(cli, echo, texts):
+    model = echo((None,), tfc.string)
+    assert cli("run", model, json.dumps(texts), "--save", "out.npy").code == 0
+    items = np.load("out.npy")
+    if items.dtype.names:
+        items = [bytes(item["bytes"])[: item["length"]] for item in items]
+    assert [bytes(item).decode() for item in items] == texts
+    assert cli("run", model, "out.npy", "--json").json == {"y": texts}
+
+
+def test_json_has_the_shortest_digits_that_give_each_float_back(cli, echo, rng, tmp_path):
+    values = rng.integers(2**32, size=3000, dtype=np.uint32).view("f")
+    values = np.concatenate([values[np.isfinite(values)], rng.random(3000, "f"), np.float32([0.1])])
+    np.save("in.npy", values)
+    assert cli("run", echo((None,)), "in.npy", "--save", "out.json").code == 0
+    found = json.loads((tmp_path / "out.json").read_text())["y"]
+    assert np.array_equal(np.float32(found), values) and found[-1] == 0.1
+    assert max(len(repr(value)) for value in found[-3000:]) <= len("1.23456789e-05")
+
+
+@pytest.mark.parametrize("flags", [(), ("--scale", "signed"), ("--mean", "0.4", "--bgr")])
+@pytest.mark.parametrize("shape", [(None, 5, 7, 3), (1, 3, 5, 7)])
+def test_an_image_comes_back_as_it_went_in(cli, echo, flags, rng, shape):
+    image = pytest.importorskip("PIL.Image")
+    pixels = rng.integers(256, size=(5, 7, 3), dtype=np.uint8)
+    image.fromarray(pixels).save("in.png")
+    done = cli("run", echo(shape), "in.png", "--save", "out.png", *flags)
+    assert (done.code, done.err) == (0, "") and np.array_equal(image.open("out.png"), pixels)
+    assert cli("run", echo((None,)), "1,2", "--save", "out.png").failed_with("holds an image")

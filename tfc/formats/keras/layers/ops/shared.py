@@ -75,9 +75,8 @@ def norm(x: Output, order: Any, axis: Any, keepdims: Any) -> Output:
     if is_plain or order == 2:
         return graph.sqrt(total(size * size, axis, keepdims))
 
-    result: Output
     if np.isinf(order):
-        result = reduction("Max" if order > 0 else "Min")(size, axis, keepdims)
+        result: Output = reduction("Max" if order > 0 else "Min")(size, axis, keepdims)
     elif order == 0:
         result = total(graph.sign(size), axis, keepdims)
     else:
@@ -182,6 +181,6 @@ def batch_normalization(
 ) -> Output:
     """Standardise by given moments that broadcast over `x`; `offset` and `scale` may be None."""
     x, mean, variance = alike(x, mean, variance)
-    y = (x - mean) * x.graph.rsqrt(variance + float(epsilon))
+    y: Output = (x - mean) * x.graph.rsqrt(variance + float(epsilon))
     y = y if scale is None else y * alike(y, scale)[1]
     return y if offset is None else y + alike(y, offset)[1]
