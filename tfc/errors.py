@@ -6,6 +6,9 @@ Each derives from `Error` and from the builtin that Python code would catch in i
 from __future__ import annotations
 
 import errno
+import os
+import sys
+import warnings
 from collections.abc import Iterable
 from typing import ClassVar
 
@@ -183,8 +186,17 @@ class ModelWarning(UserWarning):
     """A model opened, but holds something that its user should know of."""
 
 
+PACKAGE_FOLDER = os.path.dirname(__file__) + os.sep
 _BY_CODE = {kind.code: kind for kind in Error.__subclasses__() if kind is not LibraryError}
 _NO_ROOM = ("No space left on device", "Disk quota exceeded")
+
+
+def warn(message: str, category: type[Warning] = UserWarning) -> None:
+    """Give a warning that points at the innermost caller outside tfc."""
+    frame, level = sys._getframe(1), 2
+    while frame.f_back and frame.f_code.co_filename.startswith(PACKAGE_FOLDER):
+        frame, level = frame.f_back, level + 1
+    warnings.warn(message, category, stacklevel=level)
 
 
 def from_status(code: int, message: str) -> Error:

@@ -35,10 +35,13 @@ def test_an_update_without_a_gpu_kernel_has_all_its_variables_on_the_cpu(gpu_bui
     for make in _OPTIMIZERS:
         make().apply_gradients([([1.0, 1.0], g.variable([1.0, 2.0], dtype))])
     updates = [op for op in g if op.type.startswith("ResourceApply")]
-    assert len(updates) == len(_OPTIMIZERS)
+    # Half precision is updated in float32, and then assigned.
+    assert len(updates) == (len(_OPTIMIZERS) if dtype.size > 2 else 0)
+    updates += [op for op in g if op.type == "AssignVariableOp" and op.attrs["dtype"] is dtype]
     for op in updates:
         held = {parse_device(x.device).type for x in op.inputs if x.dtype is tfc.resource}
-        assert held == ({None} if _has_gpu_kernel(op) else {"CPU"}), op
+        assert held == {"CPU"} or (held == {None} and _has_gpu_kernel(op)), op
+        assert dtype is tfc.bfloat16 or held == {None}, op
 
 
 def test_the_default_device_yields_to_the_users_and_keeps_the_task(gpu_build, g):

@@ -2,6 +2,7 @@
 
 import pickle
 
+import numpy as np
 import pytest
 
 import tfc
@@ -48,7 +49,13 @@ def test_needs_no_names(name, inputs, outputs):
         assert (list(model.inputs), list(model.outputs)) == (inputs, outputs)
 
 
-@pytest.mark.parametrize("name", corpus_names(expect=("refused",)))
+def test_the_keras_file_opens():
+    with Case("wrong_keras_h5").load() as model:
+        (spec,) = model.inputs.values()
+        assert np.isfinite(model(np.ones([size or 2 for size in spec.shape]))).all()
+
+
+@pytest.mark.parametrize("name", sorted({*corpus_names(expect=("refused",))} - {"wrong_keras_h5"}))
 def test_refusal_names_the_cause(name):
     case = Case(name)
     with pytest.raises(tfc.Error) as caught:

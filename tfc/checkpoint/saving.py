@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 import os
-import warnings
 from collections.abc import Iterable, Mapping
 from typing import TypeAlias
 
 from tfc.checkpoint import files, finding, restoring, values
 from tfc.checkpoint.keys import Keys, saver_entries
 from tfc.checkpoint.reader import CheckpointReader
-from tfc.errors import InvalidArgumentError, ModelWarning, listing
+from tfc.errors import InvalidArgumentError, ModelWarning, listing, warn
 from tfc.graph import building, internals
 from tfc.graph.operation import Operation, Output
 from tfc.graph.variable import Variable
@@ -76,11 +75,10 @@ def restore_checkpoint(
         advice = " Nothing was changed. Choose or rename variables with variables=."
         left = restoring.restore(session, reader, chosen, None if exact else keys, optional, advice)
     if left:
-        warnings.warn(
+        warn(
             f"{reader.prefix} has no values that fit {listing(map(repr, left))}, which only the "
             "graph's functions hold, so they stay as they are.",
             ModelWarning,
-            stacklevel=2,
         )
     return reader.prefix
 

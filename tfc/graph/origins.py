@@ -8,6 +8,7 @@ import sys
 from types import CodeType, FrameType
 from typing import TYPE_CHECKING, TypeAlias
 
+from tfc.errors import PACKAGE_FOLDER
 from tfc.graph.building import root
 from tfc.graphdef import names
 
@@ -20,7 +21,6 @@ Origin: TypeAlias = tuple[CodeType, int]
 # By function: the origins of its ops, once for each place where an equal function was built.
 FunctionOrigins: TypeAlias = dict[str, list[dict[str, Origin]]]
 
-_PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
 _STANDARD_LIBRARY = os.path.dirname(os.__file__)
 _MOST_SHOWN = 3
 _is_users: dict[str, bool] = {}
@@ -42,7 +42,7 @@ def note(graph: Graph, name: str) -> None:
 
 def _belongs_to_user(path: str) -> bool:
     standard = path.startswith(_STANDARD_LIBRARY) and "-packages" not in path
-    return not (standard or path.startswith((_PACKAGE, "<frozen ")))
+    return not (standard or path.startswith((PACKAGE_FOLDER, "<frozen ")))
 
 
 def note_body(body: Graph, function: str) -> None:

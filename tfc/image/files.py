@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 import io
-import warnings
 from contextlib import suppress
 from typing import Any
 
 import numpy as np
 
-from tfc.errors import InvalidArgumentError
+from tfc.errors import InvalidArgumentError, warn
 from tfc.handles.convert import Array
 
 # Pillow knows many more, but starts other programs for some.
@@ -79,10 +78,7 @@ def _pixels(image: Any, label: str, keep_depth: bool) -> Array:
             raise ValueError(f"it holds {values.dtype} values. Save them as a .npy file.")
         return values.astype(np.uint16) if keep_depth else (values >> 8).astype(np.uint8)
     if keep_depth and image.format == "TIFF" and 16 in image.tag_v2.get(_BITS_PER_SAMPLE, ()):
-        warnings.warn(
-            f"{label} is a colour TIFF of 16 bits, of which only 8 are read; a PNG keeps all",
-            stacklevel=1,
-        )
+        warn(f"{label} is a colour TIFF of 16 bits, of which only 8 are read; a PNG keeps all")
     has_alpha = image.mode in ("LA", "La", "PA", "RGBA", "RGBa") or "transparency" in image.info
     is_grey = image.mode in ("1", "L", "LA", "La") and image.format != "GIF"
     return np.array(image.convert(("L" if is_grey else "RGB") + "A" * has_alpha))

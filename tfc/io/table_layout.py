@@ -8,12 +8,11 @@ from __future__ import annotations
 import csv
 import itertools
 import re
-import warnings
 from collections import Counter
 from collections.abc import Collection, Iterator
 from typing import NamedTuple
 
-from tfc.errors import InvalidArgumentError, listing
+from tfc.errors import InvalidArgumentError, listing, warn
 from tfc.handles.shapes import Shape
 from tfc.io import numerals
 from tfc.io.text import folded, match_names
@@ -94,11 +93,10 @@ def of_strings(text: str, path: str, options: TableOptions) -> Layout:
             first.cells, options.columns, path
         )  # Raises, or `of_names` would have found them.
     if options.skip_rows is None and rows[1:] and all(map(_LIKE_A_NAME.fullmatch, first.cells)):
-        warnings.warn(
+        warn(
             f"{path}, line {first.line}: read {listing(map(repr, first.filled))} as data, but it "
             f"may be a header. Add '--skip-rows {first.line}' for a header, or '--skip-rows 0' "
-            "for data.",
-            stacklevel=1,
+            "for data."
         )
     skipped = next(index for index, line in enumerate(lines) if line.strip())
     return Layout(delimiter, [], skipped, _used(rows), set(_used(rows)), rows)
@@ -218,10 +216,7 @@ def _is_one_column(rows: list[Row], path: str, shape: Shape) -> bool:
     elif shape is not None and None not in shape[1:]:
         return len(data) > 1 and shape[-1] == len(data)
     example = next(text for text in joined if "," in text)
-    warnings.warn(
-        f"{path}: read {example!r} as two numbers. If that is a decimal comma, add '--decimal ,'.",
-        stacklevel=1,
-    )
+    warn(f"{path}: read {example!r} as two numbers. If that is a decimal comma, add '--decimal ,'.")
     return False
 
 
@@ -294,7 +289,7 @@ def _columns(header: list[str], rows: list[Row], path: str, names: list[str] | N
             words.append(column)
     if words:
         found = listing(repr(header[i]) if i < len(header) else i + 1 for i in words)
-        warnings.warn(f"{path}: left out columns of text: {found}", stacklevel=1)
+        warn(f"{path}: left out columns of text: {found}")
     if len(words) == len(columns):
         raise InvalidArgumentError(f"{path} has no column of numbers")
     return [column for column in columns if column not in words]

@@ -5,13 +5,12 @@ from __future__ import annotations
 import base64
 import math
 import os
-import warnings
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from tfc.errors import CallError, ConversionError, InvalidArgumentError, listing, nearest
+from tfc.errors import CallError, ConversionError, InvalidArgumentError, listing, nearest, warn
 from tfc.handles import dtypes
 from tfc.handles.convert import Array
 from tfc.handles.shapes import shape_text
@@ -219,16 +218,14 @@ def _matched(wanted: Wanted, names: list[Any], origin: str, partly: bool) -> dic
     # A slip in the name of something with a default would otherwise go unnoticed.
     for name in fields.keys() - matched.keys() if others else ():
         if close := nearest(name, others):
-            warnings.warn(
-                f"{origin} has no column {name!r}, and {close!r} is not used", stacklevel=1
-            )
+            warn(f"{origin} has no column {name!r}, and {close!r} is not used")
     return matched
 
 
 def warn_of_unused(names: Iterable[Any], origin: str) -> None:
     """A dict may also name tensors, so leaving an entry out is worth a word."""
     if found := sorted(map(repr, names)):
-        warnings.warn(f"the model does not read {listing(found)} in {origin}", stacklevel=1)
+        warn(f"the model does not read {listing(found)} in {origin}")
 
 
 def _bind_file(wanted: Wanted, path: str) -> Bound:

@@ -4,13 +4,12 @@ from __future__ import annotations
 
 import math
 import os
-import warnings
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from tfc.errors import InvalidArgumentError, listing
+from tfc.errors import InvalidArgumentError, listing, warn
 from tfc.io import frames
 from tfc.io.text import match_names
 from tfc.models.columns import Bound, Wanted, bind, bind_frame, warn_of_unused
@@ -82,10 +81,9 @@ def _is_one_example(values: dict[str, Any], features: dict[str, Feature], origin
     if True in verdicts or False in verdicts:
         return False not in verdicts
     if len(lengths) == 1 and lengths != {1}:
-        warnings.warn(
+        warn(
             f"read {origin} as {lengths.copy().pop()} examples with one value each for "
-            f"{listing(map(repr, values))}. For one example, put the dict in a list.",
-            stacklevel=1,
+            f"{listing(map(repr, values))}. For one example, put the dict in a list."
         )
     return len(lengths) > 1
 

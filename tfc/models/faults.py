@@ -3,11 +3,10 @@
 from __future__ import annotations
 
 import re
-import warnings
 from collections.abc import Iterable
 
 from tfc.capi import library_version
-from tfc.errors import ModelFormatError, ModelWarning, listing
+from tfc.errors import ModelFormatError, ModelWarning, listing, warn
 from tfc.formats.source import Source
 from tfc.graph.graph import Graph
 from tfc.graphdef.checks.screening import Screening
@@ -80,12 +79,11 @@ def warn_of_unknown_attributes(
         writer = f"GraphDef version {source.graph_def.versions.producer}"
         if meta_graph is not None and meta_graph.meta_info_def.tensorflow_version:
             writer = f"TensorFlow {meta_graph.meta_info_def.tensorflow_version}, {writer}"
-        warnings.warn(
+        warn(
             f"{source.label} ({writer}) has attributes that libtensorflow "
             f"{library_version()} (GraphDef version {Graph().producer}) does not know and "
             f"ignores: {listing(sorted(pairs), 30)}. If results look off, upgrade tensorflow.",
             ModelWarning,
-            stacklevel=5,
         )
 
 

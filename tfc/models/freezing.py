@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Mapping, ValuesView
 from typing import Any
 
@@ -16,6 +15,7 @@ from tfc.errors import (
     ModelWarning,
     ResourceExhaustedError,
     listing,
+    warn,
 )
 from tfc.formats.source import SourceLike
 from tfc.graph import internals
@@ -159,18 +159,16 @@ def _frozen(
     freezer = Freezer(functions, inliner, _values(session, nodes))
     freezer.freeze(body)
     if freezer.dropped:
-        warnings.warn(
+        warn(
             f"a frozen graph does not update moving averages: {listing(freezer.dropped, 3)}",
             ModelWarning,
-            stacklevel=3,
         )
     names.name()
     for key, name in names.clashes.items():
-        warnings.warn(
+        warn(
             f"a graph cannot have two tensors called {key!r}, so the later one, such as an output "
             f"with an input's key, is {name!r} in the frozen graph",
             ModelWarning,
-            stacklevel=3,
         )
     frozen = protos.GraphDef()
     editor.extract(frozen)

@@ -40,13 +40,14 @@ def without_fusion(options: SessionOptions) -> SessionOptions:
     return options.replace(config=config)
 
 
-def _is_grouped(x: Shape, weights: Shape) -> bool:
+def _is_grouped(x: Shape, weights: Shape) -> bool | None:
+    """None if the shapes do not tell."""
     channels = (x[-1], weights[-2]) if x and weights and len(weights) == 4 else (None,)
-    return None not in channels and len(set(channels)) == 2
+    return None if None in channels else len(set(channels)) == 2
 
 
 def _in_function(functions: Functions, name: str) -> bool:
-    """Go by the shapes that the function records."""
+    """Go by the shapes that the function records. Without them, any convolution may be grouped."""
     function = functions.defs[name]
     convs = [node for node in function.node_def if node.op == "Conv2D"]
     if not convs:
@@ -60,6 +61,4 @@ def _in_function(functions: Functions, name: str) -> bool:
         recorded = [] if node is None else messages.attribute(node, "_output_shapes", [])
         return recorded[0] if len(recorded) == 1 else parameters.get(port)
 
-    return any(
-        len(c.input) > 1 and _is_grouped(shape(c.input[0]), shape(c.input[1])) for c in convs
-    )
+    return any(_is_grouped(*map(shape, c.input[:2])) is not False for c in convs if c.input[1:])

@@ -6,7 +6,6 @@ a checkpoint that lacks only what the outputs do not read, such as an optimiser'
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Collection, Container, Iterable, Mapping
 from typing import NamedTuple
 
@@ -21,6 +20,7 @@ from tfc.errors import (
     ModelWarning,
     OutOfRangeError,
     listing,
+    warn,
 )
 from tfc.formats.source import Source
 from tfc.graphdef import kinds, messages
@@ -74,12 +74,11 @@ class WeightsPlan(NamedTuple):
             )
         if lacking := [key for key in left if key in self.expected]:
             # Only a warning, since a branch that inference never takes may be their one reader.
-            warnings.warn(
+            warn(
                 f"the checkpoint of {self.label} has no values for {listing(lacking, 5)}, so a "
                 "run that reads them will fail, or find an empty table. Choose earlier outputs=, "
                 "or give them their initial values with init_ops=.",
                 ModelWarning,
-                stacklevel=6,
             )
         return self.state.keys() - left
 

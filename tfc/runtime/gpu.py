@@ -4,11 +4,10 @@ from __future__ import annotations
 
 import os
 import sys
-import warnings
 from functools import cache
 
 from tfc.capi import cuda, library_path
-from tfc.errors import listing
+from tfc.errors import listing, warn
 from tfc.graphdef.devices import parse_device
 from tfc.graphdef.kernels import kernels
 from tfc.runtime import switches
@@ -50,12 +49,11 @@ def note_memory_settings(options: SessionOptions) -> None:
     ):
         fixed = _fixed_memory_settings.setdefault(name, in_effect)
         if asked is not None and in_effect != fixed:
-            warnings.warn(
+            warn(
                 f"{name}={asked} has no effect: TensorFlow keeps the setting of the process's "
                 f"first session with a GPU, which had {name}={fixed}. Give it to that one, which "
                 "may be made by tfc.load or tfc.list_devices.",
                 RuntimeWarning,
-                stacklevel=5,
             )
 
 

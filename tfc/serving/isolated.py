@@ -4,10 +4,9 @@ from __future__ import annotations
 
 import os
 import sys
-import warnings
 from typing import Any
 
-from tfc.errors import UnimplementedError
+from tfc.errors import UnimplementedError, warn
 from tfc.formats.source import SourceLike
 from tfc.models.arguments import absolute_path, reusable
 from tfc.models.front import Calls, ModelFront
@@ -36,7 +35,7 @@ class IsolatedModel(ModelFront):
         self.signature, self.tags = facts.signature, facts.tags
         self.repairs, self.optimizations = facts.repairs, facts.optimizations
         for message, category in facts.warnings:
-            warnings.warn(message, category, stacklevel=3)
+            warn(message, category)
 
     @property
     def path(self) -> str | None:

@@ -5,7 +5,6 @@ from __future__ import annotations
 import logging
 import os
 import threading
-import warnings
 import weakref
 from collections import Counter
 from collections.abc import Callable
@@ -22,6 +21,7 @@ from tfc.errors import (
     ModelWarning,
     UnavailableError,
     from_os_error,
+    warn,
 )
 from tfc.formats.source import PathLike
 from tfc.handles.shapes import compatible
@@ -223,7 +223,7 @@ class Watcher(ModelFront):
     def _report(self, text: str) -> None:
         message = f"{self._folder}: {text}"
         try:
-            warnings.warn(message, ModelWarning, stacklevel=1)
+            warn(message, ModelWarning)
         except ModelWarning:  # The host turns warnings into errors, which nobody here could catch.
             logging.getLogger("tfc").warning("%s", message)
 

@@ -17,6 +17,7 @@ REFUSED = {
         "PreprocessingLayer",
         "Wrapper",
     },
+    "its table of ids changes as it runs": {"DynamicEmbedding", "DynamicLookup"},
     "it points to a SavedModel outside the file": {"TFSMLayer"},
 }
 
@@ -66,6 +67,8 @@ def test_the_table_names_tensorflow_s_functions_and_their_required_arguments():
             continue
         for function in functions:
             _, *rest = inspect.signature(function).parameters.values()
-            needed = [p.name for p in rest if p.name != "name"]
+            needed = [
+                p.name for p in rest if p.name not in ("name", "input")
+            ]  # The first, renamed.
             problems += [f"{name}({key})" for key in needed if key not in taken]
     assert not problems, " ".join(sorted(set(problems)))

@@ -83,7 +83,9 @@ def test_convolutions(keras, tmp_path, rank, is_known):
         layer("Conv{}DTranspose", 2, sizes, 2, "same", activation="sigmoid"),
         layer("Conv{}DTranspose", 2, 3, 2, "valid", output_padding=1),
         layer("Conv{}DTranspose", 2, 3, 3, "same", output_padding=1),
-        rank == 2 and layer("Conv{}DTranspose", 2, 3, dilation_rate=2),
+        # Keras 3 itself needs oneDNN for this one.
+        (rank, keras.__name__) == (2, "tf_keras")
+        and layer("Conv{}DTranspose", 2, 3, dilation_rate=2),
     )
     shapes = None if is_known else [(*[None] * rank, 4)]
     formats = ("keras", "h5") if is_known else ("json",)

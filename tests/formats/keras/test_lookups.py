@@ -6,7 +6,16 @@ import numpy as np
 import pytest
 
 import tfc
-from tests.formats.keras.comparing import compare, run, save, values
+from tests.formats.keras.comparing import (
+    check,
+    compare,
+    import_keras,
+    run,
+    save,
+    seed_weights,
+    values,
+)
+from tests.support import python_tensorflow
 
 TEXTS = np.array(
     [["The cat, the DOG; and a bird!"], [""], ["  café \t au-lait's cat\n"], ["dog dog dog"]],
@@ -160,3 +169,49 @@ def test_a_vocabulary_that_the_file_lacks_is_an_error(keras3, tmp_path):
     model = built(keras3, adapted(keras3.layers.StringLookup(), WORDS), WORDS)
     with pytest.raises(tfc.ModelFormatError, match="no vocabulary in the file"):
         tfc.load(save(model, tmp_path, "h5"))
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_feature_columns(tmp_path):
+    keras, tf = import_keras("tf_keras"), python_tensorflow()
+    columns = tf.feature_column
+    age, size = columns.numeric_column("age"), columns.numeric_column("size", (2,))
+    decade = columns.bucketized_column(age, [10, 20, 30])
+    pet = columns.categorical_column_with_vocabulary_list("pets", ["cat", "dog"], num_oov_buckets=3)
+    floor = columns.categorical_column_with_vocabulary_list("floor", [7, 3])
+    layer = keras.layers.DenseFeatures(
+        [
+            size,
+            decade,
+            columns.bucketized_column(size, [0, 1]),
+            columns.indicator_column(pet),
+            columns.indicator_column(floor),
+            columns.indicator_column(columns.crossed_column([decade, "pets", floor], 11)),
+            columns.embedding_column(pet, 3, "sqrtn", max_norm=0.5),
+            columns.embedding_column(columns.categorical_column_with_hash_bucket("town", 9), 2),
+            columns.embedding_column(columns.categorical_column_with_identity("floor", 5, 1), 2),
+        ]
+    )
+    feeds = {
+        "age": np.float32([[5], [20], [44]]),
+        "floor": np.int64([[3], [7], [4]]),
+        "pets": np.array([["cat", "emu"], ["", ""], ["dog", "dog"]], object),
+        "size": np.float32([[-1, 0.5], [0, 2], [1, 1]]),
+        "town": np.array([["Oslo"], ["Lima"], [""]], object),
+    }
+    inputs = {
+        key: keras.Input(
+            x.shape[1:], name=key, dtype="string" if x.dtype == object else x.dtype.name
+        )
+        for key, x in feeds.items()
+    }
+    model = seed_weights(keras.Model(inputs, layer(inputs)))
+    expected = model({key: tf.constant(x) for key, x in feeds.items()})
+    compare(model, tmp_path, *feeds.values(), expected=expected, formats=("h5", "json"))
+
+
+def test_random_fourier_features(tmp_path):
+    keras = import_keras("tf_keras")
+    check(
+        keras, tmp_path, keras.layers.experimental.RandomFourierFeatures(5), values(2, 3), atol=1e-4
+    )

@@ -5,7 +5,6 @@ from __future__ import annotations
 import argparse
 import itertools
 import os
-import warnings
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -18,7 +17,7 @@ from tfc.cli.outputs import streams
 from tfc.cli.outputs.console import complain, one_line
 from tfc.cli.outputs.recording import Recorder
 from tfc.cli.outputs.results import Outputs, Report
-from tfc.errors import CallError, Error, InvalidArgumentError, MissingFileError
+from tfc.errors import CallError, Error, InvalidArgumentError, MissingFileError, warn
 from tfc.models.front import runner_of
 from tfc.models.joining import Joiner, NoBatchAxisError, Part
 
@@ -126,7 +125,7 @@ class _Runs:
             raise InvalidArgumentError("the outputs have no batch axis; leave --batch out")
         if unsplit or (not parts and not all(isinstance(x, Exception) for x in values)):
             self._size = 1
-            warnings.warn("the model has no batch axis, so files run one at a time", stacklevel=1)
+            warn("the model has no batch axis, so files run one at a time")
         return {index: outcome for index, outcome in outcomes.items() if index not in unsplit}
 
 

@@ -5,13 +5,12 @@ from __future__ import annotations
 import argparse
 import math
 import re
-import warnings
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 import tfc
-from tfc.errors import Error, InvalidArgumentError
+from tfc.errors import Error, InvalidArgumentError, warn
 from tfc.handles.convert import Array
 from tfc.handles.shapes import compatible, shape_text
 
@@ -149,10 +148,9 @@ def _resized(pixels: Array, layout: _Layout, spec: TensorSpec, args: argparse.Na
     if size == pixels.shape[:2]:
         return pixels
     if not (args.resize or args.like or args.method or args.fit):
-        warnings.warn(
+        warn(
             f"resizing to {size[0]}x{size[1]} for {spec.name!r} as Pillow's bilinear does; "
-            "--like, --method and --fit choose another way",
-            stacklevel=1,
+            "--like, --method and --fit choose another way"
         )
     resized: Array = tfc.image.resize(
         pixels,

@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 import argparse
-import warnings
 from typing import TYPE_CHECKING
 
 import numpy as np
 
-from tfc.errors import InvalidArgumentError
+from tfc.errors import InvalidArgumentError, warn
 from tfc.handles.convert import Array
 from tfc.handles.shapes import Shape, shape_text
 from tfc.io import audio
@@ -37,9 +36,7 @@ def prepare(data: bytes, path: str, spec: TensorSpec, args: argparse.Namespace) 
     channels = sizes.get("C", 1) or args.channels
     samples, rate = audio.decode_audio(data, path, args.rate, mono=channels == 1)
     if args.rate is None and rate > _SPEECH_RATE:
-        warnings.warn(
-            f"feeding sound at its own {rate} Hz; --rate resamples it to the model's", stacklevel=1
-        )
+        warn(f"feeding sound at its own {rate} Hz; --rate resamples it to the model's")
     if channels and samples.shape[1] not in (1, channels):
         raise InvalidArgumentError(
             f"{path} has {samples.shape[1]} channels, but the input {spec.name!r} takes "
@@ -77,9 +74,8 @@ def _with_length(
             "--rate, or add '--fit crop' to use the start only."
         )
     if len(samples) < frames and args.fit not in ("pad", "crop"):
-        warnings.warn(
+        warn(
             f"padding sound with silence to {frames} frames for {spec.name!r}; '--fit pad' "
-            "does so without this warning",
-            stacklevel=1,
+            "does so without this warning"
         )
     return np.pad(samples[:frames], [(0, max(frames - len(samples), 0)), (0, 0)])

@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 import argparse
-import warnings
 
 import numpy as np
 
 import tfc
-from tfc.errors import InvalidArgumentError
+from tfc.errors import InvalidArgumentError, warn
 from tfc.handles.convert import Array
 from tfc.handles.shapes import shape_text
 
@@ -63,10 +62,9 @@ def _pixels(key: str, images: Array, args: argparse.Namespace) -> Array:
     # A network overshoots a little; only a wrong range misses by this much.
     is_black = high == 255 and 0 < values.max() <= 1.5 / 255
     if is_black or not np.mean((values > -0.1) & (values < 1.1)) > 0.9:
-        warnings.warn(
+        warn(
             f"saved {key!r} as {low}..{high}, which its values do not suit; --save-scale chooses "
-            "another range",
-            stacklevel=1,
+            "another range"
         )
     return np.asarray(np.rint(np.clip(np.nan_to_num(values), 0, 1) * 255), np.uint8)
 

@@ -5,7 +5,6 @@ from __future__ import annotations
 import argparse
 import json
 import os
-import warnings
 from collections.abc import Mapping
 from types import SimpleNamespace
 from typing import IO
@@ -14,7 +13,7 @@ import numpy as np
 
 from tfc.cli.outputs import sheets
 from tfc.cli.outputs.results import Outputs, as_json
-from tfc.errors import InvalidArgumentError, listing
+from tfc.errors import InvalidArgumentError, listing, warn
 from tfc.handles.convert import Array
 from tfc.handles.files import replacing
 from tfc.io import byte_arrays
@@ -74,10 +73,9 @@ def _write_array(file: IO[bytes], key: str, array: Array) -> None:
     if array.dtype.kind == "O":
         array = byte_arrays.packed(array)
         if array.dtype.names:
-            warnings.warn(
+            warn(
                 f"some of {key!r} ends in NUL, which NumPy's strings drop, so it is saved as "
-                "records: take bytes(item['bytes'])[:item['length']]",
-                stacklevel=1,
+                "records: take bytes(item['bytes'])[:item['length']]"
             )
     elif array.dtype.isbuiltin != 1:
         array = array.astype(np.float32)

@@ -69,7 +69,7 @@ def read_tfjs(file: ModelFile, document: Mapping[str, Any]) -> Source:
             arrays = manifest.read_weights(listed, file.path, file.label)
             specs = (spec for group in listed for spec in group["weights"])
             names = [spec["name"] for spec in specs if spec.get("group") != "optimizer"]
-            weights = Weights([Stored(name, partial(arrays.pop, name)) for name in names])
+            weights = Weights([Stored(name, partial(arrays.__getitem__, name)) for name in names])
         entry = topology.get("model_config", topology)
         # TensorFlow.js runs every model as Keras 2 on TensorFlow does.
         stated = {"keras_version": topology.get("keras_version")}

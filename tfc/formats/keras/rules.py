@@ -79,6 +79,7 @@ _MODULES = (
     "lookups",
     "text",
     "audio",
+    "feature_columns",
 )
 _RULES: dict[str, Rule] = {}
 _SIGNATURES: dict[Callable[..., Any], inspect.Signature] = {}

@@ -4,12 +4,11 @@ from __future__ import annotations
 
 import math
 import os
-import warnings
 from typing import Any
 
 import numpy as np
 
-from tfc.errors import Error, MissingFileError, ModelFormatError, ModelWarning, listing
+from tfc.errors import Error, MissingFileError, ModelFormatError, ModelWarning, listing, warn
 from tfc.formats import folders
 from tfc.graphdef import limits, sniffing
 from tfc.handles.convert import Array
@@ -100,11 +99,10 @@ class _Cursor:
 
     def finish(self) -> None:
         if len(self._data) > self._position + _PADDING_BYTES:
-            warnings.warn(
+            warn(
                 f"{self._label} describes {self._position} bytes of weights, but {self._names} "
                 f"hold {len(self._data)}. If results look off, they belong to another model.",
                 ModelWarning,
-                stacklevel=2,
             )
 
 

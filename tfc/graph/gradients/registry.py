@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Callable
 from typing import Any, NamedTuple, TypeVar
 
-from tfc.errors import GradientError, ModelWarning
+from tfc.errors import GradientError, ModelWarning, warn
 from tfc.graph.operation import Operation
 from tfc.graphdef.stated_gradients import GRADIENT, OP_TYPE, mark_of
 
@@ -87,7 +86,7 @@ def entry_of(op: Operation) -> Entry | None:
         if own is None:
             raise GradientError(f"{op.name!r} has no gradient: {problem}")
         instead = "the ops of the forward pass are differentiated instead"
-        warnings.warn(f"{problem}; {instead}", ModelWarning, stacklevel=2)
+        warn(f"{problem}; {instead}", ModelWarning)
         return None if own.rule is None else own.rule(*arguments)
 
     return Entry(rule, zeros=False) if own is None else own._replace(rule=rule)

@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Container, Iterable
 
 from tfc.capi import protos
-from tfc.errors import FailedPreconditionError, ModelWarning, listing
+from tfc.errors import FailedPreconditionError, ModelWarning, listing, warn
 from tfc.graphdef import messages
 from tfc.graphdef.names import node_name
 from tfc.models.signature import Signature, read_signatures
@@ -55,4 +54,4 @@ def check(
             )
     if lost:
         message = f"the export lacks {listing(lost)}, which the load left out"
-        warnings.warn(message, ModelWarning, stacklevel=3)
+        warn(message, ModelWarning)

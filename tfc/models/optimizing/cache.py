@@ -5,14 +5,13 @@ from __future__ import annotations
 import hashlib
 import os
 import platform
-import warnings
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
 from typing import Any
 
 from tfc.capi import library_path, library_version
-from tfc.errors import Error, ModelWarning
+from tfc.errors import Error, ModelWarning, warn
 from tfc.handles import files, mapped
 from tfc.models.optimizing import storage
 from tfc.passes.optimize.records import Optimized
@@ -46,7 +45,7 @@ class Entry:
             with files.replacing(self.path) as file:
                 storage.write(optimized, file, self._digest.digest())
         except (OSError, Error) as error:
-            warnings.warn(f"the model is not cached: {error}", ModelWarning, stacklevel=6)
+            warn(f"the model is not cached: {error}", ModelWarning)
             return None
         return self.read()
 

@@ -4,12 +4,11 @@ from __future__ import annotations
 
 import math
 import sys
-import warnings
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec, Protocol, TypeVar, overload
 
-from tfc.errors import InvalidArgumentError, did_you_mean, listing
+from tfc.errors import InvalidArgumentError, did_you_mean, listing, warn
 from tfc.graph import building
 from tfc.graph.operation import Output
 from tfc.graph.symbolic import Symbolic
@@ -79,7 +78,7 @@ def channels_first(data_format: str) -> bool:
     return one_of(data_format, formats, "data_format") == "channels_first"
 
 
-def warn_of_layout(x: Any, data_format: str, stacklevel: int = 3) -> None:
+def warn_of_layout(x: Any, data_format: str) -> None:
     """Warn if a PyTorch tensor, whose channels usually come first, is taken the other way."""
     torch = sys.modules.get("torch")
     if data_format is not CHANNELS_LAST or torch is None:
@@ -88,12 +87,11 @@ def warn_of_layout(x: Any, data_format: str, stacklevel: int = 3) -> None:
         shape = tuple(item.shape) if isinstance(item, torch.Tensor) else ()
         # Few values on the last axis, after many on PyTorch's axis of channels, are channels.
         if len(shape) > 2 and not shape[-1] <= _FEW_CHANNELS < shape[1 if len(shape) > 3 else 0]:
-            warnings.warn(
+            warn(
                 f"a PyTorch tensor of shape {shape_text(shape)} is read as having {shape[-1]} "
                 "channels, since data_format is not given. Pass data_format='channels_first' for "
                 "PyTorch's layout, or 'channels_last' if that is meant.",
                 UserWarning,
-                stacklevel=stacklevel,
             )
             return
 

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Callable, Sequence
 from functools import cache
 from typing import Any, TypeVar
 
 from tfc import errors
+from tfc.errors import warn
 from tfc.graph.function import Function
 from tfc.graph.operation import Output
 from tfc.graphdef import registry
@@ -58,10 +58,9 @@ def with_fallback(compute: Callable[[bool], _T], jit: bool, device: str | None) 
     except _COMPILER_ERRORS as error:
         result = compute(False)  # If this fails too, the fault is not XLA's.
         _failed_devices.add(kind)
-        warnings.warn(
+        warn(
             f"XLA cannot compile for the {kind}, so plain ops run in its place. Install tfc with "
             f"its 'gpu' extra, which has CUDA's compiler. The cause: {error}",
             RuntimeWarning,
-            stacklevel=2,
         )
         return result

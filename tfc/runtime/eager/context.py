@@ -114,9 +114,10 @@ class Context(Pointer):
 
     def close(self) -> None:
         """Cancel the ops that wait or loop. Its handles can still be read, but take no more ops."""
-        was_open, self._handle = self._handle is not None, None
+        # A cancelled op lets go of the context before the call that cancels it is done with it.
+        kept, self._handle = self._handle, None
         self._kernels, self._bound_calls = {}, {}
-        for cancellation in list(self._cancellations) if was_open else ():
+        for cancellation in list(self._cancellations) if kept is not None else ():
             lib.TFE_CancellationManagerStartCancel(cancellation)
 
     def list_devices(self) -> DeviceList:

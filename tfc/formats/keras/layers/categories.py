@@ -18,7 +18,7 @@ from tfc.handles.dtypes import DType
 # A sparse result is given as the dense tensor of the same numbers.
 SPARSE = ("sparse",)
 _MODES = {"binary": "multi_hot", "tf-idf": "tf_idf"}
-_CROSSING_KEY = 0xDECAFCAFFE  # TensorFlow's, for every hashed crossing.
+CROSSING_KEY = 0xDECAFCAFFE  # TensorFlow's, for every hashed crossing.
 
 
 def mode_of(layer: Layer) -> str:
@@ -116,7 +116,7 @@ def hashed_crossing(layer: Layer, inputs: Sequence[Output]) -> Output:
         for x in inputs
     ]
     crossed = graph.sparse_cross(
-        [], [], [], columns, True, bins, _CROSSING_KEY, dtypes.int64, dtypes.int64
+        [], [], [], columns, True, bins, CROSSING_KEY, dtypes.int64, dtypes.int64
     )
     return encode(layer, graph.reshape(crossed[1], sizes(inputs[0])), bins, _id_dtype(layer))
 

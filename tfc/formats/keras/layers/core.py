@@ -92,6 +92,14 @@ def maxout_dense(layer: Layer, x: Output) -> Output:
     return layer.graph.max(y, 0)
 
 
+@rule("RandomFourierFeatures", options={"output_dim": REQUIRED}, ignored=["scale"])
+def fourier_features(layer: Layer, x: Output) -> Output:
+    units, scale = layer["output_dim"], layer.weight("kernel_scale", (1,))
+    kernel = layer.weight("unscaled_kernel", (shape_of(x)[-1], units), trainable=False)
+    bias = layer.weight("bias", (units,), trainable=False)
+    return layer.graph.cos(project(layer.floats(x), kernel / scale, bias))
+
+
 def _table(layer: Layer) -> Output:
     return layer.weight("embeddings", (layer["input_dim"], layer["output_dim"]))
 

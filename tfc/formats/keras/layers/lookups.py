@@ -70,7 +70,7 @@ class Vocabulary:
             everything[0] = self._mask
         ids, last = graph.cast(ids, dtypes.int64), len(everything) - 1
         ids = graph.select_v2(ids < 0, last, graph.minimum(ids, last))
-        return graph.gather_v2(graph.constant(self._array(everything)), ids, 0)
+        return graph.gather_v2(graph.constant(_array(everything, self._is_text)), ids, 0)
 
     def finish(self, counts: Output) -> Output:
         """Return the encoded tokens in Keras's dtype, weighted if the mode is TF-IDF."""
@@ -121,24 +121,29 @@ class Vocabulary:
 
     def _handle(self) -> Output:
         if self._table is None:
-            graph, start = self._graph, len(self._special)
+            start = len(self._special)
             indices = {token: start + i for i, token in enumerate(self._tokens)}
             if self._mask is not None:
                 indices[self._mask] = 0 if self._first_unknown else _NO_CATEGORY
-            keys, values = self._array(list(indices)), np.array([*indices.values()], np.int64)
-            name = as_name(f"{self._layer.path}/table")
-            with building.outermost(graph), building.scoped(graph, prefix=""):
-                kind = dtypes.string if self._is_text else dtypes.int64
-                self._table = graph.hash_table_v2(
-                    kind, dtypes.int64, use_node_name_sharing=True, name=name
-                )
-                graph.lookup_table_import_v2(self._table, keys, values, name=f"{name}/fill")
+            self._table = table(self._layer, indices, self._is_text)
         return self._table
 
-    def _array(self, tokens: list[Any]) -> Array:
-        if self._is_text:
-            return np.array([token.encode() for token in tokens], object)
-        return np.array(tokens, np.int64)
+
+def table(layer: Layer, indices: dict[Any, int], is_text: bool) -> Output:
+    """Add a table from tokens to their indices, which a load fills."""
+    graph, kind = layer.graph, dtypes.string if is_text else dtypes.int64
+    keys, values = _array(list(indices), is_text), np.array([*indices.values()], np.int64)
+    with building.outermost(graph), building.scoped(graph, prefix=""):
+        name = as_name(f"{layer.path}/table")
+        handle = graph.hash_table_v2(kind, dtypes.int64, use_node_name_sharing=True, name=name)
+        graph.lookup_table_import_v2(handle, keys, values, name=f"{name}/fill")
+    return handle
+
+
+def _array(tokens: list[Any], is_text: bool) -> Array:
+    if is_text:
+        return np.array([token.encode() for token in tokens], object)
+    return np.array(tokens, np.int64)
 
 
 def _lines(data: bytes) -> list[str]:

@@ -141,6 +141,8 @@ def _matmul(
     a_is_sparse: bool = False,
     b_is_sparse: bool = False,
     output_type: Any = None,
+    grad_a: bool = False,
+    grad_b: bool = False,
 ) -> Any:
     a, b = (cast(x, output_type) for x in alike(a, b))
     a, b = (
@@ -269,8 +271,26 @@ def _sorting(function: Function, dtype: Any) -> Function:
     return sort
 
 
-def _count_nonzero(x: Output, axis: Any = None, keepdims: Any = None, dtype: Any = "int64") -> Any:
-    return shared.reduction("Sum")(cast(cast(x, dtypes.bool_), dtype), axis, keepdims)
+def _count_nonzero(x: Output, dtype: Any = "int64", **options: Any) -> Any:
+    return _reducing(shared.reduction("Sum"))(cast(cast(x, dtypes.bool_), dtype), **options)
+
+
+def _look_up(
+    params: Any,
+    ids: Any,
+    max_norm: Any = None,
+    partition_strategy: str = "mod",
+    validate_indices: bool = True,
+    *,
+    layer: Layer,
+) -> Output:
+    if isinstance(params, list | tuple) and any(isinstance(part, Output) for part in params):
+        layer.refuse("looks rows up in a table of several parts")
+    rows = _gather(params, ids, layer=layer)
+    if max_norm is None:
+        return rows
+    axes = [*range(rank_of(layer.graph.convert(ids)), rank_of(rows))]
+    return unit_length(rows, axes, max_norm) * float(max_norm)
 
 
 def _l2_normalize(x: Output, axis: Any = None, epsilon: float = 1e-12, dim: Any = None) -> Output:
@@ -287,7 +307,14 @@ def _ensure_shape(x: Output, shape: Any) -> Output:
     return x.graph.ensure_shape(x, shape)
 
 
-def _convert(value: Any, dtype: Any = None, dtype_hint: Any = None, *, layer: Layer) -> Output:
+def _convert(
+    value: Any,
+    dtype: Any = None,
+    dtype_hint: Any = None,
+    preferred_dtype: Any = None,
+    *,
+    layer: Layer,
+) -> Output:
     return cast(layer.graph.convert(_lists(value)), dtype)
 
 
@@ -355,7 +382,7 @@ FUNCTIONS: dict[str, Function] = {
     ],
     # Moving elements.
     "transpose": _transpose,
-    "matrix_transpose": lambda a: products.matrix_transpose(a),
+    "matrix_transpose": lambda a, conjugate=False: (a.conj() if conjugate else a).mT,
     "experimental.numpy.swapaxes": numpy_style.swapaxes,
     "expand_dims": lambda x, axis=None, dim=None: x.graph.expand_dims(
         x, nest.flatten(_either(axis, dim))[0]
@@ -377,6 +404,6 @@ FUNCTIONS: dict[str, Function] = {
     "__operators__.getitem": _get_item,
     "gather": _gather,
     "gather_nd": _gather_nd,
-    "embedding_lookup": lambda params, ids, *, layer: _gather(params, ids, layer=layer),
+    "embedding_lookup": _look_up,
     "boolean_mask": _boolean_mask,
 }

@@ -62,10 +62,13 @@ def _convolution(convolve: Function) -> Function:
         dilations: Any = None,
         filter: Any = None,
         stride: Any = None,
+        rate: Any = None,
+        dilation_rate: Any = None,
         use_cudnn_on_gpu: Any = None,
     ) -> Any:
         x, kernel = alike(x, filter if filters is None else filters)
-        steps, rates = (_spatial(value, x, data_format) for value in (strides or stride, dilations))
+        settings = strides or stride, dilations or rate or dilation_rate
+        steps, rates = (_spatial(value, x, data_format) for value in settings)
         if not isinstance(padding, str):
             x, padding = shared.pad(x, padding, "constant", 0), "valid"
         return _moved(x, data_format, lambda x: convolve(x, kernel, steps, padding.lower(), rates))
@@ -86,9 +89,11 @@ def _last_axis(function: Function) -> Function:
     return along
 
 
-def _dropout(x: Output, rate: float, noise_shape: Any = None, seed: Any = None) -> Output:
+def _dropout(
+    x: Output, rate: Any = None, noise_shape: Any = None, seed: Any = None, keep_prob: Any = None
+) -> Output:
     """The function, unlike the layer, drops in inference too."""
-    graph = x.graph
+    graph, rate = x.graph, 1 - keep_prob if rate is None else rate
     draws = graph.random_uniform(graph.shape(x) if noise_shape is None else noise_shape, x.dtype)
     return graph.select_v2(draws >= rate, x / (1 - rate), 0)
 
