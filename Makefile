@@ -51,8 +51,8 @@ tfc/capi/_ffi.py: build_ffi.py $(wildcard tfc/capi/headers/*.h) | $(VENV)/.base
 
 $(OLDEST)/.ready: pyproject.toml
 	$(PYTHON) -m venv $(OLDEST)
-	$(OLDEST)/bin/python -m pip install --quiet 'tensorflow-cpu==2.16.*' cffi filelock tqdm \
-		hypothesis pillow psutil pytest pytest-timeout scikit-learn matplotlib
+	$(OLDEST)/bin/python -m pip install --quiet 'tensorflow-cpu==2.16.*' cffi filelock \
+		google-crc32c hypothesis matplotlib pillow psutil pytest pytest-timeout scikit-learn tqdm
 	$(OLDEST)/bin/python -m pip install --quiet --no-deps --editable .
 	touch $@
 

@@ -10,11 +10,14 @@ import os
 import re
 import sys
 import threading
+import time
 from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
+from functools import cache
 from typing import IO
 
+_THREAD_START_SECONDS = 0.1
 LOG_LEVEL = "TF_CPP_MIN_LOG_LEVEL"
 # A host may log in the same format, so a line is dropped only if it names one of these sources.
 _START_UP_LINE = (
@@ -32,6 +35,17 @@ def after_fork(renew: Callable[[], object]) -> None:
     """Have `renew` called in each forked child."""
     if hasattr(os, "register_at_fork"):
         os.register_at_fork(after_in_child=renew)
+
+
+@cache
+def after_first_graph() -> None:
+    """Hold a fork back for a moment: the first TF_Graph starts a thread, which takes a lock.
+
+    A child that is forked while the lock is held could never start a thread of TensorFlow's.
+    """
+    end = time.monotonic() + _THREAD_START_SECONDS
+    if hasattr(os, "register_at_fork"):
+        os.register_at_fork(before=lambda: time.sleep(max(0.0, end - time.monotonic())))
 
 
 @contextmanager

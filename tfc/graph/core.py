@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any, cast
 
 from tfc.capi import ffi, lib, protos
+from tfc.capi.scoped_effects import after_first_graph
 from tfc.errors import NotFoundError, nearest
 from tfc.graph import closure_graph, internals
 from tfc.graph.operation import Operation, Output
@@ -30,6 +31,7 @@ class GraphCore(Pointer):
 
     def __init__(self) -> None:
         super().__init__(lib.TF_NewGraph(), lib.TF_DeleteGraph)
+        after_first_graph()
         self._serial = next(closure_graph.serials)
         # C reads edges without its own lock, so walking must not overlap with adding.
         self._lock = threading.RLock()

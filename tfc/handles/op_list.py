@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from tfc.capi import lib, protos
+from tfc.capi.scoped_effects import after_first_graph
 from tfc.errors import NotFoundError
 from tfc.handles.buffer import read_buffer, take_bytes
 from tfc.handles.pointer import Pointer, c_string
@@ -29,6 +30,7 @@ def one_op(op_type: str) -> protos.Message | None:
     name = c_string(op_type, "an op type")
     # Look-up is only offered through a graph.
     with Pointer(lib.TF_NewGraph(), lib.TF_DeleteGraph) as graph:
+        after_first_graph()
         try:
             return protos.OpDef.FromString(read_buffer(lib.TF_GraphGetOpDef, graph.handle, name))
         except NotFoundError:

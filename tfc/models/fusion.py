@@ -35,6 +35,7 @@ def without_fusion(options: SessionOptions) -> SessionOptions:
     config = options.config
     rewrites = config.graph_options.rewrite_options
     rewrites.remapping = rewrites.OFF
+    rewrites.min_graph_nodes = -1  # A call that is not inlined is optimised with the defaults.
     rewrites.optimizers[:] = [name for name in rewrites.optimizers if name != "remap"]
     config.allow_soft_placement = False  # The keyword carries the user's choice.
     return options.replace(config=config)

@@ -7,7 +7,6 @@ import pytest
 
 import tfc
 from tests.formats.keras.comparing import (
-    check,
     compare,
     import_keras,
     run,

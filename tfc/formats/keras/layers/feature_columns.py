@@ -123,10 +123,12 @@ def _raw(x: Output) -> tuple[Output, Output]:
 
 
 def _crossed(layer: Layer, column: _Column, features: _Features) -> Output:
-    graph, places, values, shapes = layer.graph, [], [], []
+    graph, places, values, shapes, whole = layer.graph, [], [], [], []
     for leaf in column.leaves:
-        x = features[leaf.name] if leaf.kind == "Raw" else _ids(layer, leaf, features)[0]
-        x, is_there = _raw(x)
+        if leaf.kind == "Raw":
+            whole.append(_raw(features[leaf.name])[0])
+            continue
+        x, is_there = _raw(_ids(layer, leaf, features)[0])
         places.append(graph.where(is_there))
         values.append(graph.gather_nd(x, places[-1]))
         shapes.append(graph.shape(x, out_type=dtypes.int64))
@@ -135,7 +137,7 @@ def _crossed(layer: Layer, column: _Column, features: _Features) -> Output:
         column.config["hash_key"] or categories.CROSSING_KEY,
     )
     at, ids, shape = graph.sparse_cross(
-        places, values, shapes, [], True, count, key, dtypes.int64, dtypes.int64
+        places, values, shapes, whole, True, count, key, dtypes.int64, dtypes.int64
     )
     dense = graph.sparse_to_dense(at, shape, ids, -1)
     dense.set_shape([None, None])
