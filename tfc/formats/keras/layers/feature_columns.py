@@ -128,7 +128,9 @@ def _crossed(layer: Layer, column: _Column, features: _Features) -> Output:
         if leaf.kind == "Raw":
             whole.append(_raw(features[leaf.name])[0])
             continue
-        x, is_there = _raw(_ids(layer, leaf, features)[0])
+        x = _ids(layer, leaf, features)[0]
+        # A token outside the vocabulary takes part, as -1.
+        is_there = _raw(features[leaf.name] if "key" in leaf.config else x)[1]
         places.append(graph.where(is_there))
         values.append(graph.gather_nd(x, places[-1]))
         shapes.append(graph.shape(x, out_type=dtypes.int64))
