@@ -3,7 +3,6 @@
 `python -m benchmarks.full_size [NAME...]` takes any of `keras.applications` too.
 """
 
-import json
 import statistics
 import sys
 import tempfile
@@ -11,7 +10,7 @@ from pathlib import Path
 
 import numpy as np
 
-from benchmarks.harness import duration, in_child, print_table, seconds_per_call
+from benchmarks.harness import duration, in_child, print_table, taking_turns
 from benchmarks.small_network import first_result
 
 NAMES = ("MobileNetV2", "EfficientNetB0", "ResNet50", "Encoder")
@@ -51,23 +50,17 @@ def program(side, path, cache=None):
     return f"{start}x = np.load({example!r})['x']\n{PROGRAMS[side]}"
 
 
-def call_seconds(side, path):
-    names = {}
-    exec(program(side, path), names)
-    wanted = np.load(f"{path.removesuffix('.pb')}.npz")["y"]
-    np.testing.assert_allclose(names["call"](), wanted, atol=1e-3 * np.abs(wanted).max())
-    return seconds_per_call(names["call"], seconds=2, rounds=10)
+def checked(side, path):
+    example = f"{str(path).removesuffix('.pb')}.npz"
+    check = "np.testing.assert_allclose(call(), y, atol=1e-3 * np.abs(y).max())"
+    return f"{program(side, path)}y = np.load({example!r})['y']\n{check}"
 
 
-def calls(folder, names, rounds=2):
+def calls(folder, names):
     rows, ratios = [], []
     for name in names:
         for form, path in (("frozen", folder / f"{name}.pb"), ("SavedModel", folder / name)):
-            runs = [
-                [in_child("benchmarks.full_size", "--call", side, path) for side in PROGRAMS]
-                for _ in range(rounds)
-            ]
-            ours, *theirs = np.min(runs, axis=0)
+            ours, *theirs = taking_turns([checked(side, path) for side in PROGRAMS], rounds=30)
             ratios.append(ours / np.array(theirs))
             times = map(duration, (ours, *theirs))
             rows.append([f"{name}, {form}", *times, *(f"{ratio:.2f}" for ratio in ratios[-1])])
@@ -105,7 +98,4 @@ def main(names):
 
 
 if __name__ == "__main__":
-    if sys.argv[1:2] == ["--call"]:
-        print(json.dumps(call_seconds(*sys.argv[2:])))
-    else:
-        main(sys.argv[1:] or NAMES)
+    main(sys.argv[1:] or NAMES)

@@ -2,9 +2,11 @@
 
 import json
 import os
+import statistics
 import subprocess
 import sys
 import time
+from contextlib import ExitStack
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[1]
@@ -27,6 +29,44 @@ def seconds_per_call(call, seconds=1.0, rounds=7):
             call()
         best = min(best, (time.perf_counter() - start) / count)
     return best
+
+
+def serve_turns(call, seconds):
+    """For each line of input, repeat `call` for a while and print its median time."""
+    for _ in range(20):  # tfc settles on an executor within these.
+        call()
+    print(flush=True)
+    for _ in sys.stdin:
+        times, end = [], time.perf_counter() + seconds
+        while (start := time.perf_counter()) < end or len(times) < 3:
+            call()
+            times.append(time.perf_counter() - start)
+        time.sleep(0.02)  # Its threads stop spinning before the next turn.
+        print(statistics.median(times), flush=True)
+
+
+def taking_turns(programs, rounds=15, seconds=0.15):
+    """Return the median time of each program's `call`. Each has its own process.
+
+    They take short turns, so a machine whose speed drifts treats them alike.
+    """
+    serve = f"\nfrom benchmarks.harness import serve_turns\nserve_turns(call, {seconds})"
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL}
+    with ExitStack() as stack:
+        children = []
+        for program in programs:
+            command = [sys.executable, "-c", program + serve]
+            children.append(stack.enter_context(subprocess.Popen(command, cwd=ROOT, **pipes)))
+            if not children[-1].stdout.readline():
+                raise RuntimeError(f"this program failed:\n{program}")
+
+        def turn(child):
+            child.stdin.write(b"\n")
+            child.stdin.flush()
+            return float(child.stdout.readline())
+
+        times = [list(map(turn, children)) for _ in range(rounds)]
+    return [statistics.median(column) for column in zip(*times, strict=True)]
 
 
 def in_child(module, *arguments):

@@ -19,18 +19,19 @@ from tfc.passes.optimize import evaluation, guards, layers, recognition, sizes
 from tfc.passes.optimize.layers import Layer
 from tfc.passes.optimize.network import LEAST_WEIGHT_BYTES, Network
 
-_CONV, _CONV3D, _DENSE = "_MklNativeFusedConv2D", "_MklNativeFusedConv3D", "_MklNativeFusedMatMul"
+_CONV, _CONV3D, DENSE = "_MklNativeFusedConv2D", "_MklNativeFusedConv3D", "_MklNativeFusedMatMul"
 _RECTIFIERS = {name: name for name in ("Relu", "Relu6", "Elu", "LeakyRelu")}
 # What each kernel calls the activations that it can do after a bias, and after a sum.
 _AFTER_BIAS = {
     _CONV: {**_RECTIFIERS, "HardSwish": "_FusedHardSwish", "Swish": "_MklSwish"},
     _CONV3D: _RECTIFIERS,
-    _DENSE: {**_RECTIFIERS, **{n: n for n in ("Sigmoid", "Tanh", "GeluExact", "GeluApproximate")}},
+    DENSE: {**_RECTIFIERS, **{n: n for n in ("Sigmoid", "Tanh", "GeluExact", "GeluApproximate")}},
 }
-_AFTER_SUM = {_CONV: _RECTIFIERS, _CONV3D: _RECTIFIERS, _DENSE: {}}
+_AFTER_SUM = {_CONV: _RECTIFIERS, _CONV3D: _RECTIFIERS, DENSE: {}}
 _ALONE = {"Swish": "_MklSwish", "Mish": "_MklFusedMish"}
 # A oneDNN op takes some 10 µs to start. Below these sizes the plain kernel is done sooner.
 LEAST_PRODUCTS, LEAST_ELEMENTS = 200_000, 8_000
+_LEAST_SCALED = 24_000  # Elements of the result of a depthwise layer.
 
 
 @cache
@@ -41,7 +42,7 @@ def _label(op: str) -> str | None:
 
 
 def is_available() -> bool:
-    return _label(_CONV) is not None and _label(_DENSE) is not None
+    return _label(_CONV) is not None and _label(DENSE) is not None
 
 
 def can_run(node: Node, op: str) -> bool:
@@ -84,7 +85,9 @@ def _pays(network: Network, layer: Layer) -> bool:
         return False
     if node.op == "DepthwiseConv2dNative":
         is_special = (
-            set(attribute(node, "dilations")) != {1} or attribute(node, "padding") == "EXPLICIT"
+            set(attribute(node, "dilations")) != {1}
+            or attribute(node, "padding") == "EXPLICIT"
+            or sizes.estimate(result) >= _LEAST_SCALED
         )
     else:
         is_special = node.op == "Conv2D" and (shape or [None])[-1] != layer.weights.shape[2]
@@ -104,13 +107,13 @@ def _choose_layer_kernel(network: Network, node: Node) -> str | None:
     if layer is None or messages.control_inputs(node) or not _is_float32(node):
         return None
     linear, (x, weights, *_) = layer.node, layer.node.input
-    op = {"Conv2D": _CONV, "DepthwiseConv2dNative": _CONV, "Conv3D": _CONV3D, "MatMul": _DENSE}.get(
+    op = {"Conv2D": _CONV, "DepthwiseConv2dNative": _CONV, "Conv3D": _CONV3D, "MatMul": DENSE}.get(
         linear.op
     )
     if op is None or _label(op) is None or not _pays(network, layer):
         return None
     shape = network.shape(node.name)
-    waits = [] if op == _DENSE else guards.against_empty(network, linear, layer.weights.shape)
+    waits = [] if op == DENSE else guards.against_empty(network, linear, layer.weights.shape)
     if linear.op == "DepthwiseConv2dNative":
         # As a convolution with a group for each channel, it has more paddings and activations.
         x = guards.with_channels(network, linear, x, layer.weights.shape[2])
@@ -129,6 +132,29 @@ def _extend(network: Network, layer: Node, step: str, *more: str, **attrs: Any) 
     )
     network.assume_shape(result, network.shape(layer.name))
     return result
+
+
+def can_convolve(dense: Node) -> bool:
+    """Whether a convolution's kernel can take the steps of a dense one."""
+    return {*attribute(dense, "fused_ops")} <= {"BiasAdd", "Add", *_RECTIFIERS}
+
+
+def as_convolution(network: Network, dense: Node, x: str) -> str:
+    """Add what a dense layer gives for `x`, which is not empty, as a 1x1 convolution."""
+    _, weights, bias, *summed = data_inputs(dense)
+    columns, units = network.arrays[weights].shape
+    # TensorFlow's optimiser would take a number of rows in one branch to hold for all of them.
+    rows = sizes.unknown()
+    inputs = [
+        network.reshape(dense, x, (1, rows, 1, columns)),
+        network.reshape(dense, weights, (1, 1, columns, units)),
+        bias,
+        *(network.reshape(dense, y, (1, rows, 1, units)) for y in summed),
+        *messages.control_inputs(dense),
+    ]
+    window = {"strides": [1] * 4, "padding": "VALID"}
+    result = _fused(network, dense, _CONV, inputs, attribute(dense, "fused_ops"), **window)
+    return network.reshape(dense, result, (rows, units))
 
 
 def _layer_behind(
@@ -197,7 +223,7 @@ def _scale_as_layer(network: Network, node: Node) -> str | None:
     if shape is None or len(shape) != 4 or shape[-1] != affine.scale.size:
         return None
     scale, shift = (layers.per_channel(x, shape, affine.scale.size) for x in affine[1:])
-    if scale is None or shift is None or sizes.estimate(shape) < LEAST_PRODUCTS:
+    if scale is None or shift is None or sizes.estimate(shape) < _LEAST_SCALED:
         return None
     weights = network.constant(node, scale.reshape(1, 1, -1, 1))
     window = {"strides": [1] * 4, "padding": "VALID"}

@@ -14,6 +14,7 @@ from tfc.handles.convert import Array
 from tfc.handles.shapes import Shape
 from tfc.passes.freeze.variables import Freezer, drop_needless_waits
 from tfc.passes.optimize import (
+    batch_of_one,
     branches,
     cleanup,
     folding,
@@ -92,10 +93,12 @@ class Optimizer:
             self._rewrite(onednn.KERNELS)
         self._rewrite([normalization.lowering(use_onednn=use_onednn)])
         self._rewrite(folding.SHAPES)
+        shapes = {f"{name}:0": _static(network, name) for name in network.results}
+        if use_onednn:
+            self._rewrite([batch_of_one.rule(network)])
         if use_onednn and host.onednn_forced:
             self._rewrite([onednn.CHANGING_WEIGHTS])
             rewrite_functions(self._editor, [onednn.CHANGING_WEIGHTS], self._changes)
-        shapes = {f"{name}:0": _static(network, name) for name in network.results}
         weights = self._take_weights() if feed_weights else {}
         for name, array in network.arrays.items():
             node = network.nodes[name]
