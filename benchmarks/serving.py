@@ -57,7 +57,7 @@ def batching():
     inputs = np.random.default_rng(1).normal(size=(CLIENTS, 1, WIDTH)).astype("f")
     with tfc.load(wide_network()) as model, model.batched() as batcher:
         for _ in range(20):
-            model(inputs[0])  # First, or oneDNN's layout of the weights would slow down one row.
+            model(inputs[0])
             expected = model(inputs[:, 0])
         ways = {
             "`run_async`": (with_coroutines, model),

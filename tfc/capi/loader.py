@@ -6,6 +6,8 @@ import os
 import re
 import sys
 import threading
+from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
 
 from tfc.capi import search
@@ -77,6 +79,24 @@ def version_tuple(version: str) -> tuple[int, ...]:
 def dlopen_failure(error: OSError) -> str:
     """Return the dynamic loader's reason, without cffi's account of its second attempt."""
     return str(error).split(".  Additionally")[0]
+
+
+def mapper() -> Callable[[], object] | None:
+    """Return a function that does the slow part of opening the library, without the GIL.
+
+    None if the library is open, or has no path. A failure is left for the first use to report.
+    """
+    if _opened is not None or sys.platform != "linux":
+        return None
+    import ctypes
+
+    paths = (path for place in search.places() for path in place.paths)
+    path = next((path for path in paths if not os.path.isabs(path) or os.path.exists(path)), "")
+    return (
+        partial(ctypes.CDLL(None).dlopen, os.fsencode(path), _FLAGS)
+        if os.path.isabs(path)
+        else None
+    )
 
 
 def _open() -> _Opened:

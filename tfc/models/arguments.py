@@ -11,7 +11,7 @@ from tfc.errors import InvalidArgumentError
 from tfc.formats.source import PathLike
 from tfc.graph.operation import Output
 from tfc.graphdef.devices import parse_device
-from tfc.runtime.options import SessionOptions, resolve, whole_graph_choice
+from tfc.runtime.options import SessionOptions, resolve, whole_graph_choice, with_config
 
 Names: TypeAlias = str | Iterable[str] | None
 CustomLayers: TypeAlias = Mapping[str, Callable[..., Any]] | None
@@ -95,8 +95,7 @@ def _with_own_threads(options: SessionOptions) -> SessionOptions:
     if options.target or config.use_per_session_threads or config.session_inter_op_thread_pool:
         return options
     config.use_per_session_threads = True
-    config.allow_soft_placement = False  # Or `replace` would take it for the user's own choice.
-    return options.replace(config=config)
+    return with_config(options, config)
 
 
 def reusable(keywords: dict[str, Any]) -> dict[str, Any]:

@@ -12,7 +12,7 @@ from tfc.graphdef.editor import Functions
 from tfc.graphdef.names import split_name
 from tfc.graphdef.signatures import parameter_shapes
 from tfc.handles.shapes import Shape
-from tfc.runtime.options import SessionOptions
+from tfc.runtime.options import SessionOptions, with_config
 
 
 class Convolutions:
@@ -37,8 +37,7 @@ def without_fusion(options: SessionOptions) -> SessionOptions:
     rewrites.remapping = rewrites.OFF
     rewrites.min_graph_nodes = -1  # A call that is not inlined is optimised with the defaults.
     rewrites.optimizers[:] = [name for name in rewrites.optimizers if name != "remap"]
-    config.allow_soft_placement = False  # The keyword carries the user's choice.
-    return options.replace(config=config)
+    return with_config(options, config)
 
 
 def _is_grouped(x: Shape, weights: Shape) -> bool | None:

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import re
 import threading
-from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING
 from weakref import WeakSet
 
 from tfc.capi import protos
@@ -19,7 +20,7 @@ from tfc.models.preparing import Prepared, describe_left_out
 from tfc.models.state import Restored, run_plan
 from tfc.passes import pruning
 from tfc.passes.repair import metadata
-from tfc.runtime import process
+from tfc.runtime import process, workers
 from tfc.runtime.session import Session, Watcher, set_saved_model, set_watchers
 
 if TYPE_CHECKING:
@@ -71,19 +72,25 @@ class Loaded:
     def is_closed(self) -> bool:
         return self._closed or (self._imported is not None and self._imported[0].closed)
 
-    def set_aside(self, observe: Callable[[Any], object] | None) -> protos.Message:
-        """Copy the graph and the checkpoint out of memory, and give the message away.
+    @contextmanager
+    def setting_aside(self) -> Iterator[list[protos.Message]]:
+        """Copy the graph and the checkpoint out of memory, while the block has the only message.
 
-        The files may then change without harm. `observe` is shown their bytes.
+        The files may then change without harm. The message comes in a list, to be popped.
         """
         from tfc.models.snapshot import Snapshot
 
-        source, graph_def = self.source, self.source.graph_def
-        data = source.data or messages.serialize(graph_def, "the graph")
-        self._snapshot, self._size = Snapshot(data, source.checkpoint, observe), LARGE_BYTES
+        source = self.source
+        given = [source.graph_def]
+        data = [source.data or messages.serialize(source.graph_def, "the graph")]
+
+        def copy() -> None:
+            self._snapshot = Snapshot(data.pop(), source.checkpoint)
+
         self._let_go_of_file()
-        self._empty = None
-        return graph_def
+        self._empty, self._size = None, LARGE_BYTES
+        with workers.meanwhile(copy):
+            yield given
 
     def graph_bytes(self) -> bytes:
         """Return the graph as it is now, without importing it."""

@@ -22,7 +22,7 @@ from tfc.models.unrunnable import refuse_or_cut
 from tfc.passes import pruning
 from tfc.passes.repair import repair as repair_graph
 from tfc.passes.repair import uses_gpu
-from tfc.runtime.options import SessionOptions
+from tfc.runtime.options import SessionOptions, with_config
 from tfc.runtime.session import Session, require_device
 
 if TYPE_CHECKING:
@@ -78,8 +78,7 @@ def _suited_to_size(options: SessionOptions, size: int) -> SessionOptions:
     if config.graph_options.HasField("rewrite_options"):
         return options
     config.graph_options.rewrite_options.optimizers.extend(("constfold", "remap", "layout"))
-    config.allow_soft_placement = False  # The keyword carries the user's choice.
-    return options.replace(config=config)
+    return with_config(options, config)
 
 
 def repair(source: Source, arguments: LoadArguments, choice: Choice, session: Session) -> list[str]:

@@ -3,26 +3,21 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import IO, Any
+from typing import IO
 
 from tfc.checkpoint import finding
 from tfc.errors import from_os_error
 from tfc.handles import mapped
 
-_CHUNK = 2**20
+_CHUNK = 2**22
 
 
 class Snapshot:
-    """The serialized graph, and the checkpoint at `prefix` if there is one.
+    """The serialized graph, and the checkpoint at `prefix` if there is one."""
 
-    `observe` is shown every byte.
-    """
-
-    def __init__(
-        self, graph: bytes, prefix: str | None, observe: Callable[[Any], object] | None
-    ) -> None:
+    def __init__(self, graph: bytes, prefix: str | None) -> None:
         paths = checkpoint_files(prefix)
         self._ends: dict[str, int] = {}  # By the ending of a file's name.
 
@@ -36,11 +31,6 @@ class Snapshot:
 
         self._graph_size = len(graph)
         self._data = mapped.spooled(write)
-        if observe is not None:
-            observe(graph)
-            for start in range(len(graph), len(self._data), 16 * _CHUNK):
-                observe(self._data[start : start + 16 * _CHUNK])
-                mapped.page_out(self._data)
 
     def graph(self) -> bytes:
         data = bytes(self._data[: self._graph_size])

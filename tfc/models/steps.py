@@ -2,12 +2,16 @@
 
 from __future__ import annotations
 
+import os
+from contextlib import nullcontext
+
 from tfc.formats.source import Source, SourceLike, open_source
 from tfc.graph.graph import Graph
 from tfc.models.arguments import LoadArguments
 from tfc.models.importing import Loaded
 from tfc.models.optimizing.building import Outcome, optimize_load
 from tfc.models.preparing import check, choose, repair
+from tfc.runtime import process
 from tfc.runtime.session import Session
 
 
@@ -38,4 +42,6 @@ def read(given: SourceLike, arguments: LoadArguments) -> Source:
 
         for path in arguments.op_libraries:
             Library(path)
-    return open_source(given, arguments.tags, arguments.checkpoint, arguments.custom_layers)
+    is_file = isinstance(given, str | os.PathLike) and os.path.exists(given)
+    with process.opening_library() if is_file and not arguments.custom_layers else nullcontext():
+        return open_source(given, arguments.tags, arguments.checkpoint, arguments.custom_layers)

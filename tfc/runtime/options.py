@@ -9,7 +9,7 @@ from typing import Any
 
 from tfc.capi import lib, protos
 from tfc.errors import InvalidArgumentError
-from tfc.handles.pointer import Pointer, c_string, check_open
+from tfc.handles.pointer import CData, Pointer, c_string, check_open
 from tfc.handles.status import checked
 
 # TensorFlow aborts when it cannot start a thread, so absurd counts are refused here.
@@ -17,6 +17,7 @@ _MAX_THREADS = 1024
 _MAX_DEVICES = 256
 _XLA_ON, _XLA_OFF = 1, -1
 _WORKER_TIMEOUT = 15.0
+_UNMADE = object()  # In place of the handle, so that checking options does not open the library.
 
 
 class SessionOptions(Pointer):
@@ -93,9 +94,21 @@ class SessionOptions(Pointer):
         self._whole_graph = whole_graph
         self._target = target
         self._worker_timeout = milliseconds(worker_timeout, "worker_timeout") / 1000
-        super().__init__(lib.TF_NewSessionOptions(), lib.TF_DeleteSessionOptions)
-        lib.TF_SetTarget(self.handle, c_string(target, "target"))
-        self._apply()
+        self._c_target = c_string(target, "target")
+        self._handle = _UNMADE
+
+    @property
+    def handle(self) -> CData:
+        """The cffi pointer, made at first use. Raises `ClosedError`."""
+        handle = super().handle
+        if handle is _UNMADE:
+            handle = Pointer(lib.TF_NewSessionOptions(), lib.TF_DeleteSessionOptions).handle
+            data = self._config.SerializeToString()
+            lib.TF_SetTarget(handle, self._c_target)
+            checked(lib.TF_SetConfig, handle, data, len(data))
+            if self._handle is _UNMADE:
+                self._handle = handle
+        return handle
 
     @property
     def config(self) -> protos.Message:
@@ -109,7 +122,8 @@ class SessionOptions(Pointer):
 
     def replace(self, **keywords: Any) -> SessionOptions:
         """Return new options with some keywords changed."""
-        check_open(self)
+        if self.closed:
+            check_open(self)
         return SessionOptions(**{**self._arguments(), **keywords})
 
     def _arguments(self) -> dict[str, Any]:
@@ -124,16 +138,18 @@ class SessionOptions(Pointer):
             "worker_timeout": self._worker_timeout,
         }
 
-    def _apply(self) -> None:
-        data = self._config.SerializeToString()
-        checked(lib.TF_SetConfig, self.handle, data, len(data))
-
     def __reduce__(self) -> Any:
         return _restored, (self._arguments(),)
 
     def _describe(self) -> str:
         settings = " ".join(str(self._config).split())
         return f"{settings} target={self._target!r}" if self._target else settings
+
+
+def with_config(options: SessionOptions, config: protos.Message) -> SessionOptions:
+    """Return `options` with a changed copy of their own `config`. For tfc's other layers."""
+    config.allow_soft_placement = False  # Or it would be taken for the user's own choice.
+    return options.replace(config=config)
 
 
 def _restored(arguments: dict[str, Any]) -> SessionOptions:

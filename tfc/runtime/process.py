@@ -4,14 +4,16 @@ from __future__ import annotations
 
 import threading
 import weakref
+from collections.abc import Iterator
+from contextlib import contextmanager
 
-from tfc.capi import ffi, lib, library_version
+from tfc.capi import ffi, lib, library_version, loader, protos
 from tfc.capi.loader import version_tuple
 from tfc.errors import ForkError
 from tfc.graph.graph import Graph
 from tfc.handles.pointer import CData, Pointer
 from tfc.handles.status import Status
-from tfc.runtime import gpu, switches
+from tfc.runtime import gpu, switches, workers
 from tfc.runtime.options import SessionOptions
 
 _QUIET_SINCE = (2, 22)
@@ -35,6 +37,17 @@ def check_not_forked() -> None:
 def is_forked() -> bool:
     """Whether this is a child of a process that had started TensorFlow's threads."""
     return _forked
+
+
+@contextmanager
+def opening_library() -> Iterator[None]:
+    """Have another core open the library during the block, which runs no code of the host."""
+    if (map_library := loader.mapper()) is None:
+        yield
+        return
+    protos.GraphDef()  # Importing an extension module would have to wait for the dynamic loader.
+    with switches.quiet(), workers.meanwhile(map_library):
+        yield
 
 
 def start(options: SessionOptions) -> None:

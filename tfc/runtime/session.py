@@ -365,6 +365,5 @@ def _settings(
     if settings._whole_graph is None and not needs_whole_graph(settings, graph):
         # Otherwise one op without a kernel fails every run, even those that do not need it.
         settings._config.graph_options.place_pruned_graph = True
-        settings._apply()
     process.start(settings)
     return settings

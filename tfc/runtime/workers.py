@@ -8,8 +8,8 @@ from __future__ import annotations
 import _thread
 import queue
 import threading
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from tfc.runtime.switches import renew_after_fork
@@ -134,6 +134,31 @@ def in_parallel(job: Callable[[], object], threads: int) -> None:
     for error in errors:
         if error is not None:
             raise error
+
+
+@contextmanager
+def meanwhile(job: Callable[[], object]) -> Iterator[None]:
+    """Run `job` during the block, in a thread that is gone after it. Raises the job's error."""
+    errors: list[BaseException] = []
+
+    def work() -> None:
+        try:
+            job()
+        except BaseException as error:
+            errors.append(error)
+
+    thread = threading.Thread(target=work, name="tfc", daemon=True)
+    try:
+        thread.start()
+    except RuntimeError:  # The interpreter is shutting down, or there are too many threads.
+        work()
+    try:
+        yield
+    finally:
+        if thread.ident is not None:
+            thread.join()
+    if errors:
+        raise errors.pop()
 
 
 def interruptibly(job: Callable[[], _T]) -> _T:

@@ -96,7 +96,6 @@ def require_independent_rows(model: ModelFront) -> None:
         else:
             others[key] = array
     outcomes = []
-    # oneDNN lays out its weights for the first batch, and only one row's layout suits all sizes.
     for feeds, rows in ((single, 1), (first, 3), (others, 3), (first, 3)):
         results = try_run(model, feeds)
         if isinstance(results, Error):

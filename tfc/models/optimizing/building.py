@@ -28,6 +28,7 @@ from tfc.models.signature import Signature
 from tfc.models.snapshot import checkpoint_files
 from tfc.passes.optimize.records import Endpoint, Host, Optimized
 from tfc.runtime import gpu
+from tfc.runtime.options import SessionOptions, with_config
 from tfc.runtime.session import Session
 
 if TYPE_CHECKING:
@@ -36,6 +37,7 @@ if TYPE_CHECKING:
 
 _Values: TypeAlias = dict[tuple[bytes, bytes], Array]
 _LEAN_BYTES = 2**17
+_GAINS_FROM_REWRITING = kinds.CONVOLUTIONS | kinds.BATCH_NORMS | kinds.ENTERS | kinds.Kind("MatMul")
 
 
 class Engine(NamedTuple):
@@ -84,15 +86,19 @@ def optimize_load(loaded: Loaded) -> Outcome:
     del running  # Any node keeps the whole message alive.
     if job is None or reading is None:
         return optimize_signature(loaded, tensors, size)
-    entry = _entry(loaded, job)
-    graph_defs = [loaded.set_aside(entry.add if entry else None)]
+    entry, data = _entry(loaded, job), source.data
+    with loaded.setting_aside() as graph_defs:
+        if entry:
+            entry.add(data)
+            entry.add_files(checkpoint_files(source.checkpoint))
+        del data
 
-    def start() -> Optimizer:
-        from tfc.passes.optimize.pipeline import Optimizer
+        def start() -> Optimizer:
+            from tfc.passes.optimize.pipeline import Optimizer
 
-        return Optimizer(graph_defs.pop(), job.inputs, job.outputs, reading(), lambda body: [])
+            return Optimizer(graph_defs.pop(), job.inputs, job.outputs, reading(), lambda body: [])
 
-    return _attempt(loaded, tensors, job, entry, start, graph_defs.clear, size, holds_state)
+        return _attempt(loaded, tensors, job, entry, start, graph_defs.clear, size, holds_state)
 
 
 def optimize_signature(loaded: Loaded, tensors: Signature, size: int = LARGE_BYTES) -> Outcome:
@@ -288,6 +294,21 @@ def _attempt(
     return Outcome(engine, [*optimized.sentences, *notes])
 
 
+def _is_finished(graph_def: protos.Message) -> bool:
+    """Whether oneDNN has every layer, so that TensorFlow's optimiser would only delay the start."""
+    ops = {node.op for node in graph_def.node}
+    is_left = any(op in _GAINS_FROM_REWRITING for op in ops)
+    return any(op.startswith("_Mkl") for op in ops) and not (is_left or graph_def.library.function)
+
+
+def _without_rewriting(options: SessionOptions) -> SessionOptions:
+    config = options.config
+    if config.graph_options.HasField("rewrite_options"):  # The user has chosen.
+        return options
+    config.graph_options.rewrite_options.disable_meta_optimizer = True
+    return with_config(options, config)
+
+
 def _engine(
     loaded: Loaded,
     tensors: Signature,
@@ -300,6 +321,8 @@ def _engine(
     options = loaded.arguments.options
     if fusion.Convolutions(optimized.graph_def).cannot_be_fused(graph):
         options = fusion.without_fusion(options)
+    elif _is_finished(optimized.graph_def):
+        options = _without_rewriting(options)
     session = Session(graph, options)
     weights = {graph.output(name): array for name, array in optimized.weights.items()}
     if optimized.initializers:

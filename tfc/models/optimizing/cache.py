@@ -5,16 +5,19 @@ from __future__ import annotations
 import hashlib
 import os
 import platform
+from collections.abc import Iterable
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
 from typing import Any
 
 from tfc.capi import library_path, library_version
-from tfc.errors import Error, ModelWarning, warn
+from tfc.errors import AbortedError, Error, ModelWarning, warn
 from tfc.handles import files, mapped
 from tfc.models.optimizing import storage
 from tfc.passes.optimize.records import Optimized
+
+_CHUNK = 2**20
 
 
 class Entry:
@@ -23,9 +26,18 @@ class Entry:
     def __init__(self, folder: str) -> None:
         self._folder = folder
         self._digest = hashlib.sha256(_environment())
+        self._files: dict[str, tuple[int, ...]] = {}
 
     def add(self, data: Any) -> None:
         self._digest.update(data)
+
+    def add_files(self, paths: Iterable[str]) -> None:
+        """Add files that the optimiser will read. If they change meanwhile, nothing is written."""
+        for path in paths:
+            self._files[path] = _state(path)
+            with open(path, "rb") as file:
+                while chunk := file.read(_CHUNK):
+                    self.add(chunk)
 
     @property
     def path(self) -> str:
@@ -41,6 +53,8 @@ class Entry:
     def write(self, optimized: Optimized) -> memoryview | None:
         """Write and map the entry. If the folder does not allow that, warn and return None."""
         try:
+            if any(_state(path) != state for path, state in self._files.items()):
+                raise AbortedError("its checkpoint changed while it was read")
             os.makedirs(self._folder, exist_ok=True)
             with files.replacing(self.path) as file:
                 storage.write(optimized, file, self._digest.digest())
@@ -48,6 +62,11 @@ class Entry:
             warn(f"the model is not cached: {error}", ModelWarning)
             return None
         return self.read()
+
+
+def _state(path: str) -> tuple[int, ...]:
+    status = os.stat(path)
+    return status.st_ino, status.st_size, status.st_mtime_ns
 
 
 @cache
