@@ -67,13 +67,28 @@ def test_empty_results_have_the_right_shape():
             compare(b, y, (1, 30, 30, 16), (1, 4, 9, 16), (1, 5, 5, 16), (0, 9, 9, 16))
 
         b = Builder()
-        x = b.input(4, 24, 24, 16)
+        x = b.input(4, 48, 48, 16)
         y = b.conv(b.g.gather(x, b.g.reshape(b.g.where(x[:, 0, 0, 0] > 1), [-1])), 24)
         model = tfc.load(b.g.to_bytes(), outputs=y.name)
-        assert model(np.full((4, 24, 24, 16), 2, "f")).shape == (4, 24, 24, 24)
-        assert model(np.zeros((4, 24, 24, 16), "f")).shape == (0, 24, 24, 24)
+        assert model(np.full((4, 48, 48, 16), 2, "f")).shape == (4, 48, 48, 24)
+        assert model(np.zeros((4, 48, 48, 16), "f")).shape == (0, 48, 48, 24)
     """
     run_python(code, env={"TF_ENABLE_ONEDNN_OPTS": "0"})
+
+
+@needs_onednn
+@pytest.mark.parametrize("width", [1, None])
+def test_a_sequence_in_a_column_is_turned_into_a_row(width):
+    b = Builder()
+    g, x = b.g, b.input(None, None, width, 64)
+
+    def layer(x, stride=1, **attrs):
+        return g.conv2d(x, b.random(5, 1, 64, 64, scale=0.05), [1, stride, 1, 1], **attrs)
+
+    y = g.relu(layer(x, padding="SAME", dilations=[1, 2, 1, 1]) + x)
+    y = layer(y, 2, padding="EXPLICIT", explicit_paddings=[0, 0, 4, 1, 0, 0, 0, 0])
+    ops = compare(b, y, (2, 300, 1, 64), (1, 9, width or 3, 64), (0, 9, 1, 64))
+    assert ops["Conv2D+BiasAdd+Add+Relu"] == ops["Conv2D+BiasAdd"] == 1 and ops["Transpose"]
 
 
 def _model(b, y, **options):
@@ -82,8 +97,8 @@ def _model(b, y, **options):
 
 def test_a_nan_input_gives_what_the_files_graph_gives():
     b = Builder()
-    y = b.g.relu(b.conv(b.input(1, 24, 24, 16), 16))
-    x = np.full((1, 24, 24, 16), np.nan, "f")
+    y = b.g.relu(b.conv(b.input(1, 48, 48, 16), 16))
+    x = np.full((1, 48, 48, 16), np.nan, "f")
     np.testing.assert_array_equal(_model(b, y)(x), _model(b, y, optimize=False)(x))
 
 
@@ -258,19 +273,19 @@ def test_weights_inside_a_branch_that_is_fed(tf):
     v1.disable_control_flow_v2()
     try:
         with tf.Graph().as_default() as graph:
-            x = v1.placeholder(tf.float32, (None, 20, 20, 16), name="x")
+            x = v1.placeholder(tf.float32, (None, 40, 40, 16), name="x")
             outer = tf.constant(b.random(3, 3, 16, 16))
 
             def layers():
                 y = tf.nn.relu(tf.nn.conv2d(x, outer, 1, "SAME") * b.random(16))
                 return tf.nn.conv2d(y, b.random(3, 3, 16, 16), 1, "SAME")
 
-            ones = np.ones((1, 20, 20, 16), "f")
+            ones = np.ones((1, 40, 40, 16), "f")
             tf.identity(tf.cond(x[0, 0, 0, 0] > 0, layers, lambda: tf.constant(ones) + 1), name="y")
     finally:
         v1.enable_control_flow_v2()
     b.g.import_graph_def(graph.as_graph_def())
-    ops = compare(b, b.g.output("y"), *[(2, 20, 20, 16)] * 8)
+    ops = compare(b, b.g.output("y"), *[(2, 40, 40, 16)] * 8)
     assert ops["Conv2D+BiasAdd+Relu"] == ops["Conv2D+BiasAdd"] == 1
 
 
@@ -309,12 +324,13 @@ def _random_step(b, x, other):
 @pytest.mark.parametrize("seed", range(60))
 def test_random_networks(seed):
     b = Builder(seed, [tfc.float32, tfc.float32, tfc.float32, tfc.float64, tfc.float16][seed % 5])
-    size = b.choice([20, None])
+    size = b.choice([20, 52, None])
     made = [b.input(None, size, size, 16)]
     for _ in range(14):
         x = b.choice(made[-2:])  # The one before the last gets two readers.
         made.append(_random_step(b, x, b.choice(made)))
         made[-1].set_shape((None, size, size, 16))
     outputs = [made[-1], b.choice(made[1:]), b.choice(made[1:])]  # Some lie inside a pattern.
-    shapes = (2, 20, 20, 16), (1, size or 7, size or 33, 16), (0, 20, 20, 16)
+    side = size or 20
+    shapes = (2, side, side, 16), (1, size or 7, size or 33, 16), (0, side, side, 16)
     compare(b, outputs, *shapes, tolerance=2e-2 if b.dtype is tfc.float16 else 1e-4)

@@ -19,8 +19,6 @@ from tfc.passes.optimize import inference, sizes
 from tfc.passes.optimize.inference import Facts
 from tfc.passes.optimize.sizes import Dim, Dims
 
-LEAST_WEIGHT_BYTES = 2**14  # A smaller constant costs less in the graph than as a feed.
-
 
 class Network(Body):
     """A main graph whose constants keep their values in `arrays`, and not in their nodes.

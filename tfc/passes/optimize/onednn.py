@@ -17,7 +17,7 @@ from tfc.graphdef.messages import Node, attribute, data_inputs
 from tfc.handles import dtypes
 from tfc.passes.optimize import evaluation, guards, layers, recognition, sizes
 from tfc.passes.optimize.layers import Layer
-from tfc.passes.optimize.network import LEAST_WEIGHT_BYTES, Network
+from tfc.passes.optimize.network import Network
 
 _CONV, _CONV3D, DENSE = "_MklNativeFusedConv2D", "_MklNativeFusedConv3D", "_MklNativeFusedMatMul"
 _RECTIFIERS = {name: name for name in ("Relu", "Relu6", "Elu", "LeakyRelu")}
@@ -29,9 +29,16 @@ _AFTER_BIAS = {
 }
 _AFTER_SUM = {_CONV: _RECTIFIERS, _CONV3D: _RECTIFIERS, DENSE: {}}
 _ALONE = {"Swish": "_MklSwish", "Mish": "_MklFusedMish"}
-# A oneDNN op takes some 10 µs to start. Below these sizes the plain kernel is done sooner.
-LEAST_PRODUCTS, LEAST_ELEMENTS = 200_000, 8_000
-_LEAST_SCALED = 24_000  # Elements of the result of a depthwise layer.
+# A oneDNN op wakes the other threads, however little it has to do. Below these sizes the plain
+# kernel, which stays in one thread, is done sooner. A small dense layer stays there either way.
+_LEAST_PRODUCTS, _LEAST_DENSE_PRODUCTS = 2_500_000, 200_000
+_LEAST_ELEMENTS, _LEAST_SCALED_ELEMENTS = 30_000, 200_000
+# What the plain kernels spend, in products: on one of a depthwise layer, and on gathering one
+# number of a window whose channels do not fill a vector.
+_DEPTHWISE_COST, _GATHERING_COST, _VECTOR = 10, 150, 8
+# With oneDNN switched on, a stock convolution whose weights are fed gets the reference kernel. So
+# weights of this size get a kernel here, and those of the other convolutions stay in the graph.
+LEAST_FED_FILTER_BYTES = 2**18
 
 
 @cache
@@ -75,7 +82,7 @@ def _is_float32(node: Node) -> bool:
 
 def _is_large(network: Network, edge: str) -> bool:
     shape = network.shape(edge)
-    return bool(shape) and sizes.estimate(shape or ()) >= LEAST_ELEMENTS
+    return bool(shape) and sizes.estimate(shape or ()) >= _LEAST_ELEMENTS
 
 
 def _pays(network: Network, layer: Layer) -> bool:
@@ -83,19 +90,20 @@ def _pays(network: Network, layer: Layer) -> bool:
     shape, result = network.shape(node.input[0]), network.shape(node.name)
     if result is None or attribute(node, "transpose_a") or not np.isfinite(layer.weights.sum()):
         return False
+    weights, rows = layer.weights, sizes.estimate(result[:-1])
+    if node.op == "MatMul":
+        return rows * weights.size >= _LEAST_DENSE_PRODUCTS
+
+    cost = weights.size
     if node.op == "DepthwiseConv2dNative":
-        is_special = (
-            set(attribute(node, "dilations")) != {1}
-            or attribute(node, "padding") == "EXPLICIT"
-            or sizes.estimate(result) >= _LEAST_SCALED
-        )
+        cost *= _DEPTHWISE_COST
+        is_dilated = set(attribute(node, "dilations")) != {1}
+        is_special = is_dilated or attribute(node, "padding") == "EXPLICIT"
     else:
-        is_special = node.op == "Conv2D" and (shape or [None])[-1] != layer.weights.shape[2]
-    # With oneDNN switched on, a stock convolution whose weights are fed gets the reference kernel.
-    is_fed = node.op != "MatMul" and layer.weights.nbytes >= LEAST_WEIGHT_BYTES
-    return (
-        is_special or is_fed or sizes.estimate(result[:-1]) * layer.weights.size >= LEAST_PRODUCTS
-    )
+        is_special = node.op == "Conv2D" and (shape or [None])[-1] != weights.shape[2]
+        if weights.shape[-2] % _VECTOR and weights[..., 0, 0].size > 1:
+            cost += weights[..., 0].size * _GATHERING_COST
+    return is_special or weights.nbytes >= LEAST_FED_FILTER_BYTES or rows * cost >= _LEAST_PRODUCTS
 
 
 def _choose_layer_kernel(network: Network, node: Node) -> str | None:
@@ -219,17 +227,54 @@ def _scale_as_layer(network: Network, node: Node) -> str | None:
     affine = layers.affine_at(network, node)
     if affine is None or not _is_float32(node) or affine.scale.size < 8:
         return None
+    readers = network.readers(node.name)
+    if node.op == "Mul" and not (len(readers) == 1 and layers.affine_at(network, readers[0])):
+        return None  # A product alone, as in a PReLU, is as quick as it is.
     shape = network.shape(affine.source)
     if shape is None or len(shape) != 4 or shape[-1] != affine.scale.size:
         return None
     scale, shift = (layers.per_channel(x, shape, affine.scale.size) for x in affine[1:])
-    if scale is None or shift is None or sizes.estimate(shape) < _LEAST_SCALED:
+    if scale is None or shift is None or sizes.estimate(shape) < _LEAST_SCALED_ELEMENTS:
         return None
     weights = network.constant(node, scale.reshape(1, 1, -1, 1))
     window = {"strides": [1] * 4, "padding": "VALID"}
     result = network.apply(node, "DepthwiseConv2dNative", affine.source, weights, **window)
     network.replace(node, network.apply(node, "BiasAdd", result, network.constant(node, shift)))
     return "Wrote {nodes:lone batch norm} as a layer."
+
+
+def columns(network: Network) -> Rule[Network]:
+    """oneDNN works along the rows of an image, and a sequence may be stored as one column.
+
+    Where the width is not known, it is taken for 1 if no window of the network reaches sideways.
+    """
+    filters = [node.input[1] for node in network.nodes.values() if node.op == _CONV]
+    windows = [network.arrays[name].shape[:2] for name in filters]
+    is_sequence = any(h > 1 for h, _ in windows) and all(w == 1 for _, w in windows)
+
+    def turn(network: Network, node: Node) -> str | None:
+        _, height, width, _ = network.shape(node.name) or [None] * 4
+        is_column = width == 1 if isinstance(width, int) else is_sequence
+        return _turn(network, node) if is_column and height != 1 else None
+
+    return Rule({_CONV}, turn)
+
+
+def _turn(network: Network, node: Node) -> str:
+    x, weights, bias, *summed = data_inputs(node)
+    order = [0, 2, 1, 3]
+
+    def turned(edge: str) -> str:
+        return network.apply(node, "Transpose", edge, network.constant(node, order, dtypes.int32))
+
+    attrs = {key: np.take(attribute(node, key), order).tolist() for key in ("strides", "dilations")}
+    if attribute(node, "padding") == "EXPLICIT":
+        padding = np.reshape(attribute(node, "explicit_paddings"), (4, 2))
+        attrs["explicit_paddings"] = padding[order].ravel().tolist()
+    weights = network.constant(node, network.arrays[weights].swapaxes(0, 1))
+    inputs = [turned(x), weights, bias, *map(turned, summed), *messages.control_inputs(node)]
+    network.replace(node, turned(_add(network, node, node.op, inputs, **attrs)))
+    return "Turned the one column of {nodes:convolution} into a row."
 
 
 def _suits_softmax(network: Network, node: Node) -> bool:

@@ -24,10 +24,11 @@ from tfc.passes.optimize import (
     transposes,
     windows,
 )
-from tfc.passes.optimize.network import LEAST_WEIGHT_BYTES, Network
+from tfc.passes.optimize.network import Network
 from tfc.passes.optimize.records import Endpoint, Host, Optimized
 
 _MOST_ROUNDS = 12
+_LEAST_FED_BYTES = 2**14  # A smaller constant costs less in the graph than as a feed.
 _HINTS = ("_class", "_output_shapes")
 
 
@@ -95,6 +96,7 @@ class Optimizer:
         self._rewrite(folding.SHAPES)
         shapes = {f"{name}:0": _static(network, name) for name in network.results}
         if use_onednn:
+            self._rewrite([onednn.columns(network)])
             self._rewrite([batch_of_one.rule(network)])
         if use_onednn and host.onednn_forced:
             self._rewrite([onednn.CHANGING_WEIGHTS])
@@ -196,7 +198,9 @@ class Optimizer:
             node = network.nodes[name]
             dtype = messages.attribute(node, "dtype")
             is_stored = 0 not in array.strides or array.size < 2  # Else it is one repeated value.
-            if array.nbytes >= LEAST_WEIGHT_BYTES and dtype.size and is_stored and not node.input:
+            is_filter = any(reader.op in kinds.CONVOLUTIONS for reader in network.readers(name))
+            least = onednn.LEAST_FED_FILTER_BYTES if is_filter else _LEAST_FED_BYTES
+            if array.nbytes >= least and dtype.size and is_stored and not node.input:
                 weights[f"{name}:0"] = network.arrays.pop(name)
                 network.become(node, "Placeholder", dtype=dtype, shape=array.shape)
         return weights
