@@ -138,11 +138,13 @@ class Operation(Pointer):
 
     def _annotation(self, name: str) -> protos.Message | None:
         """Return the AttrValue of an attribute that starts with "_", or None."""
-        try:
-            data = read_buffer(lib.TF_OperationGetAttrValueProto, self.handle, name.encode())
-        except InvalidArgumentError:
-            return None
-        return protos.AttrValue.FromString(data)
+        # It is mostly absent, and gradients ask for it at every op: so no exception is made.
+        handle, buffer, status = self.handle, lib.TF_NewBuffer(), lib.TF_NewStatus()
+        lib.TF_OperationGetAttrValueProto(handle, name.encode(), buffer, status)
+        is_absent = lib.TF_GetCode(status)
+        lib.TF_DeleteStatus(status)
+        data = take_bytes(buffer)
+        return None if is_absent else protos.AttrValue.FromString(data)
 
     def __len__(self) -> int:
         return self._count

@@ -63,9 +63,10 @@ def entries() -> dict[str, Entry]:
 
 def entry_of(op: Operation) -> Entry | None:
     """Return an op's entry: the gradient that its graph names or states, else its type's."""
-    own, noted = _entries.get(op.type), op._annotation(OP_TYPE)
+    op_type = op.type
+    own, noted = _entries.get(op_type), op._annotation(OP_TYPE)
     override = "" if noted is None else noted.s.decode(errors="replace")
-    if (override or op.type == "IdentityN") and override not in _entries:
+    if (override or op_type == "IdentityN") and override not in _entries:
         mark = mark_of(op.node_def)
         if mark is not None and mark.arguments:
             return _entries[GRADIENT]

@@ -18,7 +18,7 @@ def unbroadcast(grad: Output, x: Output, *others: Output, core: int = 0) -> Outp
     The last `core` axes take no part in broadcasting, as with matrices in a batch.
     """
     g = x.graph
-    plan = _stretched_axes(x, [other for other in others if other != x], core)
+    plan = _stretched_axes(x, [other for other in others if not x._is(other)], core)
     if plan is None:
         shape = shape_of(x)
         batches = [s[:-core] if core else s for s in (shape, g.shape(grad))]
