@@ -6,7 +6,7 @@ import sys
 
 import numpy as np
 
-from benchmarks.harness import duration, in_child, print_table, seconds_per_call
+from benchmarks.harness import duration, in_child, print_table, taking_turns
 from tests.support import CORPUS, Case, corpus_names
 
 
@@ -76,49 +76,45 @@ SIDES = {
 }
 
 
-def measure(side, name):
+def checked_call(side, name):
     case = Case(name)
     call = SIDES[side](case)
     if side != "opencv":
         case.check(list(map(np.asarray, call())))
-    return seconds_per_call(call, seconds=0.7, rounds=10)
+    return call
 
 
-def time_if_it_runs(side, name):
+def runs(side, name):
     """OpenVINO and OpenCV refuse many of these files, and may crash on one."""
     try:
-        return in_child("benchmarks.corpus", side, name)[0]
+        return in_child("benchmarks.corpus", side, name)
     except RuntimeError:
-        return None
+        return False
 
 
-def main(rounds=2):
+def measure(name):
+    """Return the seconds of a call, for each side that runs the model."""
+    sides = [side for side in SIDES if side not in ("openvino", "opencv") or runs(side, name)]
+    start = "from benchmarks.corpus import checked_call\ncall = checked_call"
+    programs = [f"{start}({side!r}, {name!r})" for side in sides]
+    return dict(zip(sides, taking_turns(programs, rounds=20, seconds=0.05), strict=True))
+
+
+def main():
     if not CORPUS.is_dir():
         print(f"\nSkipped the real models: there is no corpus at {CORPUS}.")
         return
-    names = corpus_names(expect=("runs",), kind=("graphdef", "graphdef_text"))
-    runs = [
-        [
-            in_child("benchmarks.corpus", side, *names)
-            for side in ("tfc", "unoptimised", "tensorflow")
-        ]
-        for _ in range(rounds)
-    ]
-    ours, plain, theirs = np.min(runs, axis=0)
-    ratios = ours / theirs
-    rows = [
-        [name, *map(duration, times), f"{ratio:.2f}"]
-        + [duration(time_if_it_runs(side, name)) for side in ("openvino", "opencv")]
-        for name, ratio, *times in zip(names, ratios, ours, plain, theirs, strict=True)
-    ]
+    rows, ratios = [], []
+    for name in corpus_names(expect=("runs",), kind=("graphdef", "graphdef_text")):
+        seconds = measure(name)
+        ratios.append(seconds["tfc"] / seconds["tensorflow"])
+        times = [duration(seconds.get(side)) for side in SIDES]
+        rows.append([name, *times[:3], f"{ratios[-1]:.2f}", *times[3:]])
     header = ["model", "tfc", "`optimize=False`", "`Session.run`", "tfc / `Session.run`"]
     print_table("Real frozen graphs", [*header, "OpenVINO", "OpenCV dnn"], rows)
     mean = statistics.geometric_mean(ratios)
-    print(f"\nThe geometric mean of the ratios is {mean:.2f}; the worst is {ratios.max():.2f}.")
+    print(f"\nThe geometric mean of the ratios is {mean:.2f}; the worst is {max(ratios):.2f}.")
 
 
 if __name__ == "__main__":
-    if len(sys.argv) == 1:
-        main()
-    else:
-        print(json.dumps([measure(sys.argv[1], name) for name in sys.argv[2:]]))
+    print(json.dumps(bool(checked_call(*sys.argv[1:])))) if sys.argv[1:] else main()

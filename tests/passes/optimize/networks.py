@@ -96,9 +96,8 @@ def compare(builder, outputs, *shapes, tolerance=2e-5, **options):
                 assert (found.shape, found.dtype) == (wanted.shape, wanted.dtype)
                 np.testing.assert_allclose(found, wanted, rtol=0, atol=limit)
             if all(x.size for x in feeds.values()) and shape is shapes[0]:
-                assert not any("own graph" in said for said in fast.optimizations), (
-                    fast.optimizations
-                )
+                fallbacks = [said for said in fast.optimizations if "own graph" in said]
+                assert all("no rule applies" in said for said in fallbacks), fallbacks
         return ops_of(fast)
 
 

@@ -289,6 +289,13 @@ def test_weights_inside_a_branch_that_is_fed(tf):
     assert ops["Conv2D+BiasAdd+Relu"] == ops["Conv2D+BiasAdd"] == 1
 
 
+def test_a_small_graph_that_no_rule_changes_gets_no_second_session():
+    b = Builder()
+    with _model(b, b.g.lrn(b.input(1, 4, 4, 8))) as model:
+        assert model.optimizations == ["Ran the file's own graph, since no rule applies to it."]
+        assert model._runner.session is model.session
+
+
 def test_a_softmax_of_two_classes():
     b = Builder()
     assert "Sigmoid" in compare(b, b.g.softmax(b.input(None, 30, 30, 2) * 20.0), (2, 30, 30, 2))

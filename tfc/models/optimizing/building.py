@@ -277,6 +277,8 @@ def _attempt(
         else:
             is_large = size >= LARGE_BYTES
             optimized = start().finish(job.host, feed_weights=job.host.on_cpu and is_large)
+            if loaded.is_imported and not (optimized.sentences or optimized.weights or entry):
+                return Outcome(None, [unoptimized("no rule applies to it")])
             memory = entry.write(optimized) if entry else None
             if memory is None and optimized.weights:
                 memory = mapped.spooled(partial(storage.write, optimized))
