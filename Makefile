@@ -49,10 +49,12 @@ tfc/capi/_ffi.py: build_ffi.py $(wildcard tfc/capi/headers/*.h) | $(VENV)/.base
 	$(BIN)/python build_ffi.py
 	touch $@
 
+# Keras 3.16 cannot read its own weights with the NumPy 1 that this wheel needs.
 $(OLDEST)/.ready: pyproject.toml
 	$(PYTHON) -m venv $(OLDEST)
-	$(OLDEST)/bin/python -m pip install --quiet 'tensorflow-cpu==2.16.*' cffi filelock \
-		google-crc32c hypothesis matplotlib pillow psutil pytest pytest-timeout scikit-learn tqdm
+	$(OLDEST)/bin/python -m pip install --quiet 'tensorflow-cpu==2.16.*' 'keras<3.16' \
+		array-api-strict cffi filelock google-crc32c hypothesis matplotlib pillow psutil pytest \
+		pytest-timeout scikit-learn tqdm
 	$(OLDEST)/bin/python -m pip install --quiet --no-deps --editable .
 	touch $@
 

@@ -2,6 +2,7 @@
 
 import re
 import shutil
+from importlib.util import find_spec
 
 import pytest
 
@@ -16,6 +17,8 @@ CODE = {
 
 @pytest.mark.parametrize("name", [name for name, code in CODE.items() if code])
 def test_code_runs(name, tmp_path):
+    if "import torch" in CODE[name] and not find_spec("torch"):
+        pytest.skip("needs PyTorch")
     shutil.copytree(ROOT / "examples", tmp_path / "examples")
     shutil.copy(ROOT / "examples/digits.pb", tmp_path / "model.pb")
     shutil.copy(ROOT / "examples/digit.png", tmp_path)

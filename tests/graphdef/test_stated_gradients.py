@@ -55,7 +55,7 @@ def test_a_functions_own_gradient_survives_freezing_and_export(tf, g, tmp_path, 
         np.testing.assert_array_equal(tfc.load(folder)(X), 10 * X)
         np.testing.assert_array_equal(slope(folder), expected)
         served = (loaded := tf.saved_model.load(str(folder))).signatures["serving_default"]
-        np.testing.assert_array_equal(served(x=X)["y"], 10 * X)
+        np.testing.assert_array_equal(served(x=tf.constant(X))["y"], 10 * X)
         del loaded
 
 
@@ -70,7 +70,7 @@ def test_an_export_of_the_released_form_still_opens(tf, g, tmp_path):
     assert slope(tmp_path).tolist() == [-1] * 3
     tfc.export_saved_model(tfc.load(tmp_path), tmp_path)
     loaded = tf.saved_model.load(str(tmp_path))
-    np.testing.assert_array_equal(loaded.signatures["serving_default"](x=X)["y"], X)
+    np.testing.assert_array_equal(loaded.signatures["serving_default"](x=tf.constant(X))["y"], X)
 
 
 def test_a_gradient_of_tensorflow_1_survives_freezing(tf):

@@ -1,5 +1,6 @@
 import pytest
 
+import tfc
 from tests.passes.optimize.networks import Builder, compare, needs_onednn
 from tests.support import run_python
 
@@ -22,12 +23,14 @@ def test_every_batch_runs_on_the_optimised_graph(activation, shape):
 
 
 def test_the_weights_are_laid_out_once_for_one_row_and_once_for_more():
-    code = """
+    # The oneDNN of 2.16 itself wants another layout for 4 rows than for 8.
+    other = 8 if tfc.library_version().startswith("2.16.") else 4
+    code = f"""
         from tests.passes.optimize.networks import Builder
         b = Builder()
         b.input(None, 1024) @ b.random(1024, 1024)
         model = tfc.load(b.g.to_bytes())
-        for rows in 1, 8, 1, 8, 4, 1:
+        for rows in 1, 8, 1, 8, {other}, 1:
             model(b.random(rows, 1024))
     """
     lines = run_python(code, env={"ONEDNN_VERBOSE": "1"}).stdout.splitlines()

@@ -54,7 +54,9 @@ def test_a_function_gives_what_the_graph_s_method_does(g, name):
 def test_against_python_tensorflow_in_the_same_process(tf):
     args = CALLS["conv2d"][0]
     np.testing.assert_allclose(eager.conv2d(*args), tf.nn.conv2d(*args), rtol=1e-5)
-    np.testing.assert_array_equal(eager.from_dlpack(tf.constant(MATRIX)), MATRIX)
+    theirs = tf.constant(MATRIX)
+    take = eager.from_dlpack if hasattr(theirs, "__dlpack__") else TensorHandle  # 2.16 lacks it.
+    np.testing.assert_array_equal(take(theirs), MATRIX)
 
 
 def test_every_op_is_offered_with_the_signature_of_its_method():

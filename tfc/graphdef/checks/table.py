@@ -149,6 +149,7 @@ ROWS = (
     _kernel("MultiDeviceIteratorGetNextFromShard", *_single("shard_num incarnation_id")),
     # Lists, and sparse and ragged tensors.
     _kernel("TensorListGetItem", *_single("index")),
+    _kernel("UnicodeEncode", *_ranks(input_values=1, input_splits=1)),
     _kernel("SparseMatrixMatMul", "rows(a, T) > 0"),
     _kernel("RaggedGather", "OUTPUT_RAGGED_RANK == PARAMS_RAGGED_RANK + rank(indices) - 1"),
 )
