@@ -11,6 +11,7 @@ import numpy as np
 import pytest
 
 import tfc
+from tfc.runtime.eager.importing import can_borrow
 
 ROOT = Path(__file__).resolve().parents[1]
 CORPUS = ROOT.parent / "shared" / "corpus"
@@ -23,6 +24,12 @@ def python_tensorflow():
     # tfc's process-wide settings only take hold if it makes the first session.
     tfc.Session(tfc.Graph()).close()
     return pytest.importorskip("tensorflow")
+
+
+def skip_unless_borrowing():
+    """The wheels must have DLPack, so only another library can skip."""
+    if os.environ.get("TFC_LIBRARY") and not can_borrow():
+        pytest.skip("this libtensorflow was built without DLPack")
 
 
 def evaluate(fetches, feeds=None, **options):

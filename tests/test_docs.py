@@ -6,7 +6,7 @@ from importlib.util import find_spec
 
 import pytest
 
-from tests.support import ROOT, run_process
+from tests.support import ROOT, run_process, skip_unless_borrowing
 
 PAGES = {path.name: path for path in (ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")))}
 CODE = {
@@ -19,6 +19,8 @@ CODE = {
 def test_code_runs(name, tmp_path):
     if "import torch" in CODE[name] and not find_spec("torch"):
         pytest.skip("needs PyTorch")
+    if "from_dlpack" in CODE[name]:
+        skip_unless_borrowing()
     shutil.copytree(ROOT / "examples", tmp_path / "examples")
     shutil.copy(ROOT / "examples/digits.pb", tmp_path / "model.pb")
     shutil.copy(ROOT / "examples/digit.png", tmp_path)

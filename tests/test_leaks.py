@@ -19,6 +19,7 @@ import pytest
 import tfc
 from tests.children import Child
 from tests.compiling import shared_library
+from tests.support import skip_unless_borrowing
 from tfc.capi import lib, protos
 
 _libc = ctypes.CDLL(None)
@@ -134,6 +135,11 @@ def through_a_variable():
     return tfc.eager.read_variable_op(variable, tfc.float32)
 
 
+def borrowing_handle():
+    skip_unless_borrowing()
+    return tfc.eager.from_dlpack(tfc.empty(64), copy=False)
+
+
 def called(model):
     model(SMALL)
     return model
@@ -186,7 +192,7 @@ ACTIONS = {
     "failing eager ops": (100, lambda f: failing(ValueError, tfc.eager.mat_mul, SMALL, SMALL)),
     "unused capsules": (200, lambda f: tfc.TensorHandle(SMALL).__dlpack__()),
     "lent handles": (200, lambda f: np.from_dlpack(tfc.TensorHandle(SMALL))),
-    "borrowing handles": (200, lambda f: tfc.eager.from_dlpack(tfc.empty(64), copy=False)),
+    "borrowing handles": (200, lambda f: borrowing_handle()),
     "copying handles": (200, lambda f: tfc.eager.from_dlpack(tfc.empty(64)[1::2])),
     "graph files": (20, lambda f: called(tfc.load(f.data, "x", "y")).close()),
     "saved models": (20, lambda f: called(tfc.load(f.saved_model)).close()),

@@ -4,11 +4,13 @@ import pytest
 
 import tfc
 from tests.models.builders import WEIGHTS, X, Y, dense_graph, node_named
+from tests.support import python_tensorflow
 from tfc.graphdef import messages
 
 
 def packed(with_lengths, weights=WEIGHTS):
     """Lay out the dense graph as a package: a region for each part, their directory, its offset."""
+    python_tensorflow()
     pb2 = pytest.importorskip("tensorflow.core.util.memmapped_file_system_pb2")
     graph_def = dense_graph().to_graph_def()
     node = node_named(graph_def, "w")

@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 from hypothesis.extra.array_api import make_strategies_namespace
 
 import tfc
+from tests.support import skip_unless_borrowing
 from tests.xp.peer import MODES, agree, quick, strict
 from tfc import xp
 
@@ -65,6 +66,7 @@ def test_handles_convert_to_pythons_values():
 
 
 def test_a_copy_leaves_borrowed_memory():
+    skip_unless_borrowing()
     source = tfc.empty((2,), "f")
     source[:] = 1
     x = xp.from_dlpack(source, copy=False)

@@ -29,6 +29,7 @@ _START_UP_LINE = (
 
 _lock = threading.Lock()
 _open_blocks: Counter[str] = Counter()
+_has_host = True
 
 
 def after_fork(renew: Callable[[], object]) -> None:
@@ -71,10 +72,16 @@ def quiet() -> Iterator[None]:
         if os.environ.get(LOG_LEVEL, "3") == "3":
             stack.enter_context(environment_default(LOG_LEVEL, "3"))
             # Some start-up lines are printed at every level, so the level alone is not enough.
-            if _is_only_thread():
+            if not _has_host or _is_only_thread():
                 with suppress(OSError):  # A daemon may have no stderr, or nowhere to collect it.
                     stack.enter_context(_filtered_stderr())
         yield
+
+
+def own_the_process() -> None:
+    """Note that this process runs only tfc, so that `quiet` has no host's threads to mind."""
+    global _has_host
+    _has_host = False
 
 
 def _is_only_thread() -> bool:

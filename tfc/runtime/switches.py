@@ -10,12 +10,19 @@ from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any, TypeVar
 
 from tfc.capi import cuda
-from tfc.capi.scoped_effects import LOG_LEVEL, after_fork, environment_default, quiet
+from tfc.capi.scoped_effects import (
+    LOG_LEVEL,
+    after_fork,
+    environment_default,
+    own_the_process,
+    quiet,
+)
 
 __all__ = [
     "SWITCHES",
     "after_fork",
     "bypassing_proxy",
+    "own_the_process",
     "quiet",
     "renew_after_fork",
     "set_up_cuda",

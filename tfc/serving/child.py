@@ -9,11 +9,9 @@ import socket
 import tempfile
 import traceback
 import warnings
-from contextlib import suppress
 from functools import partial
 from typing import Any, NamedTuple
 
-from tfc.capi import library_version
 from tfc.errors import Error, InternalError
 from tfc.graphdef.features import Feature
 from tfc.models.base_runner import Keys, RunTraits
@@ -23,6 +21,7 @@ from tfc.models.model import Model, compile_model, place_of_model
 from tfc.models.signature import TensorSpec
 from tfc.models.versions import Place
 from tfc.runtime.children import end_with_parent
+from tfc.runtime.switches import own_the_process
 from tfc.serving.channel import Channel
 
 
@@ -82,8 +81,7 @@ class _Servant:
 
 def serve(parent: str, connection: str, memory: str, scratch: str) -> None:
     """Answer requests on the two inherited descriptors for as long as the host lives."""
-    with suppress(Error):  # The load reports it. Only a lone thread can open the library quietly.
-        library_version()
+    own_the_process()
     tempfile.tempdir = scratch or None
     clean_up = partial(shutil.rmtree, scratch, ignore_errors=True)
     end_with_parent(int(parent), clean_up)

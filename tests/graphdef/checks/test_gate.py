@@ -9,6 +9,7 @@ import pytest
 
 import tfc
 from tests.children import Child
+from tests.support import python_tensorflow
 from tfc.capi import protos
 from tfc.graphdef.checks import guards, table
 
@@ -178,7 +179,7 @@ def test_a_function_from_bytes_is_guarded():
 
 @child
 def test_a_guard_in_a_switch_merge_loop():
-    tf = pytest.importorskip("tensorflow")
+    tf = python_tensorflow()
     with tf.Graph().as_default() as graph:
         tf.compat.v1.disable_control_flow_v2()
         a, b = (tf.compat.v1.placeholder(tf.float32, name=name) for name in "ab")

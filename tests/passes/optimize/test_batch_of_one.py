@@ -3,6 +3,7 @@ import pytest
 import tfc
 from tests.passes.optimize.networks import Builder, compare, needs_onednn
 from tests.support import run_python
+from tfc.capi.loader import version_tuple
 
 pytestmark = needs_onednn
 
@@ -23,8 +24,8 @@ def test_every_batch_runs_on_the_optimised_graph(activation, shape):
 
 
 def test_the_weights_are_laid_out_once_for_one_row_and_once_for_more():
-    # The oneDNN of 2.16 itself wants another layout for 4 rows than for 8.
-    other = 8 if tfc.library_version().startswith("2.16.") else 4
+    # In 2.16 and 2.19, oneDNN itself wants another layout for 4 rows than for 8.
+    other = 4 if version_tuple(tfc.library_version()) >= (2, 22) else 8
     code = f"""
         from tests.passes.optimize.networks import Builder
         b = Builder()

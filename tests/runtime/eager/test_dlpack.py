@@ -7,8 +7,9 @@ import numpy as np
 import pytest
 
 import tfc
-from tests.support import ROOT, evaluate
+from tests.support import ROOT, evaluate, skip_unless_borrowing
 from tfc import TensorHandle, eager
+from tfc.runtime.eager import importing
 
 DTYPES = "bool int8 uint16 int32 uint64 float16 float32 float64 complex64 complex128".split()  # noqa: SIM905
 
@@ -46,6 +47,7 @@ def start(value):
 @pytest.mark.parametrize("shape", [(), (0, 3), (1,), (2, 3, 4)])
 @pytest.mark.parametrize("dtype", DTYPES)
 def test_both_ways_without_a_copy(dtype, shape):
+    skip_unless_borrowing()
     array = aligned(np.arange(np.prod(shape)).reshape(shape) % 3, dtype)
     handle = eager.from_dlpack(array, copy=False)
     back = np.from_dlpack(handle)
@@ -67,6 +69,15 @@ def test_memory_that_kernels_cannot_use_is_copied(view):
         eager.from_dlpack(array, copy=False)
 
 
+def test_a_library_without_dlpack_copies_and_is_named_as_the_cause(monkeypatch):
+    monkeypatch.setattr(importing, "_FROM_DLPACK", "TFE_Absent")
+    array = aligned([1, 2])
+    handle = eager.from_dlpack(array)
+    assert handle.tolist() == [1, 2] and start(handle) != start(array)
+    with pytest.raises(BufferError, match="built without DLPack"):
+        eager.from_dlpack(array, copy=False)
+
+
 def test_copy_true_copies():
     array = aligned([1, 2])
     handle = eager.from_dlpack(array, copy=True)
@@ -78,6 +89,7 @@ def test_copy_true_copies():
 
 
 def test_borrowed_memory_lives_as_long_as_anything_uses_it():
+    skip_unless_borrowing()
     array = aligned(np.arange(64))
     alive = weakref.ref(array)
     reshaped = eager.reshape(eager.from_dlpack(array, copy=False), [8, 8])
@@ -97,6 +109,7 @@ def test_lent_memory_outlives_its_handle_and_context():
 
 
 def test_state_shares_no_memory_with_other_libraries():
+    skip_unless_borrowing()
     torch = pytest.importorskip("torch")
     array, variable = aligned([1, 2]), eager.var_handle_op(tfc.float32, (2,))
     eager.assign_variable_op(variable, eager.from_dlpack(array, copy=False))
@@ -118,7 +131,8 @@ def test_pytorch(name):
     back = torch.from_dlpack(handle)
     assert (handle.dtype, back.dtype) == (name, tensor.dtype)
     assert back.view(torch.uint8).tolist() == tensor.view(torch.uint8).tolist()
-    assert back.data_ptr() == tensor.data_ptr() or name == "float8_e5m2"  # Which is copied.
+    is_shared = importing.can_borrow() and name != "float8_e5m2"
+    assert (back.data_ptr() == tensor.data_ptr()) == is_shared
 
 
 def test_pytorch_s_lazy_views_and_tracked_tensors_give_their_values():

@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-from contextlib import suppress
 from typing import Any
 
-from tfc.capi import lib
+from tfc.capi import lib, library_path
 from tfc.errors import ConversionError, UnimplementedError
 from tfc.handles import dlpack, memory
 from tfc.handles.convert import Array, to_array
@@ -41,6 +40,11 @@ def from_dlpack(
         handle = emitter.duplicate(value) if copy else emitter.emit("Identity", (value,), {})[0]
     elif (shared := _shared(value, emitter)) is not None:
         handle = emitter.duplicate(shared) if copy else shared
+    elif copy is False and not can_borrow():
+        raise BufferError(
+            f"this {type(value).__name__} needs a copy: {library_path()} was built without DLPack. "
+            "Leave out copy=False, or use the library of the tensorflow wheel."
+        )
     elif copy is False:
         raise BufferError(
             f"this {type(value).__name__} needs a copy: TensorFlow takes only writable row-major "
@@ -66,6 +70,14 @@ def adopt_array(array: Array, beside: TensorHandle) -> TensorHandle:
     return emitter.to_device(handle, beside._asked) if beside._asked else handle
 
 
+def can_borrow() -> bool:
+    """Whether this libtensorflow exports its DLPack reader, as the wheels do."""
+    try:
+        return bool(getattr(lib, _FROM_DLPACK))
+    except UnimplementedError:
+        return False
+
+
 def _shared(value: Any, emitter: Emitter) -> TensorHandle | None:
     """Return a handle on `value`'s own memory, or None if TensorFlow cannot use that."""
     context = emitter.context.handle
@@ -88,7 +100,7 @@ def _shared(value: Any, emitter: Emitter) -> TensorHandle | None:
         return None
     if not on_gpu and (tensor.device_type, tensor.device_id) != dlpack.CPU:
         return None
-    with suppress(UnimplementedError):  # A build that spells the name otherwise.
+    if can_borrow():
         status = Status()
         pointer = getattr(lib, _FROM_DLPACK)(loan.managed, status.handle, context)
         if pointer and status.ok:
