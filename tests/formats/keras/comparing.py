@@ -13,6 +13,7 @@ from tfc.graph import nest
 
 PACKAGES = ("keras", "tf_keras")
 FORMATS = ("keras", "h5", "json")
+VERSIONED = ("keras", "h5")  # What depends on the release needs a file that states it.
 
 
 def import_keras(package):

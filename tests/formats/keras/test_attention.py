@@ -2,10 +2,8 @@
 
 import numpy as np
 
-from tests.formats.keras.comparing import check, values
+from tests.formats.keras.comparing import VERSIONED, check, values
 from tfc.graph import nest
-
-VERSIONED = ("keras", "h5")  # What depends on the release needs a file that states it.
 
 
 def padded(*shape, seed=0):

@@ -309,3 +309,46 @@ def test_bilinear_upsampling_has_the_grid_of_its_keras(tmp_path, version, expect
     upsampling = layer("UpSampling2D", "up", size=[1, 2], interpolation="bilinear")
     path = write(tmp_path / "net.h5", sequential(upsampling, shape=(1, 2, 1)), {}, version)
     assert_gives(np.reshape(expected, (1, 1, 4, 1)), path, np.reshape([0.0, 4], (1, 1, 2, 1)))
+
+
+@pytest.mark.parametrize(
+    ("version", "expected"), [("3.16.0", [0.75, 0.25, 0]), ("3.15.1", [0.25, 0, 0])]
+)
+def test_sparsemax_has_the_threshold_of_its_keras(tmp_path, version, expected):
+    config = sequential(layer("Activation", "a", activation="sparsemax", trainable=True))
+    assert_gives([expected], write(tmp_path / "net.h5", config, {}, version), [[1, 0.5, -1]])
+
+
+@pytest.mark.parametrize(("version", "dtype"), [("3.11.3", "int64"), ("3.12.0", "int32")])
+def test_bins_have_the_dtype_of_their_keras(tmp_path, version, dtype):
+    config = sequential(layer("Discretization", "bins", bin_boundaries=[0.0, 1.0]))
+    (bins,) = run(write(tmp_path / "net.h5", config, {}, version), [[-1, 0.5, 2]])
+    assert (bins.tolist(), bins.dtype) == ([[0, 1, 2]], dtype)
+
+
+@pytest.mark.parametrize(("version", "expected"), [("2.15.0", 4), ("3.3.3", 2), ("3.4.1", 4)])
+def test_a_merge_passes_masks_on_if_its_keras_did(tmp_path, version, expected):
+    def node(class_name, name, *sources, **config):
+        inbound = [[[source, 0, 0, {}] for source in sources]] if sources else []
+        entry = layer(class_name, name, trainable=True, **config)
+        return {**entry, "name": name, "inbound_nodes": inbound}
+
+    layers = [
+        node("InputLayer", "x", batch_input_shape=[None, 2, 1]),
+        node("Masking", "masked", "x"),
+        node("Add", "sum", "masked", "masked"),
+        node("GlobalAveragePooling1D", "mean", "sum"),
+    ]
+    ends = {"input_layers": [["x", 0, 0]], "output_layers": [["mean", 0, 0]]}
+    config = layer("Functional", "net", layers=layers, **ends)
+    assert_gives([[expected]], write(tmp_path / "net.h5", config, {}, version), [[[2.0], [0.0]]])
+
+
+def test_a_class_whose_config_and_weights_have_different_names(keras3, tmp_path):
+    """Keras before 3.16 writes GroupedQueryAttention's config under its public name."""
+    x, attention = values(2, 4, 6), keras3.layers.GroupQueryAttention(3, 4, 2)
+    model = model_of(keras3, lambda x: attention(x, x), x)
+    model.save(tmp_path / "net", zipped=False)
+    config = tmp_path / "net" / "config.json"
+    config.write_text(config.read_text().replace("GroupedQuery", "GroupQuery"))
+    assert_gives(model(x), tmp_path / "net", x)

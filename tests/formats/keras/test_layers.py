@@ -6,7 +6,7 @@ Layers that take the same input are outputs of one model, which keeps this quick
 import numpy as np
 import pytest
 
-from tests.formats.keras.comparing import check, compare, model_of, run, save, values
+from tests.formats.keras.comparing import VERSIONED, check, compare, model_of, run, save, values
 
 FIRST = {"data_format": "channels_first"}
 
@@ -38,7 +38,8 @@ def test_dense(keras, tmp_path):
 def test_activation_functions(keras, tmp_path):
     names = [name for name in dir(keras.activations) if name[0] != "_"]
     names = sorted(set(names) - {"get", "serialize", "deserialize", "threshold"})
-    check(keras, tmp_path, each(*map(keras.layers.Activation, names)), 3 * values(5, 6))
+    function = each(*map(keras.layers.Activation, names))
+    check(keras, tmp_path, function, 3 * values(5, 6), formats=VERSIONED)
 
 
 def test_activation_layers(keras, tmp_path):

@@ -59,7 +59,8 @@ def test_elementwise_operations(keras3, tmp_path):
             **each(ops, "log1p log2 reciprocal sin sinh sqrt tan tanh erf erfc erfinv rsqrt", p),
             **each(ops, "abs absolute ceil floor isfinite isinf isnan negative sign square", x),
             **each(ops, "signbit trunc cbrt deg2rad rad2deg exp2 real imag conj copy fabs", x),
-            **each(ops, "arccosh bitwise_invert bitwise_not logical_not lgamma stop_gradient", i),
+            **each(ops, "arccosh bitwise_invert bitwise_not logical_not stop_gradient", i),
+            **each(ops, "lgamma" if hasattr(ops, "lgamma") else "", i),  # New in Keras 3.16.
             **each(ops, "add subtract multiply divide true_divide maximum minimum mod", x, i),
             **each(ops, "equal not_equal less less_equal greater greater_equal floor_divide", i, 2),
             **each(ops, "bitwise_and bitwise_or bitwise_xor left_shift right_shift", i, i - 1),

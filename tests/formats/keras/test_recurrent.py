@@ -7,6 +7,7 @@ import pytest
 
 import tfc
 from tests.formats.keras.comparing import (
+    VERSIONED,
     check,
     compare,
     edit_config,
@@ -17,8 +18,6 @@ from tests.formats.keras.comparing import (
     values,
 )
 from tfc.graph import nest
-
-VERSIONED = ("keras", "h5")  # What depends on the release needs a file that states it.
 
 
 def gappy(*shape):

@@ -168,7 +168,9 @@ class Tree(Weights):
         by_class = defaultdict(list)
         for spec in specs:
             if not spec.class_name.startswith("ops."):
-                by_class[snake_case(spec.saved_class)].append(spec.name)
+                by_class[snake_case(_OWN_NAMES.get(spec.saved_class, spec.saved_class))].append(
+                    spec.name
+                )
         paths = {}
         for kind, names in by_class.items():
             paths.update(self._place(folder, kind, names))
@@ -193,6 +195,8 @@ class Tree(Weights):
         return f"{self._path}/{name}" if self._path else name
 
 
+# A config may have a class's public name, while its weights go by the name in Keras's source.
+_OWN_NAMES = {"GroupQueryAttention": "GroupedQueryAttention"}
 _LAYER_LISTS = ("layers", "_layer_checkpoint_dependencies", "_layers", "_pipeline_layers")
 
 

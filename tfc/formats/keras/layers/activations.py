@@ -49,11 +49,17 @@ def _glu(x: Output) -> Output:
     return value * x.graph.sigmoid(gate)
 
 
-def _sparsemax(x: Output) -> Output:
+def _sparsemax(x: Output, *, is_early: bool = False) -> Output:
     graph, size = x.graph, x.graph.shape(x)[-1]
-    totals = graph.cumsum(graph.top_kv2(x, size)[0], -1)
-    counts = graph.cast(graph.range(1, size + 1, 1), x.dtype)
-    return graph.relu(x - graph.max((totals - 1) / counts, -1, keep_dims=True))
+    ordered = graph.top_kv2(x, size)[0]
+    totals = graph.cumsum(ordered, -1)
+    levels = (totals - 1) / graph.cast(graph.range(1, size + 1, 1), x.dtype)
+    if not is_early:
+        return graph.relu(x - graph.max(levels, -1, keep_dims=True))
+    # Keras before 3.16 sums the running totals in place of the values, and models learnt with that.
+    kept = ordered > levels
+    total = _where(kept, totals, 0).sum(-1, keepdims=True)
+    return graph.relu(x - (total - 1) / graph.cast(kept, x.dtype).sum(-1, keepdims=True))
 
 
 _OPS = ("Elu", "LogSoftmax", "Relu", "Relu6", "Selu", "Sigmoid", "Softplus", "Softsign", "Tanh")
@@ -108,6 +114,8 @@ def activate(layer: Layer, activation: Any, x: Output) -> Output:
         layer.refuse(f"has the activation {name!r}, whose code is not in the file", key=name)
     if key == "hardsigmoid" and layer.version < (3,):
         return clip(x * 0.2 + 0.5, 0, 1)
+    if key == "sparsemax":
+        return _sparsemax(x, is_early=layer.version < (3, 16))
     return _FUNCTIONS[key](x)
 
 

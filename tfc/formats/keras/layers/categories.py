@@ -139,7 +139,8 @@ def discretization(layer: Layer, x: Output) -> Output:
     dtype = _id_dtype(layer)
     if layer.version >= (3,):
         layer.weights.left.clear()  # What it learnt from is of no more use.
-        dtype = dtypes.int32 if mode_of(layer) == "int" else dtype
+    if layer.version >= (3, 12) and mode_of(layer) == "int":
+        dtype = dtypes.int32
     return encode(layer, ids, len(boundaries) + 1, dtype)
 
 

@@ -24,6 +24,11 @@ _OPS = {
 _ANY_MASK = (3, 4)
 
 
+def _masks(layer: Layer, xs: list[Output]) -> list[Output | None]:
+    """Early Keras 3 does not see the masks of a list."""
+    return [None] * len(xs) if (3,) <= layer.version < _ANY_MASK else list(layer.mask_of(xs))
+
+
 def _alike(layer: Layer, xs: list[Output]) -> list[Output]:
     """Give tensors one dtype, as Keras 3 does."""
     kinds = {x.dtype for x in xs}
@@ -37,7 +42,7 @@ def _alike(layer: Layer, xs: list[Output]) -> list[Output]:
 
 @rule(*_OPS)
 def elementwise(layer: Layer, xs: list[Output]) -> Output:
-    graph, kind, masks = layer.graph, layer.class_name, list(layer.mask_of(xs))
+    graph, kind, masks = layer.graph, layer.class_name, _masks(layer, xs)
     if kind == "Subtract" and len(xs) != 2:
         layer.refuse(f"has {len(xs)} inputs, not two")
     xs, rank = _alike(layer, xs), max(map(rank_of, xs))
@@ -77,7 +82,7 @@ def concatenate(layer: Layer, xs: Any) -> Output:
     if len(xs) == 1:
         only: Output = xs[0]
         return only
-    y, masks = graph.concat_v2(_alike(layer, xs), layer["axis"]), layer.mask_of(xs)
+    y, masks = graph.concat_v2(_alike(layer, xs), layer["axis"]), _masks(layer, xs)
     if all(mask is None for mask in masks):
         return y
     spread = []
