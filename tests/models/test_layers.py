@@ -148,7 +148,8 @@ def test_early_keras_3_adds_a_number_to_each_scope(tf, tmp_path, scopes, variabl
 
     module.call = tf.function(network, [tf.TensorSpec([])])
     tf.saved_model.save(module, str(tmp_path), module.call)
-    assert tfc.load(tmp_path, outputs=variables)(1.0) == (2, 4)
+    for source in tmp_path, tfc.freeze(tmp_path):
+        assert tfc.load(source, outputs=variables)(1.0) == (2, 4)
 
 
 def test_a_layer_of_a_real_early_keras_3_model():

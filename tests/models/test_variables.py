@@ -55,6 +55,12 @@ def files(tf, tmp_path_factory):
     model.save(folder / "net.keras")
     model.export(str(folder / "exported"), verbose=False)
     found |= {"keras": (folder / "net.keras", {}), "keras export": (folder / "exported", {})}
+    # Keras before 3.16 exports both its own variables and TensorFlow's inside them.
+    twice, model = tf.Module(), keras.Sequential([keras.Input((3,)), model.layers[0]])
+    twice.own, twice.inside = list(model.weights), [weight.value for weight in model.weights]
+    twice.f = tf.function(lambda x: model(x), [tf.TensorSpec([None, 3], name="x")])
+    tf.saved_model.save(twice, str(folder / "twice"), twice.f)
+    found["variables twice"] = folder / "twice", {}
     g = tfc.Graph()
     g.mat_mul(g.placeholder(tfc.float32, (None, 3), "x"), KERNEL, name="y")
     found["unfrozen"] = tfc.GraphEditor(g).unfreeze().to_bytes(), {}
@@ -62,13 +68,14 @@ def files(tf, tmp_path_factory):
 
 
 KINDS = [f"{a} {b}" for a in ("reference", "resource") for b in ("SavedModel", "MetaGraph")]
+KINDS += ["objects", "keras", "keras export", "variables twice", "unfrozen"]
 
 
 def ends(model):
     return *model._input_tensors.values(), *model._output_tensors.values()
 
 
-@pytest.mark.parametrize("kind", [*KINDS, "objects", "keras", "keras export", "unfrozen"])
+@pytest.mark.parametrize("kind", KINDS)
 def test_a_model_of_each_kind_is_fine_tuned_and_then_frozen_and_exported(tf, files, kind, tmp_path):
     source, arguments = files[kind]
     g = tfc.Graph()
@@ -103,6 +110,16 @@ def test_a_model_of_each_kind_is_fine_tuned_and_then_frozen_and_exported(tf, fil
     served = (loaded := tf.saved_model.load(str(tmp_path))).signatures["serving_default"]
     np.testing.assert_allclose(*served(**{key: tf.constant(X)}).values(), expected, 1e-4)
     del loaded
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_every_variable_of_each_kind_has_a_value_to_save(files, kind, tmp_path):
+    source, arguments = files[kind]
+    with tfc.load(source, **arguments) as model:
+        saved = tfc.CheckpointReader(train.save_checkpoint(model.session, tmp_path / "c"))
+        assert model.variables
+        for variable in model.variables:
+            np.testing.assert_array_equal(saved[variable.name], model.session.run(variable))
 
 
 def test_without_a_list_only_a_new_head_is_trained(files):

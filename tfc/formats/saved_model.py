@@ -34,6 +34,7 @@ def _follow_objects(chosen: protos.Message) -> None:
     from tfc.formats import saved_objects
 
     saved_objects.merge_duplicate_variables(chosen)
+    saved_objects.drop_stray_variables(chosen)
     if all(name.startswith("__saved_model_") for name in chosen.signature_def):
         from tfc.formats import saved_functions
 

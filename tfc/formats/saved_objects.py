@@ -68,6 +68,16 @@ class SavedObjects:
             if value.checkpoint_key in by_key
         }
 
+    @property
+    def duplicates(self) -> dict[str, str]:
+        """For each variable that only the checkpoint uses for an object, the one that calls use."""
+        return {
+            copy: read
+            for index, read in self.passed.items()
+            if (copy := self.restored.get(index, read)) != read
+            and _are_alike(self._nodes[copy], self._nodes.get(read))
+        }
+
     def _checkpoint_objects(self) -> list[protos.Message]:
         """The save op holds the checkpoint's own list of the same objects, as a constant."""
         body = self.editor.main
@@ -112,17 +122,23 @@ def merge_duplicate_variables(meta_graph: protos.Message) -> None:
     if not _passes_unrestored(meta_graph):
         return
     saved = SavedObjects(meta_graph)
-    body = saved.editor.main
-    moved = {
-        copy: read
-        for index, read in saved.passed.items()
-        if (copy := saved.restored.get(index, read)) != read
-        and _are_alike(body.nodes[copy], body.nodes.get(read))
-    }
+    body, moved = saved.editor.main, saved.duplicates
     if moved and moved.keys().isdisjoint(moved.values()):
         body.rewire({**moved, **{f"^{copy}": f"^{read}" for copy, read in moved.items()}})
         body.replace_nodes({name: node for name, node in body.nodes.items() if name not in moved})
         saved.editor.save()
+
+
+def drop_stray_variables(meta_graph: protos.Message) -> None:
+    """Remove the variables that nothing fills or uses, which tracing Keras 3 leaves behind."""
+    nodes = meta_graph.graph_def.node
+    read = {node_name(edge) for node in nodes for edge in node.input}
+    idle = {node.name for node in nodes if node.op == "ReadVariableOp" and node.name not in read}
+    used = {node_name(edge) for node in nodes if node.name not in idle for edge in node.input}
+    stray = {node.name for node in nodes if node.op == "VarHandleOp"} - used
+    for index in reversed(range(len(nodes) if stray else 0)):
+        if not stray.isdisjoint([nodes[index].name, *map(node_name, nodes[index].input)]):
+            del nodes[index]
 
 
 def _passes_unrestored(meta_graph: protos.Message) -> bool:

@@ -185,18 +185,29 @@ class Layers:
         The variables tell that from layers with numbers in their names.
         """
         nodes = self.body.nodes
-        reads = [n for n in nodes.values() if n.op in kinds.VARIABLE_READS and n.input]
         numbered = False
-        for read in reads:
-            handle, scope = nodes.get(read.input[0]), _parts(read.name)[:-1]
-            name = handle is not None and attribute(handle, "shared_name")
-            if not isinstance(name, str) or len(scope) < 2:
+        for read in nodes.values():
+            name, scope = self._variable_behind(read), _parts(read.name)[:-1]
+            if name is None or len(scope) < 2:
                 continue
             owners = name.split("/")[:-1]
             if not all(map(_NUMBER.search, scope[:2])) or (owners and owners[-1] in scope[1:]):
                 return False
             numbered = True
         return numbered
+
+    def _variable_behind(self, read: messages.Node) -> str | None:
+        """Return the name of the variable that a node reads, or read before it was frozen."""
+        source = self.body.nodes.get(read.input[0]) if read.input else None
+        if source is None:
+            return None
+        if read.op in kinds.VARIABLE_READS:
+            name = attribute(source, "shared_name")
+            return name if isinstance(name, str) else None
+        was_read = _NUMBER.sub("", read.name).endswith("/ReadVariableOp")
+        # TensorFlow's own freezing names the constant after the read, which tells nothing.
+        is_named = source.op in kinds.CONSTANTS and "ReadVariableOp" not in source.name
+        return source.name if was_read and is_named else None
 
     def _tensors_ending_in(self, name: str) -> list[str]:
         wanted, index = split_name(name)

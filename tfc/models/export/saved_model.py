@@ -12,6 +12,7 @@ from tfc.checkpoint import files as checkpoint_files
 from tfc.checkpoint import state, values
 from tfc.checkpoint.values import HELPER_SCOPE
 from tfc.errors import InvalidArgumentError, listing
+from tfc.formats.saved_objects import SavedObjects
 from tfc.graph import internals
 from tfc.graph.graph import Graph
 from tfc.graph.operation import Output
@@ -192,11 +193,21 @@ def _with_objects(
     written.library.registered_gradients.extend(registered)
     stated_gradients.unlink(written)
     messages.settle_devices(written, clear=clear_devices)
+    _update_duplicates(session, SavedObjects(meta_graph).duplicates)
 
     def write_variables(prefix: str) -> None:
         session.run(saver.save_tensor_name, {saver.filename_tensor_name: os.fsencode(prefix)})
 
     files.write(folder, meta_graph, origin.assets, write_variables, origin.folder, has_objects=True)
+
+
+def _update_duplicates(session: Session, duplicates: Mapping[str, str]) -> None:
+    """Keras 3 may export each variable twice. Calls use one, and TensorFlow loads the other."""
+    if duplicates.keys().isdisjoint(duplicates.values()):
+        operation = session.graph.operation
+        current = values.read(session, list(map(operation, duplicates.values())))
+        copies = (values.accessor(session, operation(name)) for name in duplicates)
+        values.write(session, dict(zip(copies, current, strict=True)))
 
 
 def _split_at_load(
