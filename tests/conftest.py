@@ -1,5 +1,7 @@
 """Fixtures for the whole suite. Plain helpers are in tests/support.py."""
 
+import signal
+
 import numpy as np
 import pytest
 
@@ -23,6 +25,9 @@ def tf():
 
 
 def pytest_configure(config):
+    # A shell's background job ignores Ctrl-C, and the tests' children would inherit that.
+    if signal.getsignal(signal.SIGINT) == signal.SIG_IGN:
+        signal.signal(signal.SIGINT, signal.default_int_handler)
     config.addinivalue_line("markers", "gpu: needs a GPU")
 
 

@@ -87,8 +87,11 @@ def assert_same(actual, expected, close=False):
 
 def expect(function, values, peer=strict):
     with np.errstate(all="ignore"):
-        results = _several(function(peer, *(peer.asarray(value, copy=True) for value in values)))
-    return [np.asarray(item) if peer is np else np.from_dlpack(item) for item in results]
+        results = _several(function(peer, *(peer.asarray(np.array(value)) for value in values)))
+    if peer is np:
+        return list(map(np.asarray, results))
+    # NumPy 1 does not lend a read-only array.
+    return [np.from_dlpack(peer.asarray(item, copy=True)) for item in results]
 
 
 def agree(function, *values, modes=MODES, close=False, peer=strict):
