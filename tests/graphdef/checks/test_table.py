@@ -56,12 +56,12 @@ def guards_alone(record, attributes):
 
 def test_every_row_is_for_an_op_that_exists():
     used = {check for op in checked_ops() for check in table.checks_of(op)}
-    assert used == set(table.ROWS)
+    assert used == set(table.rows())
 
 
 def test_a_guard_refuses_just_what_is_refused_when_all_is_known(monkeypatch):
     verdicts = set()
-    for row in (row for row in table.ROWS if row.guarded and "SparseMatrixMatMul" not in row.ops):
+    for row in (row for row in table.rows() if row.guarded and "SparseMatrixMatMul" not in row.ops):
         rng = random.Random(row.conditions[0])
         record = registry.record(rng.choice([op for op in checked_ops() if op in row.ops]))
         attributes = cases.choose_attributes(record, rng, plain=True)
@@ -112,3 +112,9 @@ def test_the_sweep_finds_a_crash_whose_row_is_gone():
     done = run_process("-c", code, "--rounds", 1, "CombinedNonMaxSuppression", check=False)
     assert done.returncode == 1
     assert "SIGABRT" in done.stdout
+
+
+def test_ops_that_crash_older_libraries_are_guarded_too():
+    ops = "BlockLSTMGrad ScatterNd SoftmaxCrossEntropyWithLogits SparseApplyMomentum UnicodeEncode"
+    done = run_process("-m", "tools.sweep", "--rounds", 4, *ops.split(), check=False)
+    assert done.stdout.endswith(" 0 finds\n"), done.stdout + done.stderr

@@ -8,6 +8,7 @@ from __future__ import annotations
 from functools import cache
 from typing import NamedTuple
 
+from tfc.capi.loader import library_version, version_tuple
 from tfc.graphdef import kinds, limits
 from tfc.graphdef.kinds import Kind
 from tfc.handles.shapes import MAX_RANK
@@ -46,7 +47,7 @@ def _same_images(images: str, shape: str, channels: str) -> str:
 
 _TOO_MANY_AXES = "has a shape with too many axes"
 _UPDATES = "(Update|Add|Sub|Mul|Div|Min|Max)"
-ROWS = (
+_ROWS = (
     _static(
         kinds.ENTERS | kinds.WHILES,
         "runs an impossible number of iterations in parallel",
@@ -103,6 +104,14 @@ ROWS = (
         "LSTMBlockCell(Grad)?", *_ranks(x=2, cs_prev=2, h_prev=2, w=2, wci=1, wcf=1, wco=1, b=1)
     ),
     _kernel("LSTMBlockCellGrad", *_ranks(i=2, cs=2, f=2, o=2, ci=2, co=2, cs_grad=2, h_grad=2)),
+    _kernel(
+        "BlockLSTMGrad(V2)?",
+        *_ranks(x=3, cs_prev=2, w=2, i=3),
+        "seq_len_max[0] <= dim(x, 0)",
+        "same_shape(i, cs, f, o, ci, co, h, cs_grad, h_grad)",
+        "dim(i, 0) == dim(x, 0) and dim(i, 1) == dim(x, 1) and dim(i, 2) == dim(cs_prev, 1)",
+        "dim(w, 0) == dim(x, 2) + dim(i, 2) and dim(w, 1) == 4 * dim(i, 2)",
+    ),
     # Images, signals and parsing.
     _kernel("CombinedNonMaxSuppression", *_ranks(boxes=4, scores=3)),
     _kernel("I?RFFT([23]D)?", "all(fft_length > 0) or size(input) == 0"),
@@ -149,13 +158,46 @@ ROWS = (
     _kernel("MultiDeviceIteratorGetNextFromShard", *_single("shard_num incarnation_id")),
     # Lists, and sparse and ragged tensors.
     _kernel("TensorListGetItem", *_single("index")),
-    _kernel("UnicodeEncode", *_ranks(input_values=1, input_splits=1)),
     _kernel("SparseMatrixMatMul", "rows(a, T) > 0"),
     _kernel("RaggedGather", "OUTPUT_RAGGED_RANK == PARAMS_RAGGED_RANK + rank(indices) - 1"),
 )
 
 
+# What later libraries check by themselves, so that their graphs are spared these guards.
+_FIXED_BY = (2, 22)
+_OLDER_ROWS = (
+    _kernel("BlockLSTM(V2)?", "seq_len_max[0] <= dim(x, 0)"),
+    _kernel("Conv2DBackpropFilter", *(f"dim(input, {axis}) != 0" for axis in (1, 2, 3))),
+    _kernel("Dilation2DBackprop(Filter|Input)", *_ranks(out_backprop=4)),
+    _kernel("DrawBoundingBoxes(V2)?", *_ranks(images=4, boxes=3)),
+    _kernel("FakeQuantWithMinMaxVarsPerChannel", "rank(inputs) > 0"),
+    _kernel("MatrixDiagV[23]", "size(k) < 2 or k[0] == k[1] or rank(diagonal) > 1"),
+    _kernel(
+        "QuantizeAndDequantizeV3",
+        "axis != -1 or range_given == False or size(input_min) == size(input_max) == 1",
+    ),
+    _kernel(
+        "QuantizedConv2D",
+        "size(input) > 0",
+        "size(filter) > 0",
+        "padding != 'VALID' or dim(input, 1) >= dim(filter, 0)",
+        "padding != 'VALID' or dim(input, 2) >= dim(filter, 1)",
+    ),
+    _kernel(r"ScatterNd TensorScatter\w+", "rank(updates) >= rank(indices) - 1"),
+    _kernel("SoftmaxCrossEntropyWithLogits", "dim(features, -1) != 0", "dim(labels, -1) != 0"),
+    _kernel(r"(Resource)?SparseApply\w+", "rank(grad) > 0", "rank(grad) == rank(var)"),
+    _kernel("SparseBincount", "size(dense_shape) > 0"),
+    _kernel("SparseConcat", f"size(shapes) <= {MAX_RANK}"),
+    _kernel("UnicodeEncode", *_ranks(input_values=1, input_splits=1)),
+)
+
+
+def rows() -> tuple[Check, ...]:
+    """Return the rows that this libtensorflow needs."""
+    return _ROWS if version_tuple(library_version()) >= _FIXED_BY else _ROWS + _OLDER_ROWS
+
+
 @cache
 def checks_of(op_type: str) -> tuple[Check, ...]:
     """Return the rows for an op type; most have none."""
-    return tuple(check for check in ROWS if op_type in check.ops)
+    return tuple(check for check in rows() if op_type in check.ops)
