@@ -113,7 +113,7 @@ def _version(stated: Any, entry: Mapping[str, Any]) -> tuple[int, ...]:
         return (2, 2, 4)
     # An architecture need not say, but its spelling does.
     text = json.dumps(entry)
-    if '"DTypePolicy"' in text:
+    if '"DTypePolicy"' in text or ('"batch_shape"' in text and '"ragged"' in text):
         return _LATEST
     if re.search(r'"(batch_shape|__keras_tensor__)"', text):
         return (3, 3, 0)
