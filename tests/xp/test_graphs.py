@@ -91,6 +91,8 @@ def test_sizes_that_are_known_only_in_the_run(g):
 
 
 def test_some_functions_need_no_rank():
+    pytest.importorskip("numpy", "2.1")  # The peer, under the standard's names.
+
     def function(s, x):
         return [
             *(

@@ -52,6 +52,7 @@ def each(module, names, *args, **kwargs):
 
 def test_elementwise_operations(keras3, tmp_path):
     ops = keras3.ops
+    is_recent = hasattr(ops, "lgamma")  # Keras 3.16 and later.
 
     def cases(x, p, i, im):
         return {
@@ -60,12 +61,13 @@ def test_elementwise_operations(keras3, tmp_path):
             **each(ops, "abs absolute ceil floor isfinite isinf isnan negative sign square", x),
             **each(ops, "signbit trunc cbrt deg2rad rad2deg exp2 real imag conj copy fabs", x),
             **each(ops, "arccosh bitwise_invert bitwise_not logical_not stop_gradient", i),
-            **each(ops, "lgamma" if hasattr(ops, "lgamma") else "", i),  # New in Keras 3.16.
+            **each(ops, "lgamma" if is_recent else "", i),
             **each(ops, "add subtract multiply divide true_divide maximum minimum mod", x, i),
             **each(ops, "equal not_equal less less_equal greater greater_equal floor_divide", i, 2),
             **each(ops, "bitwise_and bitwise_or bitwise_xor left_shift right_shift", i, i - 1),
             **each(ops, "logical_and logical_or logical_xor", x > 0, i > 1),
-            **each(ops, "arctan2 hypot logaddexp power divide_no_nan copysign isclose", p, x),
+            **each(ops, "arctan2 hypot logaddexp power divide_no_nan isclose", p, x),
+            **each(ops, "copysign" if is_recent else "", p, x),
             "weak constants": [i * 2, i * 0.5, 1 - x, 2 / i, x * np.arange(4), 2**i, (x > 0) * x],
             "clip": [ops.clip(x, -0.5, 0.25), ops.clip(i, 2, 3)],
             "round": ops.round(x, 1),
