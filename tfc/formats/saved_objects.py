@@ -71,12 +71,13 @@ class SavedObjects:
     @property
     def duplicates(self) -> dict[str, str]:
         """For each variable that only the checkpoint uses for an object, the one that calls use."""
-        return {
+        found = {
             copy: read
             for index, read in self.passed.items()
             if (copy := self.restored.get(index, read)) != read
             and _are_alike(self._nodes[copy], self._nodes.get(read))
         }
+        return found if found.keys().isdisjoint(found.values()) else {}
 
     def _checkpoint_objects(self) -> list[protos.Message]:
         """The save op holds the checkpoint's own list of the same objects, as a constant."""
@@ -123,7 +124,7 @@ def merge_duplicate_variables(meta_graph: protos.Message) -> None:
         return
     saved = SavedObjects(meta_graph)
     body, moved = saved.editor.main, saved.duplicates
-    if moved and moved.keys().isdisjoint(moved.values()):
+    if moved:
         body.rewire({**moved, **{f"^{copy}": f"^{read}" for copy, read in moved.items()}})
         body.replace_nodes({name: node for name, node in body.nodes.items() if name not in moved})
         saved.editor.save()

@@ -187,8 +187,8 @@ class Layers:
         nodes = self.body.nodes
         numbered = False
         for read in nodes.values():
-            name, scope = self._variable_behind(read), _parts(read.name)[:-1]
-            if name is None or len(scope) < 2:
+            name = self._variable_behind(read)
+            if name is None or len(scope := _parts(read.name)[:-1]) < 2:
                 continue
             owners = name.split("/")[:-1]
             if not all(map(_NUMBER.search, scope[:2])) or (owners and owners[-1] in scope[1:]):

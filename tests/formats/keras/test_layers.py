@@ -6,7 +6,17 @@ Layers that take the same input are outputs of one model, which keeps this quick
 import numpy as np
 import pytest
 
-from tests.formats.keras.comparing import VERSIONED, check, compare, model_of, run, save, values
+from tests.formats.keras.comparing import (
+    FORMATS,
+    VERSIONED,
+    check,
+    compare,
+    model_of,
+    run,
+    save,
+    values,
+)
+from tfc.capi.loader import version_tuple
 
 FIRST = {"data_format": "channels_first"}
 
@@ -39,7 +49,8 @@ def test_activation_functions(keras, tmp_path):
     names = [name for name in dir(keras.activations) if name[0] != "_"]
     names = sorted(set(names) - {"get", "serialize", "deserialize", "threshold"})
     function = each(*map(keras.layers.Activation, names))
-    check(keras, tmp_path, function, 3 * values(5, 6), formats=VERSIONED)
+    is_early = (3,) <= version_tuple(keras.__version__) < (3, 16)  # Its sparsemax differs.
+    check(keras, tmp_path, function, 3 * values(5, 6), formats=VERSIONED if is_early else FORMATS)
 
 
 def test_activation_layers(keras, tmp_path):

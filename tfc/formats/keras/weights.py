@@ -168,9 +168,8 @@ class Tree(Weights):
         by_class = defaultdict(list)
         for spec in specs:
             if not spec.class_name.startswith("ops."):
-                by_class[snake_case(_OWN_NAMES.get(spec.saved_class, spec.saved_class))].append(
-                    spec.name
-                )
+                own_name = _OWN_NAMES.get(spec.saved_class, spec.saved_class)
+                by_class[snake_case(own_name)].append(spec.name)
         paths = {}
         for kind, names in by_class.items():
             paths.update(self._place(folder, kind, names))

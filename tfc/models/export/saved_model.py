@@ -203,11 +203,10 @@ def _with_objects(
 
 def _update_duplicates(session: Session, duplicates: Mapping[str, str]) -> None:
     """Keras 3 may export each variable twice. Calls use one, and TensorFlow loads the other."""
-    if duplicates.keys().isdisjoint(duplicates.values()):
-        operation = session.graph.operation
-        current = values.read(session, list(map(operation, duplicates.values())))
-        copies = (values.accessor(session, operation(name)) for name in duplicates)
-        values.write(session, dict(zip(copies, current, strict=True)))
+    operation = session.graph.operation
+    current = values.read(session, list(map(operation, duplicates.values())))
+    copies = (values.accessor(session, operation(name)) for name in duplicates)
+    values.write(session, dict(zip(copies, current, strict=True)))
 
 
 def _split_at_load(
