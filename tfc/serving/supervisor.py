@@ -294,7 +294,7 @@ def pickled(arguments: dict[str, Any]) -> bytes:
     dumps = pickle.dumps
     if arguments.get("custom_layers"):
         with suppress(ImportError):
-            from cloudpickle import dumps  # type: ignore[no-redef,import-untyped,unused-ignore]
+            from cloudpickle import dumps  # type: ignore[no-redef]
     try:
         return dumps(arguments)
     except (pickle.PicklingError, AttributeError, TypeError) as error:

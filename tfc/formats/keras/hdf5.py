@@ -26,7 +26,7 @@ class File:
 
     def __init__(self, source: str | bytes, label: str) -> None:
         try:
-            import h5py  # type: ignore[import-untyped]
+            import h5py
         except ImportError:
             raise LibraryError(f"reading {label} needs h5py. Run 'pip install h5py'.") from None
         self._h5py, self._label, self._bytes = h5py, label, 0
