@@ -23,16 +23,7 @@ _NOT_COMPUTE = kinds.Kind(
     r" Ref\w+ TensorArray\w* Stack\w* Lookup\w+ InitializeTable\w*"
     r" \w*Stage\w* \w*Unstage\w* \w*SessionTensor GetSessionHandle\w* DestroyTemporaryVariable"
 )
-# They fail on inputs of the right shapes; docs/safety.md says how.
-_UNGUARDED = kinds.Kind("MatrixLogarithm QuantizedConv2DWithBiasSumAndRelu")
-_LEFT_OUT = (
-    kinds.REACHES_OUTSIDE
-    | kinds.CALLERS
-    | kinds.DATASETS
-    | kinds.FRAMING
-    | _NOT_COMPUTE
-    | _UNGUARDED
-)
+_LEFT_OUT = kinds.REACHES_OUTSIDE | kinds.CALLERS | kinds.DATASETS | kinds.FRAMING | _NOT_COMPUTE
 _ON_VARIABLES = kinds.Kind(r"Resource\w+ Assign\w+ Stateful\w+ Rng\w+ ReadVariableOp VariableShape")
 ON_LISTS = kinds.Kind(r"TensorList\w+")
 ON_MATRICES = kinds.Kind(r"(CSR)?SparseMatrix\w+")
@@ -76,7 +67,7 @@ def swept_ops() -> list[str]:
 
 def eager_ops() -> list[str]:
     """Name the swept ops, and those left out that might miss a session when they run at once."""
-    left_out = kinds.REACHES_OUTSIDE | kinds.CALLERS | _UNGUARDED
+    left_out = kinds.REACHES_OUTSIDE | kinds.CALLERS
     return sorted(
         {*swept_ops()}
         | {

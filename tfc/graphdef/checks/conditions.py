@@ -1,9 +1,10 @@
 """Judging a node by the conditions of the table.
 
 A condition is a Python expression over the op's attributes and inputs. An input stands for its
-elements as a flat vector of integers, and a list input for each of its tensors in turn.
-`rank(x)`, `size(x)`, `dim(x, axis)` and `same_shape(x, y, ...)` ask about shapes, and `len`, `sum`,
-`prod` and `all` about vectors. An index past the end gives -1. `rows(x, T)` is for a sparse matrix.
+elements as a flat vector of integers. A list input `xs` stands for each of its tensors in turn,
+and `next_xs` for the one after it. `rank(x)`, `size(x)`, `dim(x, axis)` and `same_shape(x, y, ...)`
+ask about shapes, and `len`, `sum`, `prod` and `all` about vectors. An index past the end gives -1,
+and vectors can be sliced. `rows(x, T)` is for a sparse matrix, `invertible(x)` for complex ones.
 """
 
 from __future__ import annotations
@@ -59,6 +60,8 @@ def judge(view: NodeView) -> Verdict:
     """Apply the table to a node. With all shapes and values known, only `rows` stays open."""
     unsettled = []
     for check in table.checks_of(view.record.type):
+        if not check.conditions:
+            return Verdict(check.says, [])
         for text in check.conditions:
             for reading in _readings(view, text):
                 holds = reading.holds()
@@ -81,7 +84,11 @@ def _parsed(text: str) -> tuple[ast.expr, tuple[str, ...]]:
 
 def _readings(view: NodeView, text: str) -> Iterator[_Reading]:
     arguments = {argument.name for argument in view.record.inputs}
-    given = {name: view.tensors(name) for name in _parsed(text)[1] if name in arguments}
+    names = _parsed(text)[1]
+    given = {name: view.tensors(name) for name in names if name in arguments}
+    for name, items in list(given.items()):
+        if f"next_{name}" in names:
+            given[name], given[f"next_{name}"] = items[:-1], items[1:]
     for index in range(max(map(len, given.values()), default=1) if all(given.values()) else 0):
         tensors = {name: items[min(index, len(items) - 1)] for name, items in given.items()}
         yield _Reading(view, text, {n: Read(x, view.dtype(x)) for n, x in tensors.items()})
@@ -143,10 +150,16 @@ class _Reading:
                 return terms.logical("LogicalAnd", first, partial(evaluate, remainder))
             case ast.IfExp(about_attributes, body, otherwise):
                 return evaluate(body if evaluate(about_attributes) else otherwise)
+            case ast.Subscript(vector, ast.Slice(start, stop, step)):
+                bounds = (None if part is None else evaluate(part) for part in (start, stop, step))
+                return terms.sliced(evaluate(vector), *bounds)
             case ast.Subscript(vector, index):
                 return terms.item(evaluate(vector), evaluate(index))
             case ast.Call(ast.Name("rows"), [ast.Name(name), dtype]):
                 return terms.rows_of(self.reads[name], evaluate(dtype))
+            case ast.Call(ast.Name("invertible"), [ast.Name(name)]):
+                read = self.reads[name]
+                return terms.invertible(read, self._view.value(read.tensor))
             case ast.Call(ast.Name("len"), [vector]):
                 return terms.length(evaluate(vector))
             case ast.Call(ast.Name("sum" | "prod" | "all" as name), [vector]):

@@ -15,7 +15,10 @@ from tfc.handles.shapes import MAX_RANK
 
 
 class Check(NamedTuple):
-    """Conditions that a kind of op must meet. A `guarded` one is also checked in each run."""
+    """Conditions that a kind of op must meet. A `guarded` one is also checked in each run.
+
+    An op whose row has no conditions is always refused.
+    """
 
     ops: Kind
     conditions: tuple[str, ...]
@@ -118,6 +121,8 @@ _ROWS = (
     _kernel("CropAndResizeGrad(Image|Boxes)", *_ranks(boxes=2, box_ind=1)),
     _kernel("CTCLoss", "dim(inputs, 2) != 0"),
     _kernel("ParseSingleSequenceExample", *_single("debug_name")),
+    # Linear algebra. The kernel takes square roots until it nears the identity, which 0 never does.
+    _kernel("MatrixLogarithm", "dim(input, -1) < 3 or invertible(input)"),
     # Variables.
     _kernel("(Resource)?ApplyAdadelta", "same_shape(var, accum_update)"),
     _kernel("ResourceApplyAdamWithAmsgrad", "same_shape(var, vhat)"),
@@ -127,6 +132,10 @@ _ROWS = (
     _kernel(f"ResourceScatter{_UPDATES}", "dim(resource, 0) != 0 or size(indices) == 0"),
     _kernel("RngReadAndSkip", "size(resource) <= 3"),
     # Quantised layers.
+    _static(
+        "QuantizedConv2DWithBiasSumAndRelu",
+        "has no kernel that works; use QuantizedConv2DWithBiasSumAndReluAndRequantize",
+    ),
     _kernel("QuantizedConcatV2", "axis[0] < rank(values)"),
     _kernel("RequantizePerChannel", "size(input) > 0"),
     _kernel("QuantizedInstanceNorm", *_ranks(x=4), "size(x) > 0"),
@@ -168,10 +177,23 @@ _FIXED_BY = (2, 22)
 _OLDER_ROWS = (
     _kernel("BlockLSTM(V2)?", "seq_len_max[0] <= dim(x, 0)"),
     _kernel("Conv2DBackpropFilter", *(f"dim(input, {axis}) != 0" for axis in (1, 2, 3))),
+    _kernel(
+        "CTCLoss",
+        "dim(labels_indices, 0) == size(labels_values) and dim(labels_indices, 1) == 2",
+        # The blank may pad a sequence of labels, but not start it.
+        "labels_values[0] < dim(inputs, 2) - 1",
+        "all((labels_indices[2::2] - labels_indices[:-2:2])"
+        " * (labels_values[1:] + 2 - dim(inputs, 2)) <= 0)",
+    ),
     _kernel("Dilation2DBackprop(Filter|Input)", *_ranks(out_backprop=4)),
     _kernel("DrawBoundingBoxes(V2)?", *_ranks(images=4, boxes=3)),
     _kernel("FakeQuantWithMinMaxVarsPerChannel", "rank(inputs) > 0"),
     _kernel("MatrixDiagV[23]", "size(k) < 2 or k[0] == k[1] or rank(diagonal) > 1"),
+    _kernel(
+        "MaxPoolGradWithArgmax",
+        "all(argmax >= 0)",
+        "all(argmax * (1 if include_batch_in_index else dim(input, 0)) < size(input))",
+    ),
     _kernel(
         "QuantizeAndDequantizeV3",
         "axis != -1 or range_given == False or size(input_min) == size(input_max) == 1",
@@ -183,11 +205,13 @@ _OLDER_ROWS = (
         "padding != 'VALID' or dim(input, 1) >= dim(filter, 0)",
         "padding != 'VALID' or dim(input, 2) >= dim(filter, 1)",
     ),
+    _kernel("RaggedGather", "params_nested_splits[-1] < size(next_params_nested_splits)"),
     _kernel(r"ScatterNd TensorScatter\w+", "rank(updates) >= rank(indices) - 1"),
     _kernel("SoftmaxCrossEntropyWithLogits", "dim(features, -1) != 0", "dim(labels, -1) != 0"),
     _kernel(r"(Resource)?SparseApply\w+", "rank(grad) > 0", "rank(grad) == rank(var)"),
     _kernel("SparseBincount", "size(dense_shape) > 0"),
     _kernel("SparseConcat", f"size(shapes) <= {MAX_RANK}"),
+    _kernel("TfLiteSubgraphExecute", *_single("subgraph_key")),
     _kernel("UnicodeEncode", *_ranks(input_values=1, input_splits=1)),
 )
 

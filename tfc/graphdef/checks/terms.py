@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tfc.handles import dtypes
+from tfc.handles.convert import Array
 from tfc.handles.dtypes import DType
 
 ABSENT = -1  # An item past the end of a vector, such as the size of an axis that is not there.
@@ -64,7 +65,7 @@ def _disguised(read: Read) -> Term:
     return _term("ExpandDims", read, axis, T=read.dtype, Tdim=dtypes.int32)
 
 
-def shape_of(read: Read) -> Term:
+def shape_of(read: Read) -> Any:
     """Return the shape of an input, or of the variable that it names."""
     if read.dtype is dtypes.resource:
         return _term("VariableShape", read, out_type=dtypes.int64)
@@ -72,7 +73,7 @@ def shape_of(read: Read) -> Term:
     if read.dtype is dtypes.variant:  # It cannot be given an axis.
         return _term("Shape", read, T=read.dtype, out_type=integer)
     shape = _term("Shape", _disguised(read), T=read.dtype, out_type=integer)
-    return _term("StridedSlice", shape, (1,), (0,), (1,), T=integer, Index=integer, end_mask=1)
+    return sliced(shape, 1, None, None)
 
 
 def values_of(read: Read) -> Term:
@@ -87,6 +88,29 @@ def rows_of(matrix: Read, dtype: DType) -> Term:
     pointers = _term("CSRSparseMatrixComponents", matrix, first, type=dtype)
     count = _term("Size", pointers, T=dtypes.int32, out_type=dtypes.int64)
     return _term("Sub", count, 1, T=dtypes.int64)
+
+
+def invertible(matrices: Read, value: Array | None) -> Any:
+    """Whether complex matrices are so far from singular that no rounding makes them so.
+
+    Their singular values must also have squares that neither overflow nor vanish.
+    """
+    dtype = matrices.dtype
+    real = dtypes.float32 if dtype is dtypes.complex64 else dtypes.float64
+    limits = np.finfo(real.numpy)
+    ratio = 2 ** int(limits.nmant - 1)
+    if value is not None:
+        if not value.size or not np.isfinite(value).all():
+            return not value.size
+        singular = np.linalg.svd(value.astype(complex), compute_uv=False)
+        floor = np.maximum(singular.max(-1) / ratio, np.sqrt(limits.tiny))
+        return bool(np.all(singular.min(-1) > floor) and singular.max() < np.sqrt(limits.max))
+    sizes = _term("Real", _term("Svd", matrices, compute_uv=False, T=dtype), T=dtype, Tout=real)
+    squares = _term("Square", sizes, T=real)
+    least, most = (_term(op, squares, -1, T=real, Tidx=dtypes.int64) for op in ("Min", "Max"))
+    divisor = _term("Square", _term("Cast", ratio, SrcT=dtypes.int64, DstT=real), T=real)
+    each = _term("Greater", least, _term("RealDiv", most, divisor, T=real), T=real)
+    return reduced("All", _term("Reshape", each, (-1,), T=dtypes.bool_, Tshape=dtypes.int64))
 
 
 def binary(op: str, left: Any, right: Any) -> Any:
@@ -131,6 +155,15 @@ def item(vector: Any, index: int) -> Any:
     bounds = (index,), (index + 1,), (1,)
     integer = dtypes.int64
     return _term("StridedSlice", padded, *bounds, T=integer, Index=integer, shrink_axis_mask=1)
+
+
+def sliced(vector: Any, start: int | None, stop: int | None, step: int | None) -> Any:
+    """Return `vector[start:stop:step]`, for a positive step."""
+    if not isinstance(vector, Term):
+        return vector[start:stop:step]
+    bounds, integer = ((start or 0,), (stop or 0,), (step or 1,)), dtypes.int64
+    to_end = int(stop is None)
+    return _term("StridedSlice", vector, *bounds, T=integer, Index=integer, end_mask=to_end)
 
 
 def same(left: Any, right: Any) -> Any:
