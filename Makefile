@@ -54,7 +54,7 @@ $(OLDEST)/.ready: pyproject.toml
 	$(PYTHON) -m venv $(OLDEST)
 	$(OLDEST)/bin/python -m pip install --quiet 'tensorflow-cpu==2.16.*' 'keras<3.16' \
 		array-api-strict cffi filelock google-crc32c hypothesis matplotlib pillow psutil pytest \
-		pytest-timeout scikit-learn tqdm
+		pytest-timeout scikit-learn tqdm webencodings
 	$(OLDEST)/bin/python -m pip install --quiet --no-deps --editable .
 	touch $@
 

@@ -12,7 +12,7 @@ import sys
 from pathlib import Path
 
 import tfc
-from tfc.handles.files import replacing
+from tfc.files import replacing
 
 
 def with_preprocessing(path, method, fit, low, high):

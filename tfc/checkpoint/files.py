@@ -9,11 +9,12 @@ from collections.abc import Mapping
 
 import numpy as np
 
+from tfc import files
 from tfc.checkpoint import finding, table
 from tfc.checkpoint.finding import data_file
 from tfc.errors import Error
 from tfc.graph.graph import Graph
-from tfc.handles import dtypes, files, memory
+from tfc.handles import dtypes, memory
 from tfc.handles.convert import Array
 from tfc.handles.dtypes import DType
 from tfc.runtime.prepared import Binding

@@ -6,6 +6,7 @@ import os
 import threading
 from collections.abc import Iterator, Mapping
 
+from tfc import files
 from tfc.capi import ffi, lib
 from tfc.checkpoint import finding
 from tfc.checkpoint.table import check_table
@@ -20,7 +21,7 @@ from tfc.errors import (
     did_you_mean,
     listing,
 )
-from tfc.handles import dtypes, files, memory
+from tfc.handles import dtypes, memory
 from tfc.handles.convert import Array
 from tfc.handles.dtypes import DType
 from tfc.handles.pointer import CData, Pointer, c_string, check_open

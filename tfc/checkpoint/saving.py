@@ -10,11 +10,11 @@ from tfc.checkpoint import files, finding, restoring, values
 from tfc.checkpoint.keys import Keys, saver_entries
 from tfc.checkpoint.reader import CheckpointReader
 from tfc.errors import InvalidArgumentError, ModelWarning, listing, warn
+from tfc.files import staging, taking_turn
 from tfc.graph import building, internals
 from tfc.graph.operation import Operation, Output
 from tfc.graph.variable import Variable
 from tfc.graphdef import kinds, messages
-from tfc.handles.files import staging, taking_turn
 from tfc.handles.pointer import c_string, check_open
 from tfc.runtime.session import Session
 

@@ -12,7 +12,7 @@ from contextlib import nullcontext
 from typing import Any
 
 from tfc.errors import ConversionError, DataLossError, InvalidArgumentError, from_os_error
-from tfc.handles.files import replacing
+from tfc.files import replacing
 from tfc.io.examples import encode_example
 
 _HEADER, _CHECKSUM = struct.Struct("<QI"), struct.Struct("<I")

@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 
 from tfc.capi import protos
 from tfc.errors import InvalidArgumentError
+from tfc.files import replacing
 from tfc.graph.graph import Graph
-from tfc.handles.files import replacing
 from tfc.runtime import placement
 from tfc.runtime.placement import Step
 

@@ -10,13 +10,13 @@ from typing import TYPE_CHECKING, Any, Protocol, TypeVar, overload
 
 from tfc.capi import ffi, lib, protos
 from tfc.errors import Error, InvalidArgumentError
+from tfc.files import literal_path
 from tfc.graph import internals, nest, origins
 from tfc.graph.graph import Graph
 from tfc.graph.operation import Operation, Output
 from tfc.graph.symbolic import Symbolic
 from tfc.handles.buffer import Buffer
 from tfc.handles.convert import Array
-from tfc.handles.files import literal_path
 from tfc.handles.pointer import CData, Pointer, c_string, check_open
 from tfc.handles.status import Status, checked
 from tfc.runtime import process

@@ -19,11 +19,11 @@ from tfc.errors import (
     InvalidArgumentError,
     listing,
 )
+from tfc.files import replacing
 from tfc.formats.source import Source, open_source
 from tfc.graphdef.drawing import dot
 from tfc.graphdef.drawing import nodes as dot_nodes
 from tfc.graphdef.names import node_name
-from tfc.handles.files import replacing
 from tfc.handles.shapes import Shape
 
 _TEXT_FORMATS = ("dot", "gv")

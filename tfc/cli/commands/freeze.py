@@ -10,7 +10,7 @@ from tfc.cli import flags
 from tfc.cli.inputs.feeds import describe
 from tfc.cli.outputs.console import printable, size_text
 from tfc.errors import InvalidArgumentError
-from tfc.handles.files import replacing
+from tfc.files import replacing
 
 
 def configure(parser: argparse.ArgumentParser) -> None:

@@ -16,7 +16,7 @@ from tfc.cli.outputs import saving, sheets
 from tfc.cli.outputs.console import printable
 from tfc.cli.outputs.results import Outputs, Report
 from tfc.errors import InvalidArgumentError, from_os_error
-from tfc.handles.files import replacing
+from tfc.files import replacing
 
 
 class Recorder:

@@ -14,8 +14,8 @@ import numpy as np
 from tfc.cli.outputs import sheets
 from tfc.cli.outputs.results import Outputs, as_json
 from tfc.errors import InvalidArgumentError, listing, warn
+from tfc.files import replacing
 from tfc.handles.convert import Array
-from tfc.handles.files import replacing
 from tfc.io import byte_arrays
 
 FORMATS = ("npz", "npy", "json", "csv", "png")

@@ -12,6 +12,7 @@ import os
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 
+from tfc import files
 from tfc.capi import protos
 from tfc.checkpoint import files as checkpoint
 from tfc.checkpoint import finding
@@ -20,7 +21,7 @@ from tfc.formats import parsing
 from tfc.graphdef import messages
 from tfc.graphdef.editor import Editor
 from tfc.graphdef.names import edge_to, node_name, split_name
-from tfc.handles import dtypes, files
+from tfc.handles import dtypes
 from tfc.models.signature import INIT_OP
 
 MAIN_OP = "saved_model_main_op"

@@ -11,9 +11,10 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
+from tfc import files
 from tfc.capi import library_path, library_version
 from tfc.errors import AbortedError, Error, ModelWarning, warn
-from tfc.handles import files, mapped
+from tfc.handles import mapped
 from tfc.models.optimizing import storage
 from tfc.passes.optimize.records import Optimized
 

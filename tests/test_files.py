@@ -11,15 +11,15 @@ import pytest
 
 import tfc
 from tests.saving import LOCKS, break_locks
+from tfc import files
 from tfc.cli.app import main
-from tfc.handles import files
 
 pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="needs modes, links and flock")
 
 WRITER = """
 import sys
 from tests.saving import break_locks
-from tfc.handles import files
+from tfc import files
 break_locks(setattr, sys.argv[2])
 with files.replacing(sys.argv[1]) as file, files.taking_turn(file.name.rpartition("/")[0]):
     file.write(b"theirs")
