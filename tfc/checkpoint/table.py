@@ -6,20 +6,15 @@ skips a damaged block in silence. So the frame of a table is checked here before
 
 from __future__ import annotations
 
-import functools
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import BinaryIO
 
-import numpy as np
-
 from tfc.capi import protos
 from tfc.checkpoint.finding import TABLE_MAGIC, data_files
 from tfc.errors import DataLossError, Error, from_os_error
-from tfc.handles.convert import Array
 
-_RUN_BYTES = 64
 _FOOTER_BYTES = 48
 _TRAILER_BYTES = 5  # After each block: how it is compressed, and its checksum.
 
@@ -128,27 +123,9 @@ def _unsnappy(data: bytes) -> bytes:
     return bytes(result)
 
 
-@functools.cache
-def _crc32c_tables() -> Array:
-    """Row `i` holds what each byte adds to the CRC from place `i` of a run."""
-    last = np.arange(256, dtype=np.uint32)
-    for _ in range(8):
-        last = last >> 1 ^ (last & 1) * np.uint32(0x82F63B78)
-    rows = [last]
-    for _ in range(_RUN_BYTES - 1):
-        rows.append(last[rows[-1] & 0xFF] ^ rows[-1] >> 8)
-    return np.stack(rows[::-1])
-
-
 def _checksum(data: bytes) -> bytes:
-    """CRC-32C, rotated and offset as tables store it. NumPy sums whole runs of bytes at once."""
-    tables, crc = _crc32c_tables(), 0xFFFFFFFF
-    a, b, c, d, last = tables[[0, 1, 2, 3, -1]].tolist()
-    head = len(data) % _RUN_BYTES
-    for byte in data[:head]:
-        crc = last[crc & 0xFF ^ byte] ^ crc >> 8
-    runs = np.frombuffer(data[head:], np.uint8).reshape(-1, _RUN_BYTES)
-    for run in np.bitwise_xor.reduce(tables[np.arange(_RUN_BYTES), runs], axis=1).tolist():
-        crc = run ^ a[crc & 0xFF] ^ b[crc >> 8 & 0xFF] ^ c[crc >> 16 & 0xFF] ^ d[crc >> 24]
-    crc ^= 0xFFFFFFFF
+    """CRC-32C, rotated and offset as tables store it."""
+    import google_crc32c
+
+    crc = int(google_crc32c.value(data))
     return ((crc >> 15 | crc << 17) + 0xA282EAD8 & 0xFFFFFFFF).to_bytes(4, "little")

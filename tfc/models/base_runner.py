@@ -5,13 +5,13 @@ Nothing here needs a graph or libtensorflow, so a model in another process fits 
 
 from __future__ import annotations
 
-import os
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
+from tfc.cores import usable_cores
 from tfc.errors import CallError, CancelledError, ClosedError, ForkError, listing
 from tfc.handles.convert import Array
 from tfc.models.signature import TensorSpec
@@ -118,7 +118,7 @@ class BaseRunner(ABC):
         """Queue a run for this model's own threads, which no other model can hold up."""
         if self._pool is None:
             # More runs at once than cores only make each one late, unless they wait for something.
-            cores = (os.cpu_count() or 1) + _SPARE_THREADS
+            cores = usable_cores() + _SPARE_THREADS
             pool = workers.Pool(
                 _MOST_AT_ONCE if self.traits.may_wait else min(cores, _MOST_AT_ONCE)
             )

@@ -10,6 +10,7 @@ from importlib import metadata
 
 import tfc
 from tfc.cli.outputs.console import printable, size_text
+from tfc.cores import usable_cores
 from tfc.errors import Error, InternalError, LibraryError
 from tfc.runtime import gpu
 
@@ -26,7 +27,7 @@ def execute(args: argparse.Namespace) -> int:
     """Describe the installation, and return 0 if every device computes."""
     _show("tfc", f"{tfc.__version__} ({os.path.dirname(tfc.__file__)})")
     _show("Python", f"{platform.python_version()} ({sys.executable})")
-    _show("system", f"{platform.system()} {platform.machine()}, {os.cpu_count()} cores")
+    _show("system", f"{platform.system()} {platform.machine()}, {usable_cores()} cores")
     _show("packages", ", ".join(f"{name} {metadata.version(name)}" for name in _PACKAGES))
     for name in sorted(name for name in os.environ if name.startswith(_VARIABLES)):
         _show("environment", f"{name}={os.environ[name]}")

@@ -6,7 +6,6 @@ most kernels. Small tiles reuse their memory and stay in the cache; threads shar
 
 from __future__ import annotations
 
-import os
 import threading
 import time
 from collections import deque
@@ -15,6 +14,7 @@ from enum import Enum, auto
 from functools import cache
 from typing import Any, NamedTuple
 
+from tfc.cores import usable_cores
 from tfc.errors import InvalidArgumentError
 from tfc.graphdef.devices import parse_device
 from tfc.handles.convert import Array
@@ -108,7 +108,7 @@ def run(plan: Callable[[bool], Work], execution: Execution, default: Compile) ->
     threads, device = execution.threads, execution.device or "cpu"
     if threads is not None and not (isinstance(threads, int) and threads > 0):
         raise InvalidArgumentError(f"threads is a positive integer or None, got {threads!r}")
-    threads = threads or _cores()
+    threads = threads or min(usable_cores(), workers.MOST_COMPUTING)
     planned, history = cache(plan), None
     jit = default is Compile.ALWAYS if execution.jit is None else bool(execution.jit)
     if execution.jit is None and default is Compile.IF_FASTER:
@@ -180,8 +180,3 @@ def _share_out(call: PreparedCall, tiles: Sequence[Tile], threads: int) -> None:
             waiting.clear()  # After an error or Ctrl-C, the other threads stop too.
 
     workers.in_parallel(drain, min(threads, len(tiles)))
-
-
-def _cores() -> int:
-    usable = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    return min(usable or 1, workers.MOST_COMPUTING)

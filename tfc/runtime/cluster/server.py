@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import os
 import re
 from collections.abc import Mapping, Sequence
 from typing import Any, TypeAlias
 
 from tfc.capi import lib, protos
+from tfc.cores import usable_cores
 from tfc.errors import (
     InvalidArgumentError,
     UnavailableError,
@@ -64,7 +64,7 @@ class Server(Pointer):
         config = proto.default_session_config
         config.CopyFrom(settings.config)
         # One pool runs ops and answers calls. With no thread to spare, a busy task seems lost.
-        config.inter_op_parallelism_threads = max(_LEAST_THREADS, 2 * (os.cpu_count() or 1))
+        config.inter_op_parallelism_threads = max(_LEAST_THREADS, 2 * usable_cores())
         config.use_per_session_threads = False
         process.start(settings)
         data = proto.SerializeToString()
