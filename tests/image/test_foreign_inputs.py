@@ -1,7 +1,5 @@
 """Pillow's images and PyTorch's tensors, whose arrays alone do not say what they hold."""
 
-import warnings
-
 import numpy as np
 import pytest
 
@@ -59,6 +57,8 @@ def test_other_libraries_do_not_mix_palette_indices(pillow):
     ("shape", "call"),
     [
         ((1, 3, 200, 300), lambda x, **k: resize(x, (8, 8), like="torch", **k)),
+        ((1, 512, 4, 4), lambda x, **k: resize(x, (8, 8), **k)),
+        ((8, 16, 3), lambda x, **k: tfc.nn.lrn(x, CONFIG, **k)),
         ((3, 20, 30), lambda x, **k: resize([x], (8, 8), **k)),
         ((1, 2, 4, 5, 6), lambda x, **k: tfc.image.resize_3d(x, (3, 3, 3), **k)),
         ((1, 2, 4, 5, 6), lambda x, **k: tfc.image.resize_volumes(x, 1, 2, 2, **k)),
@@ -66,22 +66,25 @@ def test_other_libraries_do_not_mix_palette_indices(pillow):
         ((1, 8, 6, 6), lambda x, **k: tfc.nn.lrn_grad(x, x, CONFIG, **k)),
     ],
 )
-def test_a_torch_tensor_without_data_format_warns(torch, shape, call):
-    x = torch.zeros(shape)
-    with pytest.warns(UserWarning, match="data_format") as caught:
+def test_a_torch_tensor_needs_a_data_format(torch, shape, call):
+    x = torch.rand(shape, generator=torch.Generator().manual_seed(0))
+    with pytest.raises(tfc.InvalidArgumentError, match="data_format='channels_first'"):
         call(x)
-    assert caught[0].filename == __file__
-    with warnings.catch_warnings():
-        warnings.simplefilter("error")
-        call(x, data_format="channels_first")
-        call(x, data_format="channels_last")
-        call(x.numpy())
+    for data_format in "channels_first", "channels_last":
+        expected = call(x.numpy(), data_format=data_format)
+        np.testing.assert_array_equal(call(x, data_format=data_format), expected)
+    np.testing.assert_array_equal(call(x.numpy()), expected)
 
 
-def test_a_torch_tensor_with_its_channels_plainly_last_does_not_warn(torch):
-    with warnings.catch_warnings():
-        warnings.simplefilter("error")
-        assert resize(torch.zeros(1, 20, 30, 3), (8, 8), like="torch").shape == (1, 8, 8, 3)
+def test_a_torch_tensor_with_its_channels_plainly_last_needs_none(torch):
+    assert resize(torch.zeros(1, 20, 30, 3), (8, 8), like="torch").shape == (1, 8, 8, 3)
+    assert resize(torch.zeros(20, 30, 3), (8, 8)).shape == (8, 8, 3)
+    assert resize(torch.zeros(20, 30), (8, 8)).shape == (8, 8)
+
+
+def test_a_pillow_image_is_not_read_as_channels_first(pillow):
+    with pytest.raises(tfc.InvalidArgumentError, match="channels last"):
+        resize(pillow.new("RGB", (6, 5)), (8, 8), data_format="channels_first")
 
 
 @pytest.mark.parametrize("size", [2, 3, 4])

@@ -71,7 +71,7 @@ def resize(
     Raises `InvalidArgumentError`, listing what is allowed, for a wrong rank, size, method or
     option.
     """
-    operands.warn_of_layout(x, data_format)
+    operands.check_layout(x, data_format)
     request = _Request(
         like,
         method,
@@ -103,6 +103,10 @@ def _resized(x: Any, request: _Request) -> Any:
     if not pillow_images.is_image(x):
         return _compute(operands.as_array(x, "the image"), request)
     pixels = pillow_images.pixels_of(x, request.like, mixes=request.method != "nearest")
+    if request.first and pixels.array.ndim > 2:
+        raise InvalidArgumentError(
+            "a Pillow image has its channels last. Leave data_format out, and transpose the result."
+        )
     if pixels.only_picked:
         request.convention(uint8)  # Pillow checks the method that it then ignores.
         request = request._replace(method="nearest")
@@ -201,7 +205,7 @@ def _compute(x: Array, request: _Request, premultiplied: Array | None = None) ->
     fit, first = request.fit, request.first
     convention, batch, box = _checked(x, request)
     scaled = fitting.scaled_size(fit, _old_size(batch), box)
-    divides = premultiplied is not None and scaled != _old_size(batch) and not first
+    divides = premultiplied is not None and scaled != _old_size(batch)
     if divides and premultiplied is not None:
         x, convention = premultiplied, convention._replace(exact=True, stock=None)
 

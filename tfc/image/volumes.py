@@ -43,7 +43,7 @@ def resize_volumes(
 
     Raises `InvalidArgumentError` for another rank, or a factor that is not a positive integer.
     """
-    operands.warn_of_layout(x, data_format)
+    operands.check_layout(x, data_format)
     first, execution = operands.channels_first(data_format), Execution(jit, device, threads)
     given = (depth_factor, height_factor, width_factor)
     factors = fitting.checked_sizes(given, 3, "the factors are positive integers", symbolic=False)
@@ -131,7 +131,7 @@ def resize_3d(
     voxel the integer label with the most trilinear weight around it. Raises
     `InvalidArgumentError`, listing what is allowed, for a wrong rank, size, method or option.
     """
-    operands.warn_of_layout(x, data_format)
+    operands.check_layout(x, data_format)
     first, execution = operands.channels_first(data_format), Execution(jit, device, threads)
     if isinstance(x, Symbolic):
         with operands.builder_scope(x, "resize_3d", execution) as x:

@@ -41,7 +41,7 @@ def lrn(
     `x` is floating-point, of rank 3 to 5, with the batch first. `jit` forces XLA on or off.
     Raises `InvalidArgumentError` for another rank, dtype or format.
     """
-    operands.warn_of_layout(x, data_format)
+    operands.check_layout(x, data_format, batched=True)
     execution = Execution(jit, device, threads)
     if isinstance(x, Symbolic):
         with operands.builder_scope(x, "lrn", execution) as x:
@@ -64,7 +64,7 @@ def lrn_grad(
 
     Raises as `lrn` does, and if `dy` has another shape than `x`.
     """
-    operands.warn_of_layout(x, data_format)
+    operands.check_layout([x, dy], data_format, batched=True)
     execution = Execution(jit, device, threads)
     if symbol := [value for value in (x, dy) if isinstance(value, Symbolic)]:
         g, dtype = symbol[0].graph, symbol[0].dtype
@@ -89,7 +89,7 @@ def lrn_plain(
     Raises `InvalidArgumentError` unless it is a writable C-contiguous array, or a `Tensor`, with
     the shape and dtype of `x`.
     """
-    operands.warn_of_layout(x, data_format)
+    operands.check_layout(x, data_format, batched=True)
     inputs, execution = [_array(x)], Execution(jit, device, threads)
     _compute(lrn_ops.forward, inputs, _writable(result, inputs[0]), config, data_format, execution)
     return result
@@ -107,7 +107,7 @@ def lrn_grad_plain(
     threads: int | None = None,
 ) -> Array | Tensor:
     """Write `lrn_grad(x, dy)` into `result`, and return `result`. Raises as `lrn_plain` does."""
-    operands.warn_of_layout(x, data_format)
+    operands.check_layout([x, dy], data_format, batched=True)
     inputs, execution = _pair(x, dy), Execution(jit, device, threads)
     _compute(lrn_ops.backward, inputs, _writable(result, inputs[0]), config, data_format, execution)
     return result

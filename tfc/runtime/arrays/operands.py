@@ -8,7 +8,7 @@ from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec, Protocol, TypeVar, overload
 
-from tfc.errors import InvalidArgumentError, did_you_mean, listing, warn
+from tfc.errors import InvalidArgumentError, did_you_mean, listing
 from tfc.graph import building
 from tfc.graph.operation import Output
 from tfc.graph.symbolic import Symbolic
@@ -78,22 +78,26 @@ def channels_first(data_format: str) -> bool:
     return one_of(data_format, formats, "data_format") == "channels_first"
 
 
-def warn_of_layout(x: Any, data_format: str) -> None:
-    """Warn if a PyTorch tensor, whose channels usually come first, is taken the other way."""
+def check_layout(x: Any, data_format: str, *, batched: bool = False) -> None:
+    """Refuse a PyTorch tensor, whose channels usually come first, if `data_format` is not given.
+
+    With `batched`, the first axis is the batch also at rank 3.
+    """
     torch = sys.modules.get("torch")
     if data_format is not CHANNELS_LAST or torch is None:
         return
     for item in x if isinstance(x, list | tuple) else [x]:
         shape = tuple(item.shape) if isinstance(item, torch.Tensor) else ()
-        # Few values on the last axis, after many on PyTorch's axis of channels, are channels.
-        if len(shape) > 2 and not shape[-1] <= _FEW_CHANNELS < shape[1 if len(shape) > 3 else 0]:
-            warn(
-                f"a PyTorch tensor of shape {shape_text(shape)} is read as having {shape[-1]} "
-                "channels, since data_format is not given. Pass data_format='channels_first' for "
-                "PyTorch's layout, or 'channels_last' if that is meant.",
-                UserWarning,
+        if len(shape) < 3:
+            continue
+        # A short last axis after two or more long ones holds channels.
+        positions = shape[1:-1] if batched or len(shape) > 3 else shape[:-1]
+        if len(positions) < 2 or not shape[-1] <= _FEW_CHANNELS < min(positions):
+            raise InvalidArgumentError(
+                f"a PyTorch tensor of shape {shape_text(shape)} may have its channels first or "
+                "last. Pass data_format='channels_first' for PyTorch's layout, or "
+                f"data_format='channels_last' for {shape[-1]} channels."
             )
-            return
 
 
 def as_array(value: object, what: str) -> Array:
