@@ -1,4 +1,4 @@
-"""Replacing files and folders so that a failure or a kill leaves the earlier ones whole.
+"""Reading text, and replacing files so that a failure or a kill leaves the earlier ones whole.
 
 A writer works in a staging folder of its own beside its target, and renames what is finished into
 place. The folder's name says which process owns it, and that process holds a lock in it. So later
@@ -7,6 +7,7 @@ writers can tell what a killed one left from what a live one needs, with or with
 
 from __future__ import annotations
 
+import codecs
 import errno
 import os
 import re
@@ -19,7 +20,10 @@ from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from typing import Any, BinaryIO
 
-from tfc.errors import Error, FailedPreconditionError, from_os_error
+from tfc.errors import Error, FailedPreconditionError, InvalidArgumentError, from_os_error
+
+UNDECODED = "\udbff"  # Stands for bytes that are not valid text. No valid text holds a surrogate.
+codecs.register_error("tfc.undecoded", lambda error: (UNDECODED, getattr(error, "end", 0)))
 
 _STAGING = ".tfc-saving"
 _OWNER = re.compile(r"\.tfc-saving-(\w{8})-(\d{1,9})-\w+")
@@ -27,6 +31,62 @@ _TURN = ".turn"
 # Seconds without a sign of life, after which a writer that cannot be asked is given up.
 _TURN_SECONDS, _UNLOCKED_SECONDS, _UNKNOWN_SECONDS = 60, 3600, 86400
 _WILDCARD = re.compile(r"[*?\[]" if os.sep == "\\" else r"[*?\[\\]")
+
+
+def read_bytes(path: str, most: int = -1) -> bytes:
+    """Return a file's content, or its first `most` bytes."""
+    try:
+        with open(path, "rb") as file:
+            return file.read(most)
+    except OSError as error:
+        raise from_os_error(error, f"read {path}") from None
+
+
+def decode(data: bytes, encoding: str | None = None) -> str:
+    """Return text by its byte-order mark, or else by `encoding`, which is UTF-8 by default.
+
+    Bytes that are not valid become `UNDECODED`. Give the text that is used to `valid`.
+    """
+    import webencodings
+
+    return str(webencodings.decode(data, codec(encoding or "utf-8"), "tfc.undecoded")[0])
+
+
+def codec(name: str) -> Any:
+    """Return the encoding that the web or Python calls so. Raises `InvalidArgumentError`."""
+    import webencodings
+
+    if known := webencodings.lookup(name):
+        return known
+    try:
+        "".encode(name)  # Not every codec of Python's is for text.
+    except (LookupError, ValueError):
+        raise InvalidArgumentError(
+            f"there is no text encoding {name!r}; expected one like utf-8, cp1252 or shift_jis"
+        ) from None
+    return webencodings.Encoding(name, codecs.lookup(name))
+
+
+def valid(text: str, origin: str, line: int | None = 1, advice: str | None = None) -> str:
+    """Return decoded text, or raise `InvalidArgumentError` if some of its bytes were not valid.
+
+    `line` is where it starts in `origin`, if known. `advice` is for where no `encoding` applies.
+    """
+    if (at := text.find(UNDECODED)) < 0:
+        return text
+    if line is not None:
+        line += text.count("\n", 0, at)
+        origin = f"{origin}, line {line}"
+    start = max(text.rfind("\n", 0, at) + 1, at - 20)
+    shown = text[start : at + 20].partition("\n")[0].strip().replace(UNDECODED, "?")
+    advice = advice or (
+        "Name the file's encoding, as in '--encoding cp1252' (encoding= in Python), or save it "
+        "as UTF-8."
+    )
+    raise InvalidArgumentError(
+        f"{origin}: {shown!r} has bytes that are not valid in the encoding that it "
+        f"was read with. {advice}"
+    )
 
 
 @contextmanager

@@ -57,7 +57,7 @@ def test_bytes_files_and_messages(tmp_path):
     assert path.read_bytes() == data
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
 @pytest.mark.parametrize("newline", ["\n", "\r\n"])
 def test_text_in_any_encoding(encoding, newline):
     text = "# Written by someone else, café\n\n" + as_text(dense_graph().to_graph_def())

@@ -12,6 +12,7 @@ from collections.abc import Iterator
 
 from tfc.capi import protos
 from tfc.errors import MissingFileError, ModelFormatError, listing
+from tfc.files import decode, read_bytes
 from tfc.graphdef import limits, sniffing
 
 RECORD = "checkpoint"  # The file that names a folder's latest checkpoint.
@@ -117,8 +118,7 @@ def read_record(folder: str) -> protos.Message:
     from google.protobuf import text_format
 
     try:
-        with open(path, encoding="utf-8-sig") as file:
-            return text_format.Parse(file.read(2**24), protos.CheckpointState())
+        return text_format.Parse(decode(read_bytes(path, 2**24)), protos.CheckpointState())
     except (OSError, ValueError, text_format.ParseError):
         return protos.CheckpointState()
 

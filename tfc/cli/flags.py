@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import tfc
 from tfc.capi import protos
 from tfc.errors import InvalidArgumentError
-from tfc.io.text import read_bytes
+from tfc.files import decode, read_bytes
 
 if TYPE_CHECKING:
     from tfc.models.model import Model
@@ -101,8 +101,8 @@ def _config(path: str) -> protos.Message:
 
     data = read_bytes(path)
     try:
-        return text_format.Parse(data.decode("utf-8-sig"), protos.ConfigProto())
-    except (text_format.ParseError, UnicodeDecodeError) as error:
+        return text_format.Parse(decode(data), protos.ConfigProto())
+    except text_format.ParseError as error:
         try:
             return protos.parse(protos.ConfigProto, data)
         except InvalidArgumentError:

@@ -71,7 +71,7 @@ class Unpacker:
         is_archive = sniffing.archive_kind(head)
         # Look before inflating gigabytes of something else.
         starts = (b"\n", b"\x08", b"\x12", sniffing.HDF5)
-        if not (is_archive or sniffing.encoding_of(head) or head.startswith(starts)):
+        if not (is_archive or sniffing.text_of(head) or head.startswith(starts)):
             raise sniffing.refusal(head, len(head), f"the content of {label}")
         with open(target, "wb") as file:
             while chunk := stream.read(_CHUNK):

@@ -7,6 +7,7 @@ import re
 
 from tfc.checkpoint import finding
 from tfc.errors import ModelFormatError, listing
+from tfc.files import decode, read_bytes
 from tfc.graphdef import sniffing
 
 
@@ -179,7 +180,6 @@ def _is_model_file(path: str) -> bool:
 def _describes_model(path: str) -> bool:
     if not sniffing.is_json(head_of(path)):
         return False
-    with open(path, "rb") as file:
-        text = file.read(2**26)
-    sign = rb'"modelTopology"|"class_name\\?"\s*:\s*\\?"(Sequential|Functional|Model)'
+    text = decode(read_bytes(path, 2**26))
+    sign = r'"modelTopology"|"class_name\\?"\s*:\s*\\?"(Sequential|Functional|Model)'
     return re.search(sign, text) is not None

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import re
 from typing import NamedTuple
 
+from tfc import files
 from tfc.capi import protos
 from tfc.errors import InvalidArgumentError, ModelFormatError
 from tfc.graphdef import limits, sniffing
@@ -29,12 +31,12 @@ def parse_as(name: str, data: bytes, label: str) -> Parsed | None:
     Raises `ModelFormatError` for a file that is too large, or a text of that kind with a mistake.
     """
     check_size(len(data), label)
-    encoding = sniffing.encoding_of(data[: sniffing.HEAD_BYTES])
+    is_text = sniffing.text_of(data[: sniffing.HEAD_BYTES]) is not None
     # A long licence comment may come before the first field.
-    if encoding and (written := sniffing.text_message_type(data[: 64 * sniffing.HEAD_BYTES])):
+    if is_text and (written := sniffing.text_message_type(data[: 64 * sniffing.HEAD_BYTES])):
         if written != name:
             return None
-        return Parsed(_parse_text(data.decode(encoding, "replace"), name, label), is_text=True)
+        return Parsed(_parse_text(files.decode(data), name, label), is_text=True)
     try:
         message = protos.parse(getattr(protos, name), data)
     except InvalidArgumentError:
@@ -61,6 +63,10 @@ def _parse_text(text: str, name: str, label: str) -> protos.Message:
             f"{label} is nested more than {limits.MESSAGE_DEPTH} deep, which protobuf cannot read"
         ) from None
     except (text_format.Error, ValueError, TypeError, OverflowError) as error:
+        if files.UNDECODED in re.sub(r"(?m)^\s*#.*", "", text):
+            raise ModelFormatError(
+                f"{label} is a text {name} with bytes that are not valid UTF-8. Save it as UTF-8."
+            ) from None
         raise ModelFormatError(
             f"{label} is a text {name} that is truncated or has a mistake: {str(error)[:300]}"
         ) from None

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import codecs
 import re
 from typing import NamedTuple
 
 from tfc.capi import protos
 from tfc.errors import ModelFormatError
+from tfc.files import decode
 from tfc.graphdef import limits
 
 HEAD_BYTES = 4096
@@ -112,30 +112,20 @@ class Foreign(NamedTuple):
     says: str
 
 
-def encoding_of(head: bytes) -> str | None:
-    """Return the encoding of a text file, or None for a binary one."""
-    if head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        return "utf-16"
-    if re.match(rb"([\t-\r -~]\0){4}", head):
-        return "utf-16-le"
-    if re.match(rb"(\0[\t-\r -~]){4}", head):
-        return "utf-16-be"
-    return None if re.search(rb"[\0-\x08\x0e-\x1f]", head) else "utf-8-sig"
-
-
-def _text(head: bytes) -> str | None:
-    encoding = encoding_of(head)
-    return None if encoding is None else head.decode(encoding, "replace").lstrip()
+def text_of(head: bytes) -> str | None:
+    """Return how a text file starts, or None for a binary one."""
+    text = decode(head)
+    return None if re.search(r"[\0-\x08\x0e-\x1f]", text) else text.lstrip()
 
 
 def is_json(data: bytes) -> bool:
     """Whether a file starts as a JSON object does, or as a JSON string that holds one."""
-    return re.match(rb'(\xef\xbb\xbf)?\s*"?\{', data[:HEAD_BYTES]) is not None
+    return re.match(r'"?\{', text_of(data[:HEAD_BYTES]) or "") is not None
 
 
 def text_message_type(head: bytes) -> str | None:
     """Name the message that a text file holds, going by its first field."""
-    match = re.match(r"\s*(\w+)\s*[:{<]", re.sub(r"#.*", "", _text(head) or ""))
+    match = re.match(r"\s*(\w+)\s*[:{<]", re.sub(r"#.*", "", text_of(head) or ""))
     return _FIRST_FIELDS.get(match[1]) if match else None
 
 
@@ -178,7 +168,7 @@ def identify(head: bytes, size: int) -> Foreign | None:
     """Say what a file is and what to do, if it is of a known kind that is not ours."""
     if not size:
         return Foreign("empty", "empty (0 bytes). Download or write it again.")
-    if (text := _text(head)) is not None:
+    if (text := text_of(head)) is not None:
         found = [(kind, says) for kind, sign, says in _TEXT_SIGNS if re.match(sign, text)]
     else:
         found = [(k, says) for k, sign, says in _BINARY_SIGNS if re.match(sign, head, re.DOTALL)]

@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 
 from tfc.errors import FailedPreconditionError, InvalidArgumentError
+from tfc.files import read_bytes
 from tfc.handles.convert import Array
-from tfc.io.text import read_bytes
 
 _SIGNATURES = (b"fLaC", b"OggS", b"ID3\x02", b"ID3\x03", b"ID3\x04")
 _SUFFIXES = (".wav", ".flac", ".ogg", ".oga", ".opus", ".mp3", ".aif", ".aiff", ".au", ".m4a")

@@ -12,6 +12,7 @@ from tfc.errors import ConversionError
 from tfc.handles import dtypes
 from tfc.handles.convert import Array, to_array
 from tfc.handles.dtypes import DType
+from tfc.io.text import valid_strings
 
 EXACT_INTEGERS = 2.0**53  # Below this, a float64 holds every integer.
 
@@ -55,6 +56,7 @@ def as_dtype(written: Any, dtype: DType, what: str) -> Array:
     Raises `ConversionError`, which names `what`, for a value that `dtype` cannot hold.
     """
     if dtype is dtypes.string:
+        valid_strings(written, what)
         return to_array(written, dtype, what)[0]
     array = _numeric_array(written, exact=not (dtype.is_floating or dtype.is_complex))
     if array is None:

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tfc.errors import InvalidArgumentError
+from tfc.files import UNDECODED, valid
 from tfc.handles import dtypes
 from tfc.handles.convert import Array
 from tfc.handles.dtypes import DType
@@ -204,6 +205,9 @@ class _Reader:
         for index, column in enumerate(self._columns):
             cells = [row.cells[column.position] for row in rows]
             if column.dtype is dtypes.string:
+                if UNDECODED in "".join(cells):
+                    for row, cell in zip(rows, cells, strict=True):
+                        valid(cell, self._path, row.line - cell.count("\n"))
                 empty = None if column.may_lack else ""
                 block[:, index] = [cell.strip() or empty for cell in cells]
             elif (values := self._plain_column(cells)) is not None:

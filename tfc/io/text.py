@@ -1,54 +1,39 @@
-"""Reading text and JSON files in the encodings that editors and spreadsheets write."""
+"""Reading text and JSON files, and matching the names in them."""
 
 from __future__ import annotations
 
-import codecs
 import json
 import re
 from collections import Counter
 from collections.abc import Iterable
 from typing import Any
 
-from tfc.errors import InvalidArgumentError, from_os_error, listing
+from tfc.errors import InvalidArgumentError, listing
+from tfc.files import decode, valid
 
-# UTF-32 comes first, since its little-endian mark starts with that of UTF-16.
-_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-)
 _SNIFFED = 2**20  # Characters that tell text from a binary file.
 
 
-def read_bytes(path: str, most: int = -1) -> bytes:
-    """Return a file's content, or its first `most` bytes."""
-    try:
-        with open(path, "rb") as file:
-            return file.read(most)
-    except OSError as error:
-        raise from_os_error(error, f"read {path}") from None
+def as_text(data: bytes, path: str, encoding: str | None = None) -> str:
+    """Return a file's text with plain line ends. Raises if it is empty or not text.
 
-
-def decode(data: bytes, path: str) -> str:
-    """Return a file's text with plain line ends. Raises if it is empty or not text."""
-    encodings = [name for mark, name in _MARKS if data.startswith(mark)][:1]
-    if not encodings and data[:2].count(0) == 1:
-        encodings = ["utf-16-le" if data[0] else "utf-16-be"]
-    for encoding in encodings or ["utf-8", "cp1252"]:
-        try:
-            text = data.decode(encoding).rstrip("\x1a")
-        except UnicodeDecodeError:
-            continue
-        if not re.search(r"[\x00-\x08\x0e-\x1a]", text[:_SNIFFED]):
-            if "\r" in text:
-                text = text.replace("\r\n", "\n").replace("\r\n", "\n").replace("\r", "\n")
-            text = text.replace("\ufeff", "").replace("\u200b", "")
-            if not text or text.isspace():
-                raise InvalidArgumentError(f"{path} is empty")
-            return text
-    hint = " Save a spreadsheet as CSV." if data.startswith((b"PK", b"\xd0\xcf")) else ""
-    raise InvalidArgumentError(f"{path} is not text, nor any other format that fits here.{hint}")
+    What is used of it must pass `files.valid`.
+    """
+    text = decode(data, encoding).rstrip("\x1a")
+    if re.search(r"[\x00-\x08\x0e-\x1a]", text[:_SNIFFED]):
+        hint = "If it is text in UTF-16, add '--encoding utf-16le' (encoding= in Python)."
+        if data.startswith((b"PK", b"\xd0\xcf")):
+            hint = "Save a spreadsheet as CSV."
+        raise InvalidArgumentError(
+            f"{path} is not text, nor any other format that fits here. {hint}"
+        )
+    if "\r" in text:
+        text = text.replace("\r\r\n", "\n").replace("\r\n", "\n").replace("\r", "\n")
+    if "\ufeff" in text:  # Files that were joined keep their marks.
+        text = re.sub(r"(?m)^\ufeff+", "", text)
+    if not text or text.isspace():
+        raise InvalidArgumentError(f"{path} is empty")
+    return text
 
 
 def parse_json(text: str, origin: str) -> Any:
@@ -74,6 +59,15 @@ def parse_json(text: str, origin: str) -> Any:
     except RecursionError:
         raise InvalidArgumentError(f"{origin} is nested too deeply to be an array") from None
     return values[0] if len(values) == 1 else values
+
+
+def valid_strings(value: Any, origin: str) -> None:
+    """Raise unless all the text in a value, which may be nested, was decoded whole."""
+    if isinstance(value, str):
+        valid(value, origin, None)
+    elif isinstance(value, list):
+        for item in value:
+            valid_strings(item, origin)
 
 
 def _cause(error: json.JSONDecodeError) -> str:

@@ -11,13 +11,14 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from tfc.errors import CallError, ConversionError, InvalidArgumentError, listing, nearest, warn
+from tfc.files import read_bytes, valid
 from tfc.handles import dtypes
 from tfc.handles.convert import Array
 from tfc.handles.shapes import shape_text
 from tfc.io import examples, frames, numerals, records, table_layout, tables
 from tfc.io.frames import Frame
 from tfc.io.table_layout import TableOptions
-from tfc.io.text import decode, match_names, read_bytes
+from tfc.io.text import as_text, match_names
 from tfc.models.table_kinds import has_column_shape, is_records
 
 if TYPE_CHECKING:
@@ -117,7 +118,7 @@ def _feature_values(cell: Any, feature: Feature, what: str) -> list[Any] | None:
     if type(cell) is float and feature.dtype is dtypes.float32 and abs(cell) < 3e38:
         return [cell]
     if type(cell) is str and feature.dtype is dtypes.string:
-        return [cell.encode("utf-8", "surrogateescape")]
+        return [valid(cell, what.rstrip(","), None).encode("utf-8", "surrogateescape")]
     return list(numerals.as_dtype(from_base64(cell), feature.dtype, what).ravel().tolist())
 
 
@@ -237,7 +238,7 @@ def _bind_file(wanted: Wanted, path: str) -> Bound:
             f"{path!r} is not named as a CSV or TFRecord file for these inputs. Read other files "
             "with tfc.image.read, tfc.io.read_audio or NumPy."
         )
-    text, only, options = decode(read_bytes(path), path), wanted.only, TableOptions()
+    text, only, options = as_text(read_bytes(path), path), wanted.only, TableOptions()
     try:
         bound = bind_csv(wanted, text, path, options)
         if bound is None and only is not None:

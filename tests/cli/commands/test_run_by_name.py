@@ -11,7 +11,7 @@ EXPECTED = {"total": [32.5, 4], "place": ["Köln", "007"]}
 OWN = [{key: record[key] for key in ("age", "kids", "city")} for record in RECORDS]
 FILES = {
     "people.csv": CSV.encode(),
-    "windows.csv": CSV.replace("\n", "\r\n").encode("cp1252"),
+    "windows.csv": CSV.replace("\n", "\r\n").encode("utf-8-sig"),
     "tabs.tsv": CSV.replace(";", "\t").encode("utf-16"),
     "records.json": json.dumps(OWN).encode(),
     "capitals.json": json.dumps([{k.upper(): v for k, v in r.items()} for r in OWN]).encode(),

@@ -44,7 +44,7 @@ def test_ordinary_files(names, text):
     assert names(text) == NAMES
 
 
-@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "cp1252"])
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
 def test_encodings(names, encoding):
     assert names(CLEAN, encoding=encoding) == NAMES
 

@@ -49,7 +49,7 @@ def test_ordinary_files_give_the_clean_result(read, name):
     assert (done.json, done.err) == ({"y": TABLE}, "")
 
 
-@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "utf-16-be", "utf-32", "cp1252"])
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "cp1252"])
 def test_encodings(read, encoding):
     assert read(f"é,ü,ß\n{CLEAN}".encode(encoding), (None, 3)).json == {"y": TABLE}
     text = '{"x": [[1, 2]], "note": "é"}'.encode(encoding)

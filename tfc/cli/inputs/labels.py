@@ -7,8 +7,9 @@ import re
 from typing import Any
 
 from tfc.errors import InvalidArgumentError
+from tfc.files import read_bytes, valid
 from tfc.io.numerals import is_number
-from tfc.io.text import decode, folded, parse_json, read_bytes
+from tfc.io.text import as_text, folded, parse_json
 
 _INDEX = re.compile(r"(\d{1,9})(\.0*)?")
 _HEADING = re.compile(
@@ -30,9 +31,9 @@ _Table = dict[int, str] | list[str]  # Names by number, or in order.
 class Labels:
     """A label file. It is fitted to the number of classes, which settles what is a heading."""
 
-    def __init__(self, path: str) -> None:
+    def __init__(self, path: str, encoding: str | None = None) -> None:
         self._path = path
-        text = decode(read_bytes(path), path)
+        text = valid(as_text(read_bytes(path), path, encoding), path)
         self._lines: list[str] = []
         self._fitted: dict[int, dict[int, str]] = {}
         if path.lower().endswith(".json") or re.match(r'\s*(\[\s*)?[\[{]\s*"', text):

@@ -16,11 +16,12 @@ import numpy as np
 from tfc.cli import flags
 from tfc.cli.inputs import fitting, images, sounds
 from tfc.errors import CallError, InvalidArgumentError, MissingFileError, did_you_mean, listing
+from tfc.files import read_bytes
 from tfc.handles import dtypes
 from tfc.handles.convert import Array
 from tfc.io import audio, byte_arrays, frames, numerals, records, tables
 from tfc.io.table_layout import TableOptions
-from tfc.io.text import decode, match_names, parse_json, read_bytes
+from tfc.io.text import as_text, match_names, parse_json
 from tfc.models import columns, example_dicts
 from tfc.models.columns import Wanted
 from tfc.models.signature import TensorSpec
@@ -36,6 +37,9 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
     """Add the flags that say how input files are read."""
     images.add_flags(parser)
     group = parser.add_argument_group("other files")
+    group.add_argument(
+        "--encoding", metavar="NAME", help="of text without a byte-order mark (default: utf-8)"
+    )
     group.add_argument(
         "--decimal", choices=(".", ","), metavar="MARK", help="a CSV file's decimal mark: . or ,"
     )
@@ -89,7 +93,7 @@ def read_file(path: str, key: str, wanted: Wanted, args: argparse.Namespace) -> 
     elif data.startswith(_NUMPY) or suffix in (".npy", ".npz"):
         value = _numpy(data, path)
     elif suffix in _JSON_SUFFIXES:
-        value = parse_json(decode(data, path), path)
+        value = parse_json(as_text(data, path, args.encoding), path)
     elif is_text and suffix not in (".csv", ".tsv"):
         value = data
     elif not is_text and images.is_image(data, suffix):
@@ -97,7 +101,7 @@ def read_file(path: str, key: str, wanted: Wanted, args: argparse.Namespace) -> 
     elif not is_text and audio.is_audio(data, suffix):
         value = sounds.prepare(data, path, spec, args)
     else:
-        text = decode(data, path)
+        text = as_text(data, path, args.encoding)
         del data
         if suffix in (".csv", ".tsv") or not re.match(r"\s*[\[{]", text):
             return _table(text, path, key, wanted, args)
