@@ -19,17 +19,6 @@ from tfc.handles.convert import Array
 from tfc.passes.optimize.network import Network
 from tfc.runtime.session import Session
 
-erfc = np.vectorize(math.erfc, otypes=[float])
-
-
-def sigmoid(x: Array) -> Array:
-    return np.asarray(1 / (1 + np.exp(-x)))
-
-
-def softplus(x: Array) -> Array:
-    return np.asarray(np.logaddexp(x, 0))
-
-
 _ELEMENTWISE: dict[str, Callable[..., Any]] = {
     **dict.fromkeys(("Add", "AddV2"), np.add),
     **dict.fromkeys(("RealDiv", "Div"), np.divide),
@@ -47,11 +36,11 @@ _ELEMENTWISE: dict[str, Callable[..., Any]] = {
     "Rsqrt": lambda x: 1 / np.sqrt(x),
     "Reciprocal": lambda x: 1 / x,
     "Exp": np.exp,
-    "Erf": lambda x: 1 - erfc(x),
-    "Erfc": erfc,
+    "Erf": np.vectorize(math.erf, otypes=[float]),
+    "Erfc": np.vectorize(math.erfc, otypes=[float]),
     "Tanh": np.tanh,
-    "Sigmoid": sigmoid,
-    "Softplus": softplus,
+    "Sigmoid": lambda x: 1 / (1 + np.exp(-x)),
+    "Softplus": lambda x: np.logaddexp(x, 0),
     "Relu": lambda x: np.maximum(x, 0),
     "Relu6": lambda x: np.clip(x, 0, 6),
     "Elu": lambda x: np.where(x > 0, x, np.expm1(x)),

@@ -1,13 +1,13 @@
 """Recognising an activation or a layer norm by what it computes, however it is spelt.
 
 Every exporter writes GELU, hard swish or a variance with other ops. So the few ops that lead from
-one tensor to a node are evaluated on probe values, and compared with the known functions.
+one tensor to a node are brought into the form of `algebra`, and compared with the known functions.
 """
 
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Container
+from collections.abc import Container
 from functools import cache
 from typing import NamedTuple
 
@@ -17,31 +17,22 @@ from tfc.graphdef import messages
 from tfc.graphdef.messages import Node, attribute
 from tfc.graphdef.walk import post_order
 from tfc.handles.convert import Array
-from tfc.passes.optimize import evaluation
-from tfc.passes.optimize.evaluation import erfc, sigmoid, softplus
+from tfc.passes.optimize import algebra
+from tfc.passes.optimize.algebra import Formula, X, call, clip, relu
 from tfc.passes.optimize.network import Network
 
 _MOST_OPS = 24
-_ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
-    "Relu": lambda x: np.maximum(x, 0),
-    "Relu6": lambda x: np.clip(x, 0, 6),
-    "Elu": lambda x: np.where(x > 0, x, np.expm1(x)),
-    "Sigmoid": sigmoid,
-    "Tanh": np.tanh,
-    "Swish": lambda x: x * sigmoid(x),
-    "HardSwish": lambda x: x * np.clip(x + 3, 0, 6) / 6,
-    "Mish": lambda x: x * np.tanh(softplus(x)),
-    "GeluExact": lambda x: x * erfc(-x / math.sqrt(2)) / 2,
-    "GeluApproximate": lambda x: x * (1 + np.tanh(0.7978845608 * (x + 0.044715 * x**3))) / 2,
-}
-# Dense where the functions bend, and far out to find any clipping.
-_POSITIVE = np.concatenate([np.arange(0.013, 9, 0.11), np.geomspace(1e-4, 1e30, 35)])
-_PROBES = np.concatenate([[-1.0, 0.0], _POSITIVE, -_POSITIVE])
+_ELEMENTWISE = algebra.OPS - {"Mean"}
+_SCALINGS = ("Mul", "RealDiv", "Div", "Neg")
+_SUMS = ("Add", "AddV2", "Sub")
+_MOST_TRAILING = (
+    4  # Ops with a constant that may follow the one in which a function comes together.
+)
 
 
 class Activation(NamedTuple):
     source: str
-    name: str  # A key of `_ACTIVATIONS`, or "LeakyRelu".
+    name: str  # A key of `_activations()`, or "LeakyRelu".
     slope: float = 0.0
     is_only_reader: bool = True
 
@@ -55,7 +46,28 @@ class LayerNorm(NamedTuple):
     shift: Array
 
 
-def _cones(network: Network, root: Node, ops: Container[str]) -> list[tuple[str, list[Node]]]:
+@cache
+def _activations() -> dict[str, list[Formula]]:
+    """Return the spellings of each function that differ by more than the order of their ops."""
+    sigmoids = [call("sigmoid", X), algebra.reciprocal(1 + call("exp", -X))]
+    scaled, cubic = X / math.sqrt(2), math.sqrt(2 / math.pi) * (X + 0.044715 * X**3)
+    return {
+        "Relu": [relu(X)],
+        "Relu6": [clip(X, 0.0, 6.0)],
+        "Elu": [call("elu", X)],
+        "Sigmoid": sigmoids,
+        "Tanh": [call("tanh", X)],
+        "Swish": [X * sigmoid for sigmoid in sigmoids],
+        "HardSwish": [X * clip(X + 3, 0.0, 6.0) / 6, X * clip(X / 6 + 0.5, 0.0, 1.0)],
+        "Mish": [X * call("tanh", call("softplus", X))],
+        "GeluExact": [X * (1 + call("erf", scaled)) / 2, X * call("erfc", -scaled) / 2],
+        "GeluApproximate": [X * (1 + call("tanh", cubic)) / 2],
+    }
+
+
+def _cones(
+    network: Network, root: Node, ops: Container[str], most: int
+) -> list[tuple[str, list[Node]]]:
     """Return each tensor that alone decides `root`, nearest first, with the ops between them."""
 
     def variables(name: str) -> list[str]:
@@ -68,7 +80,7 @@ def _cones(network: Network, root: Node, ops: Container[str]) -> list[tuple[str,
     if not is_inner(root.name):
         return []
     found, inner, frontier = [], {root.name}, set(variables(root.name))
-    while len(inner) <= _MOST_OPS and frontier:
+    while len(inner) <= most and frontier:
         if len(frontier) == 1:
             order = post_order([root.name], lambda name: [x for x in variables(name) if x in inner])
             found.append((next(iter(frontier)), [network.nodes[name] for name in order]))
@@ -92,19 +104,30 @@ def _feeds(network: Network, edge: str, others: Container[str]) -> bool:
     return any(reader.name in others for reader in network.readers(edge))
 
 
-def _evaluate(network: Network, source: str, nodes: list[Node], probes: Array) -> Array:
-    values = {source: probes}
-    for node in nodes:
-        inputs = [values[x] if x in values else _as_row(network.arrays[x]) for x in node.input]
-        if node.op == "Mean":
-            values[node.name] = inputs[0].mean(-1, keepdims=True)
-        else:
-            values[node.name] = evaluation.with_numpy(node, inputs)
+def _may_end_at(network: Network, root: Node, trailing: Container[str]) -> bool:
+    """A quick look, which spares a long chain of arithmetic the search."""
+    node: Node | None = root
+    for _ in range(_MOST_TRAILING):
+        if node is None or node.op not in _ELEMENTWISE:
+            return False
+        variables = [edge for edge in node.input if network.value(edge) is None]
+        if len(variables) != 1:
+            return bool(variables)
+        if node.op not in trailing:
+            return False
+        node = network.nodes.get(variables[0])
+    return False
+
+
+def _formula(network: Network, source: str, nodes: list[Node]) -> Formula | None:
+    values = {source: X}
+    try:
+        for node in nodes:
+            inputs = [values[x] if x in values else network.arrays[x] for x in node.input]
+            values[node.name] = algebra.apply(node, inputs)
+    except algebra.IntricateError:
+        return None
     return values[nodes[-1].name]
-
-
-def _as_row(constant: Array) -> Array:
-    return constant.astype(float).ravel()
 
 
 def _constants(network: Network, nodes: list[Node]) -> list[Array]:
@@ -112,38 +135,51 @@ def _constants(network: Network, nodes: list[Node]) -> list[Array]:
     return [value for value in map(network.value, edges) if value is not None]
 
 
-def _agree(found: Array, wanted: Array) -> bool:
-    return bool((np.abs(found - wanted) <= 1e-6 * np.abs(wanted) + 1e-7).all())
-
-
-@cache
-def _expected() -> dict[str, Array]:
-    with np.errstate(all="ignore"):
-        return {name: function(_PROBES) for name, function in _ACTIVATIONS.items()}
-
-
 def activation_at(network: Network, root: Node) -> Activation | None:
     """Return the activation that ends at `root`, if nothing else reads its inner results."""
-    for source, nodes in reversed(_cones(network, root, evaluation.ELEMENTWISE)):
+    dtype = attribute(root, "T")
+    if root.op not in _ELEMENTWISE or dtype.numpy.kind != "f":
+        return None
+    is_reciprocal = "Div" in root.op and network.value(root.input[0]) is not None
+    if root.op in (*_SCALINGS, *_SUMS) and not (
+        is_reciprocal or _may_end_at(network, root, _SCALINGS)
+    ):
+        return None
+    rounding = 3 * float(np.finfo(dtype.numpy).eps)
+    is_whole = root.op in ("Elu", "Sigmoid", "Tanh", "LeakyRelu")
+    for source, nodes in reversed(
+        _cones(network, root, _ELEMENTWISE, 1 if is_whole else _MOST_OPS)
+    ):
         rank = len(network.shape(source) or ())
         if any(x.size != 1 or x.ndim > rank for x in _constants(network, nodes)):
             continue
-        found = _evaluate(network, source, nodes, _PROBES)
+        if (found := _formula(network, source, nodes)) is None:
+            continue
         names = {node.name for node in nodes}
         alone = all(reader.name in names for reader in network.readers(source))
-        for name, wanted in _expected().items():
-            if _agree(found, wanted):
+        for name, spellings in _activations().items():
+            if any(algebra.is_same(found, wanted, rounding) for wanted in spellings):
                 return Activation(source, name, 0.0, alone)
-        if 0 < (slope := -float(found[0])) < 1 and _agree(
-            found, np.maximum(_PROBES, slope * _PROBES)
-        ):
+        if slope := _leak(found):
             return Activation(source, "LeakyRelu", slope, alone)
+    return None
+
+
+def _leak(found: Formula) -> float | None:
+    """Return the slope below zero, if this is a leaky rectifier."""
+    for part in (found, *found.arguments_of("maximum")):
+        for slope in (abs(c) for c in part.terms.values() if 0 < abs(c) < 1):
+            spellings = (algebra.maximum(X, slope * X), relu(X) - slope * relu(-X))
+            if any(algebra.is_same(found, wanted, 0.0) for wanted in spellings):
+                return float(slope)
     return None
 
 
 def layer_norm_at(network: Network, root: Node) -> LayerNorm | None:
     """Return the layer norm that ends at `root`, if nothing else reads its inner results."""
-    for source, nodes in _cones(network, root, evaluation.ELEMENTWISE | {"Mean"}):
+    if not _may_end_at(network, root, (*_SCALINGS, *_SUMS)):
+        return None
+    for source, nodes in _cones(network, root, algebra.OPS, _MOST_OPS):
         shape, means = network.shape(source), [node for node in nodes if node.op == "Mean"]
         if len(means) < 2 or not shape or not isinstance(width := shape[-1], int) or width < 2:
             continue
@@ -152,11 +188,12 @@ def layer_norm_at(network: Network, root: Node) -> LayerNorm | None:
             continue
         if any(x.size > 1 and x.shape[-1] != width for x in constants):
             continue
-        if all(_is_over_last_axis(network, mean, len(shape)) for mean in means):
-            small = {float(x.item()) for x in constants if x.size == 1 and 0 < x.item() < 0.5}
-            for epsilon in sorted(small):
-                if found := _fit_layer_norm(network, source, nodes, width, epsilon):
-                    return found
+        if not all(_is_over_last_axis(network, mean, len(shape)) for mean in means):
+            continue
+        found = _formula(network, source, nodes)
+        for epsilon in {float(x.item()) for x in constants if x.size == 1 and 0 < x.item() < 1}:
+            if found is not None and (weights := _scale_and_shift(found, epsilon)):
+                return LayerNorm(source, epsilon, *(np.full(width, x) for x in weights))
     return None
 
 
@@ -166,20 +203,14 @@ def _is_over_last_axis(network: Network, mean: Node, rank: int) -> bool:
     return keeps and axes is not None and axes.ravel().tolist() in ([-1], [rank - 1])
 
 
-def _fit_layer_norm(
-    network: Network, source: str, nodes: list[Node], width: int, epsilon: float
-) -> LayerNorm | None:
-    """Two rows give the scale and the shift. Others, from tiny to huge, must then agree."""
-    signs = np.resize([1.0, -1.0], width)
-    spreads = np.array([0, 1, *np.geomspace(math.sqrt(epsilon) / 10, 1e8, 10)])[:, None]
-    rows = np.sin(np.arange(12 * width).reshape(12, width) ** 1.5) * 3 + 0.7
-    rows[1], rows[2:, 0] = signs, rows[2:, 0] + width  # An outlier finds any clipping.
-    rows *= spreads
-    normal = (rows - rows.mean(-1, keepdims=True)) / np.sqrt(rows.var(-1, keepdims=True) + epsilon)
-    found = _evaluate(network, source, nodes, rows)
-    if found.shape != rows.shape:
-        return None
-    scale, shift = (found[1] - found[0]) / normal[1], found[0]
-    return (
-        LayerNorm(source, epsilon, scale, shift) if _agree(found, normal * scale + shift) else None
-    )
+def _scale_and_shift(found: Formula, epsilon: float) -> tuple[Array, Array] | None:
+    mean = call("mean", X)
+    moments = [call("mean", y**2) - call("mean", y) ** 2 for y in (X, X - mean)]
+    # Only rounding could make those negative, so a floor of zero changes nothing.
+    for variance in (call("mean", (X - mean) ** 2), *moments, *map(relu, moments)):
+        spread = (variance + epsilon) ** -0.5
+        (own,), (shared,) = (X * spread).terms, (mean * spread).terms
+        terms = found.terms
+        if terms.keys() - {()} == {own, shared} and np.all(terms[own] == -terms[shared]):
+            return terms[own], terms.get((), 0.0)
+    return None
