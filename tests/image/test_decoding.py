@@ -121,14 +121,52 @@ def test_upright(kind, orientation, pillow):
         for options in ({}, {"exif": exif})
     )
     expected = pytest.importorskip("PIL.ImageOps").exif_transpose(opened(data))
-    assert np.array_equal(tfc.image.decode(data, upright=True), expected)
-    assert np.array_equal(tfc.image.decode(data), opened(plain))
+    assert np.array_equal(tfc.image.decode(data), expected)
+    assert np.array_equal(tfc.image.decode(data, upright=False), opened(plain))
 
 
-@pytest.mark.parametrize(("suffix", "channels"), [(".png", 1), (".png", 3), (".tiff", 1)])
+@pytest.mark.parametrize("kind", ["JPEG", "PNG"])
+def test_a_graph_turns_photos_upright(kind, pillow, rng):
+    decode = tfc.traced(tfc.image.decode)
+    for orientation in range(10):
+        exif = pillow.Exif()
+        exif.endian = "<>"[orientation % 2]
+        exif.update({0x010F: "maker", 0x0112: orientation, 0x0131: "program"})
+        data = encoded(pillow, rng, kind, "RGB", exif=exif)
+        expected = pytest.importorskip("PIL.ImageOps").exif_transpose(opened(data))
+        assert np.array_equal(decode(data), expected)
+    for record in b"", b"I", b"II*\0\xff\xff\xff\xff", *(rng.bytes(40) for _ in range(5)):
+        data = encoded(pillow, rng, kind, "RGB", exif=b"Exif\0\0" + record)
+        assert np.array_equal(decode(data), tfc.image.decode(data, upright=False))
+
+
+@pytest.mark.parametrize("kind", ["TIFF", "PNG", "GIF"])
+def test_pages(kind, pillow, rng):
+    more = [pillow.new("RGB", (34, 21), (value, 0, 9)) for value in (50, 200)]
+    data = encoded(pillow, rng, kind, "RGB", save_all=True, append_images=more)
+    assert tfc.image.decode(data, 3, page=2)[0, 0].tolist() == [200, 0, 9]
+    with pytest.raises(tfc.InvalidArgumentError, match="no page 3"):
+        tfc.image.decode(data, page=3)
+
+
+@pytest.mark.parametrize(("suffix", "channels"), [(".png", 1), (".png", 3), (".tiff", 1), (".tiff", 3)])
 def test_sixteen_bits(channels, rng, suffix):
     pixels = rng.integers(65536, size=(5, 7, channels), dtype=np.uint16)
     data = pytest.importorskip("cv2").imencode(suffix, pixels[..., ::-1].copy())[1].tobytes()
     for bits in 16, None:
         np.testing.assert_array_equal(tfc.image.decode(data, bits=bits), pixels, strict=True)
-    assert np.array_equal(tfc.image.decode(data), pixels >> 8)
+    assert np.array_equal(tfc.image.decode(data, bits=8), pixels >> 8)
+
+
+def test_a_deep_mask_keeps_its_labels(g):
+    cv2, mask = pytest.importorskip("cv2"), np.uint16([[[200], [3]]])
+    data = cv2.imencode(".png", mask)[1].tobytes()
+    np.testing.assert_array_equal(tfc.image.decode(data), mask, strict=True)
+    assert np.array_equal(evaluate(tfc.image.decode(g.constant(data), bits=16)), mask)
+    with pytest.raises(tfc.InvalidArgumentError, match="bits=16"):
+        evaluate(tfc.image.decode(g.constant(data)))
+    colours = np.repeat(mask, 3, 2)
+    plain = cv2.imencode(".tiff", colours, [cv2.IMWRITE_TIFF_COMPRESSION, 1])[1]
+    assert np.array_equal(tfc.image.decode(plain), colours)
+    with pytest.raises(tfc.InvalidArgumentError, match="bits=8"):
+        tfc.image.decode(cv2.imencode(".ppm", colours)[1])

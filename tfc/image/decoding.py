@@ -13,7 +13,7 @@ from tfc.graph.symbolic import Symbolic
 from tfc.handles import dtypes, memory
 from tfc.handles.convert import Array
 from tfc.handles.dtypes import float32, float64, int32, int64, uint8, uint16
-from tfc.image import files
+from tfc.image import files, orientation
 from tfc.runtime.arrays import operands
 from tfc.runtime.arrays.tiling import Execution
 from tfc.runtime.arrays.tracing import traced
@@ -29,24 +29,25 @@ def read(
     channels: int | None = None,
     *,
     fast: bool = False,
-    bits: int | None = 8,
-    upright: bool = False,
+    bits: int | None = None,
+    upright: bool = True,
+    page: int = 0,
 ) -> Any:
     """Return the pixels of an image file, as `decode` does. `path` may be a string `Output`.
 
     Raises `MissingFileError`, or `InvalidArgumentError` if the file is no image or is damaged.
     """
-    _check_options(path, channels, bits, upright)
+    _check_options(path, channels, bits, page)
     if isinstance(path, Symbolic):
         with operands.builder_scope(path, "read", _on_cpu(path)) as name:
-            return _decoded(name.graph.read_file(name), channels=channels, fast=fast, bits=bits)
+            return _added(name.graph.read_file(name), channels, fast, bits, upright)
     label = os.fsdecode(path)
     try:
         with open(path, "rb") as file:
             data = file.read()
     except OSError as error:
         raise from_os_error(error, f"read {label}") from None
-    return _pixels(data, label, channels, fast, bits, upright)
+    return _pixels(data, label, channels, fast, bits, upright, page)
 
 
 def decode(
@@ -54,28 +55,30 @@ def decode(
     channels: int | None = None,
     *,
     fast: bool = False,
-    bits: int | None = 8,
-    upright: bool = False,
+    bits: int | None = None,
+    upright: bool = True,
+    page: int = 0,
 ) -> Any:
-    """Return the HWC pixels of a PNG, JPEG, BMP, GIF, WebP or TIFF (its first frame), on the CPU.
+    """Return the HWC pixels of a PNG, JPEG, BMP, GIF, WebP or TIFF, on the CPU.
 
     `data` is bytes, or a scalar string `Output`, which takes TensorFlow's own formats only.
     `channels` is 1 (grey), 3 (RGB), 4 (RGBA), or None for what the file has. `bits` is 8 for uint8,
-    16 for uint16, or None for whichever the file has. `upright` applies the EXIF orientation.
-    The pixels are Pillow's, unless `fast` asks for a rougher JPEG decoder. Raises
-    `InvalidArgumentError` if the data is no image or is damaged.
+    16 for uint16, or None for whichever the file has; a graph then gives uint8, and its run fails
+    on a deeper file. `upright` applies the EXIF orientation. `page` counts a TIFF's pages or an
+    animation's frames from 0. The pixels are Pillow's, unless `fast` asks for a rougher JPEG
+    decoder. Raises `InvalidArgumentError` if the data is no image or is damaged.
     """
-    _check_options(data, channels, bits, upright)
+    _check_options(data, channels, bits, page)
     if isinstance(data, Symbolic):
         with operands.builder_scope(data, "decode", _on_cpu(data)) as contents:
-            return _decoded(contents, channels=channels, fast=fast, bits=bits)
+            return _added(contents, channels, fast, bits, upright)
     if isinstance(data, str | os.PathLike):
         raise ConversionError("decode takes a file's bytes; for a path, use tfc.image.read")
     try:
         encoded = bytes(memoryview(data))
     except TypeError:
         raise ConversionError(f"decode takes a file's bytes, got {type(data).__name__}") from None
-    return _pixels(encoded, "the data", channels, fast, bits, upright)
+    return _pixels(encoded, "the data", channels, fast, bits, upright, page)
 
 
 def to_float(x: Any) -> Any:
@@ -102,15 +105,17 @@ def _brightest(x: Output | Array) -> int:
     return _BRIGHTEST.get(dtype, 1)
 
 
-def _check_options(source: Any, channels: object, bits: object, upright: bool) -> None:
+def _check_options(source: Any, channels: object, bits: object, page: object) -> None:
     if channels not in (None, 1, 3, 4):
         raise InvalidArgumentError(f"channels is 1, 3, 4 or None; got {channels!r}")
     if bits not in (None, 8, 16):
         raise InvalidArgumentError(f"bits is 8, 16 or None; got {bits!r}")
-    if isinstance(source, Symbolic) and (upright or bits is None):
+    if not isinstance(page, int | np.integer) or page < 0:
+        raise InvalidArgumentError(f"page is a whole number from 0; got {page!r}")
+    if isinstance(source, Symbolic) and page:
         raise InvalidArgumentError(
-            "in a graph, TensorFlow reads neither an image's orientation nor its depth. Leave "
-            "upright out and give bits as 8 or 16, or decode the bytes before feeding them."
+            "in a graph, TensorFlow reads only the first frame. Leave page out, or decode the "
+            "bytes before feeding them."
         )
 
 
@@ -123,13 +128,23 @@ def _on_cpu(x: Symbolic) -> Execution:
 
 
 def _pixels(
-    data: bytes, label: str, channels: int | None, fast: bool, bits: int | None, upright: bool
+    data: bytes,
+    label: str,
+    channels: int | None,
+    fast: bool,
+    bits: int | None,
+    upright: bool,
+    page: int,
 ) -> Any:
     channels, is_deep = channels and int(channels), files.is_deep_png(data)
-    if files.needs_pillow(data):
-        pixels = files.decode(data, label, keep_depth=bits != 8)
-        if channels and channels != pixels.shape[2]:
-            pixels = _converter(pixels, channels=channels)
+    positions = files.pages(data) if page else [0]
+    if page >= len(positions):
+        raise InvalidArgumentError(
+            f"{label} has no page {page}: it has {len(positions)}, counted from 0"
+        )
+    position = positions[page]
+    if position or files.needs_pillow(data):
+        pixels = with_channels(files.decode(data, label, position, keep_depth=bits != 8), channels)
     else:
         depth = 16 if is_deep and bits != 8 else 8
         try:
@@ -139,10 +154,36 @@ def _pixels(
             raise InvalidArgumentError(f"cannot decode {label}: {cause}") from None
     if bits == 16 and pixels.dtype == np.uint8:
         pixels = pixels * np.uint16(_WIDENING)
-    return files.turned_upright(pixels, data) if upright else pixels
+    if upright:
+        pixels = orientation.turned(pixels, files.recorded_orientation(data, position))
+    return pixels
 
 
-def _decoded(data: Output, channels: int | None, fast: bool, bits: int | None = 8) -> Output:
+def with_channels(pixels: Array, channels: int | None) -> Array:
+    """Return HWC pixels as grey, RGB or RGBA; with None, as they are."""
+    if channels in (None, pixels.shape[2]):
+        return pixels
+    converted: Array = _converter(pixels, channels=channels)
+    return converted
+
+
+def _added(
+    data: Output, channels: int | None, fast: bool, bits: int | None, upright: bool
+) -> Output:
+    g = data.graph
+    if bits is None:  # A graph's dtype cannot follow the file.
+        header = g.substr(g.string_join([g.substr(data, 0, 25), bytes(25)]), [0, 24], [2, 1])
+        is_shallow = g.any(g.not_equal(header, [_PNG, b"\x10"]), 0)
+        cause = "the image has 16 bits. Pass bits=16 to keep them, or bits=8 for the upper 8."
+        with g.control_dependencies([g.op("Assert", is_shallow, [g.constant(cause)])]):
+            data = g.identity(data)
+    image = _decoded(data, channels, fast, bits or 8)
+    if upright:
+        image = orientation.add_turn(image, data, g.equal(g.substr(data, 0, 2), _JPEG))
+    return g.ensure_shape(image, (None, None, channels))
+
+
+def _decoded(data: Output, channels: int | None, fast: bool, bits: int) -> Output:
     g = data.graph
     start = g.substr(data, 0, 2)
 
