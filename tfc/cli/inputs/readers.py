@@ -36,6 +36,7 @@ _JSON_SUFFIXES = (".json", ".jsonl", ".ndjson")
 def add_flags(parser: argparse.ArgumentParser) -> None:
     """Add the flags that say how input files are read."""
     images.add_flags(parser)
+    sounds.add_flags(parser)
     group = parser.add_argument_group("other files")
     group.add_argument(
         "--encoding", metavar="NAME", help="of text without a byte-order mark (default: utf-8)"
@@ -47,7 +48,6 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
         "--columns", type=flags.names, metavar="NAMES", help="the CSV columns to feed, in order"
     )
     group.add_argument("--skip-rows", type=int, metavar="N", help="lines above a CSV file's data")
-    group.add_argument("--rate", type=flags.count, metavar="HZ", help="resample sounds to this")
     group.add_argument(
         "--bytes",
         choices=("raw", "base64"),
@@ -86,7 +86,7 @@ def read_file(path: str, key: str, wanted: Wanted, args: argparse.Namespace) -> 
         return _feeds(list(records.read_records(path)), taker, wanted, path)
     data = read_bytes(path)
     value: Any
-    if is_text and args.rate and audio.is_audio(data, suffix):
+    if is_text and (args.rate or not args.bytes) and audio.is_audio(data, suffix):
         data = sounds.as_wav(data, path, args)
     if is_text and args.bytes:
         value = base64.urlsafe_b64encode(data) if args.bytes == "base64" else data
