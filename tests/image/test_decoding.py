@@ -149,7 +149,9 @@ def test_pages(kind, pillow, rng):
         tfc.image.decode(data, page=3)
 
 
-@pytest.mark.parametrize(("suffix", "channels"), [(".png", 1), (".png", 3), (".tiff", 1), (".tiff", 3)])
+@pytest.mark.parametrize(
+    ("suffix", "channels"), [(".png", 1), (".png", 3), (".tiff", 1), (".tiff", 3)]
+)
 def test_sixteen_bits(channels, rng, suffix):
     pixels = rng.integers(65536, size=(5, 7, channels), dtype=np.uint16)
     data = pytest.importorskip("cv2").imencode(suffix, pixels[..., ::-1].copy())[1].tobytes()
