@@ -87,7 +87,9 @@ class Case:
 
     def feed_values(self):
         with np.load(self.folder / "io.npz") as data:
-            return {name: _stored(data, f"feed_{i}") for i, name in enumerate(self.feeds)}
+            feeds = {name: _stored(data, f"feed_{i}") for i, name in enumerate(self.feeds)}
+        # That case's reference was made with the flag at its default.
+        return {**feeds, "training": True} if self.name == "faced_corrector" else feeds
 
     def check(self, results):
         """Compare results, given in the order of `fetches`, with the reference."""

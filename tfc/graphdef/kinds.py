@@ -74,6 +74,8 @@ def _any_version(words: str) -> Kind:
 CONSTANTS = Kind("Const HostConst")
 PLACEHOLDERS = Kind("Placeholder PlaceholderV2")
 FEEDABLE = PLACEHOLDERS | Kind("PlaceholderWithDefault")
+# The attribute of a placeholder whose default meant training: the value that does not.
+FOR_INFERENCE = "_for_inference"
 SHAPE_READS = Kind("Shape ShapeN Size Rank")
 # They give their first input, unchanged.
 PASS_THROUGH = Kind(

@@ -53,13 +53,27 @@ def choose_tensors(
             f"{label} has no tensor that looks like a result. Name one with outputs=; "
             f"its last nodes are: {listing(list(nodes)[-8:])}."
         )
-    if fed is None:
+    if any(node.op == "PlaceholderWithDefault" for node in nodes.values()):
+        from tfc.models import training_flags
+
+        others = (t for each in read_signatures(source.meta_graph).values() for t in each.fetched)
+        training_flags.require(source, [*fetched.values(), *others])
+    if fed is not None:
+        fed.update(_keyed(_unfed_flags(nodes, fetched.values(), set(fed.values()))))
+    else:
         given = {key: _resolve(nodes, keys.inputs, key, label) for key in keys.inputs}
         found = guessing.needed_inputs(nodes, fetched.values(), set(given.values()))
         # Where a signature is silent, an input with a default is meant to keep it.
         found = [t for t in found if not declared or nodes[node_name(t)].op in kinds.PLACEHOLDERS]
         fed = {**used_inputs(nodes, given, list(fetched.values())), **_keyed(found)}
     return Signature(fed, fetched, keys.shapes)
+
+
+def _unfed_flags(nodes: Nodes, outputs: Iterable[str], fed: set[str]) -> list[str]:
+    """A flag that would train by default is an input, whether or not the user listed it."""
+    sources = (n for n, node in nodes.items() if node.op in kinds.PLACEHOLDERS)
+    flags = {f"{name}:0" for name in sources if kinds.FOR_INFERENCE in nodes[name].attr}
+    return [t for t in guessing.needed_inputs(nodes, outputs, fed) if t in flags] if flags else []
 
 
 def result_tensors(source: Source, nodes: Nodes, declared: Signature | None) -> list[str]:

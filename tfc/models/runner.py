@@ -291,7 +291,8 @@ class Runner(BaseRunner):
                 f"only a training program fills. Feed {names} instead, naming it in inputs=."
             )
         raise CallError(
-            f"the outputs need a value for {names}" + ("" if specs else ", so feed that too")
+            f"the outputs need a value for {names}{'' if specs else ', so feed that too'}"
+            + unfed.advice(lacking)
         )
 
 

@@ -37,6 +37,16 @@ def unfed_ops(
     return found
 
 
+def advice(lacking: Iterable[Operation]) -> str:
+    """Return the end of a message that says why a flag has no default, if one is `lacking`."""
+    return "".join(
+        f". By default, {op.name!r} would run dropout or batch norm as in training; for "
+        f"inference it is {attributes[kinds.FOR_INFERENCE].s.decode()}"
+        for op in lacking
+        if kinds.FOR_INFERENCE in (attributes := op.node_def.attr)
+    )
+
+
 def filled_by(operations: Iterable[Operation]) -> set[str]:
     """Name the queues and iterators that these ops fill."""
     names: set[str] = set()

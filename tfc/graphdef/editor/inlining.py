@@ -40,6 +40,10 @@ class Inliner:
                 moved.update({edge_to(node.name, i): new for i, new in enumerate(outputs)})
         body.rewire(moved)
 
+    def has(self, name: object) -> bool:
+        """Whether there is a function of that name."""
+        return isinstance(name, str) and name in self._functions.defs
+
     def body(self, name: str) -> Body:
         """Return a new copy of a function's body, with its calls inlined."""
         body = self._functions.body(name)
