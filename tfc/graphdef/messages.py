@@ -36,12 +36,13 @@ def all_nodes(graph_def: protos.Message) -> Iterator[Node]:
 
 def data_inputs(node: Node) -> list[str]:
     """Return a node's inputs without its control inputs."""
-    return [reference for reference in node.input if not reference.startswith("^")]
+    # Here and in other walks, a slice is read several times faster than the field itself.
+    return [reference for reference in node.input[:] if not reference.startswith("^")]
 
 
 def control_inputs(node: Node) -> list[str]:
     """Return a node's control inputs, each with its "^"."""
-    return [edge for edge in node.input if edge.startswith("^")]
+    return [edge for edge in node.input[:] if edge.startswith("^")]
 
 
 def attribute(node: Node, name: str, default: Any = None) -> Any:
@@ -81,14 +82,14 @@ def ancestors(nodes: Nodes, roots: Iterable[str], fed: Container[str] = ()) -> s
     def unfed(references: Iterable[str]) -> list[str]:
         return [node_name(r) for r in references if not fed or tensor_name(r) not in fed]
 
-    return set(closure(unfed(roots), lambda n: unfed(nodes[n].input) if n in nodes else ()))
+    return set(closure(unfed(roots), lambda n: unfed(nodes[n].input[:]) if n in nodes else ()))
 
 
 def consumers(nodes: Nodes, control: bool = True) -> dict[str, list[str]]:
     """Map each name to the nodes that read it or, with `control`, wait for it."""
     found: dict[str, list[str]] = {name: [] for name in nodes}
     for name, node in nodes.items():
-        for reference in node.input if control else data_inputs(node):
+        for reference in node.input[:] if control else data_inputs(node):
             found.setdefault(node_name(reference), []).append(name)
     return found
 

@@ -39,7 +39,7 @@ class Body:
         self._readers: dict[str, dict[str, None]] | None = None  # May list former readers too.
         self._in_loops: set[str] | None = None
         for node in self.nodes.values():
-            if any(edge.endswith(":0") for edge in node.input):
+            if any(edge.endswith(":0") for edge in node.input[:]):
                 node.input[:] = [_without_zero(edge) for edge in node.input]
 
     @property
@@ -58,14 +58,24 @@ class Body:
             return None
         return tensors.to_array(node.attr["value"].tensor)
 
-    def readers(self, name: str) -> list[Node]:
-        """Return the nodes that read an output of a node, or wait for it."""
+    def readers(self, name: str, most: int | None = None) -> list[Node]:
+        """Return the nodes that read an output of a node, or wait for it, or the first `most`."""
         if self._readers is None:
             self._readers = {}
             for node in self.nodes.values():
                 self._note_inputs(node)
-        listed = (self.nodes[n] for n in self._readers.get(name, ()) if n in self.nodes)
-        return [node for node in listed if name in map(node_name, node.input)]
+        listed, found, former = self._readers.get(name, {}), [], []
+        for reader in listed:
+            node = self.nodes.get(reader)
+            if node is None or name not in map(node_name, node.input[:]):
+                former.append(reader)
+                continue
+            found.append(node)
+            if len(found) == most:
+                break
+        for reader in former:
+            del listed[reader]
+        return found
 
     def is_wanted(self, name: str) -> bool:
         """Whether a node is among the arguments, results or effects."""
@@ -77,7 +87,7 @@ class Body:
 
         def sources(name: str) -> list[str]:
             node, found = self.nodes[name], list[str]()
-            for source in map(node_name, node.input if control else data_inputs(node)):
+            for source in map(node_name, node.input[:] if control else data_inputs(node)):
                 if source in self.nodes:
                     (starts if self.nodes[source].op in kinds.BACK_EDGES else found).append(source)
             return found
@@ -170,7 +180,7 @@ class Body:
         self.replace_nodes(self.needed([*self.arguments, *self.results, *self.effects]))
 
     def _note_inputs(self, node: Node) -> None:
-        sources = list(map(node_name, node.input))
+        sources = list(map(node_name, node.input[:]))
         if self._readers is not None:
             for source in sources:
                 self._readers.setdefault(source, {})[node.name] = None

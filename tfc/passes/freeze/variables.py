@@ -16,7 +16,7 @@ from tfc.checkpoint.state import identity
 from tfc.errors import FailedPreconditionError, UnimplementedError
 from tfc.graphdef import kinds
 from tfc.graphdef.editor import Body, Functions, Inliner
-from tfc.graphdef.messages import attribute, data_inputs, drop_attributes
+from tfc.graphdef.messages import attribute, control_inputs, data_inputs, drop_attributes
 from tfc.graphdef.names import edge_to, node_name
 from tfc.handles import dtypes, shapes
 from tfc.handles.convert import Array
@@ -204,6 +204,8 @@ class Freezer:
 
 def drop_needless_waits(body: Body, functions: Functions) -> None:
     """Stop waiting for nodes that have no effect and always run, such as former reads."""
+    if not body.effects and not any(map(control_inputs, body.nodes.values())):
+        return
     active: set[str] = set()
     for name, node in body.nodes.items():
         kept = [edge for edge in node.input if edge[0] != "^" or edge[1:] in active]

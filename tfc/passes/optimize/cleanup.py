@@ -58,23 +58,25 @@ def _drop_transpose(network: Network, node: Node) -> str | None:
 
 def merge_repeats(network: Network, changes: Changes) -> None:
     """Keep one of the nodes that compute the same from the same inputs."""
-    seen: dict[object, str] = {}
+    seen: dict[object, list[Node]] = {}
     for name, node in list(network.nodes.items()):
         array = network.arrays.get(name)
         if array is not None and array.size <= 8 and not array.dtype.hasobject:
-            contents: object = array.shape, array.tobytes()
+            contents: object = array.shape, array.dtype, array.tobytes()
         elif node.op in kinds.FOLDABLE:
             contents = None
         else:
             continue
-        attrs = tuple((k, node.attr[k].SerializeToString()) for k in sorted(node.attr))
-        first = seen.setdefault((node.op, node.device, tuple(node.input), attrs, contents), name)
-        if first != name and not network.is_wanted(name):
+        alike = seen.setdefault((node.op, node.device, *node.input[:], contents), [])
+        first = next((other.name for other in alike if other.attr == node.attr), None)
+        if first is None:
+            alike.append(node)
+        elif not network.is_wanted(name):
             edges = evaluation.outputs_read(network, node)
             network.rewire({edge: edge.replace(name, first, 1) for edge in edges})
+            network.remove_unread([name])
             if array is None:
                 changes.note("Merged {nodes} that repeated another.", name)
-    network.prune()
 
 
 RULES = [

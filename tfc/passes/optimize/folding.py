@@ -29,7 +29,7 @@ def _replace_by_value(network: Network, node: Node, value: Array, dtype: DType) 
 
 def _fold_with_numpy(network: Network, node: Node) -> str | None:
     """The arithmetic of a batch norm is hundreds of tiny ops, which a session is slow to set up."""
-    if not node.input or network.value(node.input[0]) is None:
+    if not node.input or node.input[0] not in network.arrays:
         return None
     inputs = [x for x in map(network.value, node.input) if x is not None]
     if len(inputs) < len(node.input):
@@ -60,7 +60,7 @@ def fold_in_session(network: Network, producer: int, changes: Changes) -> bool:
             node.op in kinds.FOLDABLE
             and not network.is_wanted(name)
             and all(
-                network.value(x) is not None or split_name(x)[0] in constant for x in node.input
+                network.value(x) is not None or split_name(x)[0] in constant for x in node.input[:]
             )
             and not _may_be_huge(network, node)
             and not any(dtype.is_opaque for dtype in messages.output_types(node))

@@ -17,6 +17,7 @@ from tfc.passes.optimize.network import Network
 LAYER_NORM = "_LayerNorm"  # No op, but a node that stands for one until kernels are chosen.
 _LINEAR = kinds.CONVOLUTIONS | kinds.Kind("MatMul Conv2DBackpropInput")
 AFFINE = kinds.BATCH_NORMS | kinds.Kind("Add AddV2 Sub Mul RealDiv BiasAdd")
+_ENDS_LAYER = _LINEAR | kinds.RESHAPES | kinds.Kind(f"BiasAdd {LAYER_NORM}")
 _MOST_COPIED = 2**16  # Elements of weights that several layers share.
 
 
@@ -143,6 +144,9 @@ def _scaled(network: Network, layer: Layer, scale: Array) -> str | None:
 
 
 def _fold_into_layer_before(network: Network, node: Node) -> str | None:
+    sources = (network.nodes.get(edge) for edge in node.input[:2])
+    if not any(source is not None and source.op in _ENDS_LAYER for source in sources):
+        return None
     if (affine := affine_at(network, node)) is None:
         return None
     source, reshape = behind_reshape(network, affine.source)
@@ -196,16 +200,16 @@ def _fold_into_layer_after(network: Network, node: Node) -> str | None:
 
 def _as_matrix_product(network: Network, node: Node) -> str | None:
     """Write every product with constant weights as one MatMul, which the other rules know."""
+    flipped = attribute(node, "transpose_b" if node.op == "MatMul" else "adj_y")
+    if node.op == "MatMul" and not flipped:
+        return None
     inputs = data_inputs(node)
     weights, shape = network.value(inputs[-1]), network.shape(inputs[0])
     if len(inputs) != 2 or weights is None or not weights.size or not computes_in_floats(node):
         return None
-    flipped = attribute(node, "transpose_b") or attribute(node, "adj_y")
     if flipped and (weights.ndim != 2 or network.private_source(inputs[1]) is None):
         return None
     if node.op == "MatMul":
-        if not flipped:
-            return None
         plain = network.constant(node, np.ascontiguousarray(weights.T))
         network.replace(node, network.copy(node, [inputs[0], plain], transpose_b=False))
         return "Transposed the weights of {nodes:MatMul op} once."

@@ -81,7 +81,7 @@ class Network(Body):
 
     def is_private(self, edge: str) -> bool:
         """Whether a node's first output is read just once, and nothing else needs the node."""
-        reads = sum(list(map(node_name, r.input)).count(edge) for r in self.readers(edge))
+        reads = sum(list(map(node_name, r.input[:])).count(edge) for r in self.readers(edge, 2))
         return reads == 1 and edge in self.nodes and not self.is_wanted(edge)
 
     def private_source(self, edge: str) -> Node | None:
@@ -146,7 +146,7 @@ class Network(Body):
         """Remove those of the nodes that nothing needs, and so on upstream."""
         while names:
             name = names.pop()
-            if name in self.nodes and not self.readers(name) and not self.is_wanted(name):
+            if name in self.nodes and not self.readers(name, 1) and not self.is_wanted(name):
                 names += map(node_name, self.nodes.pop(name).input)
                 self.arrays.pop(name, None)
 

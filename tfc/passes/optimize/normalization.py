@@ -27,8 +27,8 @@ def _replace(network: Network, node: Node, found: recognition.LayerNorm) -> str:
 
 
 def _from_arithmetic(network: Network, node: Node) -> str | None:
-    found = recognition.layer_norm_at(network, node) if layers.computes_in_floats(node) else None
-    return None if found is None else _replace(network, node, found)
+    found = recognition.layer_norm_after(network, node) if layers.computes_in_floats(node) else None
+    return None if found is None else _replace(network, *found)
 
 
 def _from_batch_norm(network: Network, node: Node) -> str | None:
@@ -98,6 +98,6 @@ def _softmax_of_two(network: Network, node: Node) -> str | None:
 
 TWO_CLASSES = Rule({"Softmax"}, _softmax_of_two)
 RULES = [
-    Rule({"Mul", "RealDiv", "Add", "AddV2", "Sub"}, _from_arithmetic),
+    Rule({"Rsqrt", "Sqrt", "Pow"}, _from_arithmetic),
     Rule(kinds.BATCH_NORMS, _from_batch_norm),
 ]

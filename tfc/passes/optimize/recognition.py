@@ -28,11 +28,12 @@ _SUMS = ("Add", "AddV2", "Sub")
 _MOST_TRAILING = (
     4  # Ops with a constant that may follow the one in which a function comes together.
 )
+_MOST_AFTER_MEAN, _MOST_AFTER_ROOT = 4, 5  # Steps to and from a layer norm's square root.
 
 
 class Activation(NamedTuple):
     source: str
-    name: str  # A key of `_activations()`, or "LeakyRelu".
+    name: str  # A key of `_activations()`, or the op Elu, Tanh or LeakyRelu.
     slope: float = 0.0
     is_only_reader: bool = True
 
@@ -54,9 +55,7 @@ def _activations() -> dict[str, list[Formula]]:
     return {
         "Relu": [relu(X)],
         "Relu6": [clip(X, 0.0, 6.0)],
-        "Elu": [call("elu", X)],
         "Sigmoid": sigmoids,
-        "Tanh": [call("tanh", X)],
         "Swish": [X * sigmoid for sigmoid in sigmoids],
         "HardSwish": [X * clip(X + 3, 0.0, 6.0) / 6, X * clip(X / 6 + 0.5, 0.0, 1.0)],
         "Mish": [X * call("tanh", call("softplus", X))],
@@ -65,9 +64,7 @@ def _activations() -> dict[str, list[Formula]]:
     }
 
 
-def _cones(
-    network: Network, root: Node, ops: Container[str], most: int
-) -> list[tuple[str, list[Node]]]:
+def _cones(network: Network, root: Node, ops: Container[str]) -> list[tuple[str, list[Node]]]:
     """Return each tensor that alone decides `root`, nearest first, with the ops between them."""
 
     def variables(name: str) -> list[str]:
@@ -80,7 +77,7 @@ def _cones(
     if not is_inner(root.name):
         return []
     found, inner, frontier = [], {root.name}, set(variables(root.name))
-    while len(inner) <= most and frontier:
+    while len(inner) <= _MOST_OPS and frontier:
         if len(frontier) == 1:
             order = post_order([root.name], lambda name: [x for x in variables(name) if x in inner])
             found.append((next(iter(frontier)), [network.nodes[name] for name in order]))
@@ -104,7 +101,7 @@ def _feeds(network: Network, edge: str, others: Container[str]) -> bool:
     return any(reader.name in others for reader in network.readers(edge))
 
 
-def _may_end_at(network: Network, root: Node, trailing: Container[str]) -> bool:
+def _may_end_at(network: Network, root: Node) -> bool:
     """A quick look, which spares a long chain of arithmetic the search."""
     node: Node | None = root
     for _ in range(_MOST_TRAILING):
@@ -113,7 +110,7 @@ def _may_end_at(network: Network, root: Node, trailing: Container[str]) -> bool:
         variables = [edge for edge in node.input if network.value(edge) is None]
         if len(variables) != 1:
             return bool(variables)
-        if node.op not in trailing:
+        if node.op not in _SCALINGS:
             return False
         node = network.nodes.get(variables[0])
     return False
@@ -137,19 +134,15 @@ def _constants(network: Network, nodes: list[Node]) -> list[Array]:
 
 def activation_at(network: Network, root: Node) -> Activation | None:
     """Return the activation that ends at `root`, if nothing else reads its inner results."""
-    dtype = attribute(root, "T")
-    if root.op not in _ELEMENTWISE or dtype.numpy.kind != "f":
+    if root.op not in _ELEMENTWISE or (dtype := attribute(root, "T")).numpy.kind != "f":
         return None
+    if root.op in ("Elu", "Sigmoid", "Tanh") and not messages.control_inputs(root):
+        return Activation(root.input[0], root.op, 0.0, len(network.readers(root.input[0], 2)) == 1)
     is_reciprocal = "Div" in root.op and network.value(root.input[0]) is not None
-    if root.op in (*_SCALINGS, *_SUMS) and not (
-        is_reciprocal or _may_end_at(network, root, _SCALINGS)
-    ):
+    if root.op in (*_SCALINGS, *_SUMS) and not (is_reciprocal or _may_end_at(network, root)):
         return None
     rounding = 3 * float(np.finfo(dtype.numpy).eps)
-    is_whole = root.op in ("Elu", "Sigmoid", "Tanh", "LeakyRelu")
-    for source, nodes in reversed(
-        _cones(network, root, _ELEMENTWISE, 1 if is_whole else _MOST_OPS)
-    ):
+    for source, nodes in reversed(_cones(network, root, _ELEMENTWISE)):
         rank = len(network.shape(source) or ())
         if any(x.size != 1 or x.ndim > rank for x in _constants(network, nodes)):
             continue
@@ -175,11 +168,31 @@ def _leak(found: Formula) -> float | None:
     return None
 
 
+def layer_norm_after(network: Network, root_op: Node) -> tuple[Node, LayerNorm] | None:
+    """Return the layer norm whose variance goes into a square root, with its last node."""
+    nodes = [root_op] if _follows_mean(network, root_op) else []
+    for _ in range(_MOST_AFTER_ROOT):
+        readers = (reader for node in nodes for reader in network.readers(node.name, 3))
+        nodes = list({x.name: x for x in readers if x.op in _ELEMENTWISE}.values())
+        for node in nodes:
+            if found := layer_norm_at(network, node):
+                return node, found
+    return None
+
+
+def _follows_mean(network: Network, node: Node) -> bool:
+    nodes = [node]
+    for _ in range(_MOST_AFTER_MEAN):
+        edges = (edge for node in nodes if node.op in _ELEMENTWISE for edge in node.input[:])
+        nodes = [network.nodes[edge] for edge in set(edges) if edge in network.nodes]
+        if any(node.op == "Mean" for node in nodes):
+            return True
+    return False
+
+
 def layer_norm_at(network: Network, root: Node) -> LayerNorm | None:
     """Return the layer norm that ends at `root`, if nothing else reads its inner results."""
-    if not _may_end_at(network, root, (*_SCALINGS, *_SUMS)):
-        return None
-    for source, nodes in _cones(network, root, algebra.OPS, _MOST_OPS):
+    for source, nodes in _cones(network, root, algebra.OPS):
         shape, means = network.shape(source), [node for node in nodes if node.op == "Mean"]
         if len(means) < 2 or not shape or not isinstance(width := shape[-1], int) or width < 2:
             continue
