@@ -104,3 +104,27 @@ def test_a_saved_models_path_is_no_pattern(models, tmp_path, monkeypatch, name):
             tfc.export_saved_model(model, folder)
             tfc.export_saved_model(model, folder / name, outputs=list(model.outputs))
         assert result(folder) == result(folder / name) == {expected}
+
+
+@pytest.mark.parametrize(
+    ("older", "named"),
+    [("m-1", "m-2"), ("best/m-1", "m-2"), ("m-1", "/gone/m-2"), ("first", "{}/m-2")],
+)
+def test_an_older_checkpoint_does_not_stand_in_for_one_that_is_gone(tf, tmp_path, older, named):
+    graph_def = write(tf, tmp_path / older, 1.0)
+    (tmp_path / "checkpoint").write_text(f'model_checkpoint_path: "{named.format(tmp_path)}"')
+    readers = tfc.CheckpointReader, tfc.load, lambda path: tfc.load(graph_def, checkpoint=path)
+    for read in readers:
+        for path in (tmp_path, tmp_path / "checkpoint"):
+            with pytest.raises(tfc.MissingFileError, match=r"latest checkpoint is '.*m-2'"):
+                read(path)
+    assert every_reading(graph_def, tmp_path / older) == {1}
+    assert tfc.load(tmp_path, outputs="y", checkpoint=tmp_path / older)(1.0) == 1
+
+
+def test_nor_does_its_namesake_in_another_folder(tf, tmp_path):
+    write(tf, tmp_path / "m", 1.0)
+    (tmp_path / "best").mkdir()
+    (tmp_path / "checkpoint").write_text('model_checkpoint_path: "best/m"')
+    with pytest.raises(tfc.MissingFileError, match="best/m"):
+        tfc.load(tmp_path)

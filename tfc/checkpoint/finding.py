@@ -94,6 +94,15 @@ def old_files(prefix: str) -> list[str]:
     return [prefix] if os.path.isfile(prefix) else files_named(prefix, _OLD_SHARD)
 
 
+def files_of(prefix: str | None) -> list[str]:
+    """Return the files of a checkpoint in either format."""
+    if prefix is None:
+        return []
+    if os.path.isfile(index := f"{prefix}.index"):
+        return [index, *data_files(prefix)]
+    return old_files(prefix)
+
+
 def files_named(prefix: str, ending: str) -> list[str]:
     """Return the paths that are `prefix` followed by the regular expression `ending`."""
     folder, start = os.path.split(prefix)
@@ -134,8 +143,37 @@ def latest(folder: str) -> str | None:
     tails = [os.path.join(folder or os.curdir, *steps[start:]) for start in range(len(steps))]
     tails = [tail if folder else tail.removeprefix(f".{os.sep}") or tail for tail in tails]
     exact = os.path.join(folder, named)
+    if len(steps) > 1 and _is_subfolder(folder, steps[:-1]):
+        return existing(tails[0])  # Its namesake further up is another checkpoint.
     inside = absolute(exact).startswith(os.path.join(os.path.realpath(folder), ""))
     return next(filter(existing, [exact, *tails] if inside else [*tails, exact]), None)
+
+
+def refuse_lost(folder: str) -> None:
+    """Raise `MissingFileError` if a folder's `checkpoint` file names one that is gone."""
+    record = read_record(folder)
+    named = record.model_checkpoint_path
+    if named and latest(folder) is None:
+        others = _prefixes(folder)
+        if len(others) == 1 and _was_renamed(others[0], record):
+            return
+        choice = f": {listing(others)}" if others else " by its path"
+        raise MissingFileError(
+            f"{os.path.join(folder, RECORD)} says that the latest checkpoint is {named!r}, which "
+            f"is not there. Get its files, or if you mean another, name that one{choice}."
+        )
+
+
+def _was_renamed(prefix: str, record: protos.Message) -> bool:
+    """Whether the record was written in another folder, and knows no checkpoint named like this."""
+
+    def series(path: str) -> str:
+        return re.sub(r"[-\d]", "", re.split(r"[/\\]", re.sub(rf"{_OLD_SHARD}\Z", "", path))[-1])
+
+    named, here = record.model_checkpoint_path, os.path.dirname(absolute(prefix))
+    is_foreign = re.match(r"/|\w:", named) and not absolute(named).startswith(here + os.sep)
+    known = map(series, (named, *record.all_model_checkpoint_paths))
+    return bool(is_foreign) and series(prefix) not in known
 
 
 def for_graph(meta_path: str) -> str | None:
@@ -183,6 +221,11 @@ def files_below(folder: str, label: str) -> Iterator[str]:
         yield from filter(os.path.isfile, (os.path.join(parent, name) for name in sorted(shown)))
 
 
+def _is_subfolder(folder: str, steps: list[str]) -> bool:
+    is_plain = not {"", os.curdir, os.pardir} & set(steps)
+    return is_plain and os.path.isdir(os.path.join(folder, *steps))
+
+
 def _names(folder: str) -> list[str]:
     try:
         return sorted(os.listdir(folder or os.curdir))
@@ -200,6 +243,7 @@ def _prefixes(folder: str) -> list[str]:
 def _candidates(folder: str) -> list[str]:
     if found := latest(folder):
         return [found]
+    refuse_lost(folder)
     return _prefixes(folder) or _prefixes(os.path.join(folder, "variables"))
 
 

@@ -200,6 +200,12 @@ def without_unused(session: Session, chosen: Mapping[str, _Item]) -> dict[str, _
     return {key: item for key, item in chosen.items() if items[key] not in unset}
 
 
+def initialized(session: Session, chosen: Mapping[str, Accessor]) -> dict[str, Accessor]:
+    """Leave out the variables that have no value."""
+    unset = set(_uninitialized(session, list(chosen.values())))
+    return {key: item for key, item in chosen.items() if item not in unset}
+
+
 def _uninitialized(session: Session, items: Sequence[Accessor]) -> Iterator[Accessor]:
     """Yield those without a value. The search halves, since each distinct run is optimised anew."""
     try:

@@ -99,6 +99,12 @@ def find_model(folder: str, label: str) -> str:
     )
 
 
+def between(folder: str, path: str) -> list[str]:
+    """Return `folder`, and each one below it on the way to `path`."""
+    steps = os.path.relpath(path, folder).split(os.sep)
+    return [os.path.join(folder, *steps[:count]) for count in range(len(steps))]
+
+
 def _candidates(files: list[str]) -> list[str]:
     graphs = [
         path

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 from tfc.checkpoint import finding
 from tfc.errors import MissingFileError, ModelFormatError, did_you_mean, from_os_error, listing
 from tfc.formats import folders, parsing
+from tfc.formats.fingerprints import MODEL, WEIGHTS, note
 from tfc.formats.records import ModelFile
 from tfc.graphdef import limits, sniffing
 
@@ -25,6 +26,7 @@ class Locator:
         self.origin: str | bytes | None = None  # The path or the bytes that open it again.
         self.path: str | None = None  # The file that was found, or the outermost archive.
         self.archives: dict[str, str] = {}  # Each unpacked path, and the file that it came from.
+        self.searched: list[str] = []  # The folders on the way, which left the choice to tfc.
         self._checkpoint: str | None = None
         self._temporary: str | None = None
         self._remove_temporary: Callable[[], object] | None = None
@@ -40,10 +42,12 @@ class Locator:
         if isinstance(self.origin, str):
             self.path = os.path.abspath(next(iter(self.archives.values()), path))
         if (head := folders.head_of(path)).startswith(sniffing.HDF5):
+            note(MODEL, path)
             return ModelFile(self.label, head, self._before_unpacking(path), None, tags, path)
         parsing.check_size(os.path.getsize(path), self.label)
         with open(path, "rb") as file:
             data = file.read()
+        note(MODEL, path, data)
         return ModelFile(self.label, data, self._before_unpacking(path), self._checkpoint, tags)
 
     def find_weights(self, path: str) -> str:
@@ -56,7 +60,13 @@ class Locator:
         if finding.is_part(outer) or not (kind := _archive_kind(outer)):
             return path
         self._depth = 0
-        return os.path.normpath(os.path.join(self._unpack(outer, kind), inner))
+        return os.path.normpath(os.path.join(self._unpack(outer, kind, WEIGHTS), inner))
+
+    def is_temporary(self, path: str) -> bool:
+        """Whether a file was unpacked by this locator."""
+        if self._temporary is None:
+            return False
+        return os.path.realpath(path).startswith(os.path.realpath(self._temporary) + os.sep)
 
     def with_archive_paths(self, text: str) -> str:
         """Spell temporary paths as the paths inside archives that `load` takes."""
@@ -107,7 +117,8 @@ class Locator:
         """Follow folders, archives and checkpoint files down to the file that holds the graph."""
         while True:
             if os.path.isdir(path):
-                path = folders.find_model(path, self.label)
+                folder, path = path, folders.find_model(path, self.label)
+                self.searched += folders.between(folder, path)
             elif finding.is_part(path):
                 prefix = finding.prefix_of(path)
                 self._checkpoint = finding.existing(prefix)
@@ -119,6 +130,7 @@ class Locator:
             elif sniffing.text_message_type(head) == "CheckpointState":
                 latest = finding.latest(os.path.dirname(path))
                 if latest is None:
+                    finding.refuse_lost(os.path.dirname(path))
                     raise MissingFileError(f"{self.label} names a checkpoint that is not beside it")
                 path = folders.path_to(latest)
             elif head.startswith(sniffing.HDF5):
@@ -139,7 +151,7 @@ class Locator:
             hint = f" {outer} holds: {listing(sorted(names), 30)}."
         raise MissingFileError(f"there is no file or folder {self.label}.{hint}")
 
-    def _unpack(self, path: str, kind: str) -> str:
+    def _unpack(self, path: str, kind: str, role: str = MODEL) -> str:
         from tfc.formats.archives import Unpacker
 
         self._depth += 1
@@ -149,6 +161,7 @@ class Locator:
                 "Unpack it yourself."
             )
         self._unpacker = self._unpacker or Unpacker(self._temporary_folder())
+        note(role, path)
         target = self._unpacker.unpack(path, kind, self.label)
         self.archives[target] = path
         return target

@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 from tfc.capi import protos
+from tfc.formats.fingerprints import Fingerprint
 
 
 class ModelFile(NamedTuple):
@@ -46,6 +47,7 @@ class Source:
         self.layers: dict[str, str] = {}  # The result of each layer, by its name.
         self.weights: dict[str, bool] = {}  # The node of each of its weights, and if that trains.
         self.init_ops: list[str] = []  # What gives its other variables their first values.
+        self.fingerprint = Fingerprint()  # The files that it was read from.
         self.cleanup: Callable[[], None] | None = None
 
     def mark_edited(self) -> None:

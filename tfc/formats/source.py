@@ -7,8 +7,18 @@ from collections.abc import Callable, Mapping
 from typing import Any, BinaryIO, TypeAlias
 
 from tfc.capi import protos
+from tfc.checkpoint import finding
 from tfc.errors import Error, InvalidArgumentError, from_os_error
-from tfc.formats import graph_def, keras_model, memmapped, meta_graph, saved_model, tfjs_graph
+from tfc.formats import (
+    fingerprints,
+    graph_def,
+    keras_model,
+    memmapped,
+    meta_graph,
+    saved_model,
+    tfjs_graph,
+)
+from tfc.formats.fingerprints import ASSET, WEIGHTS, note
 from tfc.formats.locating import Locator
 from tfc.formats.records import ModelFile, Source
 from tfc.graphdef import sniffing
@@ -38,17 +48,11 @@ def open_source(
     """Find and parse the graph. Raises `ModelFormatError` or `MissingFileError`."""
     locator = Locator()
     try:
-        file = locator.find_graph(given, tags)._replace(custom_layers=custom_layers)
-        if checkpoint is not None and keras_model.is_keras(file.data):
-            weights = locator.unpacked(os.path.expanduser(checkpoint))
-            file, checkpoint = file._replace(weights=weights), None
-        source = _read(file)
-        if custom_layers and not keras_model.is_keras(file.data):
-            raise InvalidArgumentError(
-                f"custom_layers= is for Keras models, but {file.label} is a {source.kind}"
-            )
-        if checkpoint is not None:
-            source.checkpoint = locator.find_weights(os.path.expanduser(checkpoint))
+        recording = fingerprints.Recording((given, checkpoint), locator.is_temporary)
+        with recording.listening():
+            file = locator.find_graph(given, tags)._replace(custom_layers=custom_layers)
+            source = _with_weights(file, checkpoint, locator)
+        source.fingerprint = recording.finish()
     except BaseException as error:
         locator.close()
         if isinstance(error, Error) and locator.archives:
@@ -60,6 +64,27 @@ def open_source(
     source.origin, locator.origin = locator.origin, None
     source.path = locator.path
     source.cleanup = locator.close
+    return source
+
+
+def _with_weights(file: ModelFile, checkpoint: PathLike | None, locator: Locator) -> Source:
+    if checkpoint is not None and keras_model.is_keras(file.data):
+        weights = locator.unpacked(os.path.expanduser(checkpoint))
+        file, checkpoint = file._replace(weights=weights), None
+    source = _read(file)
+    if file.custom_layers and not keras_model.is_keras(file.data):
+        raise InvalidArgumentError(
+            f"custom_layers= is for Keras models, but {file.label} is a {source.kind}"
+        )
+    if checkpoint is not None:
+        source.checkpoint = locator.find_weights(os.path.expanduser(checkpoint))
+    elif source.kind == "MetaGraph" and source.checkpoint is not None:
+        for folder in locator.searched:
+            finding.refuse_lost(folder)
+    for path in finding.files_of(source.checkpoint):
+        note(WEIGHTS, path)
+    for path in source.assets.values():
+        note(ASSET, path)
     return source
 
 

@@ -7,6 +7,7 @@ from typing import Any
 
 from tfc.capi import protos
 from tfc.errors import ModelFormatError
+from tfc.formats.fingerprints import WEIGHTS, note
 from tfc.formats.records import ModelFile, Source
 from tfc.graphdef import sniffing
 
@@ -46,6 +47,7 @@ def with_weights_beside(graph_def: protos.Message, file: ModelFile) -> Source | 
             f"{file.label} is a TensorFlow.js graph without its weights: there is no "
             f"{_OLD_MANIFEST} beside it. Get the whole folder."
         )
+    note(WEIGHTS, path)
     with open(path, "rb") as manifest:
         return graph.from_graph(graph_def, _parse(manifest.read(), path), file)
 

@@ -41,7 +41,8 @@ class Loaded:
         self.prepared = prepared
         self.source, self.arguments = prepared.source, prepared.arguments
         self.choice, self.repairs = prepared.choice, list(prepared.repairs)
-        self.watchers: WeakSet[Watcher] = WeakSet()
+        self.watchers: WeakSet[Watcher] = WeakSet([self])
+        self.writes = 0  # How many runs since the restore may have written to the state.
         self._empty = empty
         self._snapshot: Snapshot | None = None
         self._imported: tuple[Session, Restored] | None = None
@@ -71,6 +72,10 @@ class Loaded:
     @property
     def is_closed(self) -> bool:
         return self._closed or (self._imported is not None and self._imported[0].closed)
+
+    def session_changed(self) -> None:
+        if not self.is_closed:
+            self.writes += 1
 
     @contextmanager
     def setting_aside(self) -> Iterator[list[protos.Message]]:

@@ -9,11 +9,13 @@ from typing import Any
 from numpy import ndarray
 
 from tfc.errors import Error, NotFoundError, listing
+from tfc.formats.fingerprints import MODEL, Fingerprint
 from tfc.formats.source import SourceLike
 from tfc.graph import walk
 from tfc.graph.graph import Graph
 from tfc.graph.operation import Output
 from tfc.graph.variable import Variable
+from tfc.models import copying
 from tfc.models.arguments import LoadArguments
 from tfc.models.front import Calls, ModelFront
 from tfc.models.importing import Loaded
@@ -28,7 +30,10 @@ from tfc.runtime.session import Session
 
 
 class Model(ModelFront):
-    """A loaded model; `tfc.load` makes one. Threads may share it, and it can be pickled.
+    """A loaded model; `tfc.load` makes one. Threads may share it.
+
+    A pickle or a copy has the variables and tables as they are then. It opens the model's files
+    again, and raises `FailedPreconditionError` if their content has changed.
 
     `inputs` and `outputs` map each key to a `TensorSpec`, in order. `signature` is the name of the
     SavedModel signature in use, if any. `repairs` says in sentences what loading changed, and
@@ -158,12 +163,15 @@ class Model(ModelFront):
         If variables or tables were written to, this optimises the graph again with their new
         values. No other thread may be in the middle of writing them.
         """
+        self._optimize_again()
+        super().warm_up(feeds)
+
+    def _optimize_again(self) -> None:
         old = self._runner
         if isinstance(old, OptimizedRunner) and (writes := old.writes) and not self.closed:
             self._use(optimize_signature(self._loaded, self._tensors))
             if isinstance(self._runner, OptimizedRunner) and old.writes != writes:
                 self._runner.session_changed()
-        super().warm_up(feeds)
 
     @property
     def path(self) -> str | None:
@@ -179,7 +187,9 @@ class Model(ModelFront):
     def signatures(self) -> Mapping[str, Model]:
         """A SavedModel's signatures by name, each a `Model` with this same session."""
         arguments, known, shared = self._loaded.arguments, {}, (self._calls, self._place)
-        if self.signature and self._outcome and arguments.inputs is arguments.outputs is None:
+        is_outdated = isinstance(self._runner, OptimizedRunner) and self._runner.writes
+        is_whole = arguments.inputs is arguments.outputs is None
+        if self.signature and self._outcome and is_whole and not is_outdated:
             known[self.signature] = Model(self._loaded, self._outcome, self.signature, shared)
         return _Signatures(self._loaded, known, shared)
 
@@ -208,8 +218,13 @@ class Model(ModelFront):
             tags=source.tags if source.kind == "SavedModel" else None,
             checkpoint=place.checkpoint,
         )
-        origin = (source.origin and (place.origin or source.origin)) or self._loaded.graph_bytes()
-        return _unpickle, (origin, arguments._asdict(), self.repairs, place.path, place.version)
+        origin, files = source.origin and (place.origin or source.origin), source.fingerprint
+        if not origin:  # A frozen graph travels whole, with all that has been added to it.
+            origin, files = self._loaded.graph_bytes(), files.without(MODEL)
+        copying.refuse_change(files.change())  # Now, while the model can still be saved.
+        state = copying.own_state(self._loaded, with_added=not source.origin)
+        known = origin, arguments._asdict(), self.repairs, place.path, place.version
+        return _unpickle, (*known, files.to_plain(), state)
 
     @property
     def _input_tensors(self) -> dict[str, Output]:
@@ -264,9 +279,41 @@ def load_model(given: SourceLike, arguments: LoadArguments) -> Model:
     return Model(loaded, outcome, shared=(Calls(), place_of(given, loaded.source, arguments)))
 
 
+def load_again(
+    given: SourceLike, arguments: LoadArguments, files: Fingerprint | None, state: copying.State
+) -> Model:
+    """Load a model that was once read from `files`, and give it `state`. For tfc's other layers.
+
+    Raises `FailedPreconditionError` or `MissingFileError` if the files hold something else now.
+    """
+    with copying.blaming(files):
+        model = load_model(given, arguments)
+    try:
+        if files is not None:
+            read = fingerprint_of(model)
+            copying.refuse_change(files.difference(read) or read.change())
+        if state:
+            copying.set_state(model._loaded, state)
+            model._optimize_again()
+    except BaseException:
+        model.close()
+        raise
+    return model
+
+
+def loaded_of(model: Model) -> Loaded:
+    """Return the file's own graph with its state. For tfc's other layers."""
+    return model._loaded
+
+
 def place_of_model(model: Model) -> Place:
     """Return where `model` came from. For tfc's other layers."""
     return model._place
+
+
+def fingerprint_of(model: Model) -> Fingerprint:
+    """Return the files that `model` was read from. For tfc's other layers."""
+    return model._loaded.source.fingerprint
 
 
 def compile_model(model: Model) -> None:
@@ -306,9 +353,12 @@ def _unpickle(
     repairs: list[str],
     path: str | None = None,
     version: int | None = None,
+    files: list[Any] | None = None,
+    state: copying.State | None = None,
 ) -> Model:
-    """Saved pickles name this function and its arguments."""
-    model = load_model(source, LoadArguments(**arguments))
+    """Saved pickles name this function and its arguments. Earlier ones have only the first few."""
+    expected = None if files is None else Fingerprint.from_plain(files)
+    model = load_again(source, LoadArguments(**arguments), expected, state or {})
     model.repairs[:] = repairs
     if path is not None:  # A frozen graph has come as bytes.
         model._place = model._place._replace(path=path, version=version)

@@ -6,6 +6,7 @@ from collections import Counter
 from typing import TYPE_CHECKING, NamedTuple
 
 from tfc.errors import ModelFormatError, listing
+from tfc.formats.fingerprints import ASSET
 from tfc.formats.source import Source
 from tfc.graph import gate
 from tfc.graph.graph import Graph
@@ -17,7 +18,7 @@ from tfc.models.arguments import LoadArguments
 from tfc.models.choosing import choose_tensors, declared_specs
 from tfc.models.faults import refuse_faults, warn_of_unknown_attributes
 from tfc.models.signature import Signature, TensorSpec, choose_signature, read_signatures
-from tfc.models.state import RestorePlan, plan_restore
+from tfc.models.state import RestorePlan, named_files, plan_restore
 from tfc.models.unrunnable import refuse_or_cut
 from tfc.passes import pruning
 from tfc.passes.repair import repair as repair_graph
@@ -115,6 +116,7 @@ def check(source: Source, arguments: LoadArguments, choice: Choice, repairs: lis
         restore = plan_restore(source, nodes, needed, init_ops, use_saver=False)
     used = needed | messages.ancestors(nodes, restore.roots)
     refuse_faults(source, screening, used, tensors)
+    source.fingerprint = source.fingerprint.plus(ASSET, named_files(restore, nodes))
     warn_of_unknown_attributes(source, screening, nodes, used)
     for node, key in screening.unknown_attributes:
         del node.attr[key]

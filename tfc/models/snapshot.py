@@ -18,7 +18,7 @@ class Snapshot:
     """The serialized graph, and the checkpoint at `prefix` if there is one."""
 
     def __init__(self, graph: bytes, prefix: str | None) -> None:
-        paths = checkpoint_files(prefix)
+        paths = finding.files_of(prefix)
         self._ends: dict[str, int] = {}  # By the ending of a file's name.
 
         def write(file: IO[bytes]) -> None:
@@ -53,12 +53,3 @@ class Snapshot:
                 raise from_os_error(error, f"write the model's variables to {folder}") from None
             mapped.page_out(self._data)
             yield prefix
-
-
-def checkpoint_files(prefix: str | None) -> list[str]:
-    """Return the files of a checkpoint in either format."""
-    if prefix is None:
-        return []
-    if os.path.isfile(index := f"{prefix}.index"):
-        return [index, *finding.data_files(prefix)]
-    return finding.old_files(prefix)

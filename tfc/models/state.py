@@ -12,6 +12,7 @@ from tfc.formats.source import Source
 from tfc.graphdef import kinds, messages
 from tfc.graphdef.messages import Nodes
 from tfc.graphdef.names import node_name, split_name
+from tfc.graphdef.walk import called_nodes
 from tfc.models.signature import INIT_OP
 from tfc.runtime.session import Session
 
@@ -29,6 +30,7 @@ class RestorePlan(NamedTuple):
     spare: tuple[str, ...]  # Those of other tables. They run if the import keeps them.
     fills: Mapping[str, str]  # The table of each table initialiser among those.
     assets: Mapping[str, str]  # The tensor to feed, and the file's path.
+    varies: bool  # Whether a second load may end in another state, as by a random initialiser.
 
     @property
     def roots(self) -> list[str]:
@@ -75,6 +77,9 @@ def plan_restore(
         name: table for name, table in _table_initializers(nodes).items() if name not in covered
     }
     own = [*declared, *local.values(), *(name for name in fills if fills[name] in needed)]
+    starting = [nodes[name] for name in covered | messages.ancestors(nodes, own) if name in nodes]
+    if starting:
+        starting += list(called_nodes(starting, messages.functions(source.graph_def)))
     weights = None
     if source.checkpoint or any(op in kinds.STATE for op in {n.op for n in nodes.values()}):
         from tfc.models.weights import plan_weights
@@ -91,7 +96,23 @@ def plan_restore(
         spare=tuple(name for name in fills if fills[name] not in needed),
         fills=fills,
         assets={t: path for t, path in source.assets.items() if split_name(t)[0] in nodes},
+        varies=any(node.op in kinds.RANDOM or node.op in kinds.RESTORERS for node in starting),
     )
+
+
+def named_files(plan: RestorePlan, nodes: Nodes) -> list[str]:
+    """Return the files that the plan reads by a constant path, such as a vocabulary.
+
+    Those of assets and of the checkpoint are fed instead.
+    """
+    fed = {*plan.assets, *(plan.weights.saver or () if plan.weights else ())}
+    running = messages.ancestors(nodes, [*plan.given, *plan.init_ops, *plan.spare], fed)
+    readers = [nodes[n] for n in sorted(running) if n in nodes and nodes[n].op in kinds.READS_FILES]
+    behind = messages.ancestors(nodes, [edge for node in readers for edge in node.input], fed)
+    constants = (nodes[n] for n in sorted(behind - set(map(node_name, fed))) if n in nodes)
+    values = (node.attr["value"].tensor.string_val for node in constants if node.op == "Const")
+    paths = (os.fsdecode(value[0]) for value in values if len(value) == 1)
+    return list(filter(os.path.isfile, paths))
 
 
 def run_plan(plan: RestorePlan, session: Session) -> Restored:

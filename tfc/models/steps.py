@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 from contextlib import nullcontext
 
+from tfc.formats.fingerprints import LIBRARY
 from tfc.formats.source import Source, SourceLike, open_source
 from tfc.graph.graph import Graph
 from tfc.models.arguments import LoadArguments
@@ -44,4 +45,6 @@ def read(given: SourceLike, arguments: LoadArguments) -> Source:
             Library(path)
     is_file = isinstance(given, str | os.PathLike) and os.path.exists(given)
     with process.opening_library() if is_file and not arguments.custom_layers else nullcontext():
-        return open_source(given, arguments.tags, arguments.checkpoint, arguments.custom_layers)
+        source = open_source(given, arguments.tags, arguments.checkpoint, arguments.custom_layers)
+    source.fingerprint = source.fingerprint.plus(LIBRARY, arguments.op_libraries)
+    return source

@@ -27,8 +27,9 @@ def place_of(given: object, source: Source, arguments: LoadArguments) -> Place:
     file, checkpoint = source.path, arguments.checkpoint
     # A checkpoint that was unpacked lies in a temporary folder, so it keeps the name it was given.
     beside_graph = checkpoint is None and file is not None and file.endswith(".meta")
-    in_folder = checkpoint is not None and (source.checkpoint or "").startswith(checkpoint)
-    if source.checkpoint and (beside_graph or in_folder):
+    read = source.fingerprint.paths
+    on_disk = source.checkpoint and any(path.startswith(source.checkpoint) for path in read)
+    if source.checkpoint and (beside_graph or (checkpoint is not None and on_disk)):
         folder, prefix = os.path.split(source.checkpoint)
         checkpoint = os.path.join(os.path.realpath(folder), prefix)
     if file is None or not isinstance(given, str | os.PathLike):

@@ -13,11 +13,20 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from tfc.errors import Error, InternalError
+from tfc.formats.fingerprints import Fingerprint
 from tfc.graphdef.features import Feature
+from tfc.models.arguments import check_arguments
 from tfc.models.base_runner import Keys, RunTraits
+from tfc.models.copying import State, own_state
 from tfc.models.front import runner_of
-from tfc.models.loading import load
-from tfc.models.model import Model, compile_model, place_of_model
+from tfc.models.model import (
+    Model,
+    compile_model,
+    fingerprint_of,
+    load_again,
+    loaded_of,
+    place_of_model,
+)
 from tfc.models.signature import TensorSpec
 from tfc.models.versions import Place
 from tfc.runtime.children import end_with_parent
@@ -35,6 +44,8 @@ class Facts(NamedTuple):
     traits: RunTraits
     features: dict[str, tuple[Feature, ...]]
     place: Place
+    files: Fingerprint
+    state: State  # What the load itself made up, such as random initial values.
     signature: str | None
     tags: list[str]
     repairs: list[str]
@@ -46,14 +57,24 @@ class _Servant:
     """Each method is a request that the host can make."""
 
     model: Model
+    _first_writes: int | None = None
 
-    def load(self, source: str | bytes, arguments: bytes) -> Facts:
+    @property
+    def has_own_state(self) -> bool:
+        """Whether a call has written to the state, so that a new child would not have the same."""
+        return self._first_writes is not None and loaded_of(self.model).writes > self._first_writes
+
+    def load(
+        self, source: str | bytes, arguments: bytes, files: Fingerprint | None, state: State
+    ) -> Facts:
         with warnings.catch_warnings(record=True) as caught:
             warnings.simplefilter("always", UserWarning)
-            model = self.model = load(source, **pickle.loads(arguments))
+            checked = check_arguments(**pickle.loads(arguments))
+            model = self.model = load_again(source, checked, files, state)
         runner = runner_of(model)
         # Else a time-out shorter than the first run's set-up would end one child after another.
         compile_model(model)
+        self._first_writes = loaded_of(model).writes
         return Facts(
             label=runner.label,
             inputs=dict(model.inputs),
@@ -62,6 +83,8 @@ class _Servant:
             traits=runner.traits,
             features=dict(runner.features),
             place=place_of_model(model),
+            files=fingerprint_of(model),
+            state={} if state else self.state(),
             signature=model.signature,
             tags=model.tags,
             repairs=model.repairs,
@@ -71,6 +94,9 @@ class _Servant:
 
     def run(self, feeds: dict[str, Any], outputs: Keys | None) -> object:
         return self.model.run(feeds, outputs)
+
+    def state(self) -> State:
+        return own_state(loaded_of(self.model))
 
     def spec(self, name: str) -> TensorSpec:
         return runner_of(self.model).spec(name)
@@ -99,9 +125,9 @@ def serve(parent: str, connection: str, memory: str, scratch: str) -> None:
 def _answer(channel: Channel, note: bytes, servant: _Servant) -> bytes:
     try:
         method, *arguments = channel.read(note, copy=False)
-        return channel.write(getattr(servant, method)(*arguments), None)
+        return channel.write(getattr(servant, method)(*arguments), None, servant.has_own_state)
     except Exception as error:
-        return channel.write(None, _portable(error))
+        return channel.write(None, _portable(error), servant.has_own_state)
 
 
 def _portable(error: Exception) -> Exception:

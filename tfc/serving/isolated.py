@@ -7,8 +7,10 @@ import sys
 from typing import Any
 
 from tfc.errors import UnimplementedError, warn
+from tfc.formats.fingerprints import Fingerprint
 from tfc.formats.source import SourceLike
 from tfc.models.arguments import absolute_path, reusable
+from tfc.models.copying import State, refuse_change
 from tfc.models.front import Calls, ModelFront
 from tfc.serving.supervisor import Supervisor
 
@@ -20,17 +22,27 @@ class IsolatedModel(ModelFront):
     """A model in a child process, called as a `Model` is; `tfc.load(isolated=True)` makes one.
 
     A call during which the child crashes raises `AbortedError`, a time-out ends the child, and the
-    next call has a new one. This process never opens libtensorflow for it. It is no sandbox.
+    next call has a new one, unless state went with it; see `reset_states`. This process never opens
+    libtensorflow for it. It is no sandbox.
     `signature`, `tags`, `repairs` and `optimizations` are those of a `Model`.
     """
 
-    def __init__(self, source: SourceLike, arguments: dict[str, Any]) -> None:
+    def __init__(
+        self,
+        source: SourceLike,
+        arguments: dict[str, Any],
+        files: list[Any] | None = None,
+        state: State | None = None,
+    ) -> None:
+        """Saved pickles name these arguments. Only they give the last two."""
         if os.name != "posix" or not sys.executable:
             raise UnimplementedError(
                 "isolated=True needs Linux or macOS, and a sys.executable to start the child with"
             )
         self._calls = Calls()
-        self._runner = self._supervisor = Supervisor(_portable(source), _anchored(arguments))
+        expected = None if files is None else Fingerprint.from_plain(files)
+        given = _portable(source), _anchored(arguments), expected, state or {}
+        self._runner = self._supervisor = Supervisor(*given)
         facts = self._supervisor.facts
         self.signature, self.tags = facts.signature, facts.tags
         self.repairs, self.optimizations = facts.repairs, facts.optimizations
@@ -57,8 +69,21 @@ class IsolatedModel(ModelFront):
         """How many children have been lost to crashes, time-outs and Ctrl-C."""
         return self._supervisor.restarts
 
+    def reset_states(self) -> None:
+        """Go back to the variables and tables that the model was loaded with.
+
+        If calls have changed those and their child is lost, all calls raise
+        `FailedPreconditionError` until this one.
+        """
+        if self.closed:
+            raise self._refusal()
+        self._supervisor.reset_states()
+
     def __reduce__(self) -> tuple[Any, ...]:
-        return IsolatedModel, (self._supervisor.source, self._supervisor.arguments)
+        supervisor, files = self._supervisor, self._supervisor.facts.files
+        refuse_change(files.change())
+        given = supervisor.source, supervisor.arguments, files.to_plain(), supervisor.state()
+        return IsolatedModel, given
 
     def __getattr__(self, name: str) -> Any:
         hint = ""

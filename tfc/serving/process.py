@@ -50,6 +50,7 @@ class ChildProcess:
             shutil.rmtree(self._scratch, ignore_errors=True)
             raise ResourceExhaustedError(f"cannot start a child process: {error}") from None
         self.pid = self._process.pid
+        self.has_own_state = False  # Whether an answered call has written to the model's state.
         self._owner = os.getpid()
         weakref.finalize(self, _dispose, self._process, self._channel, self._scratch, self._owner)
 
@@ -70,7 +71,7 @@ class ChildProcess:
             except EOFError:
                 raise self._gone() from None
             if note is not None:
-                result, error = self._channel.read(note, copy=True)
+                result, error, self.has_own_state = self._channel.read(note, copy=True)
                 self._channel.trim()
                 return result, error
             if self._process.poll() is not None:

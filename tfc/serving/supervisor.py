@@ -22,28 +22,41 @@ from tfc.errors import (
     FailedPreconditionError,
     ResourceExhaustedError,
 )
+from tfc.formats.fingerprints import Fingerprint
 from tfc.graphdef.features import Feature
 from tfc.handles.convert import to_array
 from tfc.models.base_runner import BaseRunner, Keys, Results, RunTraits
+from tfc.models.copying import State, refuse_change
 from tfc.models.signature import TensorSpec
 from tfc.runtime import workers
 from tfc.runtime.deadline import Deadline
 from tfc.runtime.switches import renew_after_fork
 from tfc.serving.child import Facts
-from tfc.serving.fingerprints import Fingerprint, fingerprint
 from tfc.serving.process import ChildGone, ChildProcess
 
 _PLAIN_VALUES = (list, tuple, int, float, complex, str, bytes)
 _MOST_GRACE_SECONDS = 1.0
+_RESET = (
+    "The state that earlier calls gave its variables and tables is lost. Call reset_states() to go "
+    "on from the values that it was loaded with."
+)
 
 
 class Supervisor(BaseRunner):
     """Loads `source` in a child. One call at a time means that a crash hits no other call."""
 
-    _child: ChildProcess | None
+    _child: ChildProcess | None = None
 
-    def __init__(self, source: str | bytes, arguments: dict[str, Any]) -> None:
+    def __init__(
+        self,
+        source: str | bytes,
+        arguments: dict[str, Any],
+        files: Fingerprint | None,
+        state: State,
+    ) -> None:
         self.source, self.arguments = source, arguments
+        self._files, self._first_state = files, state
+        self._state_is_lost = False
         self._environment = dict(os.environ)
         self._queue = self._pool = workers.Pool(limit=1)
         self._warm_ups: list[dict[str, Any] | None] = []  # The last one, for each new child.
@@ -57,13 +70,14 @@ class Supervisor(BaseRunner):
         place = self.facts.place
         self.source = place.origin or source
         self.arguments = {**arguments, "checkpoint": place.checkpoint}
-        self._files: Fingerprint = fingerprint(place.path) if place.path else frozenset()
+        self._files, self._first_state = self.facts.files, state or self.facts.state
         self.restarts = 0
         renew_after_fork(self, Supervisor._forget_child)
 
     def _forget_child(self) -> None:
         """A forked host starts a child of its own when it needs one."""
         self._turn = threading.Lock()
+        self._state_is_lost |= self._child is not None and self._child.has_own_state
         self._child = None
         self._loading: futures.Future[None] | None = None
 
@@ -126,10 +140,28 @@ class Supervisor(BaseRunner):
         self._ask(Deadline(), "warm_up", example)
         self._warm_ups = [example]
 
+    def state(self) -> State:
+        """Return the variables and tables, unless the files give them."""
+        child = self._child
+        if self._state_is_lost or (child is not None and child.has_own_state):
+            state: State = self._ask(Deadline(), "state")
+            return state
+        return self._first_state
+
+    def reset_states(self) -> None:
+        """Go on from the state that the first child started with."""
+        with self._turn:
+            child = self._child
+            if child is not None and child.has_own_state:
+                child.kill()
+                self._child = None
+            self._state_is_lost = False
+
     def release(self) -> None:
         self._is_closed = True
         child, self._child = self._child, None
         if child is not None:
+            self._state_is_lost |= child.has_own_state
             child.kill()
         self._queue.dismiss()
 
@@ -198,9 +230,10 @@ class Supervisor(BaseRunner):
                 if self._is_closed:
                     raise CancelledError(f"{self.label} was closed during this call") from None
                 if gone.took_request or not may_retry:
+                    then = _RESET if self._state_is_lost else "The next call gets a new process."
                     raise AbortedError(
                         f"the process that runs {self.label} {gone} during this call; its last "
-                        "words are on standard error. The next call gets a new process."
+                        f"words are on standard error. {then}"
                     ) from None
                 may_retry = False  # It was lost while idle, which is no fault of this call.
             except ResourceExhaustedError:
@@ -220,6 +253,11 @@ class Supervisor(BaseRunner):
             self._turn.release()
 
     def _ready_child(self, deadline: Deadline, *, may_retry: bool = True) -> ChildProcess:
+        if self._state_is_lost and not self._is_closed:
+            raise FailedPreconditionError(
+                f"{self.label} has a new process, after a time-out, a crash, Ctrl-C or a fork. "
+                f"{_RESET}"
+            )
         if self._child is None and not self._is_closed:
             self._start()
         child, loading = self._child, self._loading
@@ -237,6 +275,7 @@ class Supervisor(BaseRunner):
         return child
 
     def _replace(self, child: ChildProcess) -> None:
+        self._state_is_lost |= child.has_own_state
         child.kill()
         self._child = None
         if not self._is_closed:
@@ -253,11 +292,7 @@ class Supervisor(BaseRunner):
 
     def _load_again(self, child: ChildProcess) -> None:
         try:
-            if (path := self.facts.place.path) and not self._files <= fingerprint(path):
-                raise FailedPreconditionError(
-                    f"{path} has been changed or removed since it was loaded, so a new "
-                    "process would not get the same model. Load it again."
-                )
+            refuse_change(self.facts.files.change())
             self._load(child)
             for example in self._warm_ups:
                 _request(child, "warm_up", example)
@@ -267,7 +302,8 @@ class Supervisor(BaseRunner):
 
     def _load(self, child: ChildProcess) -> Facts:
         try:
-            facts: Facts = _request(child, "load", self.source, pickled(self.arguments))
+            given = self.source, pickled(self.arguments), self._files, self._first_state
+            facts: Facts = _request(child, "load", *given)
         except BaseException:
             child.kill()
             raise

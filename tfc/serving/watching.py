@@ -23,6 +23,7 @@ from tfc.errors import (
     from_os_error,
     warn,
 )
+from tfc.formats.fingerprints import Listing, listing_of
 from tfc.formats.source import PathLike
 from tfc.handles.shapes import compatible
 from tfc.models.arguments import reusable
@@ -35,7 +36,6 @@ from tfc.runtime import workers
 from tfc.runtime.options import milliseconds
 from tfc.runtime.switches import renew_after_fork
 from tfc.serving import trials
-from tfc.serving.fingerprints import Fingerprint, fingerprint
 
 _T = TypeVar("_T")
 _PASSING = (AbortedError, MemoryError, UnavailableError)  # The files need not be to blame.
@@ -70,9 +70,9 @@ class Watcher(ModelFront):
         self._same_interface = same_interface
         self._arguments = reusable(arguments)
         self.skipped: dict[int, Exception] = {}
-        self._refused: dict[int, Fingerprint] = {}
+        self._refused: dict[int, Listing] = {}
         self._failures: Counter[int] = Counter()
-        self._seen: dict[int, Fingerprint] = {}  # At the last look.
+        self._seen: dict[int, Listing] = {}  # At the last look.
         self._retiring: list[ModelFront] = []
         self._folder_fault: str | None = None
         self._calls = Calls()
@@ -131,9 +131,9 @@ class Watcher(ModelFront):
         paths = {number_of(name): os.path.join(self._folder, name) for name in reversed(names)}
         return sorted(((n, path) for n, path in paths.items() if n is not None), reverse=True)
 
-    def _first_model(self) -> tuple[ModelFront, int, Fingerprint]:
+    def _first_model(self) -> tuple[ModelFront, int, Listing]:
         for number, path in self._versions():
-            files = fingerprint(path)
+            files = listing_of(path)
             try:
                 model = self._open(path, files, None)
             except Error as error:
@@ -158,7 +158,7 @@ class Watcher(ModelFront):
                 del self.skipped[gone]
                 self._refused.pop(gone, None)
             for number, path in versions:
-                files = self._seen[number] = fingerprint(path)
+                files = self._seen[number] = listing_of(path)
                 if number == self._version and files == self._files:
                     return
                 is_settled = not patient or files == seen.get(number)
@@ -170,7 +170,7 @@ class Watcher(ModelFront):
                 if not is_settled and number < self._version:
                     return
 
-    def _try_version(self, number: int, path: str, files: Fingerprint) -> bool:
+    def _try_version(self, number: int, path: str, files: Listing) -> bool:
         # The first version may have been caught half-copied, and then it is no yardstick.
         has_grown = number == self._version and _size(files) > _size(self._files)
         try:
@@ -195,7 +195,7 @@ class Watcher(ModelFront):
         logging.getLogger("tfc").info("%s: serving version %d", self._folder, number)
         return True
 
-    def _open(self, path: str, files: Fingerprint, old: ModelFront | None) -> ModelFront:
+    def _open(self, path: str, files: Listing, old: ModelFront | None) -> ModelFront:
         model: ModelFront = load(path, **self._arguments)
         try:
             if old is not None and self._same_interface:
@@ -204,7 +204,7 @@ class Watcher(ModelFront):
             model.warm_up(example)
             if old is not None and example is None:
                 _require_running(old, model)
-            if fingerprint(path) != files:
+            if listing_of(path) != files:
                 raise FailedPreconditionError(f"{path} changed while it was being loaded")
         except BaseException:
             model.close()
@@ -277,7 +277,7 @@ def _poll(reference: weakref.ref[Watcher], stop: threading.Event, interval: floa
         del watcher
 
 
-def _size(files: Fingerprint) -> int:
+def _size(files: Listing) -> int:
     return sum(file.size for file in files)
 
 

@@ -75,7 +75,7 @@ def test_says_what_is_wrong_with_the_shards(tmp_path, monkeypatch):
     np.ones(4, "f").tofile(tmp_path / "w.bin")
     with pytest.raises(tfc.ModelFormatError, match="truncated"):
         read(tmp_path, [group(shape=(2**40,))])
-    with pytest.warns(tfc.ModelWarning, match="8 bytes.*hold 16"):
+    with pytest.raises(tfc.ModelFormatError, match=r"8 bytes.*hold 16"):
         read(tmp_path, [group()])
     monkeypatch.setattr(limits, "MESSAGE_BYTES", 20)
     with pytest.raises(tfc.ModelFormatError, match="limit"):

@@ -12,6 +12,7 @@ from typing import Any
 
 from tfc.errors import MissingFileError, ModelFormatError, listing
 from tfc.formats import folders
+from tfc.formats.fingerprints import ASSET, WEIGHTS, note
 from tfc.formats.keras import hdf5
 from tfc.formats.keras.assembly import Saved, assemble
 from tfc.formats.keras.weights import Archive, Groups, Stored, Tree, Weights
@@ -147,6 +148,7 @@ def _no_architecture(opened: hdf5.File, label: str) -> ModelFormatError:
 def _open(stack: ExitStack, path: str, label: str | None = None) -> hdf5.File:
     if not os.path.isfile(path):
         raise MissingFileError(f"there is no file of weights {label or path}")
+    note(WEIGHTS, path)
     head = folders.head_of(path)
     if not head.startswith(sniffing.HDF5):
         other = sniffing.identify(head, os.path.getsize(path))
@@ -259,10 +261,12 @@ def _asset(weights: str, label: str, name: str) -> bytes | None:
     path = folders.named_by(weights, f"assets/{name}", label)
     if not os.path.isfile(path):
         return None
+    note(ASSET, path)
     with open(path, "rb") as file:
         return file.read(limits.MESSAGE_BYTES)
 
 
 def _json_file(path: str, label: str) -> Any:
+    note(WEIGHTS, path)
     with open(path, "rb") as file:
         return parse_json(file.read(limits.MESSAGE_BYTES), label)

@@ -8,8 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from tfc.errors import Error, MissingFileError, ModelFormatError, ModelWarning, listing, warn
+from tfc.errors import Error, MissingFileError, ModelFormatError, listing
 from tfc.formats import folders
+from tfc.formats.fingerprints import WEIGHTS, note
 from tfc.graphdef import limits, sniffing
 from tfc.handles.convert import Array
 
@@ -83,6 +84,7 @@ class _Cursor:
         for shard in shards:
             with open(shard, "rb") as file:
                 parts.append(file.read())
+            note(WEIGHTS, shard, parts[-1])
             _refuse_stand_in(parts[-1], shard)
         self._data = memoryview(b"".join(parts))
         self._position = 0
@@ -99,10 +101,10 @@ class _Cursor:
 
     def finish(self) -> None:
         if len(self._data) > self._position + _PADDING_BYTES:
-            warn(
+            raise ModelFormatError(
                 f"{self._label} describes {self._position} bytes of weights, but {self._names} "
-                f"hold {len(self._data)}. If results look off, they belong to another model.",
-                ModelWarning,
+                f"hold {len(self._data)}, so they are another model's, or another conversion's. "
+                "Get the JSON file and its weights from one place, or convert the model again."
             )
 
 

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, NamedTuple, TypeAlias
 import numpy as np
 
 from tfc.capi import protos
-from tfc.checkpoint import state
+from tfc.checkpoint import finding, state
 from tfc.errors import Error
 from tfc.graph.graph import Graph
 from tfc.graph.importing import import_screened
@@ -25,7 +25,6 @@ from tfc.models import fusion
 from tfc.models.importing import LARGE_BYTES, Loaded
 from tfc.models.runner import merged_shape
 from tfc.models.signature import Signature
-from tfc.models.snapshot import checkpoint_files
 from tfc.passes.optimize.records import Endpoint, Host, Optimized
 from tfc.runtime import gpu
 from tfc.runtime.options import SessionOptions, with_config
@@ -74,7 +73,7 @@ def optimize_load(loaded: Loaded) -> Outcome:
     if outcome := _refusal(loaded, running):
         return outcome
     source.data = source.data or messages.serialize(source.graph_def, "the graph")
-    size = len(source.data) + sum(map(os.path.getsize, checkpoint_files(source.checkpoint)))
+    size = len(source.data) + sum(map(os.path.getsize, finding.files_of(source.checkpoint)))
     is_lean = size < _LEAN_BYTES and all(node.op in kinds.LEAN for node in running)
     if is_lean and not loaded.arguments.cache:
         return Outcome(None, [unoptimized("it is too small and plain to gain")])
@@ -90,7 +89,7 @@ def optimize_load(loaded: Loaded) -> Outcome:
     with loaded.setting_aside() as graph_defs:
         if entry:
             entry.add(data)
-            entry.add_files(checkpoint_files(source.checkpoint))
+            entry.add_files(finding.files_of(source.checkpoint))
         del data
 
         def start() -> Optimizer:
