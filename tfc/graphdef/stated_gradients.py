@@ -58,16 +58,18 @@ def mark_functions(editor: Editor) -> None:
         if GRADIENT in function.attr:
             stated[name] = function.attr.pop(GRADIENT).s.decode(errors="replace")
     for name, gradient in stated.items():
-        if not {name, gradient} <= functions.defs.keys() or functions.defs[name].signature.attr:
+        if name not in functions.defs or functions.defs[name].signature.attr:
             continue
         body, signature = functions.body(name), functions.defs[name].signature
         # The function may also take strides of tapes, which its gradient knows nothing of.
-        count, results = len(functions.defs[gradient].signature.output_arg), len(body.results)
+        held, results = functions.defs.get(gradient), len(body.results)
+        count = len(held.signature.output_arg) if held else 0
         types = [dtypes.from_code(x.type) for x in (*signature.output_arg, *signature.input_arg)]
         passed = [*body.results, *body.arguments[:count]]
         node = body.add("own_gradient", "IdentityN", passed, T=types[: len(passed)])
         inputs = list(range(results, len(passed)))
-        set_mark(node, Mark(gradient, [*(~i for i in inputs), *range(results)], inputs))
+        if held:  # Otherwise the name alone stays, and the gradient is refused.
+            set_mark(node, Mark(gradient, [*(~i for i in inputs), *range(results)], inputs))
         # TensorFlow cannot read a mark. With a name that it does not know, it refuses the gradient.
         node.attr[OP_TYPE].s = f"CustomGradient-{gradient}".encode()
         body.results = [edge_to(node.name, i) for i in range(results)]

@@ -5,6 +5,7 @@ import pytest
 
 import tfc
 from tests.support import evaluate
+from tfc.graph.gradients import registry
 
 X = np.linspace(-1, 1, 6, dtype="f").reshape(2, 3)
 W = np.cos(np.arange(9, dtype="f")).reshape(3, 3)
@@ -166,9 +167,30 @@ def test_a_direct_call_uses_the_gradient_that_the_library_states(tf):
     assert evaluate(g.add_gradients(g["y:0"], g["x:0"])) == 7 * 3 + 9
 
 
-def test_a_custom_gradient_that_was_lost_is_reported(tf):
+def test_a_custom_gradient_that_was_lost_is_refused_until_it_has_a_rule(tf, monkeypatch):
     with tf.Graph().as_default() as graph:
         tf.identity(tf.nn.silu(tf.constant(0.0, name="x")), name="y")
     g = imported(graph.as_graph_def())
-    with pytest.warns(tfc.ModelWarning, match="custom_gradient"):
-        assert evaluate(g.add_gradients(g["y:0"], g["x:0"])) == 0.5
+    with pytest.raises(tfc.GradientError, match=r"custom_gradient.*register_gradient"):
+        g.add_gradients(g["y:0"], g["x:0"])
+    assert evaluate(g.add_gradients(g["y:0"] * 2, g["y:0"])) == 2
+    monkeypatch.setattr(registry, "_entries", dict(registry.entries()))
+    tfc.register_gradient("CustomGradient")(lambda op, *grads: grads)
+    assert evaluate(g.add_gradients(g["y:0"], g["x:0"])) == 0.5
+
+
+def test_a_gradient_function_that_is_named_but_absent_is_refused(tf):
+    from tensorflow.python.framework.function import Defun
+
+    with tf.Graph().as_default() as graph:
+        square = Defun(tf.float32, func_name="square")(lambda x: x * x)
+        tf.identity(square(tf.compat.v1.placeholder(tf.float32, (), "x")), name="y")
+    graph_def = graph.as_graph_def()
+    graph_def.library.gradient.add(function_name="square", gradient_func="absent")
+    g = imported(graph_def)
+    with tfc.Session(g) as session:
+        frozen = tfc.Graph()
+        frozen.import_graph_def(tfc.freeze(session, [g["y:0"]]))
+    for each in g, frozen:
+        with pytest.raises(tfc.GradientError, match="absent"):
+            each.add_gradients(each["y:0"], each["x:0"])

@@ -20,6 +20,11 @@ def _call(op: Operation, grads: list[Output | None], wanted: list[bool]) -> list
     functions = internals.function_defs(graph)
     name = op.type if op.type in functions else op.get_attr("f")
     if backward := _stated_gradient(op, name):
+        if backward not in functions:
+            raise GradientError(
+                f"the graph names {backward!r} as the gradient of {op.name!r}, but does not hold "
+                "that function. Write the file again, or cut the path with Graph.stop_gradient."
+            )
         filled = [
             accumulation.zeros_for(y) if dy is None else dy for y, dy in zip(op, grads, strict=True)
         ]

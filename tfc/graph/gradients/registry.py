@@ -5,13 +5,14 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any, NamedTuple, TypeVar
 
-from tfc.errors import GradientError, ModelWarning, warn
+from tfc.errors import GradientError
 from tfc.graph.operation import Operation
 from tfc.graphdef.stated_gradients import GRADIENT, OP_TYPE, mark_of
 
 __all__ = ["not_differentiable", "register_gradient"]
 
 _Rule = TypeVar("_Rule", bound=Callable[..., Any])
+_CUSTOM = "CustomGradient"  # TensorFlow adds a number for each use of `tf.custom_gradient`.
 
 
 class Entry(NamedTuple):
@@ -73,24 +74,25 @@ def entry_of(op: Operation) -> Entry | None:
     # TensorFlow marks each call of a function so, and means its ordinary gradient.
     if not override or override.startswith("PartitionedCall"):
         return own
-    if override in _entries:
-        return _entries[override]
+    is_custom = override.startswith(_CUSTOM)
+    if found := _entries.get(override) or (_entries.get(_CUSTOM) if is_custom else None):
+        return found
 
-    def rule(*arguments: Any) -> Any:
-        if override.startswith("CustomGradient"):
-            problem = "the graph uses tf.custom_gradient, whose Python code is not in it"
-        else:
-            problem = (
-                f"the graph overrides the gradient of {op.type} with {override!r}, which has no "
-                f"rule until you add one with tfc.register_gradient({override!r})"
+    def refuse(*_: Any) -> None:
+        # The ordinary gradient would be another one, or the file would not have named its own.
+        if is_custom:
+            raise GradientError(
+                f"{op.name!r} has a tf.custom_gradient, {override!r}, whose code is not in the "
+                f"file. Give it a rule with tfc.register_gradient({override!r}). To differentiate "
+                "the forward ops of all such functions instead, which is right for tf.nn.silu: "
+                f"tfc.register_gradient({_CUSTOM!r})(lambda op, *grads: grads)"
             )
-        if own is None:
-            raise GradientError(f"{op.name!r} has no gradient: {problem}")
-        instead = "the ops of the forward pass are differentiated instead"
-        warn(f"{problem}; {instead}", ModelWarning)
-        return None if own.rule is None else own.rule(*arguments)
+        raise GradientError(
+            f"the graph overrides the gradient of the {op_type} {op.name!r} with {override!r}, "
+            f"whose code is not in it. Give it a rule with tfc.register_gradient({override!r})."
+        )
 
-    return Entry(rule, zeros=False) if own is None else own._replace(rule=rule)
+    return Entry(refuse, zeros=False)
 
 
 def _add(op_types: tuple[str, ...], entry: Entry) -> None:
