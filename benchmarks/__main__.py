@@ -16,6 +16,7 @@ NAMES = (
     "building",
     "builders",
     "training",
+    "initializing",
     "saving",
     "text_files",
     "soak",

@@ -1,7 +1,10 @@
+import pickle
+
 import numpy as np
 import pytest
 
 import tfc
+from tests.saving import session_of
 from tfc.train import initializers as init
 
 RANDOM = {
@@ -28,7 +31,7 @@ def test_a_seed_fixes_a_series_of_different_arrays(name):
     assert one((0, 2), tfc.float64).dtype == np.float64
 
 
-@pytest.mark.parametrize("shape", [(200, 300), (3, 3, 100, 50)])
+@pytest.mark.parametrize("shape", [(200, 300), (512, 520), (3, 3, 100, 50)])
 @pytest.mark.parametrize(("name", "peer"), RANDOM.items())
 def test_distribution_matches_keras(tf, name, peer, shape):
     theirs = getattr(pytest.importorskip("keras").initializers, peer)(seed=0)(shape).numpy()
@@ -38,7 +41,7 @@ def test_distribution_matches_keras(tf, name, peer, shape):
     )
 
 
-@pytest.mark.parametrize("shape", [(6, 3), (3, 6)])
+@pytest.mark.parametrize("shape", [(6, 3), (3, 6), (64, 4096)])
 def test_orthogonal(shape):
     singular = np.linalg.svd(init.orthogonal(2.0, seed=0)(shape), compute_uv=False)
     np.testing.assert_allclose(singular, 2, rtol=1e-5)
@@ -65,3 +68,40 @@ def test_constants_and_scalars():
 def test_mistakes(make):
     with pytest.raises(tfc.InvalidArgumentError):
         make()
+
+
+LARGE = (4096, 64)
+
+
+@pytest.mark.parametrize("dtype", [tfc.float32, tfc.bfloat16, tfc.float64])
+@pytest.mark.parametrize("name", [*RANDOM, "ones"])
+def test_a_large_value_is_ops_that_give_the_array_in_every_session(g, name, dtype):
+    one, two = (getattr(init, name)(**{"seed": 3} if name in RANDOM else {}) for _ in range(2))
+    weights = [g.variable(one(LARGE, dtype)) for _ in range(2)]
+    assert len(g.to_bytes()) < 10_000
+    assert {(w.shape, w.dtype) for w in weights} == {(LARGE, dtype)}
+    expected = [np.asarray(two(LARGE, dtype)) for _ in weights]
+    assert np.array_equal(*expected) == (name == "ones")
+    for threads in (1, 2):
+        with tfc.Session(g, threads=threads) as session:
+            session.run(g.initializer())
+            np.testing.assert_allclose(np.float64(session.run(weights)), np.float64(expected), 0, 0)
+
+
+def test_a_large_value_is_still_an_array(g):
+    table = init.normal(seed=0)(LARGE)
+    before = np.array(table)
+    assert np.array_equal(2 * table.T, (before + table).T) and table.std() == before.std()
+    assert np.array_equal(pickle.loads(pickle.dumps(table)), before)
+    table[0] = before[0] = 0
+    table *= 3
+    padded = init.normal(seed=0)(LARGE)
+    padded[0] = 0
+    almost = np.zeros(LARGE, "f")
+    almost[9, 9] = -0.0
+    wide = g.variable(init.normal(seed=0)(LARGE), tfc.float64)
+    variables = [g.variable(table), g.variable(padded), g.variable(almost), wide]
+    with session_of(g) as session:
+        found = session.run(variables)
+    np.testing.assert_array_equal(found[:2], [before * 3, before])
+    assert np.signbit(found[2]).sum() == 1 and np.array_equal(found[3][1:], before[1:])

@@ -288,3 +288,31 @@ def test_weight_decay_may_be_fed_and_spares_the_excluded(g):
     sgd = train.SGD(0.5, weight_decay=fed, exclude_from_weight_decay=["bias", c])
     values = trained(g, sgd.minimize(0 * (a + b + c)), feeds={fed: 0.5})
     assert [values[x.name] for x in (a, b, c)] == [0.75, 1, 1]
+
+
+@pytest.mark.parametrize("dtype", [tfc.float16, tfc.bfloat16])
+@pytest.mark.parametrize("kind", ALL)
+def test_steps_below_the_spacing_of_16_bits_add_up(g, kind, dtype):
+    weights = [g.variable(g.cast([1.0, -3.0], t), name=t.name) for t in (dtype, tfc.float32)]
+    loss = g.add_n([g.cast(w[np.arange(2)], tfc.float32) for w in weights])
+    rate = {train.Adadelta: 0.3, train.Momentum: 2e-5}.get(kind, 2e-4)
+    values = trained(g, kind(rate).minimize(loss), 100)
+    np.testing.assert_allclose(values[f"{dtype.name}/float32_copy"], values["float32"], 1e-5)
+    assert values[dtype.name].tolist() == values["float32"].astype(dtype.numpy).tolist()
+    assert values[dtype.name][0] != 1
+
+
+def test_the_float32_copy_is_saved_and_never_undoes_an_assignment(g, tmp_path):
+    w = g.variable(g.cast(1.0, tfc.bfloat16), name="w")
+    optimizer = train.SGD(2.0**-12)
+    update, copy = optimizer.minimize(+w), optimizer.slot(w, "float32_copy")
+    with session_of(g) as session:
+        session.run(update)
+        train.save_checkpoint(session, tmp_path / "saved")
+    with tfc.Session(g) as session:
+        train.restore_checkpoint(session, tmp_path / "saved")
+        session.run(update)
+        assert session.run([w, copy]) == [1, 1 - 2.0**-11]
+        session.run(w.assign(g.cast(4.0, tfc.bfloat16)))
+        session.run(update)
+        assert session.run([w, copy]) == [4, 4 - 2.0**-12]

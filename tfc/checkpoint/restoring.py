@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Collection, Mapping
 
 from tfc.checkpoint import values
@@ -17,6 +18,7 @@ from tfc.errors import (
     listing,
 )
 from tfc.graph.graph import Graph
+from tfc.graphdef.names import FLOAT32_COPY
 from tfc.handles import dtypes
 from tfc.handles.convert import Array
 from tfc.handles.dtypes import DType
@@ -44,6 +46,10 @@ def restore(
         found = []
         for part in item.parts:
             entry = keys.find(key, item.node, part.suffix) if keys else Entry(key + part.suffix)
+            if entry is None or entry.key not in reader:
+                # A weight that was saved without its float32 copy stands in for that.
+                entry = Entry(re.sub(rf"/{FLOAT32_COPY}(_\d+)?$", "", key + part.suffix))
+                entry = entry if entry.key != key + part.suffix else None
             if entry is None or entry.key not in reader:
                 if key not in optional:
                     missing.append(key + part.suffix)

@@ -6,7 +6,7 @@ from contextlib import AbstractContextManager
 from typing import TYPE_CHECKING, Any
 
 from tfc.errors import InvalidArgumentError
-from tfc.graph import building, constants
+from tfc.graph import building, constants, initial_values
 from tfc.graph.description import OperationDescription
 from tfc.graph.operation import Operation, Output
 from tfc.graph.symbolic import Symbolic
@@ -50,6 +50,9 @@ class Variable(Symbolic):
                 from tfc.graph import initializing
 
                 value = initializing.copy_to_root(value, what)
+            with graph.name_scope(f"{name}/initial"):
+                ops = initial_values.as_ops(graph, value, dtype)
+            value = value if ops is None else ops
             initial = constants.convert(graph, value, dtype, f"{name}/initial_value", what)
             self._dtype, self._shape = initial.dtype, initial.shape
             differentiable = self._dtype.is_floating or self._dtype.is_complex

@@ -1,5 +1,8 @@
 """How a graph spells its edges: "a" and "a:1" are tensors, and "^a" waits for a node."""
 
+# The float32 copy that an optimiser keeps of a 16-bit weight "w" is "w/float32_copy".
+FLOAT32_COPY = "float32_copy"
+
 
 def node_name(edge: str) -> str:
     """Return the node that an edge comes from."""

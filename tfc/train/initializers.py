@@ -2,21 +2,25 @@
 
 Each function returns an initialiser: a function of a shape and a dtype that gives an array. A
 seeded one gives the same series of arrays in every program, so layers that share it still differ.
+A large random array is drawn only when it is read, or by ops in the graph of its variable.
 """
 
 from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterable
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol, TypeAlias, cast
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from tfc.errors import InvalidArgumentError
+from tfc.graph.graph import Graph
+from tfc.graph.initial_values import LEAST_ELEMENTS
 from tfc.handles import dtypes
-from tfc.handles.dtypes import DTypeLike
+from tfc.handles.dtypes import DType, DTypeLike
 from tfc.handles.shapes import as_dims
+from tfc.train.drawn import DrawnArray
 
 __all__ = [
     "Initializer",
@@ -34,9 +38,8 @@ __all__ = [
 ]
 
 _Dims = tuple[int, ...]
-_Draw = Callable[[np.random.Generator, _Dims], NDArray[Any]]
 
-_CUT = 2.0
+_CUT = 2.0  # As in TensorFlow's op.
 _DENSITY_AT_CUT = math.exp(-(_CUT**2) / 2) / math.sqrt(2 * math.pi)
 _STDDEV_AFTER_CUT = math.sqrt(1 - 2 * _CUT * _DENSITY_AT_CUT / math.erf(_CUT / math.sqrt(2)))
 
@@ -77,13 +80,13 @@ def uniform(low: float = -0.05, high: float = 0.05, seed: int | None = None) -> 
     """Return an initialiser that draws evenly from `low` to `high`."""
     if not low <= high:
         raise InvalidArgumentError(f"low must not be above high, got {low} and {high}")
-    return _random(lambda rng, dims: rng.uniform(low, high, dims), seed)
+    return _random(lambda source, dims: source.uniform(low, high, dims), seed)
 
 
 def normal(mean: float = 0.0, stddev: float = 0.05, seed: int | None = None) -> Initializer:
     """Return an initialiser that draws from a normal distribution."""
     _check_spread(stddev)
-    return _random(lambda rng, dims: rng.normal(mean, stddev, dims), seed)
+    return _random(lambda source, dims: source.normal(dims) * stddev + mean, seed)
 
 
 def truncated_normal(
@@ -91,7 +94,7 @@ def truncated_normal(
 ) -> Initializer:
     """Return an initialiser like `normal` that stays within two `stddev` of the mean."""
     _check_spread(stddev)
-    return _random(lambda rng, dims: mean + stddev * _truncated(rng, dims), seed)
+    return _random(lambda source, dims: source.truncated(dims) * stddev + mean, seed)
 
 
 def glorot_uniform(seed: int | None = None) -> Initializer:
@@ -117,53 +120,104 @@ def he_normal(seed: int | None = None) -> Initializer:
 def orthogonal(gain: float = 1.0, seed: int | None = None) -> Initializer:
     """Return an initialiser of orthogonal matrices; all axes but the last count as rows."""
 
-    def draw(rng: np.random.Generator, dims: _Dims) -> NDArray[Any]:
-        if len(dims) < 2:
-            raise InvalidArgumentError(f"an orthogonal weight has 2 axes or more, got {list(dims)}")
+    def draw(source: _Source, dims: _Dims) -> Any:
         rows, columns = math.prod(dims[:-1]), dims[-1]
-        q, r = np.linalg.qr(rng.standard_normal((max(rows, columns), min(rows, columns))))
+        q, diagonal = source.qr(source.normal((max(rows, columns), min(rows, columns))))
         # QR picks signs by a rule of its own, which would skew the distribution.
-        q = q * np.copysign(gain, np.diagonal(r))
-        return np.reshape(q if rows >= columns else q.T, dims)
+        q = q * np.copysign(gain, diagonal)
+        return (q if rows >= columns else q.T).reshape(dims)
 
-    return _random(draw, seed)
+    return _random(draw, seed, least_rank=2)
 
 
-def _random(draw: _Draw, seed: int | None) -> Initializer:
+class _Arrays(NamedTuple):
+    """Draws with NumPy, in float64."""
+
+    rng: np.random.Generator
+
+    def uniform(self, low: float, high: float, dims: _Dims) -> Any:
+        return self.rng.uniform(low, high, dims)
+
+    def normal(self, dims: _Dims) -> Any:
+        return self.rng.standard_normal(dims)
+
+    def truncated(self, dims: _Dims) -> Any:
+        values = self.rng.standard_normal(dims)
+        while count := np.count_nonzero(outside := np.abs(values) > _CUT):
+            values[outside] = self.rng.standard_normal(count)
+        return values
+
+    def qr(self, x: Any) -> tuple[Any, Any]:
+        q, r = np.linalg.qr(x)
+        return q, np.diagonal(r)
+
+
+class _Ops(NamedTuple):
+    """Draws with stateless ops, whose seed alone decides what they give."""
+
+    graph: Graph
+    seed: NDArray[np.int64]
+    dtype: DType
+
+    def uniform(self, low: float, high: float, dims: _Dims) -> Any:
+        unit = self.graph.stateless_random_uniform(dims, self.seed, dtype=self.dtype)
+        return unit * (high - low) + low
+
+    def normal(self, dims: _Dims) -> Any:
+        return self.graph.stateless_random_normal(dims, self.seed, dtype=self.dtype)
+
+    def truncated(self, dims: _Dims) -> Any:
+        return self.graph.stateless_truncated_normal(dims, self.seed, dtype=self.dtype)
+
+    def qr(self, x: Any) -> tuple[Any, Any]:
+        q, r = self.graph.qr(x)
+        return q, self.graph.matrix_diag_part(r)
+
+
+_Source: TypeAlias = _Arrays | _Ops
+_Draw: TypeAlias = Callable[[_Source, _Dims], Any]
+
+
+def _random(draw: _Draw, seed: int | None, least_rank: int = 0) -> Initializer:
     rng = np.random.default_rng(seed)
 
     def initialize(shape: Iterable[int], dtype: DTypeLike = dtypes.float32) -> NDArray[Any]:
-        kind = dtypes.as_dtype(dtype)
+        kind, dims = dtypes.as_dtype(dtype), as_dims(shape)
         if not kind.is_floating:
             raise InvalidArgumentError(f"random weights are floating-point numbers, not {kind}")
-        return np.asarray(draw(rng, as_dims(shape))).astype(kind.numpy)
+        if len(dims) < least_rank:
+            raise InvalidArgumentError(
+                f"this initialiser needs {least_rank} axes or more, got {list(dims)}"
+            )
+        if math.prod(dims) < LEAST_ELEMENTS:
+            return np.asarray(draw(_Arrays(rng), dims)).astype(kind.numpy)
+        pair = rng.integers(2**63, size=2)
+
+        def build(graph: Graph) -> Any:
+            wide = kind if kind is dtypes.float64 else dtypes.float32
+            return draw(_Ops(graph, pair, wide), dims).astype(kind)
+
+        return cast("NDArray[Any]", DrawnArray(build, dims, kind))
 
     return initialize
 
 
 def _scaled(unit: _Draw, fan: Callable[[int, int], int], seed: int | None) -> Initializer:
-    def draw(rng: np.random.Generator, dims: _Dims) -> NDArray[Any]:
+    def draw(source: _Source, dims: _Dims) -> Any:
         # A kernel is [window..., in, out]; a vector counts as both its input and its output.
         window = math.prod(dims[:-2])
         fan_in, fan_out = dims[-2:] if len(dims) > 1 else (math.prod(dims),) * 2
-        return unit(rng, dims) * math.sqrt(2 / max(1, window * fan(fan_in, fan_out)))
+        return unit(source, dims) * math.sqrt(2 / max(1, window * fan(fan_in, fan_out)))
 
     return _random(draw, seed)
 
 
-def _truncated(rng: np.random.Generator, dims: _Dims) -> NDArray[Any]:
-    values = rng.standard_normal(dims)
-    while count := np.count_nonzero(outside := np.abs(values) > _CUT):
-        values[outside] = rng.standard_normal(count)
-    return values
+def _unit_truncated(source: _Source, dims: _Dims) -> Any:
+    return source.truncated(dims) / _STDDEV_AFTER_CUT
 
 
-def _unit_truncated(rng: np.random.Generator, dims: _Dims) -> NDArray[Any]:
-    return np.asarray(_truncated(rng, dims) / _STDDEV_AFTER_CUT)
-
-
-def _unit_uniform(rng: np.random.Generator, dims: _Dims) -> NDArray[Any]:
-    return rng.uniform(-math.sqrt(3), math.sqrt(3), dims)
+def _unit_uniform(source: _Source, dims: _Dims) -> Any:
+    return source.uniform(-math.sqrt(3), math.sqrt(3), dims)
 
 
 def _check_spread(stddev: float) -> None:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable
 from contextlib import AbstractContextManager
-from typing import TYPE_CHECKING, Any, TypeAlias, TypedDict
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias, TypedDict
 
 from tfc.errors import FailedPreconditionError, InvalidArgumentError, NotFoundError, listing
 from tfc.graph import building, initializing
@@ -12,6 +12,7 @@ from tfc.graph.operation import Operation, Output
 from tfc.graph.scopes import check_name
 from tfc.graph.symbolic import Symbolic
 from tfc.graph.variable import Variable, read_rows, write_rows
+from tfc.graphdef.names import FLOAT32_COPY
 from tfc.handles import dtypes
 from tfc.handles.dtypes import DType
 from tfc.handles.shapes import compatible, shape_text
@@ -37,6 +38,21 @@ class Options(TypedDict, total=False):
     exclude_from_weight_decay: Exclusions
     step: Variable | None
     name: str | None
+
+
+class _Writes(NamedTuple):
+    """What a step does to a weight and its slots: to some rows, or for None to all."""
+
+    rows: Output | None
+    new: dict[Variable, Output]
+    subtracted: dict[Variable, Output]
+
+    def operations(self) -> list[Operation]:
+        new, subtracted, rows = self.new.items(), self.subtracted.items(), self.rows
+        if rows is None:
+            return [x.assign(y) for x, y in new] + [x.assign_sub(y) for x, y in subtracted]
+        updated = [write_rows(x, "Update", rows, y) for x, y in new]
+        return updated + [write_rows(x, "Sub", rows, y) for x, y in subtracted]
 
 
 class Optimizer:
@@ -181,23 +197,21 @@ class Optimizer:
             # No weight may change while the loss or another gradient can still read it.
             ready = g.group([*after, *gradients, rate], name="ready")
             updates: list[Operation] = []
-            changes: dict[Variable, tuple[Output | None, Change]] = {}
+            changes: dict[Variable, _Writes] = {}
             for variable, (rows, _), gradient in zip(given, found, gradients, strict=True):
                 with _beside(variable), g.control_dependencies(ready):
                     own_rate = like(variable, rate)[0]
                     if rows is None and self._is_fused and _suits_fused_ops(variable):
                         updates.append(self._fused(variable, gradient, own_rate))
                     else:
-                        changes[variable] = (
-                            rows,
-                            self._spelt_out(variable, rows, gradient, own_rate),
-                        )
+                        changes[variable] = self._spelt_out(variable, rows, gradient, own_rate)
             if changes:
                 # A gradient may share its memory with a reference variable, which changes in place.
-                computed = g.group([updates, [c for _, c in changes.values()]], name="computed")
-                for variable, (rows, change) in changes.items():
+                values = [(each.new, each.subtracted) for each in changes.values()]
+                computed = g.group([updates, values], name="computed")
+                for variable, writes in changes.items():
                     with _beside(variable), g.control_dependencies(computed):
-                        updates += self._write(variable, rows, *change)
+                        updates += writes.operations()
             with g.control_dependencies(updates):
                 counted = [self.step.assign_add(1), *self._finish()]
             return g.group(counted, name="update")
@@ -221,32 +235,28 @@ class Optimizer:
 
     def _spelt_out(
         self, variable: Variable, rows: Output | None, gradient: Output, rate: Output
-    ) -> Change:
-        value, *slots = (_read(x, rows) for x in (variable, *self._slots_for(variable)))
+    ) -> _Writes:
+        g, kept = variable.graph, self._slots_for(variable)
+        stored, *slots = (_read(x, rows) for x in (variable, *kept))
+        value, copy = stored, None
+        if working_dtype(variable) is not variable.dtype:
+            # In 16 bits a small step would be rounded away. The copy counts only where it rounds
+            # to the weight, so a weight that was set or restored by itself is never undone.
+            copy = self._slot(variable, FLOAT32_COPY, suffix=FLOAT32_COPY)
+            exact = _read(copy, rows)
+            is_current = g.equal(g.cast(exact, variable.dtype), stored)
+            value = g.select_v2(is_current, exact, g.cast(stored, copy.dtype))
         if (strength := self._decay.of(variable)) is None:
-            return self._change(value, gradient, rate, *slots)
-        decay = value * (rate * like(variable, strength)[0])
-        step, slots = self._change(value - decay, gradient, rate, *slots)
-        return step + decay, slots
-
-    def _write(
-        self, variable: Variable, rows: Output | None, step: Output, slots: list[Output]
-    ) -> list[Operation]:
-        new = dict(zip(self._slots_for(variable), slots, strict=True))
-        if step.dtype is not variable.dtype:  # It is rounded once, with the result.
-            new[variable] = variable.graph.cast(_read(variable, rows) - step, variable.dtype)
-        writes = [
-            x.assign(value) if rows is None else write_rows(x, "Update", rows, value)
-            for x, value in new.items()
-        ]
-        if variable not in new:
-            moved = (
-                variable.assign_sub(step)
-                if rows is None
-                else write_rows(variable, "Sub", rows, step)
-            )
-            writes.append(moved)
-        return writes
+            step, slots = self._change(value, gradient, rate, *slots)
+        else:
+            decay = value * (rate * like(variable, strength)[0])
+            step, slots = self._change(value - decay, gradient, rate, *slots)
+            step += decay
+        new = dict(zip(kept, slots, strict=True))
+        if copy is None:
+            return _Writes(rows, new, {variable: step})
+        exact = value - step
+        return _Writes(rows, new | {copy: exact, variable: g.cast(exact, variable.dtype)}, {})
 
     def _bind(self, variables: Iterable[Variable]) -> Graph:
         """Return the one graph of `variables`, with the step counter in it."""
@@ -267,7 +277,9 @@ class Optimizer:
             rate = checked("the scheduled rate", rate(g.cast(self.step, dtypes.float32)))
         return g.convert(rate, dtypes.float64 if isinstance(rate, float) else None)
 
-    def _slot(self, variable: Variable, name: str, value: float = 0.0) -> Variable:
+    def _slot(
+        self, variable: Variable, name: str, value: float = 0.0, suffix: str = ""
+    ) -> Variable:
         """Return a slot, made at first use. TensorFlow 1 names them "w/Adam", "w/Adam_1"."""
         named, g = self._slots.setdefault(variable, {}), variable.graph
 
@@ -281,7 +293,9 @@ class Optimizer:
 
         if name not in named:
             with g.name_scope(None):
-                named[name] = g.variable(filled, None, f"{variable.name}/{self.name}", False)
+                named[name] = g.variable(
+                    filled, None, f"{variable.name}/{suffix or self.name}", False
+                )
         return named[name]
 
     def _slots_for(self, variable: Variable) -> list[Variable]:
@@ -324,7 +338,7 @@ def _suits_fused_ops(variable: Variable) -> bool:
 
 
 def _read(variable: Variable, rows: Output | None) -> Output:
-    return like(variable, variable.read() if rows is None else read_rows(variable, rows))[0]
+    return variable.read() if rows is None else read_rows(variable, rows)
 
 
 def _beside(variable: Variable) -> AbstractContextManager[object]:
