@@ -30,6 +30,7 @@ LIBRARIES = (
 )
 # The second is how WSL shows a GPU.
 DRIVER_FILES = ("/dev/nvidiactl", "/dev/dxg")
+DRIVER_LIBRARY = "libcuda.so.1"
 
 
 def driver_present() -> bool:
@@ -64,9 +65,30 @@ def preload() -> dict[str, str]:
     failures = {}
     for name, path in wheel_libraries().items():
         # By name first: a copy that the host has opened, or put on its library path, must win.
-        if _open(os.path.basename(path)) and (reason := _open(path)):
+        if open_library(os.path.basename(path)) and (reason := open_library(path)):
             failures[name] = reason
     return failures
+
+
+def synchronize(ordinal: int) -> bool:
+    """Wait for all that any library of this process has queued on a GPU. False if that fails."""
+    import ctypes
+
+    try:
+        driver = ctypes.CDLL(DRIVER_LIBRARY)
+    except OSError:
+        return False
+    device, context = ctypes.c_int(), ctypes.c_void_p()
+    if driver.cuDeviceGet(ctypes.byref(device), ordinal):
+        return False
+    # CUDA's runtime, and so every array library, works in the device's primary context.
+    if driver.cuDevicePrimaryCtxRetain(ctypes.byref(context), device):
+        return False
+    if not (failed := driver.cuCtxPushCurrent_v2(context)):
+        failed = driver.cuCtxSynchronize()
+        driver.cuCtxPopCurrent_v2(ctypes.byref(context))
+    driver.cuDevicePrimaryCtxRelease_v2(device)
+    return not failed
 
 
 def _wheel_roots() -> list[str]:
@@ -83,7 +105,8 @@ def _versions(folder: str, name: str) -> Iterator[str]:
             yield os.path.join(folder, file)
 
 
-def _open(path: str) -> str | None:
+def open_library(path: str) -> str | None:
+    """Open a library for good, or return why that fails."""
     try:
         ffi.dlopen(path, os.RTLD_LAZY | os.RTLD_LOCAL | os.RTLD_NODELETE)
     except OSError as error:

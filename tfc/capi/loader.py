@@ -44,7 +44,7 @@ class _Functions:
     """The C functions. The first one that is looked up opens the library."""
 
     def __getattr__(self, name: str) -> Any:
-        if not name.startswith(("TF_", "TFE_", "_ZN")):
+        if not name.startswith(("TF_", "TFE_")):
             raise AttributeError(name)
         opened = _open()
         try:

@@ -204,7 +204,9 @@ class ArrayMethods(Generic[_Result]):
         """Return the values as a vector."""
         return self.reshape(-1)
 
-    flatten = ravel
+    def flatten(self) -> _Result:
+        """Return the values as a vector, in memory of its own."""
+        return self._call("manipulation.reshape", -1, copy=True)
 
     def transpose(self, *axes: Any) -> _Result:
         """Return the array with its axes in the given order, or reversed."""

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import os
 import sys
+from collections.abc import Callable
 from functools import cache
 
-from tfc.capi import cuda, library_path
+from tfc.capi import cuda, library_path, search
 from tfc.errors import listing, warn
 from tfc.graphdef.devices import parse_device
 from tfc.graphdef.kernels import kernels
@@ -17,13 +18,52 @@ from tfc.runtime.options import SessionOptions
 _NEEDED = ("cudart", "cublas", "cublasLt", "cufft", "cusparse", "cusolver", "cudnn")
 # Where XLA looks for CUDA's compiler by itself.
 _CUDA_FOLDERS = ("/usr/local/cuda", "/opt/cuda")
+_CHILD_SECONDS = 120
 
+_answers: list[bool] = []  # Whether there is a GPU, once that is known.
 _fixed_memory_settings: dict[str, object] = {}
 
 
 def is_expected() -> bool:
-    """Whether sessions will probably have a GPU. It makes no session, so a fork stays safe."""
+    """Whether sessions have a GPU. It makes none in this process, so a fork stays safe."""
+    if not _is_possible():
+        return False
+    if not _answers:
+        _answers.append(_ask_a_child())
+    return _answers[0]
+
+
+def learn(options: SessionOptions, has_gpu: Callable[[], bool]) -> None:
+    """Ask `has_gpu` once, as the first session that may have one is made. That saves a child."""
+    if not _answers and _may_use_gpu(options) and _is_possible():
+        _answers.append(has_gpu())
+
+
+def _is_possible() -> bool:
     return cuda.driver_present() and not _all_hidden() and _built_for_gpu()
+
+
+def _may_use_gpu(options: SessionOptions) -> bool:
+    return not options.target and options._config.device_count.get("GPU") != 0
+
+
+def _ask_a_child() -> bool:
+    """Listing devices here would fix this process's thread pools and GPU memory settings."""
+    import subprocess
+
+    from tfc.runtime.children import python_command
+
+    if cuda.open_library(cuda.DRIVER_LIBRARY):  # WSL has its device file with any graphics card.
+        return False
+    command = python_command("tfc.runtime.devices", "exit_unless_gpu")
+    environment = {**os.environ, search.VARIABLE: library_path()}
+    try:
+        child = subprocess.run(
+            command, input=b"", capture_output=True, env=environment, timeout=_CHILD_SECONDS
+        )
+    except (OSError, subprocess.TimeoutExpired):
+        return False  # The CPU's ops give the right values anywhere.
+    return child.returncode == 0
 
 
 def likely_device_type(device: str) -> str:
@@ -40,7 +80,7 @@ def has_compiler() -> bool:
 def note_memory_settings(options: SessionOptions) -> None:
     """Warn of a setting that comes too late: the first session with a GPU builds its allocator."""
     config = options._config
-    if options.target or config.device_count.get("GPU") == 0 or not is_expected():
+    if not _may_use_gpu(options) or not is_expected():
         return
     fraction = config.gpu_options.per_process_gpu_memory_fraction or None
     for name, asked, in_effect in (

@@ -12,8 +12,9 @@ from tfc.capi.loader import version_tuple
 from tfc.errors import ForkError
 from tfc.graph.graph import Graph
 from tfc.handles.pointer import CData, Pointer
-from tfc.handles.status import Status
+from tfc.handles.status import Status, checked, error_of
 from tfc.runtime import gpu, switches, workers
+from tfc.runtime.device_list import DeviceList
 from tfc.runtime.options import SessionOptions
 
 _QUIET_SINCE = (2, 22)
@@ -55,13 +56,26 @@ def start(options: SessionOptions) -> None:
     global _started
     check_not_forked()
     gpu.prepare()
-    gpu.note_memory_settings(options)
     if not _started:
         with _lock:
             if not _started:
                 with switches.starting_runtime():
                     _start_runtime(options)
                 _started = True
+    gpu.learn(options, lambda: _has_gpu(options))
+    gpu.note_memory_settings(options)
+
+
+def _has_gpu(options: SessionOptions) -> bool:
+    graph, status = Graph(), Status().handle
+    with switches.quiet():
+        session = lib.TF_NewSession(graph.handle, options.handle, status)
+    if not session:
+        raise error_of(status)
+    try:
+        return "gpu" in DeviceList(checked(lib.TF_SessionListDevices, session))
+    finally:
+        delete_session(session)
 
 
 def _start_runtime(options: SessionOptions) -> None:

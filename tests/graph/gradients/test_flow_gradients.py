@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import tfc
+from tests.support import evaluate
 
 F = tfc.float64
 
@@ -151,3 +152,19 @@ def test_first_and_second_order_after_the_session_has_run(g, rng, program):
         check_by_differences(session, y, [x, w], first, feeds, rng)
         z = total(g, first[0]) + total(g, first[1])
         check_by_differences(session, z, [x, w], g.add_gradients(z, [x, w]), feeds, rng)
+
+
+def test_nested_loops_keep_their_tapes_with_ops_that_a_gpu_has(g):
+    x = g.placeholder(tfc.float32, ())
+
+    def twice(step, start):
+        return g.while_loop(lambda i, h: i < 2, lambda i, h: (i + 1, step(h)), (0, start))[1]
+
+    y = twice(lambda h: twice(lambda h: h * x, h), x)
+    slope = g.add_gradients(y, x)
+    curvature = g.add_gradients(slope, x)
+    for function in g.to_graph_def().library.function:
+        for node in function.node_def:
+            if node.op == "TensorListSetItem":
+                assert node.attr["element_dtype"].type != tfc.variant.code
+    assert evaluate([y, slope, curvature], {x: 2}) == [32, 80, 160]

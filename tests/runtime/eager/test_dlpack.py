@@ -70,7 +70,8 @@ def test_memory_that_kernels_cannot_use_is_copied(view):
 
 
 def test_a_library_without_dlpack_copies_and_is_named_as_the_cause(monkeypatch):
-    monkeypatch.setattr(importing, "_FROM_DLPACK", "TFE_Absent")
+    monkeypatch.setattr(importing, "_reader", importing._reader.__wrapped__)
+    monkeypatch.setattr(importing, "_READER_NAMES", ["TFE_Absent"])
     array = aligned([1, 2])
     handle = eager.from_dlpack(array)
     assert handle.tolist() == [1, 2] and start(handle) != start(array)

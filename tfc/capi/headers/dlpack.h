@@ -20,7 +20,3 @@ typedef struct {
     uint64_t flags;
     DLTensor tensor;
 } DLManagedTensorVersioned;
-
-/* tensorflow::TFE_HandleFromDLPack, which is exported under its C++ name only. */
-void* _ZN10tensorflow20TFE_HandleFromDLPackEPvP10TSL_StatusP11TFE_Context(void* managed, TF_Status*,
-                                                                          void* context);

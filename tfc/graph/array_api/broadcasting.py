@@ -10,13 +10,13 @@ from tfc.graph.array_api import sizes
 from tfc.graph.array_api.emitting import Array, emit, is_array
 from tfc.graph.array_api.promotion import array
 from tfc.graph.array_api.sizes import Size
-from tfc.graph.array_api.typed import array_function
+from tfc.graph.array_api.typed import view_function
 from tfc.handles.shapes import shape_text
 
 _KERNEL_RANK = 5
 
 
-@array_function
+@view_function
 def broadcast_to(x: Array, /, shape: Any) -> Array:
     """Return `x` repeated to `shape`. Raises `InvalidArgumentError` if it does not broadcast."""
     target = sizes.as_sizes(shape)

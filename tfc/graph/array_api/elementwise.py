@@ -16,6 +16,7 @@ from tfc.graph.array_api import promotion
 from tfc.graph.array_api.broadcasting import emit_broadcasting
 from tfc.graph.array_api.emitting import (
     Array,
+    apart,
     arrays_in,
     cast,
     emit,
@@ -45,7 +46,8 @@ def _row(name: str, ways: dict[str, _Way]) -> Callable[..., Array]:
         if isinstance(way, str):
             return emit_broadcasting(way, *items) if len(items) > 1 else emit(way, *items)
         emitter = emitter_of(items)
-        return way(*(item if is_array(item) else emitter.constant(item, dtype) for item in items))
+        y = way(*(item if is_array(item) else emitter.constant(item, dtype) for item in items))
+        return y if name == "real" else apart(y, items)
 
     return apply
 

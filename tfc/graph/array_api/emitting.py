@@ -116,7 +116,7 @@ def snapshot(value: Any) -> Any:
     if isinstance(value, list | tuple):
         return [snapshot(item) for item in value]
     if is_array(value):
-        return value if is_symbolic(value) else fresh(value)
+        return value if is_symbolic(value) else duplicate(value)
     return copy.copy(value)
 
 
@@ -128,6 +128,16 @@ def fresh(x: Array) -> Array:
 def duplicate(x: Array) -> Array:
     """Return `x` in memory of its own, which DLPack has lent to no other library."""
     return x if is_symbolic(x) else copy.copy(x)
+
+
+def apart(result: Array, *sources: Any) -> Array:
+    """Return `result`, or a duplicate if it lies in the memory of one of `sources`.
+
+    A kernel with nothing to do hands its input on, which another library may write through DLPack.
+    """
+    if is_symbolic(result):
+        return result
+    return duplicate(result) if result._emitter.overlaps(result, arrays_in(sources)) else result
 
 
 def to_device(x: Array, device: str | None) -> Array:

@@ -16,6 +16,7 @@ from tfc.graph.array_api import manipulation, sizes
 from tfc.graph.array_api.broadcasting import broadcast_arrays, expanded
 from tfc.graph.array_api.emitting import (
     Array,
+    apart,
     arrays_in,
     cast,
     dtype_of,
@@ -32,13 +33,22 @@ from tfc.handles.shapes import compatible, shape_text
 
 _MASKS = ("begin_mask", "end_mask", "ellipsis_mask", "new_axis_mask", "shrink_axis_mask")
 _LARGEST = 2**31 - 2
+_BASIC = (slice, int, np.integer)
 _ALL = slice(None)
 
 
 def getitem(x: Array, key: Any) -> Array:
     """Return `x[key]`. Raises `OutOfRangeError`, which is an `IndexError`, for a bad index."""
-    items = [_item(item) for item in (key if isinstance(key, tuple) else (key,))]
-    x = array(x)
+    parts = key if isinstance(key, tuple) else (key,)
+    y = _indexed(array(x), [_item(part) for part in parts])
+    # NumPy gives a view, except for one element and for arrays as indices.
+    is_basic = all(
+        p is None or p is ... or (isinstance(p, _BASIC) and not isinstance(p, bool)) for p in parts
+    )
+    return y if is_symbolic(y) or (is_basic and y.shape) else apart(y, x)
+
+
+def _indexed(x: Array, items: list[Any]) -> Array:
     if sum(item is ... for item in items) > 1:
         raise OutOfRangeError("an index can hold only one '...'")
     if any(map(_is_advanced, items)):

@@ -11,10 +11,10 @@ import numpy as np
 from tfc.errors import InvalidArgumentError
 from tfc.graph.array_api import sizes
 from tfc.graph.array_api.broadcasting import expanded
-from tfc.graph.array_api.emitting import Array, duplicate, emit, emit_all, fresh, is_array
+from tfc.graph.array_api.emitting import Array, apart, duplicate, emit, emit_all, fresh, is_array
 from tfc.graph.array_api.promotion import array, operands
 from tfc.graph.array_api.sizes import Axes, Size
-from tfc.graph.array_api.typed import array_function
+from tfc.graph.array_api.typed import array_function, view_function
 from tfc.handles.shapes import shape_text
 
 
@@ -26,7 +26,7 @@ def shape(x: Array, /) -> tuple[Size, ...]:
     return tuple(sizes.dims(array(x)))
 
 
-@array_function
+@view_function
 def reshape(x: Array, /, shape: Any, *, copy: bool | None = None) -> Array:
     """Return the elements of `x` in another shape, in which one size may be -1.
 
@@ -66,7 +66,7 @@ def _without_none(x: Array, shape: list[Any]) -> list[Any]:
     return shape
 
 
-@array_function
+@view_function
 def expand_dims(x: Array, /, axis: int | Sequence[int] = 0) -> Array:
     """Return `x` with a new axis of size 1 at `axis`, or at each of several."""
     x = array(x)
@@ -77,7 +77,7 @@ def expand_dims(x: Array, /, axis: int | Sequence[int] = 0) -> Array:
     return x if count else fresh(x)
 
 
-@array_function
+@view_function
 def squeeze(x: Array, /, axis: int | Sequence[int]) -> Array:
     """Return `x` without these axes. Raises `InvalidArgumentError` unless their size is 1."""
     x = array(x)
@@ -88,7 +88,7 @@ def squeeze(x: Array, /, axis: int | Sequence[int]) -> Array:
     return emit("Squeeze", x, squeeze_dims=axes) if axes else fresh(x)
 
 
-@array_function
+@view_function
 def permute_dims(x: Array, /, axes: Sequence[int]) -> Array:
     """Return `x` with its axes in the order `axes`."""
     x, count = array(x), len(axes)
@@ -100,7 +100,7 @@ def permute_dims(x: Array, /, axes: Sequence[int]) -> Array:
     return emit("Transpose", x, np.array(order, np.int32))
 
 
-@array_function
+@view_function
 def moveaxis(x: Array, source: int | Sequence[int], destination: int | Sequence[int], /) -> Array:
     """Return `x` with the axes `source` at `destination`, and the others in their order."""
     x = array(x)
@@ -158,7 +158,8 @@ def unstack(x: Array, /, *, axis: int = 0) -> tuple[Array, ...]:
     axis = sizes.one_axis(axis, sizes.rank(x))
     if x.shape[axis] is None:
         raise InvalidArgumentError(f"cannot unstack axis {axis} of {x!r}: its size is unknown")
-    return tuple(emit_all("Unpack", x, num=x.shape[axis], axis=axis)) if x.shape[axis] else ()
+    parts = emit_all("Unpack", x, num=x.shape[axis], axis=axis) if x.shape[axis] else ()
+    return tuple(parts if len(x.shape) > 1 else (apart(part, x) for part in parts))
 
 
 def around(x: Array, axis: int) -> Array:
@@ -238,7 +239,8 @@ def meshgrid(*arrays: Array, indexing: str = "xy") -> list[Array]:
     if indexing == "xy" and len(places) > 1:
         places[:2] = 1, 0
     grid = [sizes.dim(vectors[at], 0) for at in places]
-    return [
-        expanded(sizes.reshaped(item, [s if at == place else 1 for at, s in enumerate(grid)]), grid)
+    lines = [
+        sizes.reshaped(item, [size if at == place else 1 for at, size in enumerate(grid)])
         for item, place in zip(vectors, places, strict=True)
     ]
+    return [apart(expanded(line, grid), line) for line in lines]

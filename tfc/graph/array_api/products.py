@@ -12,7 +12,7 @@ from tfc.errors import InvalidArgumentError
 from tfc.graph.array_api import elementwise, manipulation, reductions, sizes
 from tfc.graph.array_api.emitting import Array, emit
 from tfc.graph.array_api.promotion import array, common, operands, require
-from tfc.graph.array_api.typed import array_function
+from tfc.graph.array_api.typed import array_function, view_function
 from tfc.handles.shapes import compatible, shape_text
 
 
@@ -39,7 +39,7 @@ def matmul(x1: Array, x2: Array, /) -> Array:
     return emit("MatMul" if ranks == [2, 2] else "BatchMatMulV2", x1, x2)
 
 
-@array_function
+@view_function
 def matrix_transpose(x: Array, /) -> Array:
     """Return `x` with its last two axes swapped."""
     x = array(x)

@@ -20,7 +20,7 @@ from tfc.graph.array_api.emitting import (
     is_symbolic,
     to_device,
 )
-from tfc.graph.array_api.typed import array_function
+from tfc.graph.array_api.typed import view_function
 from tfc.handles import dtypes
 from tfc.handles.convert import to_array
 from tfc.handles.dtypes import DType, DTypeLike, as_dtype
@@ -191,7 +191,7 @@ def iinfo(type: Any, /) -> IntegerInfo:
     return IntegerInfo(known.bits, int(known.max), int(known.min), dtype)
 
 
-@array_function
+@view_function
 def astype(x: Array, dtype: DTypeLike, /, *, copy: bool = True, device: str | None = None) -> Array:
     """Return `x` converted to `dtype`. Raises `ConversionError` for complex to real numbers."""
     x, dtype = array(x), as_dtype(dtype)

@@ -1,9 +1,12 @@
-"""For type checkers: a function gives an `Output` for one, and a `TensorHandle` for one."""
+"""An array function gives an `Output` for one, and a `TensorHandle` for one."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from functools import wraps
 from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec, Protocol, TypeVar, overload
+
+from tfc.graph.array_api.emitting import apart
 
 if TYPE_CHECKING:
     from tfc.graph.array_methods import ArrayMethods
@@ -39,5 +42,15 @@ class Binary(Protocol):
 
 
 def array_function(function: Callable[Concatenate[Any, _Rest], Any]) -> ArrayFunction[_Rest]:
-    """Return `function` itself, typed as an `ArrayFunction`."""
+    """Return `function`, with a result that shares no memory with its arguments, as in NumPy."""
+
+    @wraps(function)
+    def copying(*args: Any, **kwargs: Any) -> Any:
+        return apart(function(*args, **kwargs), args, *kwargs.values())
+
+    return copying
+
+
+def view_function(function: Callable[Concatenate[Any, _Rest], Any]) -> ArrayFunction[_Rest]:
+    """Return `function` itself, typed as an `ArrayFunction`. NumPy's may give a view too."""
     return function

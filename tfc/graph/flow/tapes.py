@@ -41,6 +41,9 @@ def new_stride(graph: Graph, scope_name: str) -> Output:
 
 def write(tape: Output, index: Output, value: Output) -> Output:
     """Add the op by which a step puts `value` on a tape, and return the tape after it."""
+    if value.dtype is dtypes.variant:  # A GPU can append a list to a list, but not set one there.
+        cut = tape.graph.op("TensorListResize", tape, index, name="tape", **{_MARK: True})
+        return tape.graph.op("TensorListPushBack", cut[0], value, name="tape")[0]
     attrs = {"resize_if_index_out_of_bounds": True, _MARK: True}
     return tape.graph.op("TensorListSetItem", tape, index, value, name="tape", **attrs)[0]
 
@@ -51,6 +54,11 @@ def appended_value(op: Operation) -> Output | None:
     if op_type == "TensorListPushBack" or (op_type == "TensorListSetItem" and _is_marked(op)):
         return op.inputs[-1]
     return None
+
+
+def is_cut(op: Operation) -> bool:
+    """Whether `op` only cuts a tape to the length that it has in any run with a gradient."""
+    return op.type == "TensorListResize" and _is_marked(op)
 
 
 def strides_among(operations: Iterable[Operation]) -> list[Output]:

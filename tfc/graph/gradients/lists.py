@@ -72,6 +72,8 @@ def _stack(op: Operation, grad: Output) -> Grads:
 
 @register_gradient("TensorListResize")
 def _resize(op: Operation, grad: Output) -> Grads:
+    if tapes.is_cut(op):
+        return [grad, None]
     graph = op.graph
     return [graph.tensor_list_resize(grad, graph.tensor_list_length(op.inputs[0])), None]
 

@@ -6,6 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING
 
+from tfc.graph.flow import tapes
 from tfc.graph.gradients import registry
 from tfc.graph.operation import Operation, Output
 from tfc.graphdef.walk import post_order
@@ -21,8 +22,8 @@ def carries(x: Output) -> bool:
 
 
 def origin(x: Output) -> Output:
-    """Return the tensor that `x` is an Identity of, or else `x`."""
-    while x.operation.type == "Identity":
+    """Return the tensor that `x` is an unchanged copy of, or else `x`."""
+    while x.operation.type == "Identity" or tapes.is_cut(x.operation):
         x = x.operation.inputs[0]
     return x
 

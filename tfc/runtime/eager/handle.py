@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import weakref
 from collections.abc import Sequence
 from typing import Any
@@ -15,12 +16,13 @@ from tfc.graph.value_methods import ValueMethods
 from tfc.handles import dlpack, dtypes, memory
 from tfc.handles.convert import Array, to_array
 from tfc.handles.dtypes import DType, DTypeLike
-from tfc.handles.pointer import CData, Pointer, check_open, py_string
+from tfc.handles.pointer import CData, Pointer, address, check_open, py_string
 from tfc.handles.shapes import shape_text
 from tfc.handles.status import checked
 from tfc.runtime import process
 from tfc.runtime.eager import vetting
 from tfc.runtime.eager.context import Context, asked_device, short_name
+from tfc.runtime.eager.context import device as on_device
 from tfc.runtime.eager.kernel import Kernel, with_attributes
 
 _CACHED_KERNELS = 4096
@@ -233,7 +235,8 @@ class Emitter:
         handle = self.wrap(checked(lib.TFE_NewTensorHandle, tensor), dtype, "")
         if dtype is dtypes.string:
             # Only deleting `tensor` frees its strings, and only if nothing shares them by then.
-            (handle,) = self.emit("StringJoin", ([handle],), {})
+            with on_device(None):
+                (handle,) = self.emit("StringJoin", ([handle],), {})
         handle._shape = array.shape
         device = asked_device.get()
         return self.to_device(handle, device) if device else handle
@@ -254,6 +257,8 @@ class Emitter:
         name = self.context._full_name(device)
         if handle._dtype is dtypes.resource and name != handle.device:
             raise InvalidArgumentError(f"a resource stays on {handle.device}, where it was made")
+        if handle._dtype is dtypes.string and ":CPU:" not in name:
+            name = self.context._device_names[0]  # Strings exist only in the host's memory.
         pointer = checked(
             lib.TFE_TensorHandleCopyToDevice, handle.handle, self.context.handle, name.encode()
         )
@@ -267,6 +272,17 @@ class Emitter:
             copy = self.constant(handle.__array__(), handle._dtype)
             return self.to_device(copy, handle.device) if handle._asked else copy
         return self.to_device(self.to_device(handle, "cpu"), handle.device)
+
+    def overlaps(self, handle: TensorHandle, others: Sequence[TensorHandle]) -> bool:
+        """Whether `handle` starts within the memory of one of `others`."""
+        if not handle._dtype.size:
+            return False
+        start = _start(handle)
+        for other in others:
+            offset = start - _start(other) if other._dtype.size else -1
+            if 0 <= offset < math.prod(other.shape) * other._dtype.size:
+                return True
+        return False
 
     def wrap(self, pointer: CData, dtype: DType, device: str) -> TensorHandle:
         """Return the handle that owns a new `TFE_TensorHandle*`."""
@@ -345,6 +361,10 @@ def emitter_of(context: Context | None = None) -> Emitter:
 
 
 _new, _gc = object.__new__, ffi.gc
+
+
+def _start(handle: TensorHandle) -> int:
+    return address(checked(lib.TFE_TensorHandleDevicePointer, handle.handle))
 
 
 def _dims(handle: CData, status: CData) -> tuple[int, ...]:

@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+import ctypes
+from contextlib import suppress
+from functools import cache
 from typing import Any
 
-from tfc.capi import lib, library_path
-from tfc.errors import ConversionError, UnimplementedError
+from tfc.capi import cuda, ffi, library_path
+from tfc.errors import ConversionError
 from tfc.handles import dlpack, memory
 from tfc.handles.convert import Array, to_array
 from tfc.handles.status import Status
@@ -13,7 +16,12 @@ from tfc.runtime.eager.context import Context, asked_device
 from tfc.runtime.eager.handle import Emitter, TensorHandle, emitter_of
 
 _COPY_BYTES = 32 * 1024  # Up to here a copy is the faster way.
-_FROM_DLPACK = "_ZN10tensorflow20TFE_HandleFromDLPackEPvP10TSL_StatusP11TFE_Context"
+# The reader is exported under its C++ name only: that of GCC and Clang, or that of Windows.
+_READER_NAMES = (
+    "_ZN10tensorflow20TFE_HandleFromDLPackEPvP10TSL_StatusP11TFE_Context",
+    "?TFE_HandleFromDLPack@tensorflow@@YAPEAUTFE_TensorHandle@@"
+    "PEAXPEAUTSL_Status@@PEAUTFE_Context@@@Z",
+)
 
 
 def from_dlpack(
@@ -72,10 +80,18 @@ def adopt_array(array: Array, beside: TensorHandle) -> TensorHandle:
 
 def can_borrow() -> bool:
     """Whether this libtensorflow exports its DLPack reader, as the wheels do."""
-    try:
-        return bool(getattr(lib, _FROM_DLPACK))
-    except UnimplementedError:
-        return False
+    return _reader() is not None
+
+
+@cache
+def _reader() -> Any:
+    """Return `TFE_HandleFromDLPack`. cffi cannot declare a name such as Windows gives it."""
+    library = ctypes.CDLL(library_path())
+    for name in _READER_NAMES:
+        with suppress(AttributeError):
+            start = ctypes.cast(library[name], ctypes.c_void_p).value
+            return ffi.cast("void* (*)(void*, TF_Status*, void*)", start)
+    return None
 
 
 def _shared(value: Any, emitter: Emitter) -> TensorHandle | None:
@@ -98,11 +114,14 @@ def _shared(value: Any, emitter: Emitter) -> TensorHandle | None:
     device = f"/job:localhost/replica:0/task:0/device:GPU:{tensor.device_id}" if on_gpu else ""
     if on_gpu and device not in emitter.context._device_names:
         return None
+    # The lender's work may still be queued, and TensorFlow's stream waits for no other.
+    if on_gpu and not cuda.synchronize(tensor.device_id):
+        return None
     if not on_gpu and (tensor.device_type, tensor.device_id) != dlpack.CPU:
         return None
     if can_borrow():
         status = Status()
-        pointer = getattr(lib, _FROM_DLPACK)(loan.managed, status.handle, context)
+        pointer = _reader()(loan.managed, status.handle, context)
         if pointer and status.ok:
             loan.hand_over()
             return emitter.wrap(pointer, loan.dtype, device)
