@@ -9,6 +9,7 @@ from types import CodeType, FrameType
 from typing import TYPE_CHECKING, TypeAlias
 
 from tfc.errors import PACKAGE_FOLDER
+from tfc.graph import advice
 from tfc.graph.building import root
 from tfc.graphdef import names
 
@@ -92,7 +93,7 @@ def built_at(graph: Graph, name: str, function: str = "") -> str:
 
 
 def explain(error: Error, graph: Graph) -> None:
-    """Add to the error of a run where the ops that it names were built."""
+    """Add to the error of a run its likely cause, and where the ops that it names were built."""
     text = str(error)
     around = re.match(r"{{function_node (\S+?)}}", text)
     named = re.findall(r"(?:{{function_node (\S+?)}})?{{node (\S+?)}}", text)
@@ -103,8 +104,9 @@ def explain(error: Error, graph: Graph) -> None:
         inner = function or (around[1] if around and not position else "")
         notes.append(_first_known(graph, name, inner))
     notes += [built_at(graph, name) for name in callers]
-    if kept := list(dict.fromkeys(filter(None, notes)))[:_MOST_SHOWN]:
-        error.args = ("\n".join([text, *kept]),)
+    kept = list(dict.fromkeys(filter(None, notes)))[:_MOST_SHOWN]
+    if (cause := advice.for_run(text, graph)) or kept:
+        error.args = ("\n".join(filter(None, [cause, text, *kept])),)
 
 
 def _first_known(graph: Graph, name: str, function: str) -> str:

@@ -57,7 +57,7 @@ def _as_numpy(value: Any, what: str) -> Array:
     if type(value) is np.ndarray:
         return value
     if isinstance(value, np.ma.MaskedArray) and np.any(value.mask):
-        raise ConversionError(f"{what} has masked values; choose their value with .read_buffer()")
+        raise ConversionError(f"{what} has masked values; choose their value with .filled(value)")
     try:
         if hasattr(value, "detach") and hasattr(value, "is_cuda"):
             return _from_torch(value)

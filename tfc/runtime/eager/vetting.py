@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 from tfc.capi import protos
 from tfc.errors import Error, InvalidArgumentError, UnimplementedError
-from tfc.graph import internals
+from tfc.graph import advice, internals
 from tfc.graph.description import OperationDescription
 from tfc.graph.graph import Graph
 from tfc.graph.operation import Operation
@@ -49,6 +49,8 @@ def vet(op_type: str, inputs: Sequence[Any], attrs: dict[str, Any]) -> Vetted:
             f"{op_type} has a meaning only in a graph, so it cannot run at once. "
             "Build it in a tfc.Graph."
         )
+    if op_type in advice.ONEDNN_ONLY:  # It would give an empty array.
+        raise UnimplementedError(advice.needs_onednn(op_type))
     op = _build(record, inputs, attrs)
     node = op.node_def
     functions = internals.function_defs(op.graph) if record.takes_functions else {}
