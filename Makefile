@@ -2,13 +2,14 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 OLDEST := .venv-oldest
+LOWEST := .venv-lowest
 STANDALONE := .venv-standalone
 CONDA ?= micromamba
 
 .PHONY: demo test lint generate bench matrix
 
 demo: $(VENV)/.base tfc/capi/_ffi.py
-	$(BIN)/tfc run examples/digits.pb examples/digit.png --top 3 --labels examples/digit_labels.txt
+	$(BIN)/tfc run examples/digits.pb examples/digit.png --scale unit --top 3 --labels examples/digit_labels.txt
 
 test: $(VENV)/.test tfc/capi/_ffi.py
 	$(BIN)/python -m pytest $(ARGS)
@@ -27,12 +28,13 @@ generate: $(VENV)/.lint tfc/capi/_ffi.py
 bench: $(VENV)/.test tfc/capi/_ffi.py
 	$(BIN)/python -m benchmarks $(ARGS)
 
-# The newest wheel with both kinds of CPU kernels, the oldest supported wheel, and conda-forge's
-# library without Python TensorFlow.
-matrix: $(VENV)/.test tfc/capi/_ffi.py $(OLDEST)/.ready $(STANDALONE)/lib
+# The newest wheel with both kinds of CPU kernels, the oldest supported wheel, the lowest version of
+# everything, and conda-forge's library without Python TensorFlow.
+matrix: $(VENV)/.test tfc/capi/_ffi.py $(OLDEST)/.ready $(LOWEST)/.ready $(STANDALONE)/lib
 	TF_ENABLE_ONEDNN_OPTS=0 $(BIN)/python -m pytest $(ARGS)
 	TF_ENABLE_ONEDNN_OPTS=1 $(BIN)/python -m pytest $(ARGS)
 	$(OLDEST)/bin/python -m pytest $(ARGS)
+	$(LOWEST)/bin/python -m pytest $(ARGS)
 	TFC_LIBRARY=$(abspath $(STANDALONE)) LD_LIBRARY_PATH=$(abspath $(STANDALONE))/lib \
 		$(BIN)/python -m pytest $(ARGS)
 
@@ -56,6 +58,18 @@ $(OLDEST)/.ready: pyproject.toml
 		array-api-strict cffi filelock google-crc32c hypothesis matplotlib pillow psutil pytest \
 		pytest-timeout scikit-learn tqdm webencodings
 	$(OLDEST)/bin/python -m pip install --quiet --no-deps --editable .
+	touch $@
+
+# The lower bounds of pyproject.toml. They go in last, as the wheel itself asks for a newer h5py.
+$(LOWEST)/.ready: pyproject.toml
+	rm -rf $(LOWEST)
+	$(CONDA) create --yes --quiet --prefix $(abspath $(LOWEST)) --channel conda-forge python=3.10 pip
+	$(LOWEST)/bin/python -m pip install --quiet 'tensorflow-cpu==2.16.1' 'keras<3.16' 'numpy==1.23.*' \
+		array-api-strict hypothesis matplotlib psutil pycparser pytest pytest-timeout pytest-xdist \
+		scikit-learn
+	$(LOWEST)/bin/python -m pip install --quiet --no-deps --editable . \
+		$$(sed -n '/^dependencies/,/^audio/p' pyproject.toml | grep -o '[a-z0-9-]*>=[0-9.]*' \
+		| grep -v ^tensorflow | sed 's/>=/==/')
 	touch $@
 
 $(STANDALONE)/lib:
