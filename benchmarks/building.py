@@ -1,15 +1,17 @@
 """How fast graphs and their gradients are built, and how fast a loop trains, beside TensorFlow.
 
-Each figure comes from a process of its own. Run as `python -m benchmarks.building`.
+Each figure comes from a process of its own. Run as `python -m benchmarks.building`. To compare with
+another commit, add the folder of a checkout of it in which `build_ffi.py` has run.
 """
 
 import json
+import subprocess
 import sys
 import time
 
 import numpy as np
 
-from benchmarks.harness import duration, in_child, print_table, seconds_per_call
+from benchmarks.harness import ROOT, duration, in_child, print_table, seconds_per_call
 
 BATCH, STEPS, UNITS = 32, 100, 128
 
@@ -102,6 +104,51 @@ def lstm_step(kind):
     return seconds_per_call(lambda: session.run(train, feeds), seconds=3)
 
 
+# Runs in either checkout, so it uses the public names alone. CPU time bears a busy machine.
+COSTS = """
+import time, tfc
+
+def chain(step):
+    g = tfc.Graph()
+    x = y = g.placeholder(tfc.float32, (4, 4))
+    for _ in range(3333):
+        y = step(g, x, y)
+    return g
+
+def least(job):
+    times = []
+    for _ in range(5):
+        start = time.process_time()
+        kept = job()
+        times.append(time.process_time() - start)
+        del kept
+    return min(times)
+
+for step in lambda g, x, y: g.tanh(y * x + x), lambda g, x, y: g.tanh(y + 1.0):
+    data = chain(step).to_bytes()
+    print(least(lambda: chain(step)), least(lambda: tfc.Graph().import_graph_def(data)))
+"""
+
+
+def against(other):
+    """Print what building and importing 10,000 ops cost here and in another checkout."""
+
+    def costs(folder):
+        printed = subprocess.check_output([sys.executable, "-c", COSTS], cwd=folder)
+        return [float(word) for word in printed.split()]
+
+    ours, theirs = np.min([[costs(ROOT), costs(other)] for _ in range(3)], axis=0)
+    labels = ["Build a chain", "Import it", "Build a chain with constants", "Import it"]
+    print_table(
+        "Against another checkout, in CPU time",
+        ["10,000 ops", "This one", "The other", "Ratio"],
+        [
+            [label, duration(a), duration(b), f"{a / b:.2f}"]
+            for label, a, b in zip(labels, ours, theirs, strict=True)
+        ],
+    )
+
+
 def main():
     def measure(*arguments):
         return in_child("benchmarks.building", *arguments)
@@ -135,6 +182,8 @@ def main():
 if __name__ == "__main__":
     if len(sys.argv) == 1:
         main()
+    elif sys.argv[1] not in ("Ours", "Theirs"):
+        against(sys.argv[1])
     else:
         kind = {"Ours": Ours, "Theirs": Theirs}[sys.argv[1]]
         print(json.dumps(chain(kind, int(sys.argv[2])) if sys.argv[2:] else lstm_step(kind)))

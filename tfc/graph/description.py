@@ -24,7 +24,7 @@ from tfc.graphdef import attributes, kinds, registry
 from tfc.graphdef.checks import table, values
 from tfc.graphdef.devices import DeviceSpec, parse_device
 from tfc.graphdef.kernels import lacks_kernel
-from tfc.graphdef.registry import Argument, Attribute
+from tfc.graphdef.registry import Argument, Attribute, OpRecord
 from tfc.handles.dtypes import DType
 from tfc.handles.pointer import CData, Pointer, c_string
 from tfc.handles.status import Status, checked
@@ -35,6 +35,7 @@ if TYPE_CHECKING:
 
 
 _ANYWHERE = DeviceSpec()
+_passed: set[tuple[str, ...]] = set()  # An op type, then the dtype of each input.
 
 
 class OperationDescription(Pointer):
@@ -318,15 +319,57 @@ class OperationDescription(Pointer):
                 lib.TF_SetAttrTensorList(description, name, value, len(value), status)
             else:
                 lib.TF_SetAttrValueProto(description, name, value, len(value), status)
-        try:
-            pointer = checked(lib.TF_FinishOperation, description)
-        except Error as error:
-            raise type(error)(f"cannot add {self.type} {self.name!r}: {error}") from None
-        origins.note(self.graph, self.name)
-        return pointer
+        return _finished(description, self.graph, self.type, self.name)
 
     def _describe(self) -> str:
         return f"{self.name!r} {self.type}, {len(self._inputs)} inputs so far"
+
+
+def repeated_op(graph: Graph, op_type: str, inputs: tuple[Any, ...]) -> Operation | None:
+    """Add an op without a description, if `remember` has seen one pass on inputs of these dtypes.
+
+    Most ops of a graph are such, and checking each anew would double the time to build it.
+    """
+    scope, target = building.scope(graph), building.target(graph)
+    key = [op_type]
+    for x in inputs:
+        if type(x) is not Output or x.operation.graph is not target:
+            return None
+        key.append(x.dtype.name)
+    has_context = scope.devices or scope.control_inputs or scope.colocated
+    if tuple(key) not in _passed or has_context or target._placed_whole:
+        return None
+    if target._order is not None:
+        return None
+    handle, ends = target.handle, [x._struct for x in inputs]
+    name = scope.prefix + building.unique_name(graph, op_type)
+    with target._lock:
+        description = lib.TF_NewOperation(handle, op_type.encode(), name.encode())
+        for end in ends:
+            lib.TF_AddInput(description, end)
+        return Operation._wrap(target, handle, _finished(description, target, op_type, name))
+
+
+def remember(record: OpRecord, inputs: tuple[Any, ...]) -> None:
+    """Note that an op was added with these inputs alone, if only their dtypes were checked."""
+    if (
+        all(type(x) is Output for x in inputs)
+        and len(inputs) == len(record.inputs)
+        and not any(argument.is_list for argument in record.inputs)
+        and not (record.takes_functions or table.checks_of(record.type))
+        and record.type.isalnum()
+        and registry.find(record.type) is record
+    ):
+        _passed.add((record.type, *(x.dtype.name for x in inputs)))
+
+
+def _finished(description: CData, graph: Graph, op_type: str, name: str) -> CData:
+    try:
+        pointer = checked(lib.TF_FinishOperation, description)
+    except Error as error:
+        raise type(error)(f"cannot add {op_type} {name!r}: {error}") from None
+    origins.note(graph, name)
+    return pointer
 
 
 @lru_cache(maxsize=256)

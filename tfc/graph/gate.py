@@ -21,10 +21,14 @@ if TYPE_CHECKING:
 
 
 def screen(
-    graph_def: protos.Message, new_graph: Callable[[], Graph], outer: Outer | None = None
+    graph_def: protos.Message,
+    new_graph: Callable[[], Graph],
+    outer: Outer | None = None,
+    content: bytes | None = None,
 ) -> Screening:
     """Look through a GraphDef. `new_graph` is `Graph`, for inferring shapes."""
-    return Screening(graph_def, partial(TrialImport, new_graph, graph_def.versions.producer), outer)
+    infer = partial(TrialImport, new_graph, graph_def.versions.producer)
+    return Screening(graph_def, infer, outer, content)
 
 
 def refuse_damage(screening: Screening, label: str) -> None:
@@ -48,7 +52,7 @@ def import_graph_def(
     content = bytes(data) if isinstance(data, Buffer) else protos.serialized(data, "GraphDef")
     graph_def = _parse(content)
     outer = {edge: (x.dtype, x.shape) for edge, x in options._mapped.items()}
-    screening = screen(graph_def, type(graph), outer)
+    screening = screen(graph_def, type(graph), outer, content)
     refuse_damage(screening, "the GraphDef")
     # A function that the graph has already must stay equal to its namesake.
     held = internals.function_defs(graph) if graph_def.library.function else {}
@@ -60,7 +64,7 @@ def import_graph_def(
         changed |= stated_gradients.link(graph_def, None)
     prefix = importing.full_prefix(graph, options)
     as_variable = None
-    if any(node.op in kinds.VARIABLES for node in graph_def.node):
+    if any(op in kinds.VARIABLES for op in screening.op_types):
         from tfc.graph import imported_variables
 
         as_variable = imported_variables.variable_of

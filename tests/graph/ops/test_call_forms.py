@@ -147,7 +147,7 @@ def test_grad_ys_of_another_size_than_the_fed_one_are_not_summed(g):
         run(g, gradient, {x: np.ones(2, "f")})
 
 
-def test_gradient_overrides_are_followed_or_reported(g, tf, monkeypatch):
+def test_gradient_overrides_are_followed_or_refused(g, tf, monkeypatch):
     with tf.Graph().as_default() as graph:
         x = tf.constant(1.25, name="x")
         with graph.gradient_override_map({"Round": "Identity", "Relu": "Guided"}):
@@ -155,8 +155,8 @@ def test_gradient_overrides_are_followed_or_reported(g, tf, monkeypatch):
             tf.nn.relu(x, name="guided")
     g.import_graph_def(graph.as_graph_def().SerializeToString())
     assert run(g, g.add_gradients(g["through:0"], g["x:0"])) == 3
-    with pytest.warns(tfc.ModelWarning, match="Relu with 'Guided'"):
-        assert run(g, g.add_gradients(g["guided:0"], g["x:0"])) == 1
+    with pytest.raises(tfc.GradientError, match="Relu 'guided' with 'Guided'"):
+        g.add_gradients(g["guided:0"], g["x:0"])
     monkeypatch.setattr(registry, "_entries", dict(registry.entries()))
     tfc.register_gradient("Guided")(lambda op, grad: grad * 5)
     assert run(g, g.add_gradients(g["guided:0"], g["x:0"])) == 5
@@ -172,3 +172,15 @@ def test_const_converts_or_refuses_a_value_of_another_dtype(g):
 def test_list_inputs_take_iterators_and_axis_is_a_keyword(g):
     assert run(g, g.add_n(g.constant(i) for i in range(4))) == 6
     assert run(g, g.sum(g.expand_dims(g.pack(range(4)), axis=0), axis=1)).tolist() == [6]
+
+
+def test_an_op_that_is_repeated_is_built_like_the_first(g):
+    x, other = g.placeholder(tfc.float32, (2,)), g.placeholder(tfc.float32, (3,))
+    first, second = (g.atan2(x, x).operation.node_def for _ in range(2))
+    assert (first.name, second.name, second.attr) == ("Atan2", "Atan2_1", first.attr)
+    with g.name_scope("inner"), g.device("cpu:0"), g.control_dependencies(other):
+        op = g.atan2(x, x).operation
+    assert (op.name, op.device) == ("inner/Atan2", "/device:CPU:0") and op.control_inputs
+    for wrong in other, g.placeholder(tfc.float64), tfc.Graph().placeholder(tfc.float32):
+        with pytest.raises(tfc.Error):
+            g.atan2(x, wrong)

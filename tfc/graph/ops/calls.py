@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 from tfc.capi import lib
 from tfc.graph import building, constants
-from tfc.graph.description import OperationDescription
+from tfc.graph.description import OperationDescription, remember, repeated_op
 from tfc.graph.operation import Operation
 from tfc.graph.ops import binding
 from tfc.graph.symbolic import Symbolic
@@ -25,6 +25,9 @@ def add_op(
     graph: Graph, record: OpRecord, args: tuple[Any, ...], kwargs: dict[str, Any], name: str | None
 ) -> Operation:
     """Add an op, given its inputs and then its attributes."""
+    is_bare = name is None and not kwargs
+    if is_bare and (op := repeated_op(graph, record.type, args)) is not None:
+        return op
     given = binding.bind(record, args, kwargs)
     if record.type in kinds.CONSTANTS and not attributes.is_message(given["value"]):
         given["value"] = Tensor(given["value"], given["dtype"])
@@ -46,7 +49,10 @@ def add_op(
             what = f"input {argument.name!r} of {record.type}"
             outputs.append(constants.convert(graph, item, dtype, f"{name}/{argument.name}", what))
         description.add_input(outputs if argument.is_list else outputs[0])
-    return description.finish()
+    op = description.finish()
+    if is_bare:
+        remember(record, args)
+    return op
 
 
 def _dtype_of_symbol(items: list[Any]) -> DType | None:

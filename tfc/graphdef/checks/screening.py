@@ -10,6 +10,7 @@ from typing import Any, NamedTuple, Protocol, TypeAlias
 from tfc.capi import protos
 from tfc.graphdef import kinds, messages, registry
 from tfc.graphdef.checks import conditions, guards, loops, table, values
+from tfc.graphdef.checks.survey import survey
 from tfc.graphdef.editor import Body, Editor, Functions
 from tfc.graphdef.messages import Node
 from tfc.graphdef.names import node_name
@@ -51,28 +52,57 @@ class Screening:
     that this libtensorflow does not know. What only a run can tell is left to `add_guards`.
     """
 
-    def __init__(self, graph_def: protos.Message, infer: Infer, outer: Outer | None = None) -> None:
+    def __init__(
+        self,
+        graph_def: protos.Message,
+        infer: Infer,
+        outer: Outer | None = None,
+        content: bytes | None = None,
+    ) -> None:
+        """`content` is `graph_def` as bytes, with which a large graph takes less time."""
         self._graph_def, self._infer = graph_def, infer
         self._functions = Functions(graph_def.library.function)
         self._records: dict[str, OpRecord | None] = {}
         self._open: dict[str, list[tuple[_NodeView, list[conditions.Open]]]] = {}
         self.unknown_attributes: list[tuple[Node, str]] = []
-        nodes = messages.index(graph_def)
-        self.faults, to_check = self._each_alone(nodes.values())
-        for name, node in nodes.items():
+        surveyed = None if content is None else survey(content, len(graph_def.node))
+        self.faults, to_check = self._each_alone(
+            self._nodes.values() if surveyed is None else self._suspects(surveyed.forms)
+        )
+        are_linked = surveyed is not None and surveyed.are_linked
+        for name, node in () if are_linked else self._nodes.items():
             for edge in node.input:
-                if edge not in nodes and (fault := _edge_fault(name, edge, nodes)):
+                if edge not in self._nodes and (fault := _edge_fault(name, edge, self._nodes)):
                     self.faults.setdefault(name, []).append(fault)
         if to_check:
-            self._together(_MAIN, Body(nodes.values()), to_check, outer or {}, self.faults)
+            self._together(_MAIN, Body(self._nodes.values()), to_check, outer or {}, self.faults)
         found = ((name, self._of_function(name)) for name in self._functions.defs)
         self.broken_functions = {name: faults for name, faults in found if faults}
-        for name, node in nodes.items() if self.broken_functions else ():
+        for name, node in self._nodes.items() if self.broken_functions else ():
             called = (
                 called_functions([node], self._functions.defs) if node.op in kinds.CALLERS else []
             )
             if inner := [f for callee in called for f in self.broken_functions.get(callee, ())]:
                 self.faults.setdefault(name, []).extend(inner)
+
+    @property
+    def op_types(self) -> Iterable[str]:
+        """The ops of the graph and of its functions."""
+        return self._records.keys()
+
+    @cached_property
+    def _nodes(self) -> dict[str, Node]:
+        return messages.index(self._graph_def)
+
+    def _suspects(self, forms: list[bytes]) -> list[Node]:
+        """Try one node of each form, and return all those whose form needs a closer look."""
+        nodes, doubtful = self._graph_def.node, set()
+        for form, index in dict(zip(forms, range(len(forms)), strict=True)).items():
+            node = nodes[index]
+            if self._alone(node, op := node.op) or self.unknown_attributes or _has_checks(op):
+                doubtful.add(form)
+                self.unknown_attributes.clear()
+        return [nodes[i] for i, form in enumerate(forms) if form in doubtful] if doubtful else []
 
     def add_guards(self, keep: Container[str] = ()) -> bool:
         """Guard the GraphDef's nodes, but not in the functions `keep`. Return if it changed."""
@@ -117,7 +147,7 @@ class Screening:
                 faults[node.name] = found
             else:
                 names_by_op.setdefault(op, []).append(node.name)
-        checked = (op for op in names_by_op if table.checks_of(op) or op in loops.PARTS)
+        checked = filter(_has_checks, names_by_op)
         return faults, [name for op in checked if self._records[op] for name in names_by_op[op]]
 
     def _alone(self, node: Node, op: str) -> list[Fault]:
@@ -162,6 +192,10 @@ class Screening:
                 )
             elif name not in faults:
                 withheld.discard(name)
+
+
+def _has_checks(op: str) -> bool:
+    return bool(table.checks_of(op)) or op in loops.PARTS
 
 
 def _edge_fault(reader: str, edge: str, nodes: Container[str]) -> Fault | None:
