@@ -128,6 +128,8 @@ def test_a_functions_variable_may_not_exist_yet(inner, tmp_path):
     path = save_checkpoint(imported(inner[0]), tmp_path / "m")
     with pytest.warns(tfc.ModelWarning, match="no values that fit 'w'"):
         restore_checkpoint(imported(inner[0]), path)
+    with pytest.raises(tfc.NotFoundError, match="lacks 'w'"):  # It would keep its later value.
+        restore_checkpoint(imported(*inner), path)
 
 
 @pytest.mark.parametrize("name", ["serving_half_plus_two_tf2", "basic_pitch"])

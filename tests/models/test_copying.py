@@ -105,6 +105,14 @@ def test_keras_weights_and_assets_count(tf, tmp_path):
             pickle.loads(data)
 
 
+def test_an_export_does_not_take_a_changed_asset(tf, tmp_path):
+    model = tfc.load(words := vocabulary_model(tf, tmp_path / "words", ["z", "a"]))
+    next((words / "assets").iterdir()).write_text("a\nz\n")
+    with pytest.raises(tfc.FailedPreconditionError, match="its asset file"):
+        tfc.export_saved_model(model, tmp_path / "out")
+    assert tfc.load(tfc.freeze(model))(["a"]) == model(["a"])
+
+
 def test_a_frozen_graph_needs_no_file(tmp_path):
     (path := tmp_path / "net.pb").write_bytes(dense_graph().to_bytes())
     model = tfc.load(path)

@@ -42,9 +42,8 @@ def test_a_prepared_model_knows_its_tensors_before_the_import():
     assert prepared.outputs == {"y": tfc.TensorSpec("y", tfc.float32, None)}
 
 
-def test_a_warning_points_at_the_call_of_load():
-    graph_def = dense_graph().to_graph_def()
-    node_named(graph_def, "y").attr["newer"].i = 1
-    with pytest.warns(tfc.ModelWarning, match="newer") as caught:
-        tfc.load(graph_def)
+def test_a_warning_points_at_the_call_of_load(tmp_path):
+    (tmp_path / "file").touch()
+    with pytest.warns(tfc.ModelWarning, match="not cached") as caught:
+        tfc.load(dense_graph().to_graph_def(), cache=tmp_path / "file")
     assert [warning.filename for warning in caught] == [__file__]

@@ -183,17 +183,6 @@ def test_weights_quantized_over_an_empty_range(g):
     assert "empty range" in model.repairs[0]
 
 
-def test_unknown_attribute_warns_with_both_versions():
-    graph_def = dense_graph().to_graph_def()
-    graph_def.versions.producer = 9999
-    node_named(graph_def, "y").attr["from_the_future"].b = True
-    with pytest.warns(
-        tfc.ModelWarning, match=rf"9999.*{tfc.library_version()}.*from_the_future"
-    ) as w:
-        np.testing.assert_array_equal(tfc.load(graph_def)(X), Y)
-    assert w[0].filename == __file__
-
-
 def test_a_moving_average_of_resource_variables_frozen_by_tensorflow(tf):
     v1 = tf.compat.v1
     with tf.Graph().as_default() as graph, v1.Session() as session:

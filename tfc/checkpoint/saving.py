@@ -62,8 +62,8 @@ def restore_checkpoint(
     dtype or shape, and `DataLossError` names a damaged file.
     """
     chosen, graph = _select(session, variables), session.graph
-    # A function may make its own state when it is first called, which may be after the save.
-    optional = [key for key, item in chosen.items() if variables is None and item.is_twin]
+    # A function may make its own variables when it is first called, which may be after the save.
+    unused = () if variables is not None else chosen.keys() - values.without_unused(session, chosen)
     with CheckpointReader(path) as reader:
         keys = Keys(
             reader,
@@ -71,13 +71,14 @@ def restore_checkpoint(
                 messages.index(graph.to_graph_def()), internals.function_defs(graph)
             ),
         )
+        optional = [key for key in unused if keys.find(key, chosen[key].node) is None]
         exact = isinstance(variables, Mapping)
         advice = " Nothing was changed. Choose or rename variables with variables=."
         left = restoring.restore(session, reader, chosen, None if exact else keys, optional, advice)
     if left:
         warn(
             f"{reader.prefix} has no values that fit {listing(map(repr, left))}, which only the "
-            "graph's functions hold, so they stay as they are.",
+            "graph's functions hold. No call has made them yet, and the first one will.",
             ModelWarning,
         )
     return reader.prefix

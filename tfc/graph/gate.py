@@ -40,6 +40,12 @@ def refuse_damage(screening: Screening, label: str) -> None:
             f"{label} is corrupt: {listing(sorted(damage), 3)}. tfc.load opens the part of a "
             "graph that is sound, if the outputs need no more."
         )
+    if unknown := {f.detail for faults in found for f in faults if f.kind == "attribute"}:
+        raise ModelFormatError(
+            f"{label} has attributes that this libtensorflow does not know, and ignoring them may "
+            f"change the results: {listing(sorted(unknown))}. Upgrade tensorflow, or delete those "
+            "that you know to be harmless from their nodes."
+        )
 
 
 def import_graph_def(

@@ -170,8 +170,9 @@ def _as_list(value: object) -> list[object]:
 
 def tensor_type(nodes: Nodes, tensor: str) -> DType | None:
     """Return a tensor's type, going by its readers where its own op is not registered."""
-    name, position = split_name(tensor)
-    if position < len(types := output_types(nodes[name])):
+    # From a function, such an op's outputs keep their names, as in "op:tokens".
+    position = split_name(tensor)[1]
+    if position < len(types := output_types(nodes[node_name(tensor)])):
         return types[position]
     for node in nodes.values():
         record = registry.find(node.op)

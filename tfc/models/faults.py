@@ -6,11 +6,12 @@ import re
 from collections.abc import Iterable
 
 from tfc.capi import library_version
-from tfc.errors import ModelFormatError, ModelWarning, listing, warn
+from tfc.errors import ModelFormatError, listing
 from tfc.formats.source import Source
 from tfc.graph.graph import Graph
+from tfc.graphdef import messages
+from tfc.graphdef.checks import newer_attributes
 from tfc.graphdef.checks.screening import Screening
-from tfc.graphdef.messages import Nodes
 from tfc.models.signature import Signature
 from tfc.models.unrunnable import where_to_cut
 
@@ -42,9 +43,9 @@ def refuse_faults(
 ) -> None:
     """Raise `ModelFormatError` with every fault of the worst kind among the `needed` nodes."""
     faults = [fault for name in needed for fault in screening.faults.get(name, ())]
-    ops, inputs, weightless, corrupt = (
+    ops, inputs, weightless, corrupt, attributes = (
         sorted({fault.detail for fault in faults if fault.kind == kind})
-        for kind in ("op", "input", "weightless", "corrupt")
+        for kind in ("op", "input", "weightless", "corrupt", "attribute")
     )
     label = source.label
     if source.is_text and (inputs or weightless or not _OPENCV_OPS.isdisjoint(ops)):
@@ -63,28 +64,27 @@ def refuse_faults(
         )
     if damage := corrupt + weightless:
         raise ModelFormatError(f"{label} is corrupt: {listing(damage, 3)}. Get the file again.")
+    if attributes:
+
+        def has_one(node: messages.Node) -> bool:
+            keys = node.attr.keys() - {"value"}  # A constant's is too long to spell out.
+            return any(newer_attributes.describe(node, key) in attributes for key in keys)
+
+        advice = where_to_cut(source, tensors, has_one)
+        raise ModelFormatError(_attributes_message(source, attributes, advice))
 
 
-def warn_of_unknown_attributes(
-    source: Source, screening: Screening, nodes: Nodes, needed: set[str]
-) -> None:
-    """Warn once for each op type and attribute that this libtensorflow does not know."""
-    pairs = {
-        f"{key!r} of {node.op}"
-        for node, key in screening.unknown_attributes
-        if node.name in needed or nodes.get(node.name) is not node
-    }
-    if pairs:
-        meta_graph = source.meta_graph
-        writer = f"GraphDef version {source.graph_def.versions.producer}"
-        if meta_graph is not None and meta_graph.meta_info_def.tensorflow_version:
-            writer = f"TensorFlow {meta_graph.meta_info_def.tensorflow_version}, {writer}"
-        warn(
-            f"{source.label} ({writer}) has attributes that libtensorflow "
-            f"{library_version()} (GraphDef version {Graph().producer}) does not know and "
-            f"ignores: {listing(sorted(pairs), 30)}. If results look off, upgrade tensorflow.",
-            ModelWarning,
-        )
+def _attributes_message(source: Source, attributes: list[str], advice: str) -> str:
+    meta_graph = source.meta_graph
+    writer = f"GraphDef version {source.graph_def.versions.producer}"
+    if meta_graph is not None and meta_graph.meta_info_def.tensorflow_version:
+        writer = f"TensorFlow {meta_graph.meta_info_def.tensorflow_version}, {writer}"
+    return (
+        f"{source.label} ({writer}) has attributes that libtensorflow {library_version()} "
+        f"(GraphDef version {Graph().producer}) does not know, and ignoring them may change the "
+        f"results: {listing(attributes, 30)}. Upgrade tensorflow, or delete those that you know "
+        f"to be harmless from their nodes, or {advice}."
+    )
 
 
 def _missing_ops_message(label: str, ops: list[str], advice: str) -> str:

@@ -11,12 +11,13 @@ from tfc.formats.source import Source
 from tfc.graph import gate
 from tfc.graph.graph import Graph
 from tfc.graphdef import kinds, messages, unfreezing
+from tfc.graphdef.checks import newer_attributes
 from tfc.graphdef.checks.screening import Screening
 from tfc.graphdef.names import node_name
 from tfc.handles.dtypes import string
 from tfc.models.arguments import LoadArguments
 from tfc.models.choosing import choose_tensors, declared_specs
-from tfc.models.faults import refuse_faults, warn_of_unknown_attributes
+from tfc.models.faults import refuse_faults
 from tfc.models.signature import Signature, TensorSpec, choose_signature, read_signatures
 from tfc.models.state import RestorePlan, named_files, plan_restore
 from tfc.models.unrunnable import refuse_or_cut
@@ -107,6 +108,8 @@ def check(source: Source, arguments: LoadArguments, choice: Choice, repairs: lis
     nodes, tensors = messages.index(source.graph_def), choice.tensors
     fed_nodes = set(map(node_name, tensors.fed))
     needed = messages.ancestors(nodes, tensors.fetched, tensors.fed)
+    if source.meta_graph is not None:
+        newer_attributes.drop_stated_defaults(source.meta_graph)
     screening = gate.screen(source.graph_def, Graph)
     uncut = {name for name in fed_nodes if _is_uncut(nodes[name])}
     refuse_faults(source, screening, needed | uncut, tensors)
@@ -117,7 +120,6 @@ def check(source: Source, arguments: LoadArguments, choice: Choice, repairs: lis
     used = needed | messages.ancestors(nodes, restore.roots)
     refuse_faults(source, screening, used, tensors)
     source.fingerprint = source.fingerprint.plus(ASSET, named_files(restore, nodes))
-    warn_of_unknown_attributes(source, screening, nodes, used)
     for node, key in screening.unknown_attributes:
         del node.attr[key]
         source.mark_edited()

@@ -11,7 +11,7 @@ from tfc.formats.source import Source
 from tfc.graphdef import kinds, messages, registry
 from tfc.graphdef.kernels import kernels, lacks_kernel
 from tfc.graphdef.messages import Node
-from tfc.graphdef.names import node_name, tensor_name
+from tfc.graphdef.names import node_name, split_name, tensor_name
 from tfc.graphdef.walk import called_nodes, closure
 from tfc.handles import dtypes
 from tfc.models.signature import Signature
@@ -74,12 +74,17 @@ def where_to_cut(source: Source, tensors: Signature, is_bad: Callable[[Node], bo
     ]
     kept = [key for key, tensor in tensors.inputs.items() if tensor in map(tensor_name, reached)]
     ways = []
-    if after and not set(after) >= set(tensors.fetched):
+    if _can_be_named(after) and not set(after) >= set(tensors.fetched):
         names = [*kept, *map(layers.short_name, after)]
         ways.append(f"cut the graph after it and give its result with inputs={names}")
-    if before:
+    if _can_be_named(before):
         ways.append(f"stop before it with outputs={list(map(layers.short_name, before))}")
     return ", or ".join(ways) or "choose inputs= and outputs= that avoid it"
+
+
+def _can_be_named(tensors: list[str]) -> bool:
+    """In a function, the outputs of an op that is not registered have no known index."""
+    return bool(tensors) and all(split_name(name)[0] == node_name(name) for name in tensors)
 
 
 def _cause(node: Node, on_gpu: bool) -> str:

@@ -27,6 +27,7 @@ from tfc.graphdef import kinds, messages
 from tfc.graphdef.messages import Nodes
 from tfc.graphdef.names import node_name
 from tfc.graphdef.walk import called_nodes
+from tfc.models.signature import read_signatures
 from tfc.runtime.session import Session
 
 _CONDITIONAL = kinds.FRAMING | kinds.BRANCHES | kinds.WHILES | kinds.INITIALIZED_TESTS
@@ -43,6 +44,7 @@ class WeightsPlan(NamedTuple):
     required: Container[str]  # What the checkpoint must have,
     expected: Container[str]  # and what is worth a warning if it does not,
     always_read: Container[str]  # or an error, since no call could do without.
+    may_be_empty: Container[str]  # The tables that are meant to start so, if it has no values.
     unsaved: Collection[str]  # What the file's restore op leaves out.
     opaque: Collection[str]  # Resources that the outputs read and only that op can restore.
     declared_op: str  # Its name, also if it is not used.
@@ -72,12 +74,14 @@ class WeightsPlan(NamedTuple):
                 "outputs read. Choose earlier outputs=, or give them their initial values with "
                 "init_ops=."
             )
-        if lacking := [key for key in left if key in self.expected]:
+        lacking = [key for key in left if key in self.expected and key not in self.may_be_empty]
+        _refuse_empty(self.label, [key for key in lacking if self.state[key].op in kinds.TABLES])
+        if lacking:
             # Only a warning, since a branch that inference never takes may be their one reader.
             warn(
                 f"the checkpoint of {self.label} has no values for {listing(lacking, 5)}, so a "
-                "run that reads them will fail, or find an empty table. Choose earlier outputs=, "
-                "or give them their initial values with init_ops=.",
+                "run that reads them will fail. Choose earlier outputs=, or "
+                "give them their initial values with init_ops=.",
                 ModelWarning,
             )
         return self.state.keys() - left
@@ -164,6 +168,8 @@ def plan_weights(
     saved_tables, filled = (
         (tables & set_by(restoring), set_by(initializing)) if tables else ((), ())
     )
+    may_be_empty = {*filled, *(tables & initializing if by_user else ())}
+    unfilled = [key for key in read if key in tables and key not in may_be_empty]
     if source.checkpoint is None:
         if not by_user:
             unset = variables - set_by(needed | initializing)
@@ -172,6 +178,8 @@ def plan_weights(
         elif untouched := variables - initializing:
             unset = _always_read(untouched - set_by(needed | initializing), running)
             _refuse_unset(source, nodes, [key for key in read if key in unset], by_user=True)
+        if unfilled:  # Freezing, for one, drops what a table held and all that wrote to it.
+            _refuse_empty(source.label, sorted(set(unfilled) - set_by(nodes)))
         return None
 
     # What the outputs' own ops fill may start empty; a function may make its own variables.
@@ -179,12 +187,16 @@ def plan_weights(
         node.op in kinds.TABLE_WRITES for node in (*running, *called_nodes(running, functions))
     )
     required = {key for key in read if key not in inner and key not in tables}
-    needed_tables = {key for key in read if key in tables and key not in filled}
+    needed_tables = set(unfilled)
     required |= {key for key in needed_tables if key in saved_tables or not writing}
     expected = {key for key in saved_tables if key not in filled}
     saver, unsaved = declared if use_saver else None, []
     if saver is None or source.kind == "MetaGraph":
         expected |= required | needed_tables
+    elif needed_tables:  # An export may mean a table to be filled by its own signatures.
+        signatures = read_signatures(source.meta_graph).values()
+        offered = messages.ancestors(nodes, [t for each in signatures for t in each.fetched])
+        expected |= needed_tables - set_by(needed | offered)
     if saver is not None:
         # A saver knows only the state that was made before it, or given to it.
         unsaved = [key for key in everything if key in tables and key not in saved_tables]
@@ -215,6 +227,7 @@ def plan_weights(
         required=required,
         expected=expected,
         always_read=_always_read(variables.intersection(unsaved), running),
+        may_be_empty=may_be_empty,
         unsaved=[key for key in unsaved if key in chosen],
         opaque=sorted(n for n in restoring & needed if n in nodes and nodes[n].op in resources),
         declared_op=declared[0] if declared else "",
@@ -243,6 +256,16 @@ def _stands_alone(node: protos.Message, nodes: Nodes) -> bool:
     sources = [nodes.get(node_name(edge)) for edge in node.input]
     plain = all(s is not None and s.op in kinds.CONSTANTS and not s.input for s in sources)
     return plain and not any(part.dtype.is_opaque for part in state.parts(node))
+
+
+def _refuse_empty(label: str, tables: list[str]) -> None:
+    """Unlike a variable without a value, an empty table gives its default and no error."""
+    if tables:
+        raise ModelFormatError(
+            f"{label} has no values for the table {listing(tables, 5)}, so all lookups would miss. "
+            "Give a checkpoint= that holds it, name the op that fills it in init_ops=, or start it "
+            f"empty with init_ops={tables}."
+        )
 
 
 def _refuse_unset(source: Source, nodes: Nodes, unset: list[str], by_user: bool = False) -> None:

@@ -12,6 +12,7 @@ from tfc.files import linked
 from tfc.graph import gate
 from tfc.graph.graph import Graph
 from tfc.graphdef import kinds, messages, sniffing
+from tfc.graphdef.checks import newer_attributes
 from tfc.graphdef.walk import called_nodes
 
 _FILES = ("saved_model.pb", "saved_model.pbtxt")
@@ -31,6 +32,7 @@ def screened_folder(folder: str, tags: Collection[str], owner: object) -> str:
     wanted = (m for m in saved_model.meta_graphs if set(m.meta_info_def.tags) == set(tags))
     if (meta_graph := next(wanted, None)) is None:
         return folder
+    newer_attributes.drop_stated_defaults(meta_graph)
     screening = gate.screen(meta_graph.graph_def, Graph)
     gate.refuse_damage(screening, path)
     _refuse_abort(meta_graph, path)

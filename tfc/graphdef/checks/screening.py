@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, Protocol, TypeAlias
 
 from tfc.capi import protos
 from tfc.graphdef import kinds, messages, registry
-from tfc.graphdef.checks import conditions, guards, loops, table, values
+from tfc.graphdef.checks import conditions, guards, loops, newer_attributes, table, values
 from tfc.graphdef.checks.survey import survey
 from tfc.graphdef.editor import Body, Editor, Functions
 from tfc.graphdef.messages import Node
@@ -30,7 +30,8 @@ _MAIN = ""
 
 
 class Fault(NamedTuple):
-    kind: str  # "op" (not registered), "input" (not in the graph), "weightless" or "corrupt".
+    # "op" or "attribute" (not registered), "input" (not in the graph), "weightless" or "corrupt".
+    kind: str
     detail: str
 
 
@@ -49,7 +50,8 @@ class Screening:
     """`faults` holds the top-level nodes that are unsound or call a function that is.
 
     `broken_functions` has the faults of each function, and `unknown_attributes` the attributes
-    that this libtensorflow does not know. What only a run can tell is left to `add_guards`.
+    that this libtensorflow does not know and can do without. What only a run can tell is left to
+    `add_guards`.
     """
 
     def __init__(
@@ -160,7 +162,10 @@ class Screening:
         for key in attributes:
             known = record.attributes.get(key) if record else None
             if record and not known and not key.startswith("_"):
-                self.unknown_attributes.append((node, key))
+                if newer_attributes.is_at_default(op, key, attributes[key]):
+                    self.unknown_attributes.append((node, key))
+                else:
+                    found.append(Fault("attribute", newer_attributes.describe(node, key)))
             elif problem := values.attribute_problem(attributes[key], known, record):
                 found.append(Fault("corrupt", f"attribute {key!r} of {node.name!r} {problem}"))
         if op in kinds.CONSTANTS and not found and (problem := values.constant_problem(node)):

@@ -11,7 +11,8 @@ from tfc.capi import library_version, protos
 from tfc.checkpoint import files as checkpoint_files
 from tfc.checkpoint import state, values
 from tfc.checkpoint.values import HELPER_SCOPE
-from tfc.errors import InvalidArgumentError, listing
+from tfc.errors import FailedPreconditionError, InvalidArgumentError, listing
+from tfc.formats.fingerprints import ASSET
 from tfc.formats.saved_objects import SavedObjects
 from tfc.graph import internals
 from tfc.graph.graph import Graph
@@ -114,6 +115,12 @@ def _origin(source: Session | Model) -> _Origin:
     if loaded.source.kind != "SavedModel":
         # Init ops that the user named may well reset the variables.
         return _Origin(meta_graph, None, {}, None)
+    for file in loaded.source.fingerprint.files:
+        if file.role == ASSET and (change := file.change()):
+            raise FailedPreconditionError(
+                f"an export of {loaded.source.label} would be another model: {change} since it was "
+                "loaded. Put the earlier file back, or use tfc.freeze, which needs no assets."
+            )
     checkpoint, path = loaded.source.checkpoint, loaded.source.path
     folder = checkpoint and os.path.dirname(os.path.dirname(checkpoint))
     if folder is None and path and os.path.basename(path).startswith("saved_model.pb"):

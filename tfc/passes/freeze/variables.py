@@ -132,7 +132,7 @@ class Freezer:
         """Leave out a write that no output can tell from none, and refuse any other."""
         first, inputs = next(iter(given.values())), data_inputs(node)
         if observed := [one.name for one in given.values() if one.observed]:
-            if not _STATISTICS.search(node.name):
+            if not _STATISTICS.search(node.name) or _is_read_back(body, node):
                 raise FailedPreconditionError(
                     f"cannot freeze {node.name!r} ({node.op}){where}: it changes the variable "
                     f"{observed[0]!r}, which the outputs depend on. Choose outputs that do not "
@@ -232,3 +232,10 @@ def _either(node: protos.Message, choices: list[_Carried]) -> _Carried:
             f"cannot freeze {node.name!r} ({node.op}): it chooses among variables of several dtypes"
         )
     return first if all(one.shape == first.shape for one in choices) else first._replace(shape=None)
+
+
+def _is_read_back(body: Body, write: protos.Message) -> bool:
+    """Whether the results use the value that a variable has after this write."""
+    reads = [node for node in body.readers(write.name) if node.op in kinds.VARIABLE_READS]
+    own = [node.name for node in reads if node.input[0] == write.input[0]]
+    return bool(own) and not body.needed(body.results, control=False).keys().isdisjoint(own)
