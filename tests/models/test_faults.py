@@ -62,16 +62,15 @@ def test_the_known_defaults_are_tensorflows(tf):
 
 def test_ops_of_tensorflow_text_are_named(tf, tmp_path):
     module = tf.Module()
-    module.f = tf.function(
-        lambda x: tf.tanh(tf.add(*tf.unique(x, tf.int32)[:1], tf.cast(tf.unique(x)[1], "float32"))),
-        input_signature=[tf.TensorSpec([None])],
-    )
+
+    def tokenize(x):
+        with tf.name_scope("tokenizer"):
+            tokens, positions = tf.unique(tf.abs(x))
+        return tf.gather(tokens, positions)
+
+    module.f = tf.function(tokenize, input_signature=[tf.TensorSpec([None])])
     tf.saved_model.save(module, str(tmp_path), signatures=module.f)
     model = saved_model_message(tmp_path)
-    for function in model.meta_graphs[0].graph_def.library.function:
-        for node in function.node_def:
-            node.name = node.name.replace("Unique", "tokenizer/Unique")
-            node.input[:] = [edge.replace("Unique", "tokenizer/Unique") for edge in node.input]
     for node in messages.all_nodes(model.meta_graphs[0].graph_def):
         node.op = node.op.replace("Unique", "WordpieceTokenizeWithOffsets")
     assert registry.find("WordpieceTokenizeWithOffsets") is None
