@@ -31,4 +31,5 @@ def test_installed_package_runs_a_model(route, tmp_path):
     assert str(site) in run_process("-c", "import tfc; print(tfc.__file__)", **outside).stdout
     assert all((site / "tfc" / name).exists() for name in ("py.typed", "graph/ops/__init__.pyi"))
     model, image = ROOT / "examples/digits.pb", ROOT / "examples/digit.png"
-    assert "probabilities" in run_process(site / "bin/tfc", "run", model, image, **outside).stdout
+    words = "run", model, image, "--scale", "unit"
+    assert "probabilities" in run_process(site / "bin/tfc", *words, **outside).stdout

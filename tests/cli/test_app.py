@@ -9,6 +9,8 @@ from tests.support import Case
 def test_help_and_unknown_commands(cli):
     assert "inspect" in cli("--help").out
     assert cli("--version").out == f"tfc {tfc.__version__}\n"
+    assert cli("help", "run") == cli("run", "--help")
+    assert cli("help", "rnu").failed_with("'run'")
     assert cli().code == 2
     assert cli("inpsect").failed_with("'inspect'")
     assert cli("run").failed_with("MODEL")

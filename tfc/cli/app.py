@@ -77,6 +77,8 @@ def _dispatch(words: list[str]) -> int:
     if words[:1] == ["--version"]:
         print(f"tfc {tfc.__version__}")
         return 0
+    if words[:1] == ["help"] and len(words) > 1 and words[1] not in ("-h", "--help", "help"):
+        words = [words[1], "--help"]
     if not words or words[0] in ("-h", "--help", "help"):
         print(_overview(), file=sys.stdout if words else sys.stderr)
         return 0 if words else _MISUSED
@@ -94,5 +96,5 @@ def _overview() -> str:
     commands = "".join(f"  {name:9}{summary}\n" for name, summary in _COMMANDS.items())
     return (
         "usage: tfc COMMAND ...\n\nOpen and run TensorFlow models.\n\n"
-        f"{commands}\n'tfc COMMAND --help' lists a command's options; 'tfc --version' the version."
+        f"{commands}\n'tfc help COMMAND' lists a command's options; 'tfc --version' the version."
     )

@@ -15,6 +15,10 @@ if TYPE_CHECKING:
     from tfc.models.model import Model
 
 
+class MissingFlagError(InvalidArgumentError):
+    """The command needs another flag for every file of some kind, so trying more is of no use."""
+
+
 def names(text: str) -> list[str]:
     """A flag's value that is a list with commas."""
     return [name.strip() for name in text.split(",") if name.strip()]

@@ -9,7 +9,7 @@ def test_the_demo(cli):
     model, image, labels = (
         ROOT / "examples" / f"digit{n}" for n in ("s.pb", ".png", "_labels.txt")
     )
-    done = cli("run", model, image, "--top", 3, "--labels", labels)
+    done = cli("run", model, image, "--scale", "unit", "--top", 3, "--labels", labels)
     pixels = np.asarray(pytest.importorskip("PIL.Image").open(image).convert("L"), "f") / 255
     scores = tfc.load(model)(pixels[None, :, :, None])[0]
     assert (done.code, done.err, done.out.count("\n")) == (0, "", 3)

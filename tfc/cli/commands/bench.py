@@ -14,7 +14,7 @@ import numpy as np
 
 import tfc
 from tfc.cli import flags
-from tfc.cli.inputs import feeds
+from tfc.cli.inputs import feeds, images
 from tfc.cli.outputs.console import aligned, size_text
 from tfc.errors import Error, InvalidArgumentError
 from tfc.handles import dtypes
@@ -66,6 +66,7 @@ def execute(args: argparse.Namespace) -> int:
     start = time.perf_counter()
     with flags.load(args) as model:
         load = time.perf_counter() - start
+        images.follow(model, args)
         given = feeds.gather(model, args)
         if given.paths:
             raise InvalidArgumentError("bench times one set of inputs; give one file for each")

@@ -13,6 +13,7 @@ from contextlib import suppress
 import tfc
 from tfc.cli import flags
 from tfc.cli.commands import facts
+from tfc.cli.outputs.sparing import Spared
 from tfc.errors import (
     Error,
     FailedPreconditionError,
@@ -52,6 +53,8 @@ def execute(args: argparse.Namespace) -> int:
     for path in args.op_libraries or ():
         tfc.Library(path)
     with open_source(args.model, args.tags, args.checkpoint) as source, tfc.Graph() as graph:
+        if args.save:
+            Spared(args, source.fingerprint.paths).check(args.save)
         roots, fed = [], set()
         if not args.all:
             shown = facts.shown_tensors(source, args.signature, args.inputs, args.outputs)

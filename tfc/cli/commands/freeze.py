@@ -9,8 +9,10 @@ import tfc
 from tfc.cli import flags
 from tfc.cli.inputs.feeds import describe
 from tfc.cli.outputs.console import printable, size_text
+from tfc.cli.outputs.sparing import Spared
 from tfc.errors import InvalidArgumentError
 from tfc.files import replacing
+from tfc.models.model import fingerprint_of
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -24,10 +26,8 @@ def execute(args: argparse.Namespace) -> int:
     """Freeze the model, and return the exit code."""
     if os.path.isdir(args.out):
         raise InvalidArgumentError(f"{args.out} is a folder; name a file, such as frozen.pb")
-    own = (args.model, os.path.join(args.model, "saved_model.pb"))
-    if os.path.realpath(args.out) in map(os.path.realpath, own):
-        raise InvalidArgumentError(f"{args.out} is the model itself; write to another file")
     with flags.load(args) as model:
+        Spared(args, fingerprint_of(model).paths).check(args.out)
         data = tfc.freeze(model, clear_devices=not args.keep_devices)
         inputs, outputs = describe(model.inputs), describe(model.outputs)
     with replacing(args.out) as file:

@@ -7,11 +7,15 @@ import json
 from typing import TYPE_CHECKING
 
 from tfc.cli import flags
-from tfc.cli.inputs import feeds
+from tfc.cli.inputs import feeds, images, ranges
+from tfc.cli.inputs.labels import Labels
 from tfc.cli.outputs import saving
 from tfc.cli.outputs.results import Report
+from tfc.cli.outputs.sparing import Spared, input_files
 from tfc.errors import CallError, InvalidArgumentError, listing
+from tfc.files import replacing
 from tfc.handles.shapes import shape_text
+from tfc.models.model import fingerprint_of
 
 if TYPE_CHECKING:
     from tfc.models.model import Model
@@ -24,18 +28,19 @@ def configure(parser: argparse.ArgumentParser) -> None:
     group.add_argument("--labels", metavar="FILE", help="the classes' names; implies --top 5")
     group.add_argument("--json", action="store_true", help="print JSON; one line for each file")
     group.add_argument(
+        "-o",
         "--save",
         metavar="PATH",
-        help="write the outputs to a .npz, .npy, .json, .csv or .png file; those of many files to "
-        "a .jsonl or .csv file, or a folder",
+        help="write the results to a .npz, .npy, .json, .jsonl, .csv or .png file; those of many "
+        "files to a .jsonl or .csv file, or a folder",
     )
     group.add_argument(
         "--format", choices=saving.FORMATS, help="of the files in the --save folder (default: npz)"
     )
     group.add_argument(
         "--save-scale",
-        choices=("unit", "signed", "none"),
-        help="the range of a float output that is saved as PNG (default: as the input's)",
+        choices=ranges.BY_FLAG,
+        help="the range of a float output that is saved as PNG (default: as --scale, or unit)",
     )
     group.add_argument("--batch", type=flags.count, metavar="N", help="run N files at a time")
     group.add_argument("--timeout", type=flags.seconds, metavar="SECONDS", help="limit each run")
@@ -45,23 +50,31 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def execute(args: argparse.Namespace) -> int:
     """Run the model, and return the exit code."""
-    report = Report(args.top, args.labels, values=not args.save)
+    labels = Labels(args.labels, args.encoding) if args.labels else None
+    report = Report(args.top, labels, values=not args.save)
     with flags.load(args) as model:
         report.output_specs = model.outputs
+        images.follow(model, args)
+        spared = Spared(args, fingerprint_of(model).paths)
         given = feeds.gather(model, args)
         if given.paths:
             from tfc.cli.commands import run_many
 
-            return run_many.run_files(model, given, report, args)
-        _run_once(model, given, report, args)
+            return run_many.run_files(model, given, report, spared, args)
+        _run_once(model, given, report, spared, args)
     return 0
 
 
-def _run_once(model: Model, given: feeds.Feeds, report: Report, args: argparse.Namespace) -> None:
+def _run_once(
+    model: Model, given: feeds.Feeds, report: Report, spared: Spared, args: argparse.Namespace
+) -> None:
     if args.format:
         raise InvalidArgumentError("--format is for many files; for one, --save names the format")
+    is_line = (args.save or "").lower().endswith(".jsonl")
     if args.save:
-        saving.format_of(args.save, model.outputs)
+        spared.check(args.save)
+        if not is_line:
+            saving.format_of(args.save, model.outputs)
     try:
         outputs = model.run(given.fixed, timeout=args.timeout)
     except CallError as error:
@@ -75,6 +88,11 @@ def _run_once(model: Model, given: feeds.Feeds, report: Report, args: argparse.N
         ]
         hint = f" The model leaves the shape open, and got {listing(shapes)}." if shapes else ""
         raise type(error)(f"{error}{hint}") from None
-    if args.save:
-        saving.save(args.save, outputs, args)
+    if is_line:  # As for many files, since a wildcard may match only one.
+        paths = input_files(args)
+        record = {"file": paths[0] if len(paths) == 1 else None, "outputs": report.record(outputs)}
+        with replacing(args.save) as file:
+            file.write(f"{json.dumps(record)}\n".encode())
+    elif args.save:
+        saving.save(args.save, outputs, report, spared, args)
     print(json.dumps(report.record(outputs)) if args.json else "\n".join(report.lines(outputs)))

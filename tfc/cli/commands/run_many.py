@@ -11,15 +11,18 @@ from typing import TYPE_CHECKING, Any
 from tqdm import tqdm
 
 from tfc.cli import signals
+from tfc.cli.flags import MissingFlagError
 from tfc.cli.inputs import feeds, readers
 from tfc.cli.inputs.feeds import Feeds
 from tfc.cli.outputs import streams
 from tfc.cli.outputs.console import complain, one_line
-from tfc.cli.outputs.recording import Recorder
+from tfc.cli.outputs.recording import Recorder, holds_results
 from tfc.cli.outputs.results import Outputs, Report
+from tfc.cli.outputs.sparing import Spared
 from tfc.errors import CallError, Error, InvalidArgumentError, MissingFileError, warn
 from tfc.models.front import runner_of
 from tfc.models.joining import Joiner, NoBatchAxisError, Part
+from tfc.models.model import fingerprint_of
 
 if TYPE_CHECKING:
     from tfc.models.model import Model
@@ -29,14 +32,24 @@ _WITH_NAMES = (".npz", ".json", ".jsonl")
 _Outcome = Outputs | Exception
 
 
-def run_files(model: Model, given: Feeds, report: Report, args: argparse.Namespace) -> int:
+def run_files(
+    model: Model, given: Feeds, report: Report, spared: Spared, args: argparse.Namespace
+) -> int:
     """Run on each file, report those that fail, and return 1 if any did."""
-    ignored = {os.path.realpath(path) for path in (args.model, args.labels, args.save) if path}
+    own = (args.model, args.labels, args.save, *fingerprint_of(model).paths)
+    ignored = {os.path.realpath(path) for path in own if path}
     total = sum(1 for _ in _files(given.paths, ignored))
+    is_replacing = args.save and os.path.exists(args.save)
+    if is_replacing:
+        _refuse_hidden_inputs(given.paths, args.save)
+        spared.add(_files(given.paths, ignored), "an input")
     if not total:
         raise MissingFileError(f"there are no files in {given.paths[0]}")
     failures, outcomes = 0, _Runs(model, given, args).outcomes(_files(given.paths, ignored))
-    recorder = Recorder(given.paths, model.outputs, report, args)
+    recorder = Recorder(given.paths, model.outputs, report, spared, args)
+    if is_replacing and os.path.isdir(args.save):
+        for path in _files(given.paths, ignored):
+            spared.check(recorder.target_of(path))
     # With disable=None, tqdm draws only on a terminal.
     with recorder.files, tqdm(total=total, unit="file", disable=None, leave=False) as bar:
         try:
@@ -57,6 +70,17 @@ def run_files(model: Model, given: Feeds, report: Report, args: argparse.Namespa
     if failures:
         complain(f"{failures} of {total} files failed")
     return int(failures > 0)
+
+
+def _refuse_hidden_inputs(paths: Sequence[str], target: str) -> None:
+    """What `--save` names in a folder of inputs is not read, so it must hold only results."""
+    real = os.path.realpath(target)
+    for path in filter(os.path.isdir, paths):
+        is_inside = real.startswith(os.path.join(os.path.realpath(path), ""))
+        if is_inside and not holds_results(real):
+            raise InvalidArgumentError(
+                f"{target} is among the inputs in {path}; save to another file or folder"
+            )
 
 
 def _record(
@@ -99,6 +123,8 @@ class _Runs:
     def _read(self, path: str) -> Any:
         try:
             return readers.read_file(path, self._given.key, self._wanted, self._args)
+        except MissingFlagError:
+            raise
         except (Error, MemoryError) as error:
             return error
 

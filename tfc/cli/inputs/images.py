@@ -5,21 +5,34 @@ from __future__ import annotations
 import argparse
 import math
 import re
+from collections.abc import Callable
+from contextlib import suppress
+from functools import cache
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 import tfc
+from tfc.cli import flags
+from tfc.cli.inputs import ranges
 from tfc.errors import Error, InvalidArgumentError, warn
 from tfc.handles.convert import Array
 from tfc.handles.shapes import compatible, shape_text
 
 if TYPE_CHECKING:
+    from tfc.models.model import Model
     from tfc.models.signature import TensorSpec
 
 _SIGNATURES = (b"\x89PNG", b"\xff\xd8\xff", b"GIF87a", b"GIF89a", b"II*\0", b"MM\0*")
 _SUFFIXES = (".png", ".jpg", ".jpeg", ".bmp", ".gif", ".webp", ".tif", ".tiff", ".avif", ".heic")
 _CHANNELS = (1, 3, 4)
+_NO_BACKGROUND = "none"
+_FAMILIES = (
+    "'--scale unit' (0..1) suits most small networks, YOLO and TF Hub; '--scale signed' (-1..1) "
+    "MobileNet, Inception, Xception and ResNetV2; '--scale none --mean 123.68,116.779,103.939 "
+    "--bgr' VGG and ResNet50; '--scale unit --mean 0.485,0.456,0.406 --std 0.229,0.224,0.225' "
+    "DenseNet and models from PyTorch; '--scale none' (0..255) those that scale pixels themselves"
+)
 
 
 class _Layout(NamedTuple):
@@ -52,8 +65,9 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
     )
     group.add_argument(
         "--scale",
-        choices=("unit", "signed", "none"),
-        help="the range for a float input: 0..1 (default), -1..1, or the pixels as they are",
+        choices=ranges.BY_FLAG,
+        help="the range for a float input: 0..1, -1..1, or the pixels as they are (default: what "
+        "the graph's first ops show)",
     )
     group.add_argument("--mean", type=_numbers, metavar="R,G,B", help="subtract after scaling")
     group.add_argument("--std", type=_numbers, metavar="R,G,B", help="then divide by this")
@@ -62,6 +76,48 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
     )
     group.add_argument("--bgr", action="store_true", help="at the end, put blue first")
     group.add_argument("--as-stored", action="store_true", help="do not turn photos upright")
+    group.add_argument(
+        "--background",
+        type=_colour,
+        metavar="COLOUR",
+        help="behind transparent pixels: white, black, #rrggbb, R,G,B; or none, to drop the alpha",
+    )
+    group.add_argument(
+        "--page", type=flags.count, metavar="N", help="of a TIFF or an animation, counted from 1"
+    )
+    group.add_argument("--bits", type=int, choices=(8,), help="reduce 16-bit images to 8 bits")
+
+
+def follow(model: Model, args: argparse.Namespace) -> None:
+    """Let `prepare` ask the model's graph for an input's range. It is read only if need be."""
+
+    @cache
+    def shown_range(key: str) -> ranges.Range | None:
+        from tfc.cli.inputs import first_ops
+
+        return first_ops.shown_range(model, key)
+
+    args.shown_range = shown_range
+
+
+def _colour(text: str) -> tuple[int, ...] | str:
+    from PIL import ImageColor
+
+    if text == _NO_BACKGROUND:
+        return text
+    spelt = (
+        f"rgb({text})"
+        if "," in text
+        else f"rgb({text},{text},{text})"
+        if text.isdecimal()
+        else text
+    )
+    with suppress(ValueError):
+        if len(colour := ImageColor.getrgb(spelt)) == 3 and max(colour) <= 255:
+            return colour
+    raise argparse.ArgumentTypeError(
+        f"expected a colour like white, #ff8000 or 255,128,0, or 'none'; got {text!r}"
+    )
 
 
 def _size(text: str) -> tuple[int, int]:
@@ -89,15 +145,13 @@ def is_image(data: bytes, suffix: str) -> bool:
 def prepare(data: bytes, path: str, spec: TensorSpec, args: argparse.Namespace) -> Array:
     """Return an encoded image as an array for `spec`."""
     layout = _layout(spec, path)
-    channels = layout.channels or args.channels
     try:
-        bits = 8 if spec.dtype.size == 1 else None
-        pixels: Array = tfc.image.decode(data, channels, bits=bits, upright=not args.as_stored)
-        if channels is None and pixels.shape[-1] in (2, 4):  # Models rarely want alpha.
-            pixels = pixels[..., :-1]
+        pixels = _decoded(data, layout.channels or args.channels, args)
+        pixels = _narrowed(pixels, spec, args)
     except Error as error:
         raise type(error)(f"{path}: {error}") from None
-    pixels = _scaled(_resized(pixels, layout, spec, args), pixels.dtype, spec, args)
+    scale = _scaler(pixels, spec, args)  # It may ask for a flag, and then nothing is resized.
+    pixels = scale(_resized(pixels, layout, spec, args))
     if args.bgr and pixels.shape[-1] >= 3:
         pixels = pixels[..., [2, 1, 0, *range(3, pixels.shape[-1])]]
     if layout.axes.endswith("CHW"):
@@ -107,6 +161,61 @@ def prepare(data: bytes, path: str, spec: TensorSpec, args: argparse.Namespace) 
     elif layout.axes.endswith("F"):
         pixels = pixels.ravel()
     return pixels[None] if layout.axes.startswith("N") else pixels
+
+
+def _decoded(data: bytes, channels: int | None, args: argparse.Namespace) -> Array:
+    from tfc.image import decoding, files
+
+    count, page = len(files.pages(data)), args.page or 1
+    if page > count or (count > 1 and not args.page):
+        raise InvalidArgumentError(
+            f"it has {count} pages or frames. Choose one with --page, from 1 to {count}."
+        )
+    upright = not args.as_stored
+    pixels: Array = tfc.image.decode(data, bits=args.bits, upright=upright, page=page - 1)
+    if pixels.shape[-1] in (2, 4) and (channels != 4 or args.background):
+        colours = decoding.with_channels(pixels, 3)
+        flat = _on_background(colours, pixels[..., -1:], args.background)
+        return decoding.with_channels(flat, channels or pixels.shape[-1] - 1)
+    return decoding.with_channels(pixels, channels)
+
+
+def _on_background(colours: Array, alpha: Array, background: Any) -> Array:
+    brightest = np.iinfo(alpha.dtype).max
+    if background == _NO_BACKGROUND or alpha.min() == brightest:
+        return colours
+    if background is None:
+        raise InvalidArgumentError(
+            "it has transparent pixels, and the input takes none. Say what lies behind them, as "
+            "in '--background white' or '--background black'."
+        )
+    share = alpha / np.float32(brightest)
+    behind = np.array(background, np.float32) * (brightest // 255)
+    return np.asarray(np.rint(colours * share + behind * (1 - share)), colours.dtype)
+
+
+def _narrowed(pixels: Array, spec: TensorSpec, args: argparse.Namespace) -> Array:
+    """Bring 16 bits to an input of 8."""
+    if pixels.dtype == np.uint8 or spec.dtype.size > 1:
+        return pixels
+    if args.scale != "none":
+        _refuse_faint(pixels)
+        return np.asarray(pixels >> 8, np.uint8)
+    if (largest := pixels.max()) > 255:
+        raise InvalidArgumentError(
+            f"its values reach {largest}, but the input {spec.name!r} takes {spec.dtype}. Add "
+            "'--bits 8' to keep their upper 8 bits."
+        )
+    return pixels.astype(np.uint8)
+
+
+def _refuse_faint(pixels: Array) -> None:
+    """Such a file is more likely a mask than a black photo."""
+    if pixels.dtype == np.uint16 and 0 < (largest := pixels.max()) <= 255:
+        raise InvalidArgumentError(
+            f"the image has 16 bits but no value above {largest}, so in 8 bits it is black. Add "
+            "'--scale none' to feed the values as they are, or '--bits 8' to reduce them."
+        )
 
 
 def _layout(spec: TensorSpec, path: str) -> _Layout:
@@ -164,26 +273,41 @@ def _resized(pixels: Array, layout: _Layout, spec: TensorSpec, args: argparse.Na
     return resized
 
 
-def _scaled(pixels: Array, stored: Any, spec: TensorSpec, args: argparse.Namespace) -> Array:
-    brightest = np.iinfo(stored).max
+def _range(pixels: Array, spec: TensorSpec, args: argparse.Namespace) -> ranges.Range:
+    """Return what black and white are to become in a float input."""
+    if args.scale == "none":
+        return 0, np.iinfo(pixels.dtype).max
+    if args.scale:
+        return ranges.BY_FLAG[args.scale]
+    is_standardised = args.mean or args.std
+    shown = ranges.of_flags(args.mean, args.std) if is_standardised else args.shown_range(spec.name)
+    if shown is None:
+        raise flags.MissingFlagError(
+            f"the input {spec.name!r} takes floats, and the model does not show in what range. "
+            f"Give it with --scale, as the model's documentation says: {_FAMILIES}."
+        )
+    if shown == ranges.BYTES:
+        _refuse_faint(pixels)
+    return shown
+
+
+def _scaler(stored: Array, spec: TensorSpec, args: argparse.Namespace) -> Callable[[Array], Array]:
+    """Return the step that brings an image's pixels, once resized, to the input's range."""
+    brightest = np.iinfo(stored.dtype).max
     if not spec.dtype.is_floating:
         if args.scale not in (None, "none") or args.mean or args.std:
             raise InvalidArgumentError(
                 f"--scale, --mean and --std are for float inputs; {spec.name!r} takes {spec.dtype}"
             )
-        return np.asarray(np.clip(np.rint(pixels), 0, brightest), stored)
-    values: Array = pixels.astype(np.float32)
-    if args.scale == "signed":
-        values = values / np.float32(brightest / 2) - 1
-    elif args.scale != "none":
-        values = values / np.float32(brightest)
+        return lambda pixels: np.asarray(np.clip(np.rint(pixels), 0, brightest), stored.dtype)
     for flag, numbers in (("--mean", args.mean), ("--std", args.std)):
-        if numbers and len(numbers) not in (1, values.shape[-1]):
+        if numbers and len(numbers) not in (1, stored.shape[-1]):
             raise InvalidArgumentError(
-                f"{flag} has {len(numbers)} numbers, for {values.shape[-1]} channels"
+                f"{flag} has {len(numbers)} numbers, for {stored.shape[-1]} channels"
             )
     if args.std and not all(args.std):
         raise InvalidArgumentError("--std is a divisor, so it cannot be 0")
-    values -= np.array(args.mean or 0, np.float32)
-    values /= np.array(args.std or 1, np.float32)
-    return values
+    low, high = _range(stored, spec, args)
+    mean, std = np.array(args.mean or 0, np.float32), np.array(args.std or 1, np.float32)
+    divisor = np.float32(brightest / (high - low))
+    return lambda pixels: (pixels.astype(np.float32) / divisor + np.float32(low) - mean) / std

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from tfc.cli.flags import MissingFlagError
 from tfc.errors import InvalidArgumentError, warn
 from tfc.handles.convert import Array
 from tfc.handles.shapes import shape_text
@@ -56,7 +57,7 @@ def _decoded(data: bytes, path: str, args: argparse.Namespace, *, mono: bool) ->
     wanted = None if args.rate == _OWN_RATE else args.rate
     samples, rate = audio.decode_audio(data, path, wanted, mono=mono)
     if args.rate is None:
-        raise InvalidArgumentError(
+        raise MissingFlagError(
             f"{path} is a sound at {rate} Hz, and a model does not record the rate that it was "
             "trained on. Give that, as in '--rate 16000', or '--rate file' to feed it as it is."
         )

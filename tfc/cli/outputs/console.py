@@ -11,6 +11,7 @@ _FLAGS = {
     "repair=False": "--no-repair",
     "op_libraries=": "--op-library",
     "init_ops=": "--init-ops",
+    "bits=8": "--bits 8",
     **{f"{name}=": f"--{name}" for name in ("inputs", "outputs", "signature", "tags")},
     **{f"{name}=": f"--{name}" for name in ("checkpoint", "device", "threads", "timeout")},
 }
@@ -36,7 +37,7 @@ def complain(problem: object) -> None:
 
 def printable(text: str) -> str:
     """Escape control characters, so that a name in a file cannot steer the terminal."""
-    return re.sub(r"[\x00-\x1f\x7f-\x9f]", lambda match: repr(match[0])[1:-1], text)
+    return re.sub(r"[\x00-\x1f\x7f-\x9f\ud800-\udfff]", lambda match: repr(match[0])[1:-1], text)
 
 
 def aligned(rows: Iterable[Sequence[object]], indent: int = 0) -> list[str]:

@@ -7,12 +7,12 @@ import argparse
 import numpy as np
 
 import tfc
-from tfc.errors import InvalidArgumentError, warn
+from tfc.cli.inputs.ranges import BY_FLAG, of_flags
+from tfc.errors import InvalidArgumentError
 from tfc.handles.convert import Array
 from tfc.handles.shapes import shape_text
 
 _CHANNELS = (1, 2, 3, 4)
-_RANGES = {"unit": (0, 1), "signed": (-1, 1), "none": (0, 255)}
 
 
 def encode(key: str, array: Array, args: argparse.Namespace) -> list[bytes]:
@@ -51,22 +51,29 @@ def _pixels(key: str, images: Array, args: argparse.Namespace) -> Array:
             )
         is_deep = images.dtype == np.uint16 or images.max() > 255
         return images.astype(np.uint16 if is_deep else np.uint8)
-    low, high = _RANGES[args.save_scale or args.scale or "unit"]
-    values = images.astype(np.float64)
-    if not args.save_scale and {len(x) for x in (args.mean, args.std) if x} <= {
-        1,
-        values.shape[-1],
-    }:
+    if np.isnan(values := images.astype(np.float64)).any():
+        raise InvalidArgumentError(f"the output {key!r} has NaN, which is no colour. Save as .npy.")
+    low, high = BY_FLAG[args.save_scale or args.scale or "unit"]
+    counts = {len(numbers) for numbers in (args.mean, args.std) if numbers}
+    if not args.save_scale and counts <= {1, values.shape[-1]}:
         values = values * (args.std or 1) + (args.mean or 0)
+        if counts and not args.scale:
+            low, high = of_flags(args.mean, args.std) or (low, high)
     values = (values - low) / (high - low)
-    # A network overshoots a little; only a wrong range misses by this much.
-    is_black = high == 255 and 0 < values.max() <= 1.5 / 255
-    if is_black or not np.mean((values > -0.1) & (values < 1.1)) > 0.9:
-        warn(
-            f"saved {key!r} as {low}..{high}, which its values do not suit; --save-scale chooses "
-            "another range"
+    if not args.save_scale and not _suits(values, high):
+        raise InvalidArgumentError(
+            f"the output {key!r} runs from {images.min():.4g} to {images.max():.4g}, which does "
+            f"not suit {low}..{high}. Give its range with --save-scale: unit (0..1), signed "
+            "(-1..1) or none (0..255). Or save as .npy."
         )
-    return np.asarray(np.rint(np.clip(np.nan_to_num(values), 0, 1) * 255), np.uint8)
+    return np.asarray(np.rint(np.clip(values, 0, 1) * 255), np.uint8)
+
+
+def _suits(shares: Array, high: int) -> bool:
+    """A network overshoots a little, at a few pixels; only a wrong range misses by more."""
+    is_black = high == 255 and 0 < np.abs(shares).max() <= 1.5 / 255
+    misses = np.abs(shares - 0.5) - 0.5
+    return bool(not is_black and misses.max() < 0.5 and np.mean(misses > 0.1) <= 0.02)
 
 
 _encoder = tfc.traced(lambda image: image.graph.encode_png(image), device="cpu", gpu_devices=0)

@@ -35,25 +35,25 @@ class _Pick(NamedTuple):
 class Report:
     """What is shown of a run: the best classes if the user asked for them, else the outputs."""
 
-    def __init__(self, top: int | None, labels: str | None, values: bool) -> None:
-        self._labels = Labels(labels) if labels else None
-        self._top = top or (5 if labels else 0)
+    def __init__(self, top: int | None, labels: Labels | None, values: bool) -> None:
+        self._labels = labels
+        self.top = top or (5 if labels else 0)
         self._values = values
         self.output_specs: Mapping[str, TensorSpec] = {}  # Once the model is loaded.
 
     def lines(self, outputs: Outputs) -> list[str]:
         """Return the report for people."""
-        if self._top:
+        if self.top:
             return _top_lines(self._picks(outputs))
         return _value_lines(outputs, self._values)
 
     def record(self, outputs: Outputs) -> dict[str, Any]:
         """Return the report as a JSON object with a key for each output."""
-        return _top_json(self._picks(outputs)) if self._top else as_json(outputs)
+        return _top_json(self._picks(outputs)) if self.top else as_json(outputs)
 
     def table(self, outputs: Outputs) -> tuple[list[str], list[list[Any]]]:
         """Return the report as the header and the rows of a CSV file."""
-        if not self._top:
+        if not self.top:
             return sheets.table(outputs, whole=True)
         picks, columns = self._picks(outputs), {}
         for key, rows in picks.items():
@@ -64,8 +64,17 @@ class Report:
                 columns[f"{prefix}score_{rank}"] = np.array([pick.score for pick in best])
         return sheets.table(columns, whole=True)
 
+    def arrays(self, outputs: Outputs) -> dict[str, Array]:
+        """Return the best classes as arrays of [rows, rank], named after their output."""
+        arrays = {}
+        for key, rows in self._picks(outputs).items() if self.top else ():
+            for name, field in (("index", "number"), ("label", "label"), ("score", "score")):
+                values = [[getattr(pick, field) for pick in row] for row in rows]
+                arrays[f"{key}_top_{name}"] = np.array(values)
+        return {name: array for name, array in arrays.items() if name not in outputs}
+
     def _picks(self, outputs: Outputs) -> dict[str, list[list[_Pick]]]:
-        return _top(outputs, self._top, self._labels, self.output_specs)
+        return _top(outputs, self.top, self._labels, self.output_specs)
 
 
 def _top(

@@ -12,7 +12,8 @@ from typing import IO
 import numpy as np
 
 from tfc.cli.outputs import sheets
-from tfc.cli.outputs.results import Outputs, as_json
+from tfc.cli.outputs.results import Outputs, Report
+from tfc.cli.outputs.sparing import Spared
 from tfc.errors import InvalidArgumentError, listing, warn
 from tfc.files import replacing
 from tfc.handles.convert import Array
@@ -25,7 +26,7 @@ def format_of(path: str, outputs: Mapping[str, object]) -> str:
     """Return the format that a file name asks for. Raises if it cannot hold the outputs."""
     kind = os.path.splitext(path)[1].lower()[1:]
     if kind not in FORMATS:
-        endings = listing(f".{name}" for name in FORMATS)
+        endings = listing(f".{name}" for name in (*FORMATS, "jsonl"))
         raise InvalidArgumentError(f"--save {path}: the name must end in one of {endings}")
     if kind in ("npy", "png") and len(outputs) != 1:
         raise InvalidArgumentError(
@@ -35,11 +36,14 @@ def format_of(path: str, outputs: Mapping[str, object]) -> str:
     return kind
 
 
-def save(path: str, outputs: Outputs, args: argparse.Namespace) -> None:
-    """Write outputs in the format that the file's name asks for."""
+def save(
+    path: str, outputs: Outputs, report: Report, spared: Spared, args: argparse.Namespace
+) -> None:
+    """Write outputs, or the best classes, in the format that the file's name asks for."""
     kind, (key, first) = format_of(path, outputs), next(iter(outputs.items()))
     if kind == "png":
-        return _save_images(path, key, first, args)
+        return _save_images(path, key, first, spared, args)
+    spared.check(path)
     with replacing(path) as file:
         if kind == "npy":
             _write_array(file, key, first)
@@ -48,23 +52,28 @@ def save(path: str, outputs: Outputs, args: argparse.Namespace) -> None:
 
             # np.savez takes names as keywords, so it cannot store an output called "file".
             with zipfile.ZipFile(file, "w") as archive:
-                for key, array in outputs.items():
+                for key, array in {**outputs, **report.arrays(outputs)}.items():
                     with archive.open(f"{key}.npy", "w", force_zip64=True) as member:
                         _write_array(member, key, array)
         elif kind == "json":
-            file.write(json.dumps(as_json(outputs)).encode())
+            file.write(json.dumps(report.record(outputs)).encode())
             file.write(b"\n")
         else:
-            header, rows = sheets.table(outputs)
-            file.write(sheets.encoded([header, *rows] if len(outputs) > 1 else rows))
+            header, rows = report.table(outputs) if report.top else sheets.table(outputs)
+            file.write(sheets.encoded([header, *rows] if report.top or len(outputs) > 1 else rows))
 
 
-def _save_images(path: str, key: str, array: Array, args: argparse.Namespace) -> None:
+def _save_images(
+    path: str, key: str, array: Array, spared: Spared, args: argparse.Namespace
+) -> None:
     from tfc.cli.outputs import pictures
 
     images, (stem, suffix) = pictures.encode(key, array, args), os.path.splitext(path)
-    for index, image in enumerate(images):
-        with replacing(f"{stem}-{index}{suffix}" if len(images) > 1 else path) as file:
+    paths = [f"{stem}-{i}{suffix}" for i in range(len(images))] if len(images) > 1 else [path]
+    for each in paths:
+        spared.check(each)
+    for each, image in zip(paths, images, strict=True):
+        with replacing(each) as file:
             file.write(image)
 
 
@@ -77,7 +86,7 @@ def _write_array(file: IO[bytes], key: str, array: Array) -> None:
                 f"some of {key!r} ends in NUL, which NumPy's strings drop, so it is saved as "
                 "records: take bytes(item['bytes'])[:item['length']]"
             )
-    elif array.dtype.isbuiltin != 1:
+    elif array.dtype.isbuiltin != 1 and array.dtype.kind != "U":
         array = array.astype(np.float32)
     # Given a real file, NumPy writes by itself, and its error does not say that the disk is full.
     np.save(SimpleNamespace(write=file.write), array)
