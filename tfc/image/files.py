@@ -64,7 +64,8 @@ def decode(data: bytes, label: str, position: int, *, keep_depth: bool) -> Array
             return np.atleast_3d(_pixels(image, keep_depth))
         with _opened(data, position) as again:
             _unpack_low_bytes(again)
-            return _pixels(image, False).astype(np.uint16) << 8 | _pixels(again, False)
+            high, low = _pixels(image, False), _pixels(again, False)
+            return np.asarray(high.astype(np.uint16) << 8 | low)
 
 
 @contextmanager

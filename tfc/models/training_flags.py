@@ -108,7 +108,7 @@ def _follow(
 
     def known(edge: str) -> _Known | None:
         name, index = split_name(edge.removeprefix("^"))
-        outputs = found.get(name, [_UNKNOWN])
+        outputs: list[_Known | None] = found.get(name, [_UNKNOWN])
         return outputs[min(index, len(outputs) - 1)]  # The last stands for the rest.
 
     # What a loop hands back reaches its exit on the next round, once for each level of nesting.
