@@ -53,7 +53,7 @@ def test_each_caller_gets_its_own_rows(rng):
 
 def test_a_batch_is_never_larger_than_the_limit():
     model = model_of(lambda g, x: x * 0.0 + g.cast(g.shape(x)[0], tfc.float32))
-    with model.batched(5, max_wait=0.05) as batcher:
+    with model.batched(5, max_wait=0.05, check=False) as batcher:
         sizes = [r["y"][0, 0] for r in gather(batcher, [np.ones((n, 3)) for n in (2, 2, 2, 2, 9)])]
     assert sizes == [4, 4, 4, 4, 9]
 

@@ -230,6 +230,22 @@ _UNARY = Kind(
     "Abs Cast Erf Erfc Exp Floor Log Log1p Neg Reciprocal Round Rsqrt Sqrt Square Tanh Elu Selu"
     r" LeakyRelu Relu Relu6 Sigmoid Softplus Dequantize FakeQuantWithMinMax(Args|Vars(PerChannel)?)"
 )
+# Each element of the result comes from the same element of every input. Unlike `BROADCASTING`,
+# which the optimiser rewrites, this lists all such ops.
+ELEMENTWISE = (_UNARY | BROADCASTING | COMPARISONS | LOGICAL) | Kind(
+    r"A?(Sin|Cos|Tan|sin|cos|tan)h? Atan2 Ceil Rint Sign Expm1 Inv Erfinv Ndtri Softsign Lgamma"
+    r" Digamma Polygamma Igammac? Zeta Betainc Bessel[IJKY][01]e? Is(Nan|Inf|Finite) NextAfter"
+    r" Complex(Abs)? Real Imag Angle Conj (Floor|Truncate)?(Div|Mod) (Div|Mul)NoNan"
+    r" Bitwise(And|Or|Xor) Invert (Left|Right)Shift ApproximateEqual AddN BiasAdd(V1)? ClipByValue"
+    r" Select Bucketize AsString String(Lower|Upper|Strip|Length|Join|ToNumber|ToHashBucket\w*)"
+    r" (Static)?Regex(Replace|FullMatch) Substr (En|De)codeBase64 UnicodeScript"
+    r" LookupTableFind(V2)? Xdivy Xlogy Xlog1py"
+)
+# They do the same to each slice along the first axis of their images or sounds.
+ON_EACH_IMAGE = (CONVOLUTIONS | POOLS | RESIZES) | Kind(
+    "Conv2DBackpropInput Conv3DBackpropInputV2 DepthwiseConv2dNativeBackpropInput MaxPoolV2 LRN"
+    " Dilation2D DepthToSpace SpaceToDepth Extract(Image|Volume)Patches ScaleAndTranslate Mfcc"
+)
 # The first output has the shape of the first input.
 KEEPS_SHAPE = (_UNARY | COPIES | BATCH_NORMS) | Kind(
     "BiasAdd Softmax LogSoftmax LRN ClipByValue ZerosLike OnesLike AddN CheckNumerics"

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from tfc.cores import usable_cores
-from tfc.errors import CallError, CancelledError, ClosedError, ForkError, listing
+from tfc.errors import CallError, listing
 from tfc.handles.convert import Array
 from tfc.models.signature import TensorSpec
 from tfc.runtime import workers
@@ -22,10 +22,11 @@ if TYPE_CHECKING:
     from concurrent.futures import Future
 
     from tfc.graphdef.features import Feature
+    from tfc.programs.judging import Findings
+    from tfc.programs.verdicts import Question, Verdict
 
 Keys = tuple[str, ...]
 Results = dict[str, Array]
-ABOUT_THE_MODEL = (CancelledError, ClosedError, ForkError)  # No input is to blame for these.
 
 _MOST_AT_ONCE = 32
 _SPARE_THREADS = 2  # Beyond the cores, so that one long run does not hold up the short ones.
@@ -43,6 +44,7 @@ class BaseRunner(ABC):
     """Runs a model on feeds by key."""
 
     _pool: workers.Pool | None = None
+    _findings: Findings | None = None
 
     @property
     @abstractmethod
@@ -87,6 +89,19 @@ class BaseRunner(ABC):
     @abstractmethod
     def warm_up(self, example: dict[str, Any] | None) -> None:
         """Pay the cost of the first run."""
+
+    @abstractmethod
+    def follow_rows(self, question: Question) -> Verdict:
+        """Tell from the graph whether the rows of such a call are independent."""
+
+    @property
+    def findings(self) -> Findings:
+        """What batching has found out. Another version of the model has other findings."""
+        if self._findings is None:
+            from tfc.programs.judging import Findings
+
+            self._findings = Findings()
+        return self._findings
 
     def call(self, values: tuple[Any, ...], named: dict[str, Any]) -> Any:
         """Run on values in order and by key, and return one array or a tuple."""

@@ -13,9 +13,10 @@ from tfc.errors import InvalidArgumentError
 from tfc.handles import dtypes
 from tfc.handles.convert import Array, to_array
 from tfc.models import feeding
-from tfc.models.base_runner import ABOUT_THE_MODEL, BaseRunner
-from tfc.models.joining import Joiner, Part
+from tfc.models.base_runner import BaseRunner
 from tfc.models.table_kinds import has_column_shape, is_frame
+from tfc.programs.joining import Joiner
+from tfc.programs.parts import ABOUT_THE_MODEL, Part
 
 if TYPE_CHECKING:
     from tfc.models.signature import TensorSpec
@@ -138,7 +139,10 @@ def _array(value: Any, spec: TensorSpec) -> Array:
 def _in_batches(
     runner: BaseRunner, items: Iterable[Any], batch_size: int, read: _Reader
 ) -> Iterator[BatchResult]:
-    joiner, numbered = Joiner(runner, runner.run, batch_size), enumerate(items)
+    def run(feeds: dict[str, Array], timeout: float | None) -> dict[str, Array]:
+        return runner.run(feeds, None, timeout)
+
+    joiner, numbered = Joiner(runner, run, batch_size, unstack=True), enumerate(items)
     while chunk := list(itertools.islice(numbered, batch_size)):
         done, parts = [], {}
         for index, item in chunk:
@@ -152,6 +156,5 @@ def _in_batches(
             if isinstance(outcome, Exception):
                 done.append(BatchResult(index, None, outcome))
             else:
-                row = {k: x if joiner.is_shared(k) else x[0, ...] for k, x in outcome.items()}
-                done.append(BatchResult(index, row, None))
+                done.append(BatchResult(index, outcome, None))
         yield from sorted(done, key=lambda result: result.index)

@@ -20,6 +20,8 @@ from tfc.runtime.switches import renew_after_fork
 if TYPE_CHECKING:
     from tfc.graphdef.features import Feature
     from tfc.models.batches import BatchResult
+    from tfc.programs.judging import Findings
+    from tfc.programs.verdicts import Question, Verdict
     from tfc.serving.batching import Batcher
 
 _Self = TypeVar("_Self", bound="ModelFront")
@@ -177,8 +179,9 @@ class ModelFront(ABC):
 
         An item is what `run` takes, or something that `read` turns into that, such as a path. With
         `batch_size`, items are single examples without a batch axis, and are stacked; a scalar
-        input is passed once. If `items` is a table, its rows are the items. A failing item gets its
-        `error` set; `errors="raise"` raises it. `progress` draws a bar on a terminal.
+        input is passed once. Items that would change each other's results run singly. If `items`
+        is a table, its rows are the items. A failing item gets its `error` set; `errors="raise"`
+        raises it. `progress` draws a bar on a terminal.
         """
         from tfc.models.batches import run_batches
 
@@ -207,12 +210,13 @@ class ModelFront(ABC):
 
         A batch has up to `max_batch_size` rows, and waits up to `max_wait` seconds to fill. A call
         that finds `max_queue` others waiting raises `ResourceExhaustedError`. Raises
-        `InvalidArgumentError` if an output has no batch axis or, with `check`, if a trial on
-        made-up values shows that a row's result depends on the other rows.
+        `InvalidArgumentError` if an output has no batch axis, or if the graph shows that a row's
+        result depends on the other rows. Where that shows only later, calls run singly.
+        `check=False` joins them all the same.
         """
         from tfc.serving.batching import Batcher
 
-        return Batcher(self, max_batch_size, max_wait, max_queue, check=check)
+        return Batcher(self, max_batch_size, max_wait, max_queue, check, not check)
 
     @property
     def closed(self) -> bool:
@@ -283,6 +287,15 @@ class Forwarder(BaseRunner):
     @property
     def features(self) -> Mapping[str, tuple[Feature, ...]]:
         return runner_of(self.model).features
+
+    @property
+    def findings(self) -> Findings:
+        return runner_of(self.model).findings
+
+    def follow_rows(self, question: Question) -> Verdict:
+        if self.model.closed:
+            raise self.model._refusal()
+        return runner_of(self.model).follow_rows(question)
 
     def spec(self, name: str) -> TensorSpec:
         return runner_of(self.model).spec(name)

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
+from tfc.capi import protos
 from tfc.errors import (
     CallError,
     Error,
@@ -39,6 +40,8 @@ from tfc.runtime.session import Session
 
 if TYPE_CHECKING:
     from tfc.graphdef.features import Feature
+    from tfc.programs.rows.following import Outline
+    from tfc.programs.verdicts import Question, Verdict
 
 _CACHED_PLANS = 64
 _QUICK_SECONDS = 1e-3
@@ -62,6 +65,7 @@ class Runner(BaseRunner):
     """
 
     features: Mapping[str, tuple[Feature, ...]] = {}  # Its model sets them.
+    _outline: Outline | None = None
 
     def __init__(
         self,
@@ -115,6 +119,22 @@ class Runner(BaseRunner):
     def spec(self, name: str) -> TensorSpec:
         feed = self.feed(name)
         return self.inputs.specs.get(name) or TensorSpec(name, feed.dtype, feed.shape)
+
+    def follow_rows(self, question: Question) -> Verdict:
+        if self._outline is None:
+            from tfc.programs.rows.following import Outline
+
+            self._outline = Outline(*self._graph_and_ends())
+        return self._outline.follow(question)
+
+    def _graph_and_ends(self) -> tuple[protos.Message, Mapping[str, str], Mapping[str, str]]:
+        """Return a copy of the file's graph, and the tensor of each input and output."""
+        check_open(self.session)
+        inputs, outputs = (
+            {key: tensor.name for key, tensor in side.tensors.items()}
+            for side in (self.inputs, self.outputs)
+        )
+        return self.session.graph.to_graph_def(), inputs, outputs
 
     def compile(self) -> None:
         """Build the kernels of the usual call, and run no op."""
@@ -183,7 +203,7 @@ class Runner(BaseRunner):
         """Let go of all that keeps the graph's memory alive."""
         super().release()
         self._forget_plans()
-        self.bound, self.inner = {}, None
+        self.bound, self.inner, self._outline = {}, None, None
         self.inputs = self.inputs._replace(tensors={})
         self.outputs = self.outputs._replace(tensors={})
 

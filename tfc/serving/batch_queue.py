@@ -9,8 +9,8 @@ from concurrent.futures import Future
 from dataclasses import dataclass, field
 
 from tfc.errors import ResourceExhaustedError
-from tfc.handles.convert import Array
 from tfc.models.base_runner import Keys, Results
+from tfc.programs.parts import Part
 from tfc.runtime.deadline import Deadline
 
 
@@ -18,7 +18,7 @@ from tfc.runtime.deadline import Deadline
 class Request:
     """One call. Those with equal `layout` can be joined; one without `rows` runs as it is."""
 
-    feeds: dict[str, Array]
+    part: Part
     outputs: Keys | None
     deadline: Deadline
     rows: int | None

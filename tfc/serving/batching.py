@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import logging
 import math
 import numbers
 import time
@@ -11,17 +10,18 @@ from concurrent.futures import Future, InvalidStateError
 from contextlib import suppress
 from typing import Any
 
-import numpy as np
-
-from tfc.errors import CancelledError, ClosedError, Error, InvalidArgumentError
+from tfc.errors import CancelledError, ClosedError, Error, InvalidArgumentError, listing
 from tfc.handles.convert import Array
-from tfc.models.base_runner import ABOUT_THE_MODEL, Keys, Results
+from tfc.models.base_runner import Keys, Results
 from tfc.models.front import Calls, Forwarder, ModelFront
+from tfc.models.signature import TensorSpec
+from tfc.programs.judging import DependentRowsError, ask, report_singly, run_together
+from tfc.programs.parts import ABOUT_THE_MODEL, NoBatchAxisError, Part, join
+from tfc.programs.verdicts import Given, Question
 from tfc.runtime import workers
 from tfc.runtime.deadline import Deadline
 from tfc.runtime.feeds import accepted
 from tfc.runtime.switches import renew_after_fork
-from tfc.serving import trials
 from tfc.serving.batch_queue import BatchQueue, Request
 
 
@@ -35,8 +35,15 @@ class Batcher(ModelFront):
     _runner: _Joiner
 
     def __init__(
-        self, model: ModelFront, max_batch_size: int, max_wait: float, max_queue: int, check: bool
+        self,
+        model: ModelFront,
+        max_batch_size: int,
+        max_wait: float,
+        max_queue: int,
+        check: bool,
+        joins_any: bool = False,
     ) -> None:
+        """`check` refuses dependent rows now. They run singly, or together with `joins_any`."""
         for name, count in (("max_batch_size", max_batch_size), ("max_queue", max_queue)):
             if not isinstance(count, numbers.Integral) or count < 1:
                 raise InvalidArgumentError(f"{name} is a positive integer, got {count!r}")
@@ -44,13 +51,12 @@ class Batcher(ModelFront):
             raise InvalidArgumentError(f"max_wait is 0 or more seconds, got {max_wait!r}")
         if model.closed:
             raise ClosedError(f"{model!r} cannot be batched; load it again")
-        trials.require_batch_axes(model)
-        if check:
-            trials.require_independent_rows(model)
+        _require_batching(model, check=check)
         self.model: ModelFront = model
         self._settings: tuple[int, float, int] = max_batch_size, max_wait, max_queue
         self._queue: BatchQueue = BatchQueue(int(max_batch_size), float(max_wait), int(max_queue))
-        self._runner = _Joiner(model, self._queue)
+        self._runner = _Joiner(model, self._queue, check=not joins_any)
+        self._joins_any: bool = joins_any
         self._calls = Calls()
 
     @property
@@ -70,7 +76,7 @@ class Batcher(ModelFront):
 
     @property
     def batches(self) -> int:
-        """How many times the model has been run."""
+        """How many batches have been run, a trial's aside."""
         return self._runner.batches
 
     def close(self, wait: bool = False) -> None:
@@ -80,18 +86,18 @@ class Batcher(ModelFront):
         super().close(wait)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Batcher, (self.model, *self._settings, False)
+        return Batcher, (self.model, *self._settings, False, self._joins_any)
 
 
 class _Joiner(Forwarder):
     """Checks each call in its caller's thread, and runs the batches in one thread of its own."""
 
-    def __init__(self, model: ModelFront, queue: BatchQueue) -> None:
+    def __init__(self, model: ModelFront, queue: BatchQueue, *, check: bool) -> None:
         super().__init__(model)
         self.batches = 0
         self._queue, self._server = queue, workers.Pool(limit=1)
         self._batch: list[Request] = []
-        self._may_join = True
+        self._check = check
         renew_after_fork(queue, BatchQueue.reset)
 
     def run(
@@ -129,22 +135,17 @@ class _Joiner(Forwarder):
 
     def _request(self, feeds: dict[str, Any], outputs: Keys | None, deadline: Deadline) -> Request:
         """An input without a batch axis, such as a flag, has to be the same throughout a batch."""
-        arrays, sizes = {}, set()
-        layout: dict[str, object] = {}
+        part = Part({}, {})
         for key, value in feeds.items():
             spec = self.spec(key)
-            array = arrays[key] = accepted(value, spec.dtype, spec.shape, f"input {key!r}")
-            if array.ndim and trials.has_batch_axis(spec):
-                sizes.add(len(array))
-                layout[key] = array.shape[1:]
-            else:
-                content = tuple(array.flat) if array.dtype.hasobject else array.tobytes()
-                layout[key] = array.shape, content
+            array = accepted(value, spec.dtype, spec.shape, f"input {key!r}")
+            (part.stacked if array.ndim and _has_batch_axis(spec) else part.once)[key] = array
+        sizes = set(map(len, part.stacked.values()))
         # Nothing is known of the rows of inner tensors, or of what running them does.
-        inner = arrays.keys() - self.input_specs or set(outputs or ()) - self.output_specs.keys()
+        inner = feeds.keys() - self.input_specs or set(outputs or ()) - self.output_specs.keys()
         if inner or len(sizes) != 1 or 0 in sizes:
-            return Request(arrays, outputs, deadline, rows=None, layout=None)
-        return Request(arrays, outputs, deadline, sizes.pop(), (outputs, *sorted(layout.items())))
+            return Request(part, outputs, deadline, rows=None, layout=None)
+        return Request(part, outputs, deadline, part.rows, (outputs, part.layout()))
 
     def _serve(self) -> None:
         while batch := self._queue.take():
@@ -162,57 +163,79 @@ class _Joiner(Forwarder):
             if request.deadline.end <= now:
                 _fail([request], request.deadline.error(started=have_run))
         requests = [request for request in requests if not request.future.done()]
-        if len(requests) == 1 or (requests and self._may_join):
-            try:
-                return _deliver(requests, self._run_joined(requests))
-            except Error as error:
-                # A model with state must not see a request twice.
-                final = isinstance(error, ABOUT_THE_MODEL) or self.traits.changes_state
-                if final or len(requests) == 1:
-                    return _fail(requests, error)
-                have_run = True
-        if requests:
+        if not requests:
+            return
+        try:
+            for request, own in zip(requests, self._run_joined(requests), strict=True):
+                with suppress(InvalidStateError):  # Closing has failed it meanwhile.
+                    request.future.set_result(own)
+        except DependentRowsError as error:
+            report_singly(self, error)
+            for request in requests:
+                self._answer([request], have_run=have_run)
+        except Error as error:
+            # A model with state must not see a request twice. It is joined only when unchecked.
+            is_final = self.traits.changes_state and not self._check
+            # A later batch could have the right number of rows by chance.
+            self._check = self._check or isinstance(error, NoBatchAxisError)
+            if is_final or isinstance(error, ABOUT_THE_MODEL) or len(requests) == 1:
+                return _fail(requests, error)
             middle = len(requests) // 2
-            self._answer(requests[:middle], have_run=have_run)
-            self._answer(requests[middle:], have_run=have_run)
+            self._answer(requests[:middle], have_run=True)
+            self._answer(requests[middle:], have_run=True)
 
-    def _run_joined(self, requests: list[Request]) -> Results:
-        first = requests[0]
-        feeds = first.feeds
-        if len(requests) > 1:
-            feeds = {key: self._joined(key, requests) for key in feeds}
+    def _run_joined(self, requests: list[Request]) -> list[Results]:
+        first, traits = requests[0], self.traits
         # One request could keep a loop going for good, so its deadline ends the run for a retry.
-        traits = self.traits
-        choose = min if traits.may_wait and not traits.changes_state else max
+        choose = min if traits.may_wait and (self._check or not traits.changes_state) else max
         deadline = choose((request.deadline for request in requests), key=lambda each: each.end)
+
+        def run(feeds: dict[str, Array], timeout: float | None) -> Results:
+            return self.model.run(feeds, first.outputs, timeout or deadline.remaining())
+
         self.batches += 1
-        results = self.model.run(feeds, first.outputs, deadline.remaining())
-        rows = sum(request.rows or 0 for request in requests)
-        if rows and (fault := trials.rows_fault(results, rows)):
-            if self._may_join:
-                # A later batch could have the right number of rows by chance.
-                logging.getLogger("tfc").warning("%s runs its calls singly: %s", self.label, fault)
-                self._may_join = False
-            raise fault
-        return results
-
-    def _joined(self, key: str, requests: list[Request]) -> Array:
-        array = requests[0].feeds[key]
-        if array.ndim and trials.has_batch_axis(self.spec(key)):
-            return np.concatenate([request.feeds[key] for request in requests])
-        return array
+        if first.rows is None:
+            return [run(join([first.part]), None)]
+        parts = [request.part for request in requests]
+        try:
+            return run_together(self, run, parts, outputs=first.outputs, check=self._check)[0]
+        except DependentRowsError:
+            self.batches -= 1
+            raise
 
 
-def _deliver(requests: list[Request], results: Results) -> None:
-    start = 0
-    for request in requests:
-        own = results
-        if len(requests) > 1:  # A view would show a caller the rows of the others.
-            stop = start + (request.rows or 0)
-            own = {key: array[start:stop].copy() for key, array in results.items()}
-            start = stop
-        with suppress(InvalidStateError):  # Closing has failed it meanwhile.
-            request.future.set_result(own)
+def _has_batch_axis(spec: TensorSpec) -> bool:
+    return spec.shape is None or spec.shape[:1] == (None,)
+
+
+def _require_batching(model: ModelFront, *, check: bool) -> None:
+    """Raise `InvalidArgumentError` if no calls could ever be joined."""
+    runner = Forwarder(model)
+    refusal = f"{runner.label} cannot be batched, since"
+    if not any(map(_has_batch_axis, model.inputs.values())):
+        raise InvalidArgumentError(
+            f"{refusal} there is no batch axis (a first axis of any size) in its inputs: "
+            f"{listing(model.inputs.values())}. Use run_async."
+        )
+    if sparse := [key for key in model.inputs if key.endswith("/dense_shape")]:
+        raise InvalidArgumentError(
+            f"{refusal} the sparse input of {sparse[0]!r} has no batch axis along which to join "
+            "calls. Use run_async."
+        )
+    inputs = (Given(key, s.shape, _has_batch_axis(s)) for key, s in sorted(model.inputs.items()))
+    verdict = ask(runner, Question(tuple(inputs), tuple(model.outputs)), runner.findings)
+    rowed = (spec for key, spec in model.outputs.items() if key not in verdict.shared)
+    if fixed := [spec for spec in rowed if not _has_batch_axis(spec)]:
+        raise InvalidArgumentError(
+            f"{refusal} these outputs have no batch axis (a first axis of any size): "
+            f"{listing(fixed)}. Load it with outputs= that have one, or use run_async."
+        )
+    # A model with state still gains a queue, in which its calls run singly.
+    if check and verdict.kind == "dependent" and not runner.traits.changes_state:
+        raise InvalidArgumentError(
+            f"{refusal} a row's result depends on the other rows: {verdict.reason}. Use run_async, "
+            "or pass check=False if callers may change each other's results."
+        )
 
 
 def _fail(requests: list[Request], error: BaseException) -> None:

@@ -29,6 +29,7 @@ from tfc.models.model import (
 )
 from tfc.models.signature import TensorSpec
 from tfc.models.versions import Place
+from tfc.programs.verdicts import Question, Verdict
 from tfc.runtime.children import end_with_parent
 from tfc.runtime.switches import own_the_process
 from tfc.serving.channel import Channel
@@ -100,6 +101,9 @@ class _Servant:
 
     def spec(self, name: str) -> TensorSpec:
         return runner_of(self.model).spec(name)
+
+    def follow_rows(self, question: Question) -> Verdict:
+        return runner_of(self.model).follow_rows(question)
 
     def warm_up(self, example: dict[str, Any] | None) -> None:
         self.model.warm_up(example)

@@ -10,9 +10,9 @@ from tfc.graph import walk
 from tfc.graph.operation import Output
 from tfc.graphdef import kinds
 from tfc.handles.convert import Array
+from tfc.programs.trial import agree
 from tfc.runtime.session import Session
 from tfc.runtime.traits import traits_of
-from tfc.serving.trials import agree
 
 
 class GraphFunction:

@@ -28,6 +28,7 @@ from tfc.handles.convert import to_array
 from tfc.models.base_runner import BaseRunner, Keys, Results, RunTraits
 from tfc.models.copying import State, refuse_change
 from tfc.models.signature import TensorSpec
+from tfc.programs.verdicts import Question, Verdict
 from tfc.runtime import workers
 from tfc.runtime.deadline import Deadline
 from tfc.runtime.switches import renew_after_fork
@@ -115,6 +116,10 @@ class Supervisor(BaseRunner):
         if spec is None:
             spec = self._inner_specs[name] = self._ask(Deadline(), "spec", name)
         return spec
+
+    def follow_rows(self, question: Question) -> Verdict:
+        verdict: Verdict = self._ask(Deadline(), "follow_rows", question)
+        return verdict
 
     def run(
         self, feeds: dict[str, Any], outputs: Keys | None = None, timeout: float | None = None

@@ -27,11 +27,13 @@ from tfc.formats.fingerprints import Listing, listing_of
 from tfc.formats.source import PathLike
 from tfc.handles.shapes import compatible
 from tfc.models.arguments import reusable
-from tfc.models.base_runner import Keys, Results, RunTraits
-from tfc.models.front import Calls, Forwarder, ModelFront
+from tfc.models.base_runner import BaseRunner, Keys, Results, RunTraits
+from tfc.models.front import Calls, Forwarder, ModelFront, runner_of
 from tfc.models.loading import load
 from tfc.models.signature import TensorSpec
 from tfc.models.versions import number_of
+from tfc.programs.judging import ask
+from tfc.programs.verdicts import Question, Verdict
 from tfc.runtime import workers
 from tfc.runtime.options import milliseconds
 from tfc.runtime.switches import renew_after_fork
@@ -204,6 +206,8 @@ class Watcher(ModelFront):
             model.warm_up(example)
             if old is not None and example is None:
                 _require_running(old, model)
+            if old is not None:
+                _ask_in_advance(runner_of(old), runner_of(model))
             if listing_of(path) != files:
                 raise FailedPreconditionError(f"{path} changed while it was being loaded")
         except BaseException:
@@ -244,6 +248,9 @@ class _Switch(Forwarder):
 
     def spec(self, name: str) -> TensorSpec:
         return self._on_current(partial(super().spec, name))
+
+    def follow_rows(self, question: Question) -> Verdict:
+        return self._on_current(partial(super().follow_rows, question))
 
     def call(self, values: tuple[Any, ...], named: dict[str, Any]) -> Any:
         return self._on_current(lambda: self.model(*values, **named))
@@ -307,6 +314,12 @@ def _require_same_interface(old: ModelFront, new: ModelFront) -> None:
             f"calls that work now would fail: {'; '.join(changes)}. If the change is meant, watch "
             "with same_interface=False."
         )
+
+
+def _ask_in_advance(old: BaseRunner, new: BaseRunner) -> None:
+    """If calls are being batched, they should not have to wait while the new graph is read."""
+    for question in list(old.findings.verdicts)[:2]:
+        ask(new, question, new.findings)
 
 
 def _accepts_all(new: TensorSpec, old: TensorSpec) -> bool:

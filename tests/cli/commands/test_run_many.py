@@ -71,9 +71,23 @@ def test_batches_give_the_same_table(cli, axpy, batch, folder, tmp_path):
     assert [row[1] for row in rows] == ["2.0", "", "6.0", "10.0"] and "line 1" in rows[1][-1]
 
 
-def test_batch_joins_the_runs(cli, folder, g, tmp_path):
+def test_batch_joins_the_runs(cli, folder, g, tmp_path, monkeypatch):
+    g.mul(g.placeholder(tfc.float32, (None, 2), name="x"), 2.0)
+    (tmp_path / "twice.pb").write_bytes(g.to_bytes())
+    sizes, run = [], tfc.Model.run
+
+    def counted(model, feeds, *rest):
+        sizes.append(len(feeds["x"]))
+        return run(model, feeds, *rest)
+
+    monkeypatch.setattr(tfc.Model, "run", counted)
+    cli("run", "twice.pb", folder, "--batch", 4, "--json")
+    assert sizes == [3]
+
+
+def test_batch_does_not_change_a_result(cli, folder, g, tmp_path):
     x = g.placeholder(tfc.float32, (None, 2))
     g.fill(g.shape(x)[:1], g.shape(x)[0], name="rows")
     (tmp_path / "rows.pb").write_bytes(g.to_bytes())
     lines = cli("run", "rows.pb", folder, "--batch", 4, "--json").out.splitlines()
-    assert [json.loads(line).get("outputs") for line in lines].count({"rows": [3]}) == 3
+    assert [json.loads(line).get("outputs") for line in lines].count({"rows": [1]}) == 3

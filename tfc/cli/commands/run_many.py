@@ -21,8 +21,9 @@ from tfc.cli.outputs.results import Outputs, Report
 from tfc.cli.outputs.sparing import Spared
 from tfc.errors import CallError, Error, InvalidArgumentError, MissingFileError, warn
 from tfc.models.front import runner_of
-from tfc.models.joining import Joiner, NoBatchAxisError, Part
 from tfc.models.model import fingerprint_of
+from tfc.programs.joining import Joiner
+from tfc.programs.parts import NoBatchAxisError, Part
 
 if TYPE_CHECKING:
     from tfc.models.model import Model
@@ -106,7 +107,7 @@ class _Runs:
         self._model, self._given, self._args = model, given, args
         self._wanted = feeds.wanted_of(model, model.inputs.keys() - given.fixed.keys())
         self._size = args.batch or 1
-        self._joiner = Joiner(runner_of(model), self._run, self._size)
+        self._joiner = Joiner(runner_of(model), self._run, self._size, given.fixed)
 
     def outcomes(self, paths: Iterator[str]) -> Iterator[tuple[str, _Outcome]]:
         while chunk := list(itertools.islice(paths, self._size)):
@@ -128,8 +129,8 @@ class _Runs:
         except (Error, MemoryError) as error:
             return error
 
-    def _run(self, values: dict[str, Any]) -> dict[str, Any]:
-        return self._model.run({**self._given.fixed, **values}, timeout=self._args.timeout)
+    def _run(self, values: dict[str, Any], timeout: float | None = None) -> dict[str, Any]:
+        return self._model.run({**self._given.fixed, **values}, None, timeout or self._args.timeout)
 
     def _alone(self, value: Any) -> Any:
         try:

@@ -7,6 +7,7 @@ from collections.abc import Callable, Mapping
 from functools import cached_property
 from typing import Any, TypeVar
 
+from tfc.capi import protos
 from tfc.errors import (
     CallError,
     CancelledError,
@@ -164,6 +165,10 @@ class OptimizedRunner(Runner):
         self.session.graph.close()
         self._memory = None
         super().release()
+
+    def _graph_and_ends(self) -> tuple[protos.Message, Mapping[str, str], Mapping[str, str]]:
+        graph_def = protos.parse(protos.GraphDef, self._loaded.graph_bytes())
+        return graph_def, self._names["input"], self._names["output"]
 
     def _find_tensor(self, side: Side, name: str) -> Output:
         if not isinstance(name, str) or name in side.tensors:

@@ -1,0 +1,1 @@
+"""What a call runs, and the ways to call it."""

@@ -1,0 +1,276 @@
+"""Rules for the ops that make, merge, cut or repeat the axis of the rows."""
+
+from __future__ import annotations
+
+from collections.abc import Container, Hashable, Sequence
+from dataclasses import replace
+
+from tfc.graphdef import kinds
+from tfc.passes.optimize import sizes
+from tfc.passes.optimize.sizes import Dim
+from tfc.programs.rows.axes import Rule, along, axes_of
+from tfc.programs.rows.values import (
+    DOUBT,
+    MIXING,
+    POSITION,
+    Lost,
+    Op,
+    Rows,
+    Value,
+    divided,
+    names_batch,
+    total,
+)
+
+
+def _reshape(op: Op) -> Value:
+    """The rows keep their place among the elements, so it is the axis that spans that place."""
+    x, shape = op.inputs[0], op.inferred().shape
+    if shape is None or x.counts_rows or op.inputs[1].rows:
+        raise Lost("takes sizes that are not known")
+    if not x.rows:
+        return replace(op.placed(shape, None), is_uniform=x.is_uniform)
+    before = [*op.shape(0)[: x.rows.axis], x.rows.outer]
+    for axis, dim in enumerate(shape):
+        outer = divided(before, shape[:axis])
+        if outer is not None and (inner := divided([dim], [outer, op.batch])) is not None:
+            return op.placed(shape, Rows(axis, outer, inner))
+    raise Lost("does not keep the rows on one axis")
+
+
+def _repeated(op: Op, shape: Sequence[Dim]) -> Value:
+    """Return a value of this shape in which all rows are alike."""
+    for axis, dim in enumerate(shape):
+        if names_batch(dim) and (inner := divided([dim], [op.batch])) is not None:
+            return op.placed(shape, Rows(axis, 1, inner))
+    return op.placed(shape, None)
+
+
+def _fill(op: Op) -> Value:
+    if op.inputs[1].counts_rows:
+        raise Lost("uses the number of rows as a value", POSITION)
+    op.require_shared(1)
+    result = _repeated(op, op.dims(0))
+    return replace(result, is_uniform=not result.rows)
+
+
+def _random(op: Op) -> Value:
+    """Rows may draw at random, as long as each has draws of its own."""
+    op.require_shared(*range(1, len(op.inputs)))
+    result = _repeated(op, op.dims(0))
+    if op.node.op.startswith("Stateless"):
+        if result.rows:
+            raise Lost("draws by a row's place in the batch", MIXING)
+    elif isinstance(op.batch, int) and op.dims(0)[:1] == [op.batch]:
+        return op.placed(op.dims(0), Rows(0))
+    return result
+
+
+def _range(op: Op) -> Value:
+    if any(x.counts_rows for x in op.inputs):
+        raise Lost("numbers the rows", POSITION)
+    bounds = [None if x.items is None else x.items.item() for x in op.inputs]
+    is_count = bounds[0] == 0 and bounds[2] == 1 and bounds[1] is not None
+    return Value((op.dims(1)[0] if is_count else sizes.unknown(),))
+
+
+def _tile(op: Op) -> Value:
+    x, counts = op.inputs[0], op.dims(1)
+    shape = [sizes.product(pair) for pair in zip(op.shape(0), counts, strict=True)]
+    if x.counts_rows:
+        raise Lost("uses the number of rows as a value", POSITION)
+    if not x.rows:
+        result = _repeated(op, shape)
+        return replace(result, is_uniform=x.is_uniform and not result.rows)
+    op.require_shared(1)
+    outer = sizes.product([counts[x.rows.axis], x.rows.outer])
+    return op.placed(shape, x.rows._replace(outer=outer))
+
+
+def _broadcast_to(op: Op) -> Value:
+    shape, own = op.dims(1), axes_of(op)
+    target = _repeated(op, shape)
+    if op.inputs[0].rows and not target.rows:  # The batch's size is fixed.
+        target = replace(target, is_uniform=True)
+    labels = list(range(len(own) - len(shape), len(own)))
+    return along(op._replace(inputs=[op.inputs[0], target]), {0: own, 1: labels}, labels, shape)
+
+
+def _concat(op: Op) -> Value:
+    where = 0 if op.node.op == "Concat" else len(op.inputs) - 1
+    indices = [index for index in range(len(op.inputs)) if index != where]
+    shape = list(op.shape(indices[0]))
+    axis = op.integers(where)[0] % len(shape)
+    places = [rows for i in indices if (rows := op.inputs[i].rows) and rows.axis == axis]
+    if len(places) == len(indices) and len({rows.inner for rows in places}) == 1:
+        return op.placed(shape, places[0]._replace(outer=total(rows.outer for rows in places)))
+    labels = axes_of(op, indices[0], but=[axis])
+    shape[axis] = total(op.shape(index)[axis] for index in indices)
+    return along(op, dict.fromkeys(indices, labels), labels, shape, level=DOUBT)
+
+
+def _split(op: Op) -> list[Value]:
+    index, where = (1, 0) if op.node.op == "Split" else (0, 2)
+    shape, rows, count = op.shape(index), op.inputs[index].rows, op.attr("num_split")
+    axis = op.integers(where)[0] % len(shape)
+    if index and rows and rows.axis == axis and (outer := divided([rows.outer], [count])):
+        return [op.placed(shape, rows._replace(outer=outer))] * int(count)
+    parts = [sizes.shifted(shape[axis], 0, count)] * count if index else op.dims(1)
+    if -1 in parts:
+        known = [part for part in parts if isinstance(part, int) and part != -1]
+        is_known = len(known) == len(parts) - 1
+        rest = sizes.shifted(shape[axis], -sum(known)) if is_known else sizes.unknown()
+        parts[parts.index(-1)] = rest
+    labels = axes_of(op, index, but=[axis])
+    shapes = ((*shape[:axis], part, *shape[axis + 1 :]) for part in parts)
+    return [along(op, {index: labels}, labels, each, level=DOUBT) for each in shapes]
+
+
+def _cut(op: Op, labels: list[Hashable], output: list[Hashable], shape: list[Dim]) -> Value:
+    """Finish a slice. Cutting a merged or fixed axis may well leave each row's part whole."""
+    rows = op.inputs[0].rows
+    is_sure = rows and (rows.outer, rows.inner) == (1, 1) and not isinstance(op.batch, int)
+    level = MIXING if is_sure and all(x.is_shared for x in op.inputs[1:]) else DOUBT
+    return along(op, {0: labels}, output, shape, sized=range(1, 4), level=level)
+
+
+def _slice(op: Op) -> Value:
+    labels, shape = axes_of(op), list(op.shape(0))
+    for axis, (start, count) in enumerate(zip(op.dims(1), op.dims(2), strict=True)):
+        if start == 0 and count in (-1, shape[axis]):
+            continue
+        if names_batch(start):
+            raise Lost("cuts where the number of rows says")
+        labels[axis] = None
+        shape[axis] = _length(shape[axis], start, None, 1) if count == -1 else count
+    return _cut(op, labels, labels, shape)
+
+
+def _strided_slice(op: Op) -> Value:
+    bounds = list(zip(op.dims(1), op.dims(2), op.dims(3), strict=True))
+    labels, dims, axis = axes_of(op), op.shape(0), 0
+    result: list[tuple[Hashable, Dim]] = []
+
+    def has(mask: str, i: int) -> bool:
+        return bool(op.attr(f"{mask}_mask") >> i & 1)
+
+    for i, (start, stop, step) in enumerate(bounds):
+        if has("ellipsis", i):
+            end = len(dims) - sum(not has("new_axis", j) for j in range(i + 1, len(bounds)))
+            result += [(kept, dims[kept]) for kept in range(axis, end)]
+            axis = end
+            continue
+        if has("new_axis", i):
+            result.append((None, 1))
+            continue
+        first, last = None if has("begin", i) else start, None if has("end", i) else stop
+        if not has("shrink_axis", i) and step == 1 and not first and last in (None, dims[axis]):
+            result.append((axis, dims[axis]))
+        elif names_batch((start, stop, step)):
+            raise Lost("cuts where the number of rows says")
+        else:
+            labels[axis] = None
+            if not has("shrink_axis", i):
+                result.append((None, _length(dims[axis], first, last, step)))
+        axis += 1
+    result += [(kept, dims[kept]) for kept in range(axis, len(dims))]
+    return _cut(op, labels, [label for label, _ in result], [dim for _, dim in result])
+
+
+def _length(dim: Dim, first: Dim | None, last: Dim | None, step: Dim) -> Dim:
+    bounds = [x for x in (first, last, step) if not isinstance(x, sizes.Size)]
+    if isinstance(dim, int) and len(bounds) == 3:
+        return len(range(dim)[bounds[0] : bounds[1] : bounds[2]])
+    return sizes.unknown(("slice", dim, first, last, step))
+
+
+def _blocks(op: Op) -> Value:
+    """A dilated convolution moves blocks of space in front of the rows, and back."""
+    op.require_shared(1, 2)
+    rows, block, (first, *rest) = op.inputs[0].rows, op.integers(1), op.shape(0)
+    is_back, margins = op.node.op == "BatchToSpaceND", op.inputs[2].items
+    for axis, size in enumerate(block):
+        margin = None if margins is None else total(margins[axis])
+        if not isinstance(margin, int):
+            rest[axis] = sizes.unknown()
+        elif is_back:
+            rest[axis] = sizes.shifted(sizes.product([rest[axis], size]), -margin)
+        else:
+            rest[axis] = sizes.shifted(rest[axis], margin, size)
+    count = rows.outer if rows else first
+    outer = divided([count], block) if is_back else sizes.product([count, *block])
+    if outer is None or (rows and rows.axis):
+        raise Lost("does not keep the rows on one axis")
+    return op.placed((outer, *rest), rows._replace(outer=outer) if rows else None)
+
+
+# A list counts as its elements stacked. A TensorArray's contents go with its flow, the last input.
+def _new_list(op: Op) -> list[Value]:
+    name, length = op.node.op, sizes.unknown()
+    index = int(name == "TensorListReserve")
+    op.require_shared(*([] if name == "EmptyTensorList" else [index]))
+    is_known = name != "EmptyTensorList" and not op.attr("dynamic_size")
+    is_known = is_known and op.inputs[index].items is not None
+    blank = Value((op.dims(index)[0] if is_known else length,), is_blank=True)
+    return [Value(), blank] if "Array" in name else [blank]
+
+
+def _whole_list(op: Op) -> Value:
+    """Stacking and unstacking change nothing here."""
+    name = op.node.op
+    x = op.inputs[2 if "Array" in name else 0]
+    if x.is_blank or x.counts_rows or (x.rows and not x.rows.axis):
+        raise Lost("takes the rows one by one")
+    if "Array" not in name:
+        return Value(x.shape, rows=x.rows)
+    op.require_shared(0, 1)
+    if "Scatter" in name and not op.inputs[3].is_blank:
+        raise Lost("writes to a list that has elements")
+    return Value(x.shape and (op.shape(1)[0], *x.shape[1:]), rows=x.rows)
+
+
+def _read_list(op: Op) -> Value:
+    x = op.inputs[-1 if "Array" in op.node.op else 0]
+    op.require_shared(1)
+    if x.is_blank:
+        raise Lost("reads a list before it is written")
+    return Value(x.shape and x.shape[1:], rows=x.rows and x.rows._replace(axis=x.rows.axis - 1))
+
+
+def _write_list(op: Op) -> Value:
+    name = op.node.op
+    old, item = op.inputs[-1 if "Array" in name else 0], op.inputs[1 if "Push" in name else 2]
+    op.require_shared(*([] if "Push" in name else [1]))
+    rows = item.rows and item.rows._replace(axis=item.rows.axis + 1)
+    if item.counts_rows or not (old.is_blank or old.rows == rows):
+        raise Lost("writes elements that are laid out differently")
+    is_known = old.shape and "Push" not in name and not op.attr("resize_if_index_out_of_bounds")
+    length = old.shape[0] if old.shape and is_known else sizes.unknown()
+    return Value(None if item.shape is None else (length, *item.shape), rows=rows)
+
+
+def _list_length(op: Op) -> Value:
+    return Value(())
+
+
+RULES: list[tuple[Container[str], Rule]] = [
+    ({"Reshape"}, _reshape),
+    ({"Fill"}, _fill),
+    (
+        kinds.Kind(r"(Stateless)?(Random(Uniform(Int)?|(Standard)?Normal)|TruncatedNormal)(V2)?"),
+        _random,
+    ),
+    ({"Range"}, _range),
+    ({"Tile"}, _tile),
+    ({"BroadcastTo"}, _broadcast_to),
+    ({"Concat", "ConcatV2"}, _concat),
+    ({"Split", "SplitV"}, _split),
+    ({"Slice"}, _slice),
+    ({"StridedSlice"}, _strided_slice),
+    ({"SpaceToBatchND", "BatchToSpaceND"}, _blocks),
+    ({"TensorListReserve", "EmptyTensorList", "TensorArrayV3"}, _new_list),
+    (kinds.Kind("TensorList(FromTensor|Stack) TensorArray(Scatter|Gather)V3"), _whole_list),
+    ({"TensorListGetItem", "TensorArrayReadV3"}, _read_list),
+    ({"TensorListSetItem", "TensorListPushBack", "TensorArrayWriteV3"}, _write_list),
+    ({"TensorListLength", "TensorArraySizeV3"}, _list_length),
+]
