@@ -64,7 +64,7 @@ $(OLDEST)/.ready: pyproject.toml
 $(LOWEST)/.ready: pyproject.toml
 	rm -rf $(LOWEST)
 	$(CONDA) create --yes --quiet --prefix $(abspath $(LOWEST)) --channel conda-forge python=3.10 pip
-	$(LOWEST)/bin/python -m pip install --quiet 'tensorflow-cpu==2.16.1' 'keras<3.16' 'numpy==1.23.*' \
+	$(LOWEST)/bin/python -m pip install --quiet 'tensorflow-cpu==2.16.1' 'keras<3.16' 'numpy==1.25.*' \
 		array-api-strict hypothesis matplotlib psutil pycparser pytest pytest-timeout pytest-xdist \
 		scikit-learn
 	$(LOWEST)/bin/python -m pip install --quiet --no-deps --editable . \

@@ -10,8 +10,6 @@ from tfc.graphdef import kinds, messages
 if TYPE_CHECKING:
     from tfc.graph.graph import Graph
 
-# Their own kernels do nothing: with oneDNN switched on, TensorFlow swaps them for others.
-ONEDNN_ONLY = kinds.Kind(r"Quantized(Conv2D|MatMul)\w+ QuantizedDepthwiseConv2D\w*")
 # Each kind of op has its own status code and words for this, so only the words can tell.
 _UNSET = re.compile(
     r"Resource [^/\s]*/(\S+)/N10tensorflow3VarE does not exist|Could not find variable (\S+)\."
@@ -31,13 +29,13 @@ def for_run(text: str, graph: Graph) -> str:
         )
     if re.search(r"Missing \d+-th output", text):
         types = (node.op for node in messages.all_nodes(graph.to_graph_def()))
-        if op_type := next((each for each in types if each in ONEDNN_ONLY), None):
+        if op_type := next((each for each in types if each in kinds.ONEDNN_ONLY), None):
             return needs_onednn(op_type)
     return ""
 
 
 def needs_onednn(op_type: str) -> str:
-    """Say how to run one of `ONEDNN_ONLY`."""
+    """Say how to run one of `kinds.ONEDNN_ONLY`."""
     return (
         f"{op_type} runs only in a graph, with oneDNN's kernels. Start the process with "
         "TF_ENABLE_ONEDNN_OPTS=1, on an x86-64 CPU."

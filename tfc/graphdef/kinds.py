@@ -278,3 +278,5 @@ BOUNDED = (
     r"NoOp ArgMin VarHandleOp VariableV2 ReadVariableOp ImmutableConst"
     r" _(Mkl\w*|Fused)(MatMul|Conv2D)"
 )
+# Their own kernels do nothing: with oneDNN switched on, TensorFlow swaps them for others.
+ONEDNN_ONLY = Kind(r"Quantized(Conv2D|MatMul)\w+ QuantizedDepthwiseConv2D\w*")

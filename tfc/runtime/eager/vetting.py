@@ -49,7 +49,7 @@ def vet(op_type: str, inputs: Sequence[Any], attrs: dict[str, Any]) -> Vetted:
             f"{op_type} has a meaning only in a graph, so it cannot run at once. "
             "Build it in a tfc.Graph."
         )
-    if op_type in advice.ONEDNN_ONLY:  # It would give an empty array.
+    if op_type in kinds.ONEDNN_ONLY:  # It would give an empty array.
         raise UnimplementedError(advice.needs_onednn(op_type))
     op = _build(record, inputs, attrs)
     node = op.node_def
