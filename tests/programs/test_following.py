@@ -102,6 +102,9 @@ INDEPENDENT = {
     "counts": lambda tf, x: tf.raw_ops.DenseBincount(
         input=tf.argmax(x, 2, "int32"), size=6, weights=tf.zeros([0])
     ),
+    "a size either way": lambda tf, x: tf.reshape(
+        x, [tf.where(tf.equal(count(tf, x), 1), count(tf, -x), count(tf, x)), -1]
+    ),
     "inference": batch_norm(False),
     "a loop": scan(lambda tf, h: h),
     "a branch on the length": lambda tf, x: tf.cond(tf.shape(x)[1] > 2, lambda: x, lambda: -x),

@@ -91,7 +91,7 @@ def _element(name: str, *dims: Any) -> Dim:
         result = sizes.shifted(dims[0], -dims[1])
     elif name == "FloorDiv":
         result = divided(dims[:1], dims[1:])
-    elif name == "SelectV2" and isinstance(dims[0], int):
+    elif name == "SelectV2" and (isinstance(dims[0], int) or dims[1] == dims[2]):
         result = _ON_NUMBERS[name](*dims)
     elif len(dims) == 2 and dims[0] == dims[1] and name in ("Maximum", "Minimum"):
         result = dims[0]
