@@ -10,7 +10,6 @@ The `tensorflow` Python package is never imported, and libtensorflow opens at fi
 import importlib as _importlib
 import typing as _typing
 
-from tfc import _moved as _moved
 from tfc.capi import library_path, library_version
 from tfc.errors import (
     AbortedError,

@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING, Any, overload
 
 from tfc.capi import ffi, lib, protos
 from tfc.errors import InvalidArgumentError, NotFoundError, OutOfRangeError, did_you_mean, listing
-from tfc.graph.array_methods import definition
 from tfc.graph.symbolic import Symbolic
 from tfc.graphdef import attributes
 from tfc.handles import dtypes, memory
@@ -327,7 +326,9 @@ class _Comparison(Output):
 
     def __init__(self, function: str, left: Symbolic, right: Any, truth: bool) -> None:
         if not isinstance(right, _UNCHANGING):
-            right = definition("emitting.snapshot")(right)
+            from tfc.arrays.emitting import snapshot
+
+            right = snapshot(right)
         self._function, self._operands, self._truth = function, (left, right), truth
         self._scopes: Scopes = left._scopes if type(left) is _Comparison else left.graph._scopes
         self._scope = self._scopes.current
@@ -335,8 +336,10 @@ class _Comparison(Output):
     def __getattr__(self, name: str) -> Any:
         if name not in ("_handle", *_Endpoint.__slots__):
             raise AttributeError(f"an Output has no attribute {name!r}")
+        from tfc.arrays.elementwise import equal, not_equal
+
         with self._scopes.replaced(self._scope):
-            made = definition(f"elementwise.{self._function}")(*self._operands)
+            made = (equal if self._function == "equal" else not_equal)(*self._operands)
         Output.__init__(self, made.operation, made.index)
         return getattr(self, name)
 

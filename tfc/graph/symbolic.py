@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, ClassVar, NoReturn
 
-from tfc.graph.array_methods import ArrayMethods, broadcasts_plainly, is_value
+from tfc.arrays.methods import ArrayMethods, broadcasts_plainly, is_value
 
 if TYPE_CHECKING:
     from tfc.graph.graph import Graph

@@ -1,6 +1,5 @@
 """Network layers. They take an `Output`, a `TensorHandle` or an array."""
 
-import importlib as _importlib
 import typing as _typing
 
 from tfc.nn.lrn_config import LRNConfig
@@ -33,4 +32,6 @@ if not _typing.TYPE_CHECKING:
         # These bring tfc.xp with them, which a model with an LRN layer has no use for.
         if name not in __all__:
             raise AttributeError(f"module 'tfc.nn' has no attribute {name!r}")
-        return getattr(_importlib.import_module("tfc.nn.layers"), name)
+        from tfc.nn import layers
+
+        return getattr(layers, name)

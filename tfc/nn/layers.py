@@ -9,11 +9,11 @@ from typing import Any
 import numpy as np
 
 from tfc import xp
+from tfc.arrays import sizes
+from tfc.arrays.emitting import Array, cast, constant, emit, fresh, is_array, is_symbolic
+from tfc.arrays.promotion import array, require, summing
+from tfc.arrays.typed import array_function
 from tfc.errors import InvalidArgumentError
-from tfc.graph.array_api import sizes
-from tfc.graph.array_api.emitting import Array, cast, constant, emit, fresh, is_array, is_symbolic
-from tfc.graph.array_api.promotion import array, require, summing
-from tfc.graph.array_api.typed import array_function
 from tfc.handles import dtypes
 from tfc.handles.dtypes import DTypeLike, as_dtype
 

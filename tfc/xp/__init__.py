@@ -6,8 +6,8 @@ A function adds ops to a graph if an argument is an `Output` or a `Variable`, or
 
 from math import e, inf, nan, pi
 
-from tfc.graph.array_api.broadcasting import broadcast_arrays, broadcast_to
-from tfc.graph.array_api.creation import (
+from tfc.arrays.broadcasting import broadcast_arrays, broadcast_to
+from tfc.arrays.creation import (
     arange,
     asarray,
     empty,
@@ -23,7 +23,7 @@ from tfc.graph.array_api.creation import (
     zeros,
     zeros_like,
 )
-from tfc.graph.array_api.elementwise import (
+from tfc.arrays.elementwise import (
     abs,
     acos,
     acosh,
@@ -93,9 +93,9 @@ from tfc.graph.array_api.elementwise import (
     trunc,
     where,
 )
-from tfc.graph.array_api.emitting import set_default_emitter as _set_default_emitter
-from tfc.graph.array_api.indexing import nonzero, repeat, take, take_along_axis
-from tfc.graph.array_api.manipulation import (
+from tfc.arrays.emitting import set_default_emitter as _set_default_emitter
+from tfc.arrays.indexing import nonzero, repeat, take, take_along_axis
+from tfc.arrays.manipulation import (
     concat,
     expand_dims,
     flip,
@@ -110,9 +110,9 @@ from tfc.graph.array_api.manipulation import (
     tile,
     unstack,
 )
-from tfc.graph.array_api.products import matmul, matrix_transpose, tensordot, vecdot
-from tfc.graph.array_api.promotion import astype, can_cast, finfo, iinfo, isdtype, result_type
-from tfc.graph.array_api.reductions import (
+from tfc.arrays.products import matmul, matrix_transpose, tensordot, vecdot
+from tfc.arrays.promotion import astype, can_cast, finfo, iinfo, isdtype, result_type
+from tfc.arrays.reductions import (
     all,
     any,
     count_nonzero,
@@ -127,7 +127,7 @@ from tfc.graph.array_api.reductions import (
     sum,
     var,
 )
-from tfc.graph.array_api.sorting import (
+from tfc.arrays.sorting import (
     argmax,
     argmin,
     argsort,

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from typing import Any
 
-from tfc.graph.array_api.emitting import constant, to_device
-from tfc.graph.array_api.promotion import DEFAULTS, INDEX, isdtype
+from tfc.arrays.emitting import constant, to_device
+from tfc.arrays.promotion import DEFAULTS, INDEX, isdtype
 from tfc.handles.dtypes import DType, as_dtype
 from tfc.handles.shapes import MAX_RANK
 from tfc.runtime.eager.context import Context, device_names

@@ -9,10 +9,10 @@ from typing import Any
 
 import numpy as np
 
+from tfc.arrays.value_methods import ValueMethods
 from tfc.capi import ffi, lib
 from tfc.errors import ConversionError, InvalidArgumentError
 from tfc.graph import constants
-from tfc.graph.value_methods import ValueMethods
 from tfc.handles import dlpack, dtypes, memory
 from tfc.handles.convert import Array, to_array
 from tfc.handles.dtypes import DType, DTypeLike

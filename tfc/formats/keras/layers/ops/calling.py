@@ -9,10 +9,10 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from tfc.arrays import emitting, promotion
 from tfc.formats.keras.layer import Layer
 from tfc.formats.keras.rules import rule
 from tfc.graph import nest
-from tfc.graph.array_api import emitting, promotion
 from tfc.graph.operation import Output
 from tfc.handles import dtypes
 

@@ -8,6 +8,17 @@ from typing import Any
 
 import numpy as np
 
+from tfc.arrays import (
+    broadcasting,
+    creation,
+    elementwise,
+    indexing,
+    manipulation,
+    numpy_style,
+    products,
+    reductions,
+    sorting,
+)
 from tfc.formats.keras.layer import Layer
 from tfc.formats.keras.layers.ops import shared
 from tfc.formats.keras.layers.ops.calling import (
@@ -22,17 +33,6 @@ from tfc.formats.keras.layers.ops.calling import (
 )
 from tfc.formats.keras.layers.shaping import rank_of, sizes
 from tfc.graph import nest
-from tfc.graph.array_api import (
-    broadcasting,
-    creation,
-    elementwise,
-    indexing,
-    manipulation,
-    numpy_style,
-    products,
-    reductions,
-    sorting,
-)
 from tfc.graph.operation import Output
 from tfc.handles import dtypes
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from typing import Any
 
+from tfc.arrays import manipulation
 from tfc.formats.keras.layer import Layer
 from tfc.formats.keras.layers import activations, attention, audio, images, windows
 from tfc.formats.keras.layers.normalization import unit_length
@@ -14,7 +15,6 @@ from tfc.formats.keras.layers.pooling import pool
 from tfc.formats.keras.layers.scaling import EPSILON
 from tfc.formats.keras.layers.shaping import per_axis, rank_of, shape_of, size_of
 from tfc.graph import nest
-from tfc.graph.array_api import manipulation
 from tfc.graph.operation import Output
 from tfc.handles import dtypes
 

@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
+from tfc.arrays import elementwise, manipulation, products
 from tfc.formats.keras.layers.normalization import moments
 from tfc.formats.keras.layers.ops.calling import Function, alike, cast, floats
 from tfc.formats.keras.layers.shaping import rank_of
 from tfc.graph import nest
-from tfc.graph.array_api import elementwise, manipulation, products
 from tfc.graph.operation import Output
 from tfc.handles import dtypes
 

@@ -4,14 +4,14 @@ from __future__ import annotations
 
 from typing import Any
 
+from tfc.arrays import elementwise, manipulation, numpy_style, products, sorting
+from tfc.arrays.indexing import repeat
 from tfc.formats.keras.layer import Layer
 from tfc.formats.keras.layers.normalization import unit_length
 from tfc.formats.keras.layers.ops import shared
 from tfc.formats.keras.layers.ops.calling import Function, alike, binary, cast, op, unary
 from tfc.formats.keras.layers.shaping import rank_of, shape_of
 from tfc.graph import nest
-from tfc.graph.array_api import elementwise, manipulation, numpy_style, products, sorting
-from tfc.graph.array_api.indexing import repeat
 from tfc.graph.operation import Output
 from tfc.graphdef import registry
 from tfc.handles import dtypes

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from tfc import image
+from tfc.arrays import manipulation
 from tfc.formats.keras.layer import Layer
 from tfc.formats.keras.layers import activations, audio, windows
 from tfc.formats.keras.layers.ops import shared
@@ -15,7 +16,6 @@ from tfc.formats.keras.layers.ops.calling import Function, alike, cast
 from tfc.formats.keras.layers.pooling import pool
 from tfc.formats.keras.layers.shaping import rank_of, size_of
 from tfc.graph import nest
-from tfc.graph.array_api import manipulation
 from tfc.graph.operation import Output
 from tfc.handles import dtypes
 

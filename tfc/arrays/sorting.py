@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
+from tfc.arrays import formulas, indexing, manipulation, sizes
+from tfc.arrays.emitting import Array, cast, emit, emit_all, is_array
+from tfc.arrays.formulas import select
+from tfc.arrays.promotion import INDEX, array, iinfo, operands, require, signed_dtype
+from tfc.arrays.reductions import check_not_empty
+from tfc.arrays.typed import array_function
 from tfc.errors import InvalidArgumentError
-from tfc.graph.array_api import formulas, indexing, manipulation, sizes
-from tfc.graph.array_api.emitting import Array, cast, emit, emit_all, is_array
-from tfc.graph.array_api.formulas import select
-from tfc.graph.array_api.promotion import INDEX, array, iinfo, operands, require, signed_dtype
-from tfc.graph.array_api.reductions import check_not_empty
-from tfc.graph.array_api.typed import array_function
 from tfc.handles import dtypes
 from tfc.handles.shapes import shape_text
 

@@ -8,11 +8,11 @@ from typing import Any
 
 import numpy as np
 
+from tfc.arrays import elementwise, manipulation, reductions, sizes
+from tfc.arrays.emitting import Array, emit
+from tfc.arrays.promotion import array, common, operands, require
+from tfc.arrays.typed import array_function, view_function
 from tfc.errors import InvalidArgumentError
-from tfc.graph.array_api import elementwise, manipulation, reductions, sizes
-from tfc.graph.array_api.emitting import Array, emit
-from tfc.graph.array_api.promotion import array, common, operands, require
-from tfc.graph.array_api.typed import array_function, view_function
 from tfc.handles.shapes import compatible, shape_text
 
 

@@ -6,8 +6,7 @@ from collections.abc import Callable, Sequence
 from itertools import pairwise
 from typing import Any
 
-from tfc.errors import InvalidArgumentError
-from tfc.graph.array_api import (
+from tfc.arrays import (
     elementwise,
     indexing,
     manipulation,
@@ -16,9 +15,10 @@ from tfc.graph.array_api import (
     sizes,
     sorting,
 )
-from tfc.graph.array_api.emitting import Array, cast, duplicate, emit_all
-from tfc.graph.array_api.promotion import array, astype, floating, operands, summing
-from tfc.graph.array_api.sizes import Axes
+from tfc.arrays.emitting import Array, cast, duplicate, emit_all
+from tfc.arrays.promotion import array, astype, floating, operands, summing
+from tfc.arrays.sizes import Axes
+from tfc.errors import InvalidArgumentError
 from tfc.handles.dtypes import DTypeLike
 
 

@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from hypothesis.extra import numpy as hnp
 
 import tfc
-from tests.xp.peer import (
+from tests.arrays.peer import (
     ALL,
     COMPLEX,
     FLOATS,
@@ -28,7 +28,7 @@ from tests.xp.peer import (
     strict,
 )
 from tfc import xp
-from tfc.graph.array_api import elementwise
+from tfc.arrays import elementwise
 
 ROWS = {
     name: len(inspect.signature(function).parameters)

@@ -11,9 +11,9 @@ from typing import Any
 
 import numpy as np
 
-from tfc.graph.array_api.broadcasting import broadcast_arrays, emit_broadcasting
-from tfc.graph.array_api.emitting import Array, cast, emit, is_symbolic
-from tfc.graph.array_api.promotion import complex_dtype, kind, real_dtype, signed_dtype, summing
+from tfc.arrays.broadcasting import broadcast_arrays, emit_broadcasting
+from tfc.arrays.emitting import Array, cast, emit, is_symbolic
+from tfc.arrays.promotion import complex_dtype, kind, real_dtype, signed_dtype, summing
 from tfc.handles import dtypes
 
 Formula = Callable[..., Array]

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 
-from tfc.graph.array_methods import ArrayMethods, broadcasts_plainly, definition, is_value
+from tfc.arrays.methods import ArrayMethods, broadcasts_plainly, is_value
 
 if TYPE_CHECKING:
     from tfc.handles.convert import Array
@@ -15,10 +15,11 @@ if TYPE_CHECKING:
 _Result = TypeVar("_Result")
 
 
-def _in_place(name: str) -> Any:
+def _in_place(operate: Callable[[Any, Any], Any]) -> Any:
     def update(self: Any, other: Any, /) -> Any:
-        result = getattr(self, name)(other)
-        self._rebind(definition("assigning.replacement")(self, result))
+        from tfc.arrays import assigning
+
+        self._rebind(assigning.replacement(self, operate(self, other)))
         return self
 
     return update
@@ -42,22 +43,33 @@ class ValueMethods(ArrayMethods[_Result]):
         def __eq__(self, other: object, /) -> _Result: ...  # type: ignore[override]
         def __ne__(self, other: object, /) -> _Result: ...  # type: ignore[override]
     else:
-        __iadd__, __isub__, __imul__ = map(_in_place, ("__add__", "__sub__", "__mul__"))
-        __itruediv__, __ifloordiv__ = map(_in_place, ("__truediv__", "__floordiv__"))
-        __imod__, __ipow__, __imatmul__ = map(_in_place, ("__mod__", "__pow__", "__matmul__"))
-        __iand__, __ior__, __ixor__ = map(_in_place, ("__and__", "__or__", "__xor__"))
-        __ilshift__, __irshift__ = map(_in_place, ("__lshift__", "__rshift__"))
+        __iadd__ = _in_place(ArrayMethods.__add__)
+        __isub__ = _in_place(ArrayMethods.__sub__)
+        __imul__ = _in_place(ArrayMethods.__mul__)
+        __itruediv__ = _in_place(ArrayMethods.__truediv__)
+        __ifloordiv__ = _in_place(ArrayMethods.__floordiv__)
+        __imod__ = _in_place(ArrayMethods.__mod__)
+        __ipow__ = _in_place(ArrayMethods.__pow__)
+        __imatmul__ = _in_place(ArrayMethods.__matmul__)
+        __iand__ = _in_place(ArrayMethods.__and__)
+        __ior__ = _in_place(ArrayMethods.__or__)
+        __ixor__ = _in_place(ArrayMethods.__xor__)
+        __ilshift__ = _in_place(ArrayMethods.__lshift__)
+        __irshift__ = _in_place(ArrayMethods.__rshift__)
 
         def __eq__(self, other, /):
-            return self._compare("elementwise.equal", other)
+            return self._compare(other, equal=True)
 
         def __ne__(self, other, /):
-            return self._compare("elementwise.not_equal", other)
+            return self._compare(other, equal=False)
 
-    def _compare(self, path: str, other: object) -> Any:
+    def _compare(self, other: object, *, equal: bool) -> Any:
+        from tfc.arrays import elementwise
+
         # A graph's tensor makes the comparison itself, so that `x in [handle]` keeps working.
-        is_ours = is_value(other) and not hasattr(other, "_as_output")
-        return self._call(path, other) if is_ours else NotImplemented
+        if not is_value(other) or hasattr(other, "_as_output"):
+            return NotImplemented
+        return (elementwise.equal if equal else elementwise.not_equal)(self, other)
 
     def _pairs_with(self, other: Any) -> bool:
         return (
@@ -71,7 +83,9 @@ class ValueMethods(ArrayMethods[_Result]):
         return result
 
     def __setitem__(self, key: Any, value: Any, /) -> None:
-        self._rebind(definition("assigning.updated")(self, key, value))
+        from tfc.arrays import assigning
+
+        self._rebind(assigning.updated(self, key, value))
 
     def __iter__(self) -> Iterator[_Result]:
         return (self[index] for index in range(len(self)))

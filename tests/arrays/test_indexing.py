@@ -7,8 +7,8 @@ from hypothesis import strategies as st
 from hypothesis.extra import numpy as hnp
 
 import tfc
+from tests.arrays.peer import agree, arrays, assert_same, quick
 from tests.support import evaluate
-from tests.xp.peer import agree, arrays, assert_same, quick
 from tfc import xp
 
 many = settings(quick, max_examples=5 * quick.max_examples)

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from typing import Any
 
+from tfc.arrays import sizes
+from tfc.arrays.broadcasting import expanded
+from tfc.arrays.emitting import Array, arrays_in, cast, emit, emitter_of, is_symbolic
+from tfc.arrays.indexing import getitem
+from tfc.arrays.promotion import array, kind
 from tfc.errors import ConversionError, InvalidArgumentError
-from tfc.graph.array_api import sizes
-from tfc.graph.array_api.broadcasting import expanded
-from tfc.graph.array_api.emitting import Array, arrays_in, cast, emit, emitter_of, is_symbolic
-from tfc.graph.array_api.indexing import getitem
-from tfc.graph.array_api.promotion import array, kind
 from tfc.handles.convert import to_array
 from tfc.handles.shapes import shape_text
 

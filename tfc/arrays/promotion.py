@@ -7,8 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tfc.errors import ConversionError, InvalidArgumentError, listing
-from tfc.graph.array_api.emitting import (
+from tfc.arrays.emitting import (
     Array,
     arrays_in,
     cast,
@@ -20,7 +19,8 @@ from tfc.graph.array_api.emitting import (
     is_symbolic,
     to_device,
 )
-from tfc.graph.array_api.typed import view_function
+from tfc.arrays.typed import view_function
+from tfc.errors import ConversionError, InvalidArgumentError, listing
 from tfc.handles import dtypes
 from tfc.handles.convert import to_array
 from tfc.handles.dtypes import DType, DTypeLike, as_dtype

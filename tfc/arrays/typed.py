@@ -6,10 +6,10 @@ from collections.abc import Callable, Sequence
 from functools import wraps
 from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec, Protocol, TypeVar, overload
 
-from tfc.graph.array_api.emitting import apart
+from tfc.arrays.emitting import apart
 
 if TYPE_CHECKING:
-    from tfc.graph.array_methods import ArrayMethods
+    from tfc.arrays.methods import ArrayMethods
 
 _Rest = ParamSpec("_Rest")
 _R = TypeVar("_R")

@@ -8,11 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from tfc.errors import InvalidArgumentError
-from tfc.graph.array_api import formulas, manipulation, sizes
-from tfc.graph.array_api.broadcasting import expanded
-from tfc.graph.array_api.emitting import Array, cast, constant, emit, is_array
-from tfc.graph.array_api.promotion import (
+from tfc.arrays import formulas, manipulation, sizes
+from tfc.arrays.broadcasting import expanded
+from tfc.arrays.emitting import Array, cast, constant, emit, is_array
+from tfc.arrays.promotion import (
     INDEX,
     array,
     astype,
@@ -23,8 +22,9 @@ from tfc.graph.array_api.promotion import (
     require,
     summing,
 )
-from tfc.graph.array_api.sizes import Axes
-from tfc.graph.array_api.typed import array_function
+from tfc.arrays.sizes import Axes
+from tfc.arrays.typed import array_function
+from tfc.errors import InvalidArgumentError
 from tfc.handles import dtypes
 from tfc.handles.dtypes import DTypeLike
 from tfc.handles.shapes import shape_text

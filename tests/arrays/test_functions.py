@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from hypothesis.extra import numpy as hnp
 
 import tfc
-from tests.xp.peer import (
+from tests.arrays.peer import (
     ALL,
     COMPLEX,
     FLOATS,

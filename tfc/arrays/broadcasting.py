@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
+from tfc.arrays import sizes
+from tfc.arrays.emitting import Array, emit, is_array
+from tfc.arrays.promotion import array
+from tfc.arrays.sizes import Size
+from tfc.arrays.typed import view_function
 from tfc.errors import InvalidArgumentError
-from tfc.graph.array_api import sizes
-from tfc.graph.array_api.emitting import Array, emit, is_array
-from tfc.graph.array_api.promotion import array
-from tfc.graph.array_api.sizes import Size
-from tfc.graph.array_api.typed import view_function
 from tfc.handles.shapes import shape_text
 
 _KERNEL_RANK = 5

@@ -9,9 +9,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from tfc.errors import ConversionError, InvalidArgumentError
-from tfc.graph.array_api import formulas, manipulation, sizes
-from tfc.graph.array_api.emitting import (
+from tfc.arrays import formulas, manipulation, sizes
+from tfc.arrays.emitting import (
     Array,
     Emitter,
     GraphEmitter,
@@ -23,8 +22,9 @@ from tfc.graph.array_api.emitting import (
     is_symbolic,
     to_device,
 )
-from tfc.graph.array_api.promotion import DEFAULTS, array, astype, kind, natural, require
-from tfc.graph.array_api.typed import ArrayFunction, array_function
+from tfc.arrays.promotion import DEFAULTS, array, astype, kind, natural, require
+from tfc.arrays.typed import ArrayFunction, array_function
+from tfc.errors import ConversionError, InvalidArgumentError
 from tfc.handles import dtypes
 from tfc.handles.convert import to_array
 from tfc.handles.dtypes import DType, DTypeLike, as_dtype

@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from tfc.graph.array_api import (
+from tfc.arrays import (
     broadcasting,
     creation,
     elementwise,
@@ -25,7 +25,7 @@ from tfc.graph.array_api import (
     reductions,
     sorting,
 )
-from tfc.graph.array_api.emitting import arrays_in, is_array, is_symbolic
+from tfc.arrays.emitting import arrays_in, is_array, is_symbolic
 
 _UFUNC_NAMES = {
     "absolute": "abs",

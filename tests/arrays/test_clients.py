@@ -11,8 +11,8 @@ from hypothesis import strategies as st
 from hypothesis.extra.array_api import make_strategies_namespace
 
 import tfc
+from tests.arrays.peer import MODES, agree, quick, strict
 from tests.support import skip_unless_borrowing
-from tests.xp.peer import MODES, agree, quick, strict
 from tfc import xp
 
 VALUES = np.array([[[3.0, -1.25, 2.0], [0.0, 5.5, 4.0]]])

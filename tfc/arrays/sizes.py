@@ -9,8 +9,8 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from tfc.arrays.emitting import Array, cast, constant, emit, is_array, is_symbolic
 from tfc.errors import ConversionError, InvalidArgumentError, OutOfRangeError
-from tfc.graph.array_api.emitting import Array, cast, constant, emit, is_array, is_symbolic
 from tfc.handles import dtypes
 from tfc.handles.shapes import MAX_ELEMENTS, MAX_RANK, Shape, shape_text
 

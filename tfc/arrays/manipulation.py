@@ -8,13 +8,13 @@ from typing import Any
 
 import numpy as np
 
+from tfc.arrays import sizes
+from tfc.arrays.broadcasting import expanded
+from tfc.arrays.emitting import Array, apart, duplicate, emit, emit_all, fresh, is_array
+from tfc.arrays.promotion import array, operands
+from tfc.arrays.sizes import Axes, Size
+from tfc.arrays.typed import array_function, view_function
 from tfc.errors import InvalidArgumentError
-from tfc.graph.array_api import sizes
-from tfc.graph.array_api.broadcasting import expanded
-from tfc.graph.array_api.emitting import Array, apart, duplicate, emit, emit_all, fresh, is_array
-from tfc.graph.array_api.promotion import array, operands
-from tfc.graph.array_api.sizes import Axes, Size
-from tfc.graph.array_api.typed import array_function, view_function
 from tfc.handles.shapes import shape_text
 
 

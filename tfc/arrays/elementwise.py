@@ -11,10 +11,10 @@ from typing import Any
 
 import numpy as np
 
-from tfc.graph.array_api import formulas as f
-from tfc.graph.array_api import promotion
-from tfc.graph.array_api.broadcasting import emit_broadcasting
-from tfc.graph.array_api.emitting import (
+from tfc.arrays import formulas as f
+from tfc.arrays import promotion
+from tfc.arrays.broadcasting import emit_broadcasting
+from tfc.arrays.emitting import (
     Array,
     apart,
     arrays_in,
@@ -24,8 +24,8 @@ from tfc.graph.array_api.emitting import (
     fresh,
     is_array,
 )
-from tfc.graph.array_api.promotion import array, kind
-from tfc.graph.array_api.typed import ArrayFunction, Binary, array_function
+from tfc.arrays.promotion import array, kind
+from tfc.arrays.typed import ArrayFunction, Binary, array_function
 from tfc.handles import dtypes
 
 _Way = str | f.Formula

@@ -11,10 +11,9 @@ from typing import Any
 
 import numpy as np
 
-from tfc.errors import ConversionError, InvalidArgumentError, OutOfRangeError
-from tfc.graph.array_api import manipulation, sizes
-from tfc.graph.array_api.broadcasting import broadcast_arrays, expanded
-from tfc.graph.array_api.emitting import (
+from tfc.arrays import manipulation, sizes
+from tfc.arrays.broadcasting import broadcast_arrays, expanded
+from tfc.arrays.emitting import (
     Array,
     apart,
     arrays_in,
@@ -25,9 +24,10 @@ from tfc.graph.array_api.emitting import (
     is_array,
     is_symbolic,
 )
-from tfc.graph.array_api.formulas import equal, select
-from tfc.graph.array_api.promotion import INDEX, array, astype, kind
-from tfc.graph.array_api.typed import array_function
+from tfc.arrays.formulas import equal, select
+from tfc.arrays.promotion import INDEX, array, astype, kind
+from tfc.arrays.typed import array_function
+from tfc.errors import ConversionError, InvalidArgumentError, OutOfRangeError
 from tfc.handles import dtypes
 from tfc.handles.shapes import compatible, shape_text
 
