@@ -1,11 +1,13 @@
 """TFRecord files and Examples against Python TensorFlow."""
 
 import gzip
+import zlib
 
 import numpy as np
 import pytest
 
 import tfc
+from tfc.io import records
 
 RECORDS = [b"", b"a\0", bytes(range(256)) * 300, b"\x1f\x8b"]
 
@@ -78,3 +80,16 @@ def test_what_no_feature_holds(value):
 def test_garbage_is_no_example():
     with pytest.raises(tfc.InvalidArgumentError, match="Example"):
         tfc.io.decode_example(b"\xff\xff")
+
+
+@pytest.mark.parametrize("window", range(9, 16))
+def test_zlib_with_any_window(tmp_path, window):
+    tfc.io.write_records(path := tmp_path / "part", [b"one", b"two"])
+    packer = zlib.compressobj(wbits=window)
+    packed = packer.compress(path.read_bytes()) + packer.flush()
+    path.write_bytes(packed * 2)
+    assert list(tfc.io.read_records(path)) == [b"one", b"two"] * 2
+    assert records.is_record_file("part", packed)
+    path.write_bytes(packed[:-5])
+    with pytest.raises(tfc.DataLossError, match="cut short"):
+        list(tfc.io.read_records(path))

@@ -8,10 +8,11 @@ import pytest
 
 import tfc
 from tests.support import CORPUS, run_python
+from tfc.capi import protos
 
 COLUMNS = {"id": [7, 8], "city": ["Köln", "007"], "kids": [2, 0], "age": [30.5, 4.0]}
 RECORDS = [dict(zip(COLUMNS, row, strict=True)) for row in zip(*COLUMNS.values(), strict=True)]
-CSV = "People\n\nID;City;kids;Age\n7;Köln;2;30,5\n;;;\n8;007;0;4\n"
+CSV = "People\n\nID;City;kids;Age\n7;Köln;2;30,5\n\n8;007;0;4\n"
 EXPECTED = {"total": [32.5, 4], "place": ["Köln".encode(), b"007"]}
 pytestmark = pytest.mark.filterwarnings("ignore:the model does not read 'id'")
 
@@ -164,10 +165,57 @@ def test_faults_in_examples_are_named(parser):
         parser([{"age": 1}, {"age": 1, "kids": [1, 2]}])
     with pytest.raises(tfc.InvalidArgumentError, match="one length"):
         parser({"age": [1, 2, 3], "kids": [1, 2]})
-    with pytest.warns(UserWarning, match="'kid'"):
-        parser([{"age": 1, "kid": 2}])
-    with pytest.warns(UserWarning, match="'kid'"):
-        parser({"age": 1, "kid": 2})
+    for slip in {"age": 1, "kid": 2}, [{"age": 1, "kid": 2}], [RECORDS[0], {"age": 1, "Kids": 2}]:
+        with pytest.raises(tfc.CallError, match=r"'[Kk]ids?'.*Rename it to 'kids'"):
+            parser(slip)
+    assert parser([{"age": 1, "id": 2, "label": 3}])[0].tolist() == [2]
+    with pytest.raises(tfc.CallError, match="'age' beside the Examples"):
+        parser({"texts": [tfc.io.encode_example({"age": 1})], "age": [2]})
+
+
+def test_an_input_is_given_once(plain, tmp_path):
+    (path := tmp_path / "people.csv").write_text(CSV, "utf-8")
+    for table in COLUMNS, RECORDS, path:
+        with pytest.raises(tfc.CallError, match=r"'age' is \w+ twice"):
+            plain(table, age=[1, 2])
+    with pytest.raises(tfc.InvalidArgumentError, match="twice"):
+        plain([{**record, "age:0": 1} for record in RECORDS])
+    with pytest.raises(tfc.InvalidArgumentError, match="twice"):
+        plain.run({"age": [1], "age:0": [2], "kids": [[1]], "city": ["a"]})
+
+
+def test_two_keys_of_one_tensor_must_agree(g, tmp_path):
+    g.identity(g.placeholder(tfc.float32, (), name="x") * 2.0, name="y")
+    saved = protos.SavedModel(saved_model_schema_version=1)
+    meta = saved.meta_graphs.add(graph_def=g.to_graph_def())
+    meta.meta_info_def.tags.append("serve")
+    signature = meta.signature_def["serving_default"]
+    signature.inputs["a"].name = signature.inputs["b"].name = "x:0"
+    signature.outputs["y"].name = "y:0"
+    (tmp_path / "saved_model.pb").write_bytes(saved.SerializeToString())
+    with tfc.load(tmp_path) as model:
+        assert model(3, 3) == model(a=3) == model(b=3) == 6
+        for call in lambda: model(1, 2), lambda: model.run({"b": 1, "a": 2}):
+            with pytest.raises(tfc.CallError, match="one tensor"):
+                call()
+    with tfc.Session(g) as session, pytest.raises(tfc.InvalidArgumentError, match="twice"):
+        session.find_non_finite("y", {"x": 1.0, "x:0": 2.0})
+
+
+def test_a_file_takes_what_it_does_not_say(plain, g, tmp_path):
+    (path := tmp_path / "people.csv").write_bytes("age,kids,city\n1,2,Москва\n".encode("cp1251"))
+    with pytest.raises(tfc.InvalidArgumentError, match=r"line 2.*TableFile\(path, encoding="):
+        plain(path)
+    file = tfc.io.TableFile(path, encoding="cp1251")
+    assert plain(file)[1].tolist() == ["Москва".encode()]
+    assert [row.outputs["total"] for row in plain.run_batches(file, 2)] == [3]
+    g.identity(g.placeholder(tfc.float32, (None, 2), name="x"), name="y")
+    path.write_text("2021,2022\n3,4\n")
+    with tfc.load(g.to_bytes()) as model:
+        with pytest.raises(tfc.InvalidArgumentError, match=r"TableFile\(path, skip_rows="):
+            model(path)
+        assert model(tfc.io.TableFile(path, skip_rows=1)).tolist() == [[3, 4]]
+        assert model(tfc.io.TableFile(path, columns=["2022", "2021"])).tolist() == [[4, 3]]
 
 
 def test_parsers_that_tensorflow_builds(tf, tmp_path):
@@ -205,6 +253,8 @@ def test_parsers_that_tensorflow_builds(tf, tmp_path):
             ]
             assert model({"point": [1, 2], "tags": ["a", "b"], "steps": [10, 20]}) == 35
             assert model({"point": [[1, 2], [3, 4]], "tags": ["a", ["b", "c"]]}) == 13
+            with pytest.raises(tfc.InvalidArgumentError, match="one Example with 3 values"):
+                model({"steps": [1, 2, 3]})
 
 
 @pytest.mark.parametrize("name", ["serving_half_plus_three", "serving_half_plus_two_tf2"])

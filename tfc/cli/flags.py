@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import tfc
 from tfc.capi import protos
 from tfc.errors import InvalidArgumentError
-from tfc.files import decode, read_bytes
+from tfc.files import UNDECODED, decode, read_bytes
 
 if TYPE_CHECKING:
     from tfc.models.model import Model
@@ -110,4 +110,5 @@ def _config(path: str) -> protos.Message:
         try:
             return protos.parse(protos.ConfigProto, data)
         except InvalidArgumentError:
-            raise InvalidArgumentError(f"{path} is not a ConfigProto: {error}") from None
+            cause = str(error).replace(UNDECODED, "?")
+            raise InvalidArgumentError(f"{path} is not a ConfigProto: {cause}") from None

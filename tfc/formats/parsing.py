@@ -68,7 +68,8 @@ def _parse_text(text: str, name: str, label: str) -> protos.Message:
                 f"{label} is a text {name} with bytes that are not valid UTF-8. Save it as UTF-8."
             ) from None
         raise ModelFormatError(
-            f"{label} is a text {name} that is truncated or has a mistake: {str(error)[:300]}"
+            f"{label} is a text {name} that is truncated or has a mistake: "
+            + str(error)[:300].replace(files.UNDECODED, "?")
         ) from None
     if not _holds_graph(name, message):
         raise ModelFormatError(f"{label} is a text {name} without any nodes")

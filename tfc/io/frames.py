@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections import Counter
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,6 +17,7 @@ class Frame(NamedTuple):
     names: list[Any]
     column: Callable[[Any], Any]
     rows: int
+    sparse: Collection[Any] = ()  # The names that only some of the records have.
 
 
 def of_library(table: Any) -> Frame:
@@ -33,8 +35,9 @@ def of_records(records: Sequence[Any], origin: str) -> Frame:
             raise ConversionError(
                 f"record {index} of {origin} is a {type(record).__name__}; expected a dict"
             )
-    names = dict.fromkeys(name for record in records for name in record)
-    return Frame(list(names), lambda name: [record.get(name) for record in records], len(records))
+    counts = Counter(name for record in records for name in record)
+    sparse = {name for name, count in counts.items() if count < len(records)}
+    return Frame(list(counts), lambda name: [x.get(name) for x in records], len(records), sparse)
 
 
 def of_columns(table: Mapping[str, Any]) -> tuple[Frame, dict[str, Any]]:

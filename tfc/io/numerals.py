@@ -18,8 +18,8 @@ EXACT_INTEGERS = 2.0**53  # Below this, a float64 holds every integer.
 
 _PLAIN = re.compile(r"[-+]?((\d+\.?\d*|\.\d+)(e[-+]?\d+)?|nan|inf(inity)?)", re.ASCII | re.I)
 _TRUTH = {"true": "1", "false": "0"}
-# The typographic minus, and the full-width forms that East Asian keyboards type.
-_ASCII = {0x2212: ord("-"), **{code + 0xFEE0: code for code in range(0x21, 0x7F)}}
+# The typographic minus, a zero-width space, and the full-width forms of East Asian keyboards.
+_ASCII = {0x2212: ord("-"), 0x200B: None, **{code + 0xFEE0: code for code in range(0x21, 0x7F)}}
 _GROUPED = {
     mark: re.compile(rf"[-+]?[1-9]\d{{0,2}}([{other}' \xa0\u202f\u2019]\d{{3}})+(?=[{mark}]|$)")
     for mark, other in (".,", ",.")
@@ -50,16 +50,19 @@ def value(text: str) -> int | float:
     return int(text) if text.lstrip("+-").isdigit() and len(text) < 100 else float(text)
 
 
-def as_dtype(written: Any, dtype: DType, what: str) -> Array:
+def as_dtype(written: Any, dtype: DType, what: str, first: int = 0) -> Array:
     """Convert values that were read from text or a table, where 3.0 may mean 3, and 1 true.
 
-    Raises `ConversionError`, which names `what`, for a value that `dtype` cannot hold.
+    Raises `ConversionError`, which names `what`, for a value that `dtype` cannot hold. Its
+    rows count from `first`.
     """
     if dtype is dtypes.string:
+        _refuse_gaps(written, what, first)
         valid_strings(written, what)
         return to_array(written, dtype, what)[0]
     array = _numeric_array(written, exact=not (dtype.is_floating or dtype.is_complex))
     if array is None:
+        _refuse_gaps(written, what, first)
         cells = np.array(written, object)
         flat = [_number(cell, dtype, what) for cell in cells.ravel()]
         return to_array(flat, dtype, what)[0].reshape(cells.shape)
@@ -71,6 +74,19 @@ def as_dtype(written: Any, dtype: DType, what: str) -> Array:
     if (wrong := whole != array).any():
         raise ConversionError(f"{what} must hold {dtype} values, got {array[wrong][0]}")
     return to_array(whole, dtype, what)[0]
+
+
+def _refuse_gaps(written: Any, what: str, first: int) -> None:
+    def has_gap(item: Any) -> bool:
+        return item is None or (isinstance(item, list) and any(map(has_gap, item)))
+
+    is_objects = isinstance(written, np.ndarray) and written.dtype.kind == "O"
+    rows = written.tolist() if is_objects else written
+    for index, row in enumerate(rows if isinstance(rows, list) else ()):
+        if has_gap(row):
+            raise ConversionError(
+                f"{what} lacks a value (null) in row {first + index}; fill or drop it"
+            )
 
 
 def _numeric_array(written: Any, exact: bool) -> Array | None:

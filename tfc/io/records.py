@@ -7,8 +7,8 @@ import os
 import re
 import struct
 import zlib
-from collections.abc import Iterable, Iterator, Mapping
-from contextlib import nullcontext
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import nullcontext, suppress
 from typing import Any
 
 from tfc.errors import ConversionError, DataLossError, InvalidArgumentError, from_os_error
@@ -17,7 +17,7 @@ from tfc.io.examples import encode_example
 
 _HEADER, _CHECKSUM = struct.Struct("<QI"), struct.Struct("<I")
 _CHUNK = 2**24
-_NAME = re.compile(r"\.(tf)?records?(-\d+-of-\d+)?(\.gz)?$|\.tfrec$", re.I)
+_NAME = re.compile(r"\.(tf)?records?(-\d+-of-\d+)?(\.(gz|zz?|zlib))?$|\.tfrec$", re.I)
 
 
 def read_records(path: str | os.PathLike[str]) -> Iterator[bytes]:
@@ -30,7 +30,12 @@ def read_records(path: str | os.PathLike[str]) -> Iterator[bytes]:
         os.stat(label)
     except OSError as error:
         raise from_os_error(error, f"read {label}") from None
-    return _read(label)
+    return _read(lambda: open(label, "rb"), label)
+
+
+def records_in(data: bytes, label: str) -> Iterator[bytes]:
+    """As `read_records`, for a file's content."""
+    return _read(lambda: io.BufferedReader(io.BytesIO(data)), label)
 
 
 def write_records(
@@ -63,7 +68,12 @@ def write_records(
 
 def is_record_file(path: str, head: bytes = b"") -> bool:
     """Whether a file's name, or else its first bytes, are those of a TFRecord file."""
-    return bool(_NAME.search(path)) or _length(head[: _HEADER.size]) is not None
+    if _NAME.search(path) or _length(head[: _HEADER.size]) is not None:
+        return True
+    with suppress(zlib.error):
+        either = zlib.decompressobj(32 + zlib.MAX_WBITS)  # It takes gzip and zlib.
+        return _length(either.decompress(head, _HEADER.size)) is not None
+    return False
 
 
 def _as_bytes(record: Any, index: int) -> bytes:
@@ -93,18 +103,35 @@ def _length(header: bytes) -> int | None:
     return int(length) if checksum == _checksum(header[:8]) else None
 
 
-def _read(path: str) -> Iterator[bytes]:
+def _is_zlib(head: bytes) -> bool:
+    """The first byte names the method, and a window of any size; the second is a check."""
+    return len(head) > 1 and head[0] & 0x8F == 8 and int.from_bytes(head[:2], "big") % 31 == 0
+
+
+def _inflated(data: bytes) -> bytes:
+    """Unpack all the zlib streams in `data`, since appending to a file adds one."""
+    parts = []
+    while data:
+        stream = zlib.decompressobj()
+        parts.append(stream.decompress(data))
+        if not stream.eof:
+            raise EOFError("its compressed data ends too early")
+        data = stream.unused_data
+    return b"".join(parts)
+
+
+def _read(opened: Callable[[], io.BufferedReader], path: str) -> Iterator[bytes]:
     import gzip
 
     try:
-        with open(path, "rb") as file:
+        with opened() as file:
             head = file.peek(_HEADER.size)[: _HEADER.size]
             stream: Any = file
             # A plain file's first length may look like either mark.
             if _length(head) is None and head.startswith(b"\x1f\x8b"):
                 stream = gzip.GzipFile(fileobj=file)
-            elif _length(head) is None and head.startswith(b"\x78"):
-                stream = io.BytesIO(zlib.decompress(file.read()))
+            elif _length(head) is None and _is_zlib(head):
+                stream = io.BytesIO(_inflated(file.read()))
             yield from _records(stream, path)
     except (gzip.BadGzipFile, EOFError, zlib.error) as error:
         raise DataLossError(f"{path} is cut short, damaged or no TFRecord file: {error}") from None

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-import csv
 import itertools
-import re
+import os
 from collections.abc import Iterator, Sequence
+from dataclasses import KW_ONLY, dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,11 +16,35 @@ from tfc.handles import dtypes
 from tfc.handles.convert import Array
 from tfc.handles.dtypes import DType
 from tfc.handles.shapes import Shape
-from tfc.io import numerals, table_layout
-from tfc.io.table_layout import COMMENT, Layout, Row, TableOptions
+from tfc.io import numerals, table_headers, table_layout, table_rows
+from tfc.io.table_layout import Layout, TableOptions
+from tfc.io.table_rows import COMMENT, MISSING, PLAIN_COMMENT, Row
 
 _BLOCK_CHARACTERS, _BLOCK_CELLS = 2**18, 2**15
-_MISSING = re.compile(r"(#?n/?a|null|none|\?)?", re.I)
+
+
+@dataclass(frozen=True)
+class TableFile:
+    """A CSV or text file for a model to read, with what the file does not say.
+
+    It stands wherever such a path does. The options are those of `tfc run`.
+    """
+
+    path: str | os.PathLike[str]
+    _: KW_ONLY
+    encoding: str | None = None
+    decimal: str | None = None
+    skip_rows: int | None = None
+    columns: Sequence[str] | None = None
+
+    def __post_init__(self) -> None:
+        if self.decimal not in (None, ".", ","):
+            raise InvalidArgumentError(f"decimal is '.' or ',', got {self.decimal!r}")
+        if isinstance(self.columns, str):
+            raise TypeError(f"columns is a list of names, got {self.columns!r}")
+
+    def __fspath__(self) -> str:
+        return os.fspath(self.path)
 
 
 class Column(NamedTuple):
@@ -29,6 +53,7 @@ class Column(NamedTuple):
     position: int
     dtype: DType
     may_lack: bool = False
+    has_default: bool = False
 
 
 def read_numbers(text: str, path: str, shape: Shape, dtype: DType, options: TableOptions) -> Array:
@@ -36,7 +61,7 @@ def read_numbers(text: str, path: str, shape: Shape, dtype: DType, options: Tabl
 
     `shape` and `dtype` are those of the model's input. The result is not yet of that dtype.
     """
-    layout = table_layout.of_numbers(text, path, shape, options)
+    layout = table_layout.of_numbers(text, path, shape, dtype, options)
     columns = [Column(position, dtype) for position in layout.columns]
     return _Reader(text, path, layout, columns, options).read()
 
@@ -44,13 +69,26 @@ def read_numbers(text: str, path: str, shape: Shape, dtype: DType, options: Tabl
 def read_strings(text: str, path: str, options: TableOptions) -> Array:
     """Return rows of text. Only `options.columns` or `options.skip_rows` drops a header."""
     layout = options.columns and table_layout.of_names(text, path, options.columns, options)
-    if options.columns and layout:
+    if options.columns and layout and not all(map(str.isdecimal, options.columns)):
         positions = table_layout.positions(layout.header, options.columns, path)
     else:
         layout = table_layout.of_strings(text, path, options)
         positions = layout.columns
     columns = [Column(position, dtypes.string) for position in positions]
     return _Reader(text, path, layout, columns, options).read()
+
+
+def read_lines(text: str, path: str, options: TableOptions) -> Array:
+    """Return the lines of plain text as they are, less the blank ones."""
+    numbered = itertools.islice(
+        enumerate(text.split("\n"), 1), max(options.skip_rows or 0, 0), None
+    )
+    rows = [Row(n, [valid(line, path, n)], False) for n, line in numbered if line.strip()]
+    if not rows:
+        raise InvalidArgumentError(f"{path} has no rows")
+    if options.skip_rows is None:
+        table_headers.refuse_above_texts(rows[:2], path, is_table=False)
+    return np.array([row.cells for row in rows], object)
 
 
 def read_columns(
@@ -75,6 +113,11 @@ class _Reader:
         self._start = 0
         for _ in range(layout.skipped):
             self._start = text.find("\n", self._start) + 1 or len(text)
+        self._blank = 0  # The last blank line.
+        self._has_names = 0 not in self._numeric and (
+            0 in self._positions
+            or not any(numerals.is_number(row.cells[0]) for row in layout.sample)
+        )  # If rows start with text, one that starts with a word or "#" may be data.
         self._note: Row | None = None  # It may only be followed by more notes.
         self._mark = options.decimal or self._decimal_mark()
         self._note = None  # Looking for the mark may have come upon one.
@@ -137,20 +180,11 @@ class _Reader:
 
     def _batches(self, pieces: Iterator[str], line: int) -> Iterator[list[Row]]:
         """Yield the rows that hold data, with their cells not yet stripped."""
-        delimiter = self._layout.delimiter
-        lines = (f"{x}\n" for piece in pieces for x in piece.removesuffix("\n").split("\n"))
-        if delimiter == " ":
-            lines = (f"{x.strip()}\n" for x in lines)
-        reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
-        rows = (Row(line + reader.line_num, cells) for cells in reader)
+        lines = (line for piece in pieces for line in piece.removesuffix("\n").split("\n"))
+        rows = table_rows.split(lines, self._layout.delimiter, self._path, line)
         size = max(_BLOCK_CELLS // self._width, 1)
-        try:
-            while batch := list(itertools.islice(rows, size)):
-                yield [row for row in batch if self._is_data(row)]
-        except csv.Error as error:
-            raise InvalidArgumentError(
-                f"{self._path}, line {line + reader.line_num}: {error}. Is a quote left open?"
-            ) from None
+        while batch := list(itertools.islice(rows, size)):
+            yield [row for row in batch if self._is_data(row)]
 
     def _is_data(self, row: Row) -> bool:
         cells, header = row.cells, self._layout.header
@@ -159,46 +193,54 @@ class _Reader:
             first = cells[self._numeric[0]] if self._numeric else ""
             if first.lstrip("-")[:1].isdigit() and not cells[0].startswith("#"):
                 return True
-        row = Row(row.line, [cell.strip() for cell in cells])
-        filled = row.filled
-        has_columns = self._numeric or len(header) > 1
-        if not filled or (has_columns and filled == [name for name in header if name]):
-            return False
-        is_short = len(cells) < max(self._known) + 1
-        lacks_numbers = any(not numerals.is_number(x) for x in self._picked(row, self._numeric))
-        if COMMENT.match(cells[0]) and (lacks_numbers or not header or is_short) and has_columns:
-            return False
-        if has_columns and self._is_note(row):
-            self._note = self._note or row
-            return False
-        self._check(self._note or row)
+        row = row.stripped()
+        if not row.filled:
+            if not row.is_delimited:
+                self._blank = row.line
+                return False
+            self._check_empty(row)
+        elif self._numeric or len(header) > 1:
+            if row.filled == [name for name in header if name] or self._is_comment(row):
+                return False
+            if self._is_note(row):
+                self._note = self._note or row
+                return False
         if self._note:
-            self._numbers(self._note, self._columns)
+            raise self._wrong_length(self._note)
+        has_extra = any(cell for index, cell in enumerate(row.cells) if index not in self._known)
+        if has_extra or len(row.cells) < self._width:
+            raise self._wrong_length(row)
         return True
+
+    def _is_comment(self, row: Row) -> bool:
+        if self._has_names:
+            return not row.is_delimited and bool(PLAIN_COMMENT.match(row.cells[0]))
+        is_whole = len(row.cells) > max(self._known) and 0 not in self._numeric
+        is_whole = is_whole and all(map(numerals.is_number, row.at(self._numeric)))
+        return bool(COMMENT.match(row.cells[0])) and not (is_whole and self._layout.header)
 
     def _is_note(self, row: Row) -> bool:
         """Whether a row is a remark below the table, and not data with values missing."""
-        if row.numbers or len(row.filled) >= len(self._known):
+        if row.is_delimited or not row.is_text or len(row.filled) >= len(self._known):
             return False
-        first = next(index for index, cell in enumerate(row.cells) if cell)
-        if len(row.cells) < self._width or not self._layout.header:
-            return True
-        return first in self._numeric and not _MISSING.fullmatch(row.cells[first])
+        return not self._has_names or self._note is not None or self._blank == row.line - 1
 
-    def _check(self, row: Row) -> None:
-        """Raise unless the row has the columns to read, and no value outside the table."""
-        extra = any(cell for index, cell in enumerate(row.cells) if index not in self._known)
-        if extra or len(row.cells) < self._width:
+    def _check_empty(self, row: Row) -> None:
+        """pandas writes a row of missing values just as a spreadsheet writes an empty one."""
+        is_empty_text = len(row.cells) == 1 and not self._numeric
+        if not is_empty_text and not all(column.has_default for column in self._columns):
             raise InvalidArgumentError(
-                f"{self._path}: line {row.line} has {len(row.filled)} values, but the table has "
-                f"{len(self._known)} columns. Make the rows equally long, and quote text that "
-                "holds the delimiter; '--skip-rows' drops a title, and '--decimal ,' reads "
-                "decimal commas."
+                f"{self._path}, line {row.line}: the row's cells are empty. Fill them in, or "
+                "remove the line."
             )
 
-    @staticmethod
-    def _picked(row: Row, positions: list[int]) -> list[str]:
-        return [row.cells[index] if index < len(row.cells) else "" for index in positions]
+    def _wrong_length(self, row: Row) -> InvalidArgumentError:
+        return InvalidArgumentError(
+            f"{self._path}: line {row.line} has {len(row.filled)} values, but the table has "
+            f"{len(self._known)} columns. Make the rows equally long, and quote text that "
+            "holds the delimiter; '--skip-rows' drops a title, and '--decimal ,' reads "
+            "decimal commas."
+        )
 
     def _converted(self, rows: list[Row]) -> Array:
         block = np.empty((len(rows), len(self._columns)), object)
@@ -240,20 +282,22 @@ class _Reader:
             cell = row.cells[column.position].strip()
             if text := numerals.plain(cell, self._mark):
                 values.append(numerals.value(text))
-            elif column.dtype is dtypes.string or (column.may_lack and _MISSING.fullmatch(cell)):
+            elif column.dtype is dtypes.string or (column.may_lack and MISSING.fullmatch(cell)):
                 values.append(None)
             else:
                 raise self._not_a_number(cell, row.line, column)
         return values
 
     def _not_a_number(self, cell: str, line: int, column: Column) -> InvalidArgumentError:
+        valid(cell, self._path, line)
         why = f" with {self._mark!r} as the decimal mark" if numerals.is_number(cell) else ""
         found = f"{cell[:40]!r} is not a number{why}" if cell else "the cell is empty"
         name = "".join(self._layout.header[column.position :][:1])
         place = f"column {name!r}" if name else f"value {self._columns.index(column) + 1}"
         return InvalidArgumentError(
             f"{self._path}, line {line}, {place}: {found}. "
-            "Every cell below the header must hold a number."
+            "Each needs a number, or nan. '--skip-rows' drops a title, and '--columns' picks "
+            "the columns to feed."
         )
 
     def _decimal_mark(self) -> str:
@@ -268,7 +312,7 @@ class _Reader:
         for row in itertools.chain.from_iterable(
             self._batches(self._pieces(), self._layout.skipped)
         ):
-            for cell in self._picked(row, self._numeric):
+            for cell in row.at(self._numeric):
                 if "." in cell or "," in cell:
                     marks = [mark for mark in ".," if numerals.plain(cell.strip(), mark)]
                     if len(marks) == 1:

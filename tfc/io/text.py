@@ -63,11 +63,12 @@ def parse_json(text: str, origin: str) -> Any:
 
 def valid_strings(value: Any, origin: str) -> None:
     """Raise unless all the text in a value, which may be nested, was decoded whole."""
-    if isinstance(value, str):
-        valid(value, origin, None)
-    elif isinstance(value, list):
-        for item in value:
-            valid_strings(item, origin)
+    pending = [value]
+    while pending:
+        if isinstance(item := pending.pop(), str):
+            valid(item, origin, None)
+        elif isinstance(item, list):
+            pending += reversed(item)
 
 
 def _cause(error: json.JSONDecodeError) -> str:
@@ -85,7 +86,9 @@ def _cause(error: json.JSONDecodeError) -> str:
 
 def folded(name: object) -> str:
     """Spell a name so that letter case, and spaces or hyphens for underscores, do not count."""
-    return re.sub(r"[\s_-]+", "_", str(name).strip().casefold().removesuffix(":0"))
+    return re.sub(
+        r"[\s_-]+", "_", str(name).replace("\u200b", "").strip().casefold().removesuffix(":0")
+    )
 
 
 def match_names(wanted: Iterable[str], given: Iterable[Any], origin: str) -> dict[str, Any]:
@@ -101,7 +104,10 @@ def match_names(wanted: Iterable[str], given: Iterable[Any], origin: str) -> dic
             loose.setdefault(folded(name), []).append(name)
     matched: dict[str, Any] = {}
     for name in wanted:
-        candidates = [name] * counts[name] or loose.pop(folded(name), [])
+        # With and without ":0" is one tensor, while "Age" beside "age" may be another column.
+        twin = name.removesuffix(":0") if name.endswith(":0") else f"{name}:0"
+        twins = [twin] if counts[name] and counts[twin] and twin not in exact else []
+        candidates = [name] * counts[name] + twins or loose.pop(folded(name), [])
         if len(candidates) > 1:
             found = listing(map(repr, candidates))
             raise InvalidArgumentError(f"{origin} names {name!r} twice ({found}); rename one")

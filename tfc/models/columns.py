@@ -11,14 +11,14 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from tfc.errors import CallError, ConversionError, InvalidArgumentError, listing, nearest, warn
-from tfc.files import read_bytes, valid
+from tfc.files import UNDECODED, read_bytes, valid
 from tfc.handles import dtypes
 from tfc.handles.convert import Array
 from tfc.handles.shapes import shape_text
-from tfc.io import examples, frames, numerals, records, table_layout, tables
+from tfc.io import examples, frames, numerals, records
 from tfc.io.frames import Frame
-from tfc.io.table_layout import TableOptions
-from tfc.io.text import as_text, match_names
+from tfc.io.tables import TableFile
+from tfc.io.text import match_names
 from tfc.models.table_kinds import has_column_shape, is_records
 
 if TYPE_CHECKING:
@@ -33,6 +33,7 @@ class Wanted(NamedTuple):
     specs: Mapping[str, TensorSpec]
     required: Collection[str]
     features: Mapping[str, Sequence[Feature]]
+    given: Collection[str] = ()  # The inputs that have their value from elsewhere.
 
     @classmethod
     def of(cls, runner: BaseRunner, given: Collection[str] = ()) -> Wanted:
@@ -42,6 +43,7 @@ class Wanted(NamedTuple):
             specs,
             [key for key in runner.required if key in specs],
             {key: found for key, found in runner.features.items() if key in specs},
+            tuple(given),
         )
 
     @property
@@ -137,11 +139,7 @@ def from_base64(value: Any) -> Any:
 def as_input(column: Any, spec: TensorSpec, origin: str, first: int = 0) -> Array:
     """Return a column as an input takes it. A scalar input gets the value that all rows share."""
     what = f"{spec.name!r} in {origin}"
-    if isinstance(column, list):
-        for row, cell in enumerate(column):
-            if cell is None:
-                raise ConversionError(f"{what} has no value in row {first + row}; fill or drop it")
-    array = numerals.as_dtype(column, spec.dtype, what)
+    array = numerals.as_dtype(column, spec.dtype, what, first)
     if array.ndim == 1 and has_column_shape(spec):
         return array.reshape(len(array), *[1] * (len(spec.shape or ()) - 1))
     if spec.shape == () and array.ndim == 1:
@@ -160,17 +158,19 @@ def bind(wanted: Wanted, item: Any) -> Bound:
     Raises `CallError` if a column is lacking.
     """
     if isinstance(item, str | os.PathLike):
-        return _bind_file(wanted, os.fsdecode(item))
+        from tfc.models import table_files
+
+        return table_files.bind(wanted, item if isinstance(item, TableFile) else TableFile(item))
     if is_records(item):
         return bind_frame(wanted, frames.of_records(item, "the list"), "the list of records")
     frame, only = frames.of_library(item), wanted.only
     if only is not None:
         matched = match_names([only.name], frame.names, "the table")
         column = frame.column(matched[only.name]) if matched else None
-        if column is None or (_takes_whole(only, frame.rows) and np.ndim(column[:1]) == 1):
+        if column is None or (takes_whole(only, frame.rows) and np.ndim(column[:1]) == 1):
             matrix = np.asarray(item)
             if column is None or _is_numeric(matrix):
-                return _bind_whole(wanted, only, matrix, "the table")
+                return bind_whole(wanted, only, matrix, "the table")
     return bind_frame(wanted, frame, "the table")
 
 
@@ -178,7 +178,7 @@ def _is_numeric(matrix: Array) -> bool:
     return matrix.dtype.kind != "O" or all(isinstance(x, int | float) for x in matrix[:1].flat)
 
 
-def _takes_whole(spec: TensorSpec, rows: int) -> bool:
+def takes_whole(spec: TensorSpec, rows: int) -> bool:
     """Whether an input wants rows of numbers, so that a column of its name is just one of them."""
     shape = spec.shape
     if spec.dtype is dtypes.string or shape == () or has_column_shape(spec):
@@ -188,7 +188,7 @@ def _takes_whole(spec: TensorSpec, rows: int) -> bool:
     return True
 
 
-def _bind_whole(wanted: Wanted, spec: TensorSpec, matrix: Array, origin: str) -> Bound:
+def bind_whole(wanted: Wanted, spec: TensorSpec, matrix: Array, origin: str) -> Bound:
     if spec.shape is not None and len(spec.shape) == 1 and matrix.shape[1:] == (1,):
         matrix = matrix[:, 0]
     return Bound(wanted, {spec.name: matrix}, len(matrix), origin)
@@ -196,11 +196,13 @@ def _bind_whole(wanted: Wanted, spec: TensorSpec, matrix: Array, origin: str) ->
 
 def bind_frame(wanted: Wanted, frame: Frame, origin: str, *, partly: bool = False) -> Bound:
     """As `bind`. With `partly`, one matching column is enough."""
-    matched = _matched(wanted, frame.names, origin, partly)
+    matched = match_columns(wanted, frame.names, origin, partly, frame.sparse)
     return Bound(wanted, {k: frame.column(name) for k, name in matched.items()}, frame.rows, origin)
 
 
-def _matched(wanted: Wanted, names: list[Any], origin: str, partly: bool) -> dict[str, Any]:
+def match_columns(
+    wanted: Wanted, names: list[Any], origin: str, partly: bool, sparse: Collection[Any] = ()
+) -> dict[str, Any]:
     fields = wanted.fields
     serialized = {key: wanted.specs[key] for key in wanted.features if key not in fields}
     matched = match_names(fields, names, origin) or match_names(serialized, names, origin)
@@ -208,19 +210,59 @@ def _matched(wanted: Wanted, names: list[Any], origin: str, partly: bool) -> dic
     filled = {key for key, found in wanted.features.items() for f in found if f.name in matched}
     lacking = [key for key in wanted.required if key not in matched and key not in filled]
     if (lacking and not partly) or not matched:
+        refuse_undecoded(wanted.fields.keys() - matched.keys(), others, origin)
         needed = [x for key in lacking or wanted.specs for x in wanted.features.get(key, [key])]
         texts = [x if isinstance(x, str) else x.name for x in needed]
         close = nearest(texts[0], others) if texts else None
         raise CallError(
             f"{origin} has no column for {listing(map(repr, texts))}. Its columns are: "
-            f"{listing(filter(None, map(str, names)), 30)}."
+            f"{listing(filter(None, map(str, names)), 30).replace(UNDECODED, '?')}."
             + (f" Should {close!r} be {texts[0]!r}?" if close else "")
         )
-    # A slip in the name of something with a default would otherwise go unnoticed.
-    for name in fields.keys() - matched.keys() if others else ():
-        if close := nearest(name, others):
-            warn(f"{origin} has no column {name!r}, and {close!r} is not used")
+    refuse_lost(wanted, matched, names, origin, sparse)
     return matched
+
+
+def refuse_lost(
+    wanted: Wanted,
+    matched: Mapping[str, Any],
+    names: Iterable[Any],
+    origin: str,
+    sparse: Collection[Any] = (),
+) -> None:
+    """Raise if one of `names` is not `matched`, though it was meant for the model.
+
+    That is a second value for an input, or a slip that would leave a default in place.
+    `sparse` are the names that only some records have.
+    """
+    others = [str(name) for name in names if name not in matched.values() and name != ""]
+    refuse_twice(wanted, others, origin)
+    unfed = [name for name in wanted.fields if name not in matched and name not in wanted.required]
+    refuse_undecoded(unfed, others, origin)
+    pairs = [(name, other) for name in unfed for other in others]
+    pairs += [(k, x) for k in matched if matched[k] in sparse for x in others if x in sparse]
+    for name, other in pairs:
+        # "id" is no slip for "kids".
+        is_fragment = len(other) < 3 < len(name)
+        if not is_fragment and (nearest(name, [other]) or nearest(other, [name])):
+            raise CallError(
+                f"{origin} has {other!r}, which the model does not read, and no {name!r} there. "
+                f"Rename it to {name!r}, or leave it out to use the default."
+            )
+
+
+def refuse_twice(wanted: Wanted, names: Iterable[Any], origin: str) -> None:
+    """Raise if one of `names` is that of an input which has its value already."""
+    if twice := match_names(wanted.given, names, origin):
+        raise CallError(
+            f"the input {next(iter(twice))!r} is given twice, once in {origin}; give it once"
+        )
+
+
+def refuse_undecoded(lacking: Iterable[str], names: list[str], origin: str) -> None:
+    """A name that was decoded wrongly may be one that is lacking."""
+    if not all(name.isascii() for name in lacking):
+        valid(", ".join(names), origin, None)
 
 
 def warn_of_unused(names: Iterable[Any], origin: str) -> None:
@@ -229,73 +271,10 @@ def warn_of_unused(names: Iterable[Any], origin: str) -> None:
         warn(f"the model does not read {listing(found)} in {origin}")
 
 
-def _bind_file(wanted: Wanted, path: str) -> Bound:
-    if (key := record_input(wanted, path)) is not None:
-        found = list(records.read_records(path))
-        return Bound(wanted, {key: found}, len(found), path)
-    if not path.lower().endswith((".csv", ".tsv", ".txt")):
-        raise ConversionError(
-            f"{path!r} is not named as a CSV or TFRecord file for these inputs. Read other files "
-            "with tfc.image.read, tfc.io.read_audio or NumPy."
-        )
-    text, only, options = as_text(read_bytes(path), path), wanted.only, TableOptions()
-    try:
-        bound = bind_csv(wanted, text, path, options)
-        if bound is None and only is not None:
-            if only.dtype is dtypes.string:
-                matrix = tables.read_strings(text, path, options)
-            else:
-                matrix = tables.read_numbers(text, path, only.shape, only.dtype, options)
-            bound = _bind_whole(wanted, only, matrix, path)
-    except InvalidArgumentError as error:
-        if "'--" not in str(error):
-            raise
-        hint = "Those flags are of 'tfc run'; in Python, read the file into a DataFrame first."
-        raise InvalidArgumentError(f"{error} {hint}") from None
-    if bound is None:
-        raise no_header(wanted, text, path)
-    return bound
-
-
-def no_header(wanted: Wanted, text: str, path: str) -> CallError:
-    """Return the error for a CSV file that names nothing of the model's."""
-    start = text[:200].strip().partition("\n")[0]
-    names = listing(map(repr, wanted.fields), 30)
-    return CallError(f"{path} has no header that names {names}. It starts with {start!r}.")
-
-
-def record_input(wanted: Wanted, path: str) -> str | None:
+def record_input(wanted: Wanted, path: str, head: bytes | None = None) -> str | None:
     """Return the input that takes the records of `path`, if that is a TFRecord file."""
     keys = [*wanted.features, *wanted.required, *wanted.specs]
     key = next((key for key in keys if wanted.specs[key].dtype is dtypes.string), None)
-    if key is None or not os.path.isfile(path):
-        return key if records.is_record_file(path) else None
-    head = read_bytes(path, 16)
-    is_packed = key in wanted.features and head.startswith(b"\x1f\x8b")
-    return key if is_packed or records.is_record_file(path, head) else None
-
-
-def bind_csv(
-    wanted: Wanted, text: str, path: str, options: TableOptions, *, partly: bool = False
-) -> Bound | None:
-    """Match a CSV file by its header. Returns None if the file is not to be read by name."""
-    fields, only = wanted.fields, wanted.only
-    layout = table_layout.of_names(text, path, fields, options)
-    if layout is None:
-        return None
-    is_named = only is not None and match_names([only.name], layout.header, path)
-    if only is not None and is_named and _takes_whole(only, len(layout.sample)):
-        is_numeric = all(row.numbers == len(row.filled) for row in layout.sample[:1])
-        if only.shape is not None or is_numeric:
-            return None
-    matched = _matched(wanted, layout.header, path, partly)
-    columns = [
-        tables.Column(layout.header.index(name), fields[key].dtype, _is_feature(fields[key]))
-        for key, name in matched.items()
-    ]
-    values = tables.read_columns(text, path, layout, columns, options)
-    return Bound(wanted, dict(zip(matched, values, strict=True)), len(values[0]), path)
-
-
-def _is_feature(field: TensorSpec | Feature) -> bool:
-    return hasattr(field, "required")
+    if head is None:
+        head = read_bytes(path, 4096) if key is not None and os.path.isfile(path) else b""
+    return key if key is not None and records.is_record_file(path, head[:4096]) else None

@@ -9,10 +9,10 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from tfc.errors import InvalidArgumentError, listing, warn
+from tfc.errors import CallError, InvalidArgumentError, listing
 from tfc.io import frames
 from tfc.io.text import match_names
-from tfc.models.columns import Bound, Wanted, bind, bind_frame, warn_of_unused
+from tfc.models.columns import Bound, Wanted, bind, bind_frame, refuse_lost, warn_of_unused
 from tfc.models.table_kinds import is_frame, is_records
 
 if TYPE_CHECKING:
@@ -37,9 +37,17 @@ def with_examples(wanted: Wanted, feeds: dict[str, Any], origin: str) -> dict[st
     is_fed = any(key in feeds and key not in features for key in wanted.features)
     # A name with a colon is a tensor's.
     names = [n for n in feeds if n in features or not (n in wanted.specs or ":" in str(n))]
-    matched = {} if is_fed else match_names(features, names, origin)
+    matched = match_names(features, names, origin)
     if not matched:
         return feeds
+    if is_fed:
+        if matched.keys() <= wanted.specs.keys():
+            return feeds
+        raise CallError(
+            f"{origin} gives {listing(map(repr, matched))} beside the Examples themselves; "
+            "give one or the other"
+        )
+    refuse_lost(wanted, {**{n: n for n in feeds if n not in names}, **matched}, names, origin)
     warn_of_unused(set(names) - set(matched.values()), origin)
     values = {name: feeds[given] for name, given in matched.items()}
     takes_one = all(wanted.specs[key].shape == () for key in wanted.features)
@@ -81,9 +89,11 @@ def _is_one_example(values: dict[str, Any], features: dict[str, Feature], origin
     if True in verdicts or False in verdicts:
         return False not in verdicts
     if len(lengths) == 1 and lengths != {1}:
-        warn(
-            f"read {origin} as {lengths.copy().pop()} examples with one value each for "
-            f"{listing(map(repr, values))}. For one example, put the dict in a list."
+        name, count = next(iter(values)), lengths.pop()
+        raise InvalidArgumentError(
+            f"{origin} may be one Example with {count} values for {listing(map(repr, values))}, or "
+            f'{count} Examples with one each. Write [{{"{name}": [a, b]}}] for one, or '
+            f'{{"{name}": [[a], [b]]}} for several.'
         )
     return len(lengths) > 1
 

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from tfc.errors import NotFoundError
+from tfc.errors import CallError, NotFoundError
 from tfc.handles import dtypes
 from tfc.models.table_kinds import has_column_shape, is_frame, is_records
 
@@ -37,6 +37,8 @@ def is_table(runner: BaseRunner, item: Any, given: Collection[str] = ()) -> bool
 def by_name(runner: BaseRunner, item: Any, named: dict[str, Any]) -> dict[str, Any] | None:
     """Return the feeds in a dict or a table, with those that are `named`; else None."""
     if isinstance(item, Mapping):
+        if twice := [key for key in named if key in item]:
+            raise CallError(f"input {twice[0]!r} is fed twice; give it once")
         return _from_mapping(runner, {**item, **named})
     if not is_table(runner, item, named):
         return None

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import threading
 import time
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -55,6 +55,22 @@ class Side(NamedTuple):
     specs: dict[str, TensorSpec]
     # The signature's keys, which also name tensors that are not in use.
     declared: Mapping[str, str]
+
+
+class _TwinPlan(Plan):
+    """For two keys of one tensor. Only one value is fed, so they must agree."""
+
+    twins: Mapping[int, int]  # For the position of each unread feed, that of the one that is read.
+
+    def run(self, session: Session, values: Sequence[Any], *rest: Any, **named: Any) -> list[Array]:
+        for unread, read in self.twins.items():
+            one, other = (self.feeds[i].accept(values[i]) for i in (unread, read))
+            if not np.array_equal(one, other, equal_nan=one.dtype.kind in "fc"):
+                raise CallError(
+                    f"{self.feeds[unread].label} and {self.feeds[read].label} are one tensor in "
+                    "this signature, but their values differ. Give one of them, or the same value."
+                )
+        return super().run(session, values, *rest, **named)
 
 
 class Runner(BaseRunner):
@@ -241,7 +257,11 @@ class Runner(BaseRunner):
                 moved = self.inner.together([*(feed.output for feed in feeds), *fetches])
                 feeds = [f._replace(output=t) for f, t in zip(feeds, moved, strict=False)]
                 fetches = moved[len(feeds) :]
-            plan = Plan(self.session, feeds, fetches, bound=self.bound)
+            if twins := self._twins(inputs):
+                plan = _TwinPlan(self.session, feeds, fetches, bound=self.bound)
+                plan.twins = twins
+            else:
+                plan = Plan(self.session, feeds, fetches, bound=self.bound)
             self._refuse_unfed(plan)
             with self._lock:
                 plans = self._plans
@@ -279,17 +299,18 @@ class Runner(BaseRunner):
             f"The {side.noun}s are: {listing(side.specs)}."
         )
 
+    def _twins(self, names: Keys) -> dict[int, int]:
+        """Some signatures give one tensor two keys. Map the earlier position to the last one."""
+        tensors = self.inputs.tensors if self.inputs.declared else {}
+        keyed = {i: tensors[name] for i, name in enumerate(names) if name in tensors}
+        last = {tensor: i for i, tensor in keyed.items()}
+        return {i: last[tensor] for i, tensor in keyed.items() if last[tensor] != i}
+
     def _feeds(self, names: Keys) -> list[Feed]:
-        """Some signatures give one tensor two keys. As in TensorFlow, the later key counts."""
-        inputs = self.inputs
-        last_key = {tensor: key for key, tensor in inputs.tensors.items() if key in names}
-        feeds = []
-        for name in names:
-            feed = self.feed(name)
-            if inputs.declared and name in inputs.tensors and last_key[feed.output] != name:
-                unread = self.session.graph.placeholder(feed.dtype, name="tfc_unread")
-                feed = feed._replace(output=unread)
-            feeds.append(feed)
+        feeds = list(map(self.feed, names))
+        for i in self._twins(names):
+            unread = self.session.graph.placeholder(feeds[i].dtype, name="tfc_unread")
+            feeds[i] = feeds[i]._replace(output=unread)
         return feeds
 
     def _refuse_unfed(self, plan: Plan) -> None:

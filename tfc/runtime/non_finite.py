@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from tfc.capi import protos
-from tfc.errors import Error, UnimplementedError
+from tfc.errors import Error, InvalidArgumentError, UnimplementedError
 from tfc.graph import internals, nest, origins
 from tfc.graph.operation import Operation, Output
 from tfc.graphdef import kinds
@@ -80,6 +80,8 @@ def find(session: Session, fetches: Any, feeds: Feeds, timeout: float | None) ->
     graph = session.graph
     keys, given = flat_feeds(feeds)
     fed = {resolve_feed(graph, key): value for key, value in zip(keys, given, strict=True)}
+    if len(fed) != len(keys):
+        raise InvalidArgumentError("a tensor is fed twice; give it once")
     items = [resolve_fetch(graph, item) for item in nest.flatten(fetches) if item is not None]
     ends = [item for item in items if isinstance(item, Output)]
     order = _in_order([item for item in items if item is not None], fed)

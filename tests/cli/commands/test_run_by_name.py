@@ -67,6 +67,6 @@ def test_a_header_of_text(cli, g, tmp_path):
         done = cli("run", "text.pb", "in.csv", "--json")
         assert done.json == {"y": ["hello", "world"]} and not done.err
     (tmp_path / "in.csv").write_text("sentence\nhello\nworld\n")
-    done = cli("run", "text.pb", "in.csv", "--json")
-    assert len(done.json["y"]) == 3 and "may be a header" in done.err
+    assert cli("run", "text.pb", "in.csv").failed_with("may be a header", "--skip-rows 1")
+    assert len(cli("run", "text.pb", "in.csv", "--json", "--skip-rows", 0).json["y"]) == 3
     assert len(cli("run", "text.pb", "in.csv", "--json", "--skip-rows", 1).json["y"]) == 2

@@ -49,6 +49,13 @@ def test_encodings(names, encoding):
     assert names(CLEAN, encoding=encoding) == NAMES
 
 
+def test_only_the_names_must_be_valid(names, tmp_path):
+    assert names("id,name,größe\n0,a,é\n1,b,é\n", 2, "cp1252") == {0: "a", 1: "b"}
+    with pytest.raises(InvalidArgumentError, match=r"line 2.*--encoding"):
+        names("cat\nМосква\n", 2, "cp1251")  # noqa: RUF001
+    assert Labels(str(tmp_path / "labels"), "cp1251").names(2) == {0: "cat", 1: "Москва"}
+
+
 def test_names_that_look_like_something_else(names):
     assert names("7\n8\n9") == {0: "7", 1: "8", 2: "9"}
     assert names("1 star\n2 stars\n3 stars")[0] == "1 star"

@@ -24,7 +24,10 @@ AS_PEOPLE_SAVE_IT = {
     "quoted decimal commas": '"1,5",-2,3\n4,"0,25",6000\n',
     "digit groups": '1.5,\N{MINUS SIGN}2,+3\n4,.25,"6,000.0"\n',
     "spaced groups": "1,5;-2;3\n4;0,25;6\xa0000\n",
-    "empty rows": "\n1.5,-2,3\n,,\n\n4,0.25,6000\n,,\n",
+    "blank lines": "\n1.5,-2,3\n \n\n4,0.25,6000\n\n",
+    "empty row above the header": "Run 7,,\n,,\na,b,c\n" + CLEAN,
+    "header with sodium": "RI,Na,Mg\n" + CLEAN,
+    "unnamed spacer": "a,,b,c\n1.5,,-2,3\n4,,0.25,6000\n",
     "margins": ",1.5, -2, 3,\n,4, 0.25, 6000,\n",
     "pandas index": ",0,1,2\n0,1.5,-2,3\n1,4,0.25,6000\n",
     "row names": '"","a","b","c"\n"r",1.5,-2,3\n"s",4,0.25,6000\n',
@@ -101,9 +104,129 @@ def test_the_shape_tells_a_decimal_comma_from_a_delimiter(read):
     assert read(text, (None, 2)).json == {"y": [[1, 5], [2, 5]]}
     assert read(text, (None, 1)).json == {"y": [[1.5], [2.5]]}
     assert read(text, (None,)).json == {"y": [1.5, 2.5]}
-    unknown = read(text, None)
-    assert unknown.json == {"y": [[1, 5], [2, 5]]} and "--decimal" in unknown.err
+    for shape in None, (None, None):
+        assert read(text, shape).failed_with("line 1", "'1,5'", "--decimal")
+        assert read(text, shape, "--decimal", ".").json == {"y": [[1, 5], [2, 5]]}
+        assert read(text, shape, dtype=tfc.int32).json == {"y": [[1, 5], [2, 5]]}
     assert read(text, None, "--decimal", ",").json == {"y": [[1.5], [2.5]]}
+
+
+@pytest.mark.parametrize("header", ["", "price\n", "x\n"])
+@pytest.mark.parametrize("text", ["1,500\n2,250\n", "1,500\n2,000\n", '"1,500"\n"2,250"\n'])
+def test_a_comma_before_three_digits_in_one_column(read, header, text):
+    assert read(header + text, (None,)).failed_with("'1,500'", "--decimal")
+    assert read(header + text, (None,), "--decimal", ".").json["y"][0] == 1500
+    assert read(header + text, (None,), "--decimal", ",").json["y"][0] == 1.5
+
+
+@pytest.mark.parametrize(
+    ("text", "line"),
+    [
+        ("a,b,c,kind\n5.1,,1.4,setosa\n4.9,3.0,1.4,setosa\n", 2),
+        ("5.1,,1.4,setosa\n4.9,3.0,1.4,setosa\n", 1),
+        ("7,NA,\n1,2,3\n4,5,6\n", 1),
+        ("a,b,c\n7,NA,\n1,2,3\n", 2),
+        ("1.5,2\n3,4\nNA,\n", 3),
+        ("a,b\n1,2\n3,4\nNA\n", 4),
+        ("a,b\n1,2\n,\n3,4\n", 3),
+        ("a,b\n,\n3,4\n", 2),
+        ("a,b\n3,4\n,\n", 3),
+        (",\n3.5,4\n", 1),
+        ("a\tb\n3\t4\n\t\n", 3),
+        ('a\n1\n""\n3\n', 3),
+        ('a\n""\n3\n', 2),
+        ('x\n1\n""\n', 3),
+        ("name,a,b\nBob,NA,NA\nAl,1,2\n", 2),
+        ("name,a,b\nBob,,\nAl,1,2\n", 2),
+        ("name,a,b\nBob\nAl,1,2\n", 2),
+        ("name,a,b\nAl,1,2\nBob\n", 3),
+        ("tag,a,b\nAl,1,2\n#hashtag\nBob,3,4\n", 3),
+        ("tag,a,b\n#hashtag,1\nBob,3,4\n", 2),
+        ("a,b,c\n1,,3\n4,,6\n", 2),
+        ("1,,3\n", 1),
+        ('a,b\n1,2\n3,"4\n5,6\n', 3),
+    ],
+)
+@pytest.mark.filterwarnings("ignore:.*columns of text")
+def test_no_row_vanishes(read, text, line):
+    done = read(text, (None, None))
+    assert done.code and f"line {line}" in done.err, done
+
+
+def test_any_gap_that_pandas_writes_is_named(read, rng):
+    pandas = pytest.importorskip("pandas")
+    for _ in range(60):
+        table = rng.normal(size=(4, rng.integers(1, 4))).round(2) + 0.001
+        gaps = rng.random(table.shape) < 0.4
+        gaps[rng.integers(4)] = False
+        frame = pandas.DataFrame(np.where(gaps, np.nan, table)).add_prefix("c")
+        if rng.integers(2):
+            frame.insert(rng.choice([0, table.shape[1]]), "kind", ["a", "#b", "c d", "e"])
+        header, mark = bool(rng.integers(2)), rng.choice(["", "NA"])
+        text = frame.to_csv(index=False, header=header, na_rep=mark, sep=rng.choice([*",;\t"]))
+        done = read(text, (None, table.shape[1]), dtype=tfc.float64)
+        if gaps.any():
+            lines = np.flatnonzero(gaps.any(1)) + 1 + header
+            assert done.code and any(f"line {line}" in done.err for line in lines), text
+        else:
+            assert np.allclose(done.json["y"], table), text
+
+
+def test_a_name_may_start_with_a_hash(read):
+    for header in "", "tag,a,b\n":
+        assert read(f"{header}#one,1,2\n#two,3,4\n", (None, 2)).json == {"y": [[1, 2], [3, 4]]}
+    assert read("x,n\n#tag\nb,1\n", (None,), dtype=tfc.string).json == {"y": ["#tag", "b"]}
+
+
+@pytest.mark.parametrize("header", ["2021,2022,2023", "0,1,2", "2000,2010,2015"])
+def test_numbers_that_may_be_a_header(read, header):
+    text = f"{header}\n4,5,6\n7,8,9\n"
+    assert read(text, (None, 3)).failed_with("line 1", "--skip-rows 1", "--skip-rows 0")
+    assert len(read(text, (None, 3), "--skip-rows", 1).json["y"]) == 2
+    assert len(read(text, (None, 3), "--skip-rows", 0).json["y"]) == 3
+
+
+def test_numbers_that_are_no_header(read):
+    assert read("1,2,3\n4,5,6\n", (None, 3)).json == {"y": [[1, 2, 3], [4, 5, 6]]}
+    assert read("0\n1\n2\n", (None,)).json == {"y": [0, 1, 2]}
+    assert read("0,1,2\n", (None, 3)).json == {"y": [[0, 1, 2]]}
+
+
+def test_text_between_numbers(read):
+    text = "1,m,2\n3,f,4\n"
+    assert read("age,sex,kids\n" + text, (None, 2)).failed_with("'sex'", "--columns")
+    assert read(text, (None, 2)).failed_with("column 2", "--columns")
+    assert read(text, (None, 2), "--columns", "3,1").json == {"y": [[2, 1], [4, 3]]}
+
+
+def test_only_text_that_is_used_must_be_valid(read):
+    text = "x,заметка\nМосква,a\n".encode("cp1251")  # noqa: RUF001
+    assert read(text, (None,), dtype=tfc.string).failed_with("line 2", "--encoding")
+    for name in "cp1251", "windows-1251", "1251":
+        assert read(text, (None,), "--encoding", name, dtype=tfc.string).json == {"y": ["Москва"]}
+    assert read(text, (None,), "--encoding", "hex").failed_with("no text encoding 'hex'")
+    stray = "x,note\nKöln\u200b,".encode() + b"\xff\n"
+    assert read(stray, (None,), dtype=tfc.string).json == {"y": ["Köln\u200b"]}
+    assert read(b'["caf\xe9"]', (None,), dtype=tfc.string, name="a.json").failed_with("--encoding")
+    unmarked = CLEAN.encode("utf-16-be")
+    assert read(unmarked, (None, 3)).failed_with("--encoding")
+    assert read(unmarked, (None, 3), "--encoding", "utf-16be").json == {"y": TABLE}
+
+
+def test_plain_text_is_a_value_on_each_line(read, echo, tmp_path):
+    lines = ["great", 'Well, "fine"', "#1 film; really"]
+    text = "\r\n".join(lines) + "\r\n\r\n"
+    assert read(text, (None,), dtype=tfc.string, name="a.txt").json == {"y": lines}
+    with tfc.load(echo((None,), tfc.string)) as model:
+        assert model(tmp_path / "a.txt").tolist() == [line.encode() for line in lines]
+    assert read(text, (), dtype=tfc.string, name="a.txt").failed_with("3 texts", "--bytes raw")
+    assert read(text, (), "--bytes", "raw", dtype=tfc.string, name="a.txt").json == {"y": text}
+    for name in "a.txt", "a.csv":
+        done = read("review\ngood film\nbad film\n", (None,), dtype=tfc.string, name=name)
+        assert done.failed_with("'review'", "--skip-rows")
+        assert (
+            len(read("good film\nbad film\n", (None,), dtype=tfc.string, name=name).json["y"]) == 2
+        )
 
 
 def test_other_dtypes(read):
@@ -149,7 +272,9 @@ def test_json_forms(read, text):
         ("{'x': [1, 2]}", "double quotes"),
         ("[[1, 2], [3", "ends too early"),
         ("[[1, 2], [3]]", "rectangular"),
-        ("[[1, null]]", "null"),
+        ("[[1, 2], [1, null]]", "(null) in row 1"),
+        ('[{"x": [1, 2]}, {"x": null}]', "(null) in row 1"),
+        ('{"x": [1, 2], "x:0": [3, 4]}', "twice"),
         ('{"x": [1, 2], "x": [3, 4]}', "two different"),
         ('{"a": [1, 2], "b": [3, 4]}', "takes 'x'"),
         pytest.param("[" * 100_000, "in.json", id="deep"),

@@ -3,14 +3,17 @@
 from __future__ import annotations
 
 import argparse
+import itertools
 import os
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from typing import NamedTuple
 
-from tfc.cli.inputs import readers
+from tfc.cli.inputs import kinds, readers
+from tfc.cli.inputs.kinds import Kind
 from tfc.cli.inputs.readers import Specs
 from tfc.errors import CallError, NotFoundError, did_you_mean, listing
+from tfc.files import read_bytes
 from tfc.handles import dtypes
 from tfc.handles.convert import Array
 from tfc.handles.shapes import shape_text
@@ -35,7 +38,8 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
         default=[],
         metavar="[NAME=]INPUT",
         help="a file (.npy, .npz, JSON, CSV, TFRecord, an image, a sound), a folder of them, "
-        "or a value like 0.5 or 1,2,3. Those without a name go to the model's inputs in order",
+        "- for standard input, or a value like 0.5 or 1,2,3. "
+        "Those without a name go to the model's inputs in order",
     )
     readers.add_flags(parser)
 
@@ -51,7 +55,8 @@ def gather(model: Model, args: argparse.Namespace) -> Feeds:
     for word in args.values:
         name, equals, value = word.partition("=")
         if equals and name not in specs and name in wanted_of(model, specs).fields:
-            features[name] = value
+            if features.setdefault(name, value) != value:
+                raise CallError(f"the feature {name!r} is given twice")
             continue
         key, value = _split(word, specs)
         if key in named:
@@ -60,6 +65,15 @@ def gather(model: Model, args: argparse.Namespace) -> Feeds:
             bare.append(value)
         else:
             named[key] = value
+    if [*named.values(), *bare].count(kinds.STDIN) > 1:
+        raise CallError("'-' is given twice, but standard input can be read only once")
+    seen: list[Kind] = []
+
+    def read(word: str, key: str, wanted: Wanted) -> None:
+        values, kind = readers.read(word, key, wanted, args)
+        fixed.update(values)
+        seen.extend([kind] if kind else [])
+
     if features:
         fixed.update(readers.read_features(features, wanted_of(model, specs.keys() - named)))
     free = {key: spec for key, spec in specs.items() if key not in named and key not in fixed}
@@ -68,8 +82,9 @@ def gather(model: Model, args: argparse.Namespace) -> Feeds:
         if os.path.isdir(word):
             many.append((key, (word,)))
         else:
-            fixed.update(readers.read(word, key, wanted_of(model, [key]), args))
-    files = sum(map(os.path.exists, bare))
+            # NAME=FILE picks one entry, so the file's others give nothing twice.
+            read(word, key, wanted_of(model, [key])._replace(given=()))
+    files = sum(map(readers.exists, bare))
     if len(free.keys() & model.required_inputs or free) == 1 and (
         files > 1 or (files and len(bare) > len(free))
     ):
@@ -83,17 +98,32 @@ def gather(model: Model, args: argparse.Namespace) -> Feeds:
             many.append((key, (word,)))
             del free[key]
         else:
-            fixed.update(readers.read(word, key, wanted_of(model, free), args))
+            read(word, key, wanted_of(model, free))
             free = {key: spec for key, spec in free.items() if key not in fixed}
     if len(many) > 1:
         raise CallError(
             "only one input can come from a folder. For several, put each run's inputs in one "
             ".npz or JSON file, named after the inputs."
         )
-    if not many:
-        return Feeds(fixed)
-    key, paths = many[0]
+    key, paths = many[0] if many else ("", ())
+    if kinds.STDIN in paths:
+        raise CallError("'-' cannot be one of many files; save standard input to a file first")
+    later = _kinds(paths, key, wanted_of(model, specs.keys() - fixed.keys()), args)
+    kinds.refuse_idle_flags(itertools.chain(seen, later), args)
     return Feeds(fixed, key, paths)
+
+
+def _kinds(
+    paths: Collection[str], key: str, wanted: Wanted, args: argparse.Namespace
+) -> Iterator[Kind]:
+    """Yield the kinds of the files that are yet to be read."""
+    for path in paths:
+        below = (os.path.join(folder, name) for folder, _, names in os.walk(path) for name in names)
+        for file in below if os.path.isdir(path) else [path]:
+            # A pipe can be read only once, and a file that cannot be read gets its report later.
+            is_readable = os.path.isfile(file) and os.access(file, os.R_OK)
+            head = read_bytes(file, kinds.HEAD_BYTES) if is_readable else b""
+            yield kinds.kind_of(file, head, key, wanted, args)
 
 
 def wanted_of(model: Model, keys: Collection[str]) -> Wanted:

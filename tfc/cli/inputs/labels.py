@@ -7,7 +7,7 @@ import re
 from typing import Any
 
 from tfc.errors import InvalidArgumentError
-from tfc.files import read_bytes, valid
+from tfc.files import UNDECODED, read_bytes, valid
 from tfc.io.numerals import is_number
 from tfc.io.text import as_text, folded, parse_json
 
@@ -33,7 +33,7 @@ class Labels:
 
     def __init__(self, path: str, encoding: str | None = None) -> None:
         self._path = path
-        text = valid(as_text(read_bytes(path), path, encoding), path)
+        text = self._text = as_text(read_bytes(path), path, encoding)
         self._lines: list[str] = []
         self._fitted: dict[int, dict[int, str]] = {}
         if path.lower().endswith(".json") or re.match(r'\s*(\[\s*)?[\[{]\s*"', text):
@@ -51,7 +51,12 @@ class Labels:
     def names(self, classes: int) -> dict[int, str]:
         """Return the name of each class by index. Raises if the file does not fit the count."""
         if classes not in self._fitted:
-            self._fitted[classes] = self._fit(classes)
+            names = self._fit(classes)
+            for name in names.values():
+                if UNDECODED in name:
+                    at = self._text.find(name)
+                    valid(name, self._path, None if at < 0 else self._text.count("\n", 0, at) + 1)
+            self._fitted[classes] = names
         return self._fitted[classes]
 
     def _fit(self, classes: int) -> dict[int, str]:

@@ -7,6 +7,7 @@ import base64
 import io
 import os
 import re
+import sys
 from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any
@@ -14,23 +15,22 @@ from typing import Any
 import numpy as np
 
 from tfc.cli import flags
-from tfc.cli.inputs import fitting, images, sounds
+from tfc.cli.inputs import fitting, images, kinds, sounds
+from tfc.cli.inputs.kinds import Kind
 from tfc.errors import CallError, InvalidArgumentError, MissingFileError, did_you_mean, listing
-from tfc.files import read_bytes
+from tfc.files import codec, read_bytes
 from tfc.handles import dtypes
 from tfc.handles.convert import Array
-from tfc.io import audio, byte_arrays, frames, numerals, records, tables
+from tfc.io import byte_arrays, frames, numerals, records
 from tfc.io.table_layout import TableOptions
 from tfc.io.text import as_text, match_names, parse_json
-from tfc.models import columns, example_dicts
-from tfc.models.columns import Wanted
+from tfc.models import columns, example_dicts, table_files
+from tfc.models.columns import Bound, Wanted
 from tfc.models.signature import TensorSpec
 
 Specs = Mapping[str, TensorSpec]
 
-_NUMPY = (b"\x93NUMPY", b"PK\x03\x04")
 _HEADER_BYTES = 4096
-_JSON_SUFFIXES = (".json", ".jsonl", ".ndjson")
 
 
 def add_flags(parser: argparse.ArgumentParser) -> None:
@@ -39,7 +39,10 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
     sounds.add_flags(parser)
     group = parser.add_argument_group("other files")
     group.add_argument(
-        "--encoding", metavar="NAME", help="of text without a byte-order mark (default: utf-8)"
+        "--encoding",
+        type=_encoding,
+        metavar="NAME",
+        help="of text without a byte-order mark (default: utf-8)",
     )
     group.add_argument(
         "--decimal", choices=(".", ","), metavar="MARK", help="a CSV file's decimal mark: . or ,"
@@ -55,17 +58,35 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
     )
 
 
+def _encoding(name: str) -> str:
+    try:
+        codec(name)
+    except InvalidArgumentError as error:
+        raise argparse.ArgumentTypeError(str(error)) from None
+    return name
+
+
 def key_of(name: str, specs: Specs) -> str | None:
     """Return the key of the input that `name` means, with or without ":0"."""
     spellings = (name, f"{name}:0", name.removesuffix(":0"))
     return next((spelling for spelling in spellings if spelling in specs), None)
 
 
-def read(word: str, key: str, wanted: Wanted, args: argparse.Namespace) -> dict[str, Array]:
-    """Return the feeds in a file or typed value: for `key`, or those `wanted` that it names."""
-    if not os.path.exists(word):
-        return _feeds(_literal(word, key, wanted), key, wanted, repr(word))
-    return read_file(word, key, wanted, args)
+def exists(word: str) -> bool:
+    """Whether a word names a file, a folder or standard input."""
+    return word == kinds.STDIN or os.path.exists(word)
+
+
+def read(
+    word: str, key: str, wanted: Wanted, args: argparse.Namespace
+) -> tuple[dict[str, Array], Kind | None]:
+    """Return the feeds in a file or typed value, for `key` or those `wanted` that it names.
+
+    A file's kind comes with them.
+    """
+    if not exists(word):
+        return _feeds(_literal(word, key, wanted), key, wanted, repr(word)), None
+    return _read_file(word, key, wanted, args)
 
 
 def read_features(words: Mapping[str, str], wanted: Wanted) -> dict[str, Array]:
@@ -79,52 +100,59 @@ def read_features(words: Mapping[str, str], wanted: Wanted) -> dict[str, Array]:
 
 
 def read_file(path: str, key: str, wanted: Wanted, args: argparse.Namespace) -> dict[str, Array]:
-    """As `read`, for what is known to be a file."""
-    spec, suffix = wanted.specs[key], os.path.splitext(path)[1].lower()
-    is_text = spec.dtype is dtypes.string
-    if not args.bytes and (taker := columns.record_input(wanted, path)):
-        return _feeds(list(records.read_records(path)), taker, wanted, path)
-    data = read_bytes(path)
+    """Return the feeds in what is known to be a file."""
+    return _read_file(path, key, wanted, args)[0]
+
+
+def _read_file(
+    path: str, key: str, wanted: Wanted, args: argparse.Namespace
+) -> tuple[dict[str, Array], Kind]:
+    data = _standard_input() if path == kinds.STDIN else read_bytes(path)
+    spec, kind = wanted.specs[key], kinds.kind_of(path, data[: kinds.HEAD_BYTES], key, wanted, args)
+    origin = "standard input" if path == kinds.STDIN else path
     value: Any
-    if is_text and (args.rate or not args.bytes) and audio.is_audio(data, suffix):
-        data = sounds.as_wav(data, path, args)
-    if is_text and args.bytes:
+    if kind == "records":
+        key = columns.record_input(wanted, path, data) or key
+        value = list(records.records_in(data, origin))
+    elif kind in ("bytes", "wav"):
+        data = sounds.as_wav(data, origin, args) if kind == "wav" else data
         value = base64.urlsafe_b64encode(data) if args.bytes == "base64" else data
-    elif data.startswith(_NUMPY) or suffix in (".npy", ".npz"):
-        value = _numpy(data, path)
-    elif suffix in _JSON_SUFFIXES:
-        value = parse_json(as_text(data, path, args.encoding), path)
-    elif is_text and suffix not in (".csv", ".tsv"):
-        value = data
-    elif not is_text and images.is_image(data, suffix):
-        value = images.prepare(data, path, spec, args)
-    elif not is_text and audio.is_audio(data, suffix):
-        value = sounds.prepare(data, path, spec, args)
+    elif kind == "numpy":
+        value = _numpy(data, origin)
+    elif kind == "image":
+        value = images.prepare(data, origin, spec, args)
+    elif kind == "sound":
+        value = sounds.prepare(data, origin, spec, args)
     else:
-        text = as_text(data, path, args.encoding)
+        text = as_text(data, origin, args.encoding)
         del data
-        if suffix in (".csv", ".tsv") or not re.match(r"\s*[\[{]", text):
-            return _table(text, path, key, wanted, args)
-        value = parse_json(text, path)
-    return _feeds(value, key, wanted, path)
+        if kind != "json":
+            return _table(text, origin, key, wanted, args), kind
+        value = parse_json(text, origin)
+    return _feeds(value, key, wanted, origin), kind
+
+
+def _standard_input() -> bytes:
+    data = sys.stdin.buffer.read() if sys.stdin is not None else b""
+    if not data:
+        raise InvalidArgumentError("'-' stands for standard input, which is empty")
+    return data
 
 
 def _table(
     text: str, path: str, key: str, wanted: Wanted, args: argparse.Namespace
 ) -> dict[str, Array]:
     spec, options = wanted.specs[key], TableOptions(args.decimal, args.skip_rows, args.columns)
-    if not args.columns:
-        # Other words of the command line may give what the table lacks.
-        table = columns.bind_csv(wanted, text, path, options, partly=True)
-        if table is not None:
-            return _fitted(table.feeds(), wanted, path)
-    if key in wanted.features:
-        raise columns.no_header(wanted, text, path)
-    if spec.dtype is dtypes.string:
-        cells = tables.read_strings(text, path, options)
-    else:
-        cells = tables.read_numbers(text, path, spec.shape, spec.dtype, options)
-    return {key: fitting.from_written(cells, spec, path)}
+    # Other words of the command line may give what the table lacks.
+    table = table_files.read(wanted, key, text, path, options, partly=True)
+    if isinstance(table, Bound):
+        return _fitted(table.feeds(), wanted, path)
+    if spec.dtype is dtypes.string and spec.shape in ((), (1,)) and table.size > 1:
+        raise InvalidArgumentError(
+            f"{path} has {table.size} texts, but the input {spec.name!r} takes one. To feed the "
+            "whole file as one, add '--bytes raw'."
+        )
+    return {key: fitting.from_written(table, spec, path)}
 
 
 def _fitted(feeds: dict[str, Array], wanted: Wanted, origin: str) -> dict[str, Array]:
@@ -140,12 +168,16 @@ def _feeds(value: Any, key: str, wanted: Wanted, origin: str) -> dict[str, Array
     named = match_names(specs, value, origin)
     # One array for one input needs no name, and np.savez gives it none.
     if not named and len(value) == 1 and (len(specs) == 1 or "arr_0" in value):
+        columns.refuse_twice(wanted, value, origin)
         named = {} if key in wanted.features and "arr_0" not in value else {key: next(iter(value))}
     if not named:
         raise InvalidArgumentError(
             f"{origin} holds {listing(map(repr, value))}, but the model takes "
             f"{listing(map(repr, wanted.fields))}. Name the entries after the inputs."
         )
+    columns.refuse_lost(wanted, named, value, origin)
+    if specs.keys() - named.keys() - set(wanted.required):  # One may be meant for a default.
+        columns.warn_of_unused(value.keys() - named.values(), origin)
     feeds = {}
     for found, name in named.items():
         item = (
@@ -172,7 +204,12 @@ def _unwrapped(value: Any, key: str, wanted: Wanted, origin: str) -> Any:
         frame = frames.of_records(value, origin)
         if wanted.features:
             return columns.bind_frame(wanted, frame, origin, partly=True).feeds()
-        return {name: frame.column(name) for name in frame.names}
+        table = {name: frame.column(name) for name in frame.names}
+        for found, name in match_names(wanted.specs, table, origin).items():
+            if wanted.specs[found].shape == ():  # It takes the value that all the records share.
+                shared = columns.from_base64(table[name])
+                table[name] = columns.as_input(shared, wanted.specs[found], origin)
+        return table
     if isinstance(value, dict) and wanted.features:
         return example_dicts.with_examples(wanted, value, origin)
     return value
@@ -203,7 +240,7 @@ def _literal(word: str, key: str, wanted: Wanted) -> Any:
 
 
 def _numpy(data: bytes, path: str) -> Array | dict[str, Array]:
-    if not data.startswith(_NUMPY):
+    if not data.startswith(kinds.NUMPY):
         raise InvalidArgumentError(f"{path} is not a NumPy file; write it with numpy.save")
     try:
         loaded = np.load(io.BytesIO(data), allow_pickle=False)
