@@ -88,6 +88,8 @@ class Case:
     def feed_values(self):
         with np.load(self.folder / "io.npz") as data:
             feeds = {name: _stored(data, f"feed_{i}") for i, name in enumerate(self.feeds)}
+        if self.name == "mlnet_types":  # These keys share tensors, and the reference read the "u"s.
+            feeds.update({f"i{bits}": feeds[f"u{bits}"] for bits in (8, 16, 32)})
         # That case's reference was made with the flag at its default.
         return {**feeds, "training": True} if self.name == "faced_corrector" else feeds
 

@@ -68,7 +68,7 @@ class _TwinPlan(Plan):
             if not np.array_equal(one, other, equal_nan=one.dtype.kind in "fc"):
                 raise CallError(
                     f"{self.feeds[unread].label} and {self.feeds[read].label} are one tensor in "
-                    "this signature, but their values differ. Give one of them, or the same value."
+                    "this signature, but their values differ. Give one of them, or the same value"
                 )
         return super().run(session, values, *rest, **named)
 
