@@ -91,7 +91,7 @@ def _rows(runner: BaseRunner, items: Any) -> tuple[Iterable[Any], _Reader] | Non
     if not (is_file or isinstance(items, Mapping) or is_frame(items)):
         return None
     from tfc.io import frames, records
-    from tfc.models import columns
+    from tfc.models import columns, table_files
 
     wanted, once = columns.Wanted.of(runner), {}
     if is_file and (key := columns.record_input(wanted, path := os.fsdecode(items))):
@@ -101,7 +101,7 @@ def _rows(runner: BaseRunner, items: Any) -> tuple[Iterable[Any], _Reader] | Non
         once = {key: _array(value, runner.spec(key)) for key, value in flags.items()}
         table = columns.bind_frame(columns.Wanted.of(runner, once), frame, "the dict")
     else:
-        table = columns.bind(wanted, items)
+        table = table_files.bind(wanted, items)
 
     def read(index: int, _: Any) -> Part:
         feeds = table.row(index).feeds()

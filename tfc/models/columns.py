@@ -17,7 +17,6 @@ from tfc.handles.convert import Array
 from tfc.handles.shapes import shape_text
 from tfc.io import examples, frames, numerals, records
 from tfc.io.frames import Frame
-from tfc.io.tables import TableFile
 from tfc.io.text import match_names
 from tfc.models.table_kinds import has_column_shape, is_records
 
@@ -153,14 +152,10 @@ def as_input(column: Any, spec: TensorSpec, origin: str, first: int = 0) -> Arra
 
 
 def bind(wanted: Wanted, item: Any) -> Bound:
-    """Match a DataFrame, a list of records, or a CSV or TFRecord file to the inputs.
+    """Match a DataFrame or a list of records to the inputs.
 
     Raises `CallError` if a column is lacking.
     """
-    if isinstance(item, str | os.PathLike):
-        from tfc.models import table_files
-
-        return table_files.bind(wanted, item if isinstance(item, TableFile) else TableFile(item))
     if is_records(item):
         return bind_frame(wanted, frames.of_records(item, "the list"), "the list of records")
     frame, only = frames.of_library(item), wanted.only

@@ -12,7 +12,8 @@ import numpy as np
 from tfc.errors import CallError, InvalidArgumentError, listing
 from tfc.io import frames
 from tfc.io.text import match_names
-from tfc.models.columns import Bound, Wanted, bind, bind_frame, refuse_lost, warn_of_unused
+from tfc.models import table_files
+from tfc.models.columns import Bound, Wanted, bind_frame, refuse_lost, warn_of_unused
 from tfc.models.table_kinds import is_frame, is_records
 
 if TYPE_CHECKING:
@@ -29,7 +30,7 @@ def with_examples(wanted: Wanted, feeds: dict[str, Any], origin: str) -> dict[st
         if isinstance(value, Mapping):
             value = with_examples(own, dict(value), origin).get(key, value)
         elif is_records(value) or is_frame(value) or isinstance(value, os.PathLike):
-            value = bind(own, value).feeds()[key]
+            value = table_files.bind(own, value).feeds()[key]
         feeds = {**feeds, key: value}
     features = {f.name: f for key in wanted.features for f in wanted.features[key]}
     if is_records(feeds.get("examples")) and "examples" not in features:

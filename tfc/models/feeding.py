@@ -42,9 +42,9 @@ def by_name(runner: BaseRunner, item: Any, named: dict[str, Any]) -> dict[str, A
         return _from_mapping(runner, {**item, **named})
     if not is_table(runner, item, named):
         return None
-    from tfc.models import columns
+    from tfc.models import columns, table_files
 
-    return {**columns.bind(columns.Wanted.of(runner, named), item).feeds(), **named}
+    return {**table_files.bind(columns.Wanted.of(runner, named), item).feeds(), **named}
 
 
 def _from_mapping(runner: BaseRunner, feeds: dict[str, Any]) -> dict[str, Any]:

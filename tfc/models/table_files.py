@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import re
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from tfc.errors import CallError, ConversionError, InvalidArgumentError, listing
 from tfc.files import read_bytes
@@ -14,6 +14,7 @@ from tfc.io import records, table_layout, tables
 from tfc.io.table_layout import TableOptions
 from tfc.io.tables import TableFile
 from tfc.io.text import as_text, match_names
+from tfc.models import columns
 from tfc.models.columns import (
     Bound,
     Wanted,
@@ -29,15 +30,18 @@ if TYPE_CHECKING:
     from tfc.models.signature import TensorSpec
 
 
-def bind(wanted: Wanted, file: TableFile) -> Bound:
-    """Match a file to the inputs, all of which it must fill."""
+def bind(wanted: Wanted, item: Any) -> Bound:
+    """As `columns.bind`, but `item` may also be a file."""
+    if not isinstance(item, str | os.PathLike):
+        return columns.bind(wanted, item)
+    file = item if isinstance(item, TableFile) else TableFile(item)
     path = os.fsdecode(file)
     names = None if file.columns is None else list(map(str, file.columns))
     options = TableOptions(file.decimal, file.skip_rows, names)
     is_plain = file == TableFile(file.path)
     if is_plain and (key := record_input(wanted, path)) is not None:
-        found = list(records.read_records(path))
-        return Bound(wanted, {key: found}, len(found), path)
+        stored = list(records.read_records(path))
+        return Bound(wanted, {key: stored}, len(stored), path)
     if is_plain and not path.lower().endswith((".csv", ".tsv", ".txt")):
         raise ConversionError(
             f"{path!r} is not named as a CSV or TFRecord file for these inputs. Read other files "
@@ -121,8 +125,8 @@ def _bind_csv(
         places = table_layout.positions(names, options.columns, path)
         names = [names[place] for place in places]
     matched = match_columns(wanted, names, path, partly)
-    columns = [_column(layout.header.index(name), fields[key]) for key, name in matched.items()]
-    values = tables.read_columns(text, path, layout, columns, options)
+    to_read = [_column(layout.header.index(name), fields[key]) for key, name in matched.items()]
+    values = tables.read_columns(text, path, layout, to_read, options)
     return Bound(wanted, dict(zip(matched, values, strict=True)), len(values[0]), path)
 
 
