@@ -145,13 +145,22 @@ def keras_weights(folder: str) -> str | None:
 
 
 def weights_for(architecture: str) -> list[str]:
-    """Return the files beside a Keras architecture that are the likeliest to be its weights."""
+    """Return the files beside a Keras architecture that are named as its weights would be."""
     folder, name = os.path.split(architecture)
     paths = [os.path.join(folder, other) for other in sorted(os.listdir(folder))]
     found = [path for path in paths if os.path.isfile(path) and _is_weights(path)]
     if named := [path for path in found if _stem(os.path.basename(path)) == _stem(name)]:
         return named
-    return found
+    if not (alike := [path for path in found if _is_alike(path, architecture)]):
+        return []
+    rivals = [p for p in paths if p != architecture and p.endswith(".json") and _describes_model(p)]
+    return [path for path in alike if not any(_is_alike(path, rival) for rival in rivals)]
+
+
+def _is_alike(first: str, second: str) -> bool:
+    """Whether one file's name only adds to the other's, as cats_best.h5 does to cats.json."""
+    a, b = (set(_stem(os.path.basename(path))) for path in (first, second))
+    return a <= b or b <= a
 
 
 def _is_weights(path: str) -> bool:

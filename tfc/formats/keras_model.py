@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+from tfc.files import decode
 from tfc.formats.records import ModelFile, Source
 from tfc.graphdef import sniffing
 
 
 def is_keras(data: bytes) -> bool:
     """Whether a file is HDF5, or JSON that holds layers."""
-    return data.startswith(sniffing.HDF5) or (sniffing.is_json(data) and b"class_name" in data)
+    if data.startswith(sniffing.HDF5):
+        return True
+    return sniffing.is_json(data) and "class_name" in decode(data)
 
 
 def read(file: ModelFile) -> Source | None:

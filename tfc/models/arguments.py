@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Iterable, Iterator, KeysView, Mapping, Sequence
+from collections.abc import Iterable, Iterator, KeysView, Mapping, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 from tfc.capi import protos
@@ -14,7 +14,7 @@ from tfc.graphdef.devices import parse_device
 from tfc.runtime.options import SessionOptions, resolve, whole_graph_choice, with_config
 
 Names: TypeAlias = str | Iterable[str] | None
-CustomLayers: TypeAlias = Mapping[str, Callable[..., Any]] | None
+CustomLayers: TypeAlias = Mapping[str, Any] | None
 
 
 class LoadArguments(NamedTuple):
@@ -64,9 +64,10 @@ def check_arguments(
         raise InvalidArgumentError("cache= keeps the optimised model, so it needs optimize=True")
     if custom_layers is not None and not (
         isinstance(custom_layers, Mapping)
-        and all(isinstance(name, str) and callable(rule) for name, rule in custom_layers.items())
+        and all(isinstance(name, str) for name in custom_layers)
+        and all(callable(rule) or isinstance(rule, Mapping) for rule in custom_layers.values())
     ):
-        raise TypeError(f"custom_layers must map names to functions, got {custom_layers!r}")
+        raise TypeError(f"custom_layers must map names to functions or options, got {custom_layers!r}")
     folder = cache or os.environ.get("TFC_CACHE")
     libraries = [op_libraries] if isinstance(op_libraries, str | os.PathLike) else op_libraries
     settings = resolve(options, threads=threads)

@@ -44,7 +44,8 @@ def load(
     - `optimize`: False runs calls on the file's own graph; see `Model.optimizations`.
     - `cache`: a folder in which to keep the optimised model. By default `TFC_CACHE`, else none.
     - `custom_layers`: for a Keras file, `function(x, config, weights)` by layer or class name, for
-      what tfc cannot build. To pickle the model, define them at the top level of a module.
+      what tfc cannot build, or a dict of the options that Keras left out of the file. To pickle
+      the model, define the functions at the top level of a module.
     - `isolated`: run it in a child process, and return an `IsolatedModel`, which is called alike.
 
     Raises `ModelFormatError` with the cause and the way out if the source cannot be opened,

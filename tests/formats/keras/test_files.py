@@ -80,11 +80,11 @@ def test_weights_beside_an_architecture(tmp_path):
     path = tmp_path / "net_config.json"
     path.write_text(json.dumps(json.dumps(dense())))
     refused(path, "weights are not beside it.*checkpoint=")
-    write(tmp_path / "a.h5", None)
+    write(tmp_path / "net_a.h5", None)
     assert_gives(X @ KERNEL + BIAS, path)
     assert_gives(X @ KERNEL + BIAS, tmp_path)
-    other = write(tmp_path / "b.h5", None, {"renamed": {"w:0": 2 * KERNEL, "b:0": BIAS}})
-    refused(path, "a.h5, b.h5.*checkpoint=")
+    other = write(tmp_path / "net_b.h5", None, {"renamed": {"w:0": 2 * KERNEL, "b:0": BIAS}})
+    refused(path, "net_a.h5, net_b.h5.*checkpoint=")
     assert_gives(2 * X @ KERNEL + BIAS, path, checkpoint=other)
     assert_gives(2 * X @ KERNEL + BIAS, write(tmp_path / "whole.h5", dense()), checkpoint=other)
     write(tmp_path / "net_weights.h5", None)
@@ -92,6 +92,37 @@ def test_weights_beside_an_architecture(tmp_path):
     refused(other, "weights alone")
     with pytest.raises(tfc.MissingFileError):
         tfc.load(path, checkpoint=tmp_path / "absent.h5")
+
+
+@pytest.mark.parametrize(
+    ("name", "others", "is_taken"),
+    [
+        ("cats.json", ["dogs.h5"], False),
+        ("cats.json", ["weights.h5"], True),
+        ("cats.json", ["cats_best.h5"], True),
+        ("model.json", ["best.h5"], True),
+        ("model.json", ["dogs.h5", "dogs.json"], False),
+        ("cats.json", ["weights.h5", "dogs.json"], False),
+        ("cats.json", ["cats_big.h5", "cats_big.json"], False),
+    ],
+)
+def test_weights_of_another_name_are_not_taken(tmp_path, name, others, is_taken):
+    for architecture in (name, *others[1:]):
+        (tmp_path / architecture).write_text(json.dumps(dense()))
+    write(tmp_path / others[0], None)
+    if is_taken:
+        assert_gives(X @ KERNEL + BIAS, tmp_path / name)
+    else:
+        refused(tmp_path / name, "under a name like its own.*checkpoint=")
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+def test_an_architecture_with_a_byte_order_mark(tmp_path, encoding):
+    (tmp_path / "net.json").write_text(json.dumps(dense()), encoding)
+    weights = write(tmp_path / "net.h5", None)
+    assert_gives(X @ KERNEL + BIAS, tmp_path / "net.json")
+    assert_gives(X @ KERNEL + BIAS, tmp_path / "net.json", checkpoint=weights)
+    assert_gives(X @ KERNEL + BIAS, tmp_path)
 
 
 def test_keras_folders_and_shards(keras3, tmp_path):

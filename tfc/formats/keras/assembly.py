@@ -9,6 +9,7 @@ from tfc.capi import protos
 from tfc.errors import Error, ModelFormatError, listing
 from tfc.formats.keras import configs, keras_1, topology
 from tfc.formats.keras.layer import MALFORMED, Build, CustomLayers, Layer
+from tfc.formats.keras.releases import Release
 from tfc.formats.keras.weights import Weights
 from tfc.formats.records import Source
 from tfc.graph import building, nest
@@ -23,18 +24,17 @@ class Saved(NamedTuple):
 
     entry: Mapping[str, Any]  # {"class_name": ..., "config": ...}
     weights: Weights
-    version: tuple[int, ...]
-    backend: str
+    writers: list[Release]
 
 
 def assemble(saved: Saved, label: str, kind: str, custom: CustomLayers) -> Source:
     """Build the graph for inference. Raises `ModelFormatError`."""
-    build = Build(label, saved.version, saved.backend, custom)
+    build = Build(label, saved.writers, custom)
     with build.graph:
         try:
-            if saved.version < (2, 1):
+            if build.version < (2, 1):
                 keras_1.state_layouts(configs.entries_in(saved.entry))
-            spec = configs.spec_of(saved.entry, saved.version)
+            spec = configs.spec_of(saved.entry, build.version)
             if spec.class_name not in configs.MODELS:
                 raise ModelFormatError(
                     f"{label} holds a {spec.saved_class}, not a Sequential or functional model, so "
@@ -44,6 +44,7 @@ def assemble(saved: Saved, label: str, kind: str, custom: CustomLayers) -> Sourc
             model = Layer(build, spec, saved.weights)
             model.path = ""
             inputs, x = _inputs(model, saved.entry)
+            build.has_masked_branches = len(inputs) > 1 and configs.makes_masks(saved.entry)
             outputs = _outputs(model, model(x))
         except ModelFormatError:
             raise
@@ -82,6 +83,14 @@ def _inputs(model: Layer, entry: Mapping[str, Any]) -> tuple[dict[str, Output], 
             spec = configs.spec_of(entries[reference.layer], model.version)
             found[key] = _placeholder(model, reference.layer, spec.config)
         return found, nest.pack_like(wanted, found.values())
+    first = configs.spec_of(model["layers"][0], model.version)
+    if first.class_name == "DenseFeatures":
+        from tfc.formats.keras.layers import feature_columns
+
+        shapes = configs.plain(model.config.get("build_input_shape"))
+        stated = feature_columns.inputs_of(first.config, shapes if isinstance(shapes, dict) else {})
+        features = {key: _placeholder(model, key, config) for key, config in stated.items()}
+        return features, features
     name, config = _first_input(model, entry)
     x = _placeholder(model, name, config)
     return {name: x}, x
@@ -168,7 +177,7 @@ def _outputs(model: Layer, result: Any) -> dict[str, Output]:
 
 def _check_all_used(build: Build) -> None:
     for layer in build.layers:
-        if left := layer.weights.left:
+        if left := layer.weights.unused():
             raise ModelFormatError(
                 f"{build.label} has weights that its {layer.spec.saved_class} layer {layer.name!r} "
                 f"does not use: {listing([item.name for item in left], 4)}. They may be those of "

@@ -36,6 +36,8 @@ class Spec(NamedTuple):
     config: dict[str, Any]
     saved_class: str  # As the file has it, which names its weights there.
     module: str
+    version: tuple[int, ...]
+    identity: Any  # The same wherever a shared layer is listed, if the file says.
 
     @property
     def name(self) -> str:
@@ -55,7 +57,7 @@ def spec_of(entry: Mapping[str, Any], version: tuple[int, ...]) -> Spec:
         config = {"name": config.get("name"), **keras_1.as_functional(config["layers"])}
         class_name = "Functional"
     if class_name in MODELS:
-        return Spec(class_name, dict(config), saved, module)
+        return Spec(class_name, dict(config), saved, module, version, entry.get("shared_object_id"))
     config = {key: plain(value) for key, value in config.items()}
     if _is_operation(entry, version):
         class_name = f"ops.{saved}"
@@ -70,7 +72,19 @@ def spec_of(entry: Mapping[str, Any], version: tuple[int, ...]) -> Spec:
         config["data_format"] = "channels_" + config["data_format"][8:].lower()
     if class_name == "LeakyReLU" and "alpha" in config:
         config["negative_slope"] = config.pop("alpha")
-    return Spec(class_name, config, saved, module)
+    if class_name == "RNN" and isinstance(cell := config.get("cell"), dict):
+        # TensorFlow.js repeats the cell's options, and runs by the cell's own.
+        repeated = cell["config"].keys() - {"name", "trainable", "dtype"}
+        config = {key: value for key, value in config.items() if key not in repeated}
+    return Spec(class_name, config, saved, module, version, entry.get("shared_object_id"))
+
+
+def layers_in(model: Spec) -> list[Spec]:
+    """Return the layers of a model, each under the name by which the model knows it."""
+    specs = [spec_of(entry, model.version) for entry in model.config["layers"]]
+    for spec, entry in zip(specs, model.config["layers"], strict=True):
+        spec.config["name"] = entry.get("name") or spec.name
+    return specs
 
 
 def entries_in(value: Any) -> list[Mapping[str, Any]]:
@@ -93,6 +107,12 @@ def depends_on_batch(entry: Mapping[str, Any], version: tuple[int, ...]) -> bool
         or entry["class_name"] in ("TFOpLambda", "TensorFlowOpLayer")
         or ("inbound_nodes" in entry and _is_operation(entry, version))
     )
+
+
+def makes_masks(entry: Mapping[str, Any]) -> bool:
+    """Whether a model has a layer that starts a mask."""
+    entries = entries_in(entry)
+    return any(e["class_name"] == "Masking" or e["config"].get("mask_zero") for e in entries)
 
 
 def _is_foreign(entry: Mapping[str, Any]) -> bool:

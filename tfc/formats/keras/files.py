@@ -11,15 +11,16 @@ from functools import partial
 from typing import Any
 
 from tfc.errors import MissingFileError, ModelFormatError, listing
+from tfc.files import UNDECODED, decode
 from tfc.formats import folders
 from tfc.formats.fingerprints import ASSET, WEIGHTS, note
-from tfc.formats.keras import hdf5
+from tfc.formats.keras import hdf5, releases
 from tfc.formats.keras.assembly import Saved, assemble
-from tfc.formats.keras.weights import Archive, Groups, Stored, Tree, Weights
+from tfc.formats.keras.trees import Archive, Tree
+from tfc.formats.keras.weights import Groups, Stored, Weights
 from tfc.formats.records import ModelFile, Source
 from tfc.graphdef import limits, sniffing
 
-_LATEST = (3, 99, 0)
 # The state of a random generator, which Keras 2 lists among the weights of augmentation layers.
 _RANDOM_STATE = re.compile(r"(.*/)?(StateVar(_\d+)?|random_\w+/(.*/)?Variable(_\d+)?):0")
 
@@ -33,8 +34,7 @@ def read_hdf5(file: ModelFile) -> Source:
             raise _no_architecture(opened, file.label)
         entry = parse_json(config, file.label)
         if file.weights is not None:
-            opened = _open(stack, file.weights)
-            weights = _weights_in(stack, file.weights, file.weights, opened)
+            weights = _weights_in(stack, file.weights, file.weights)
         else:
             weights = _weights_of(opened, file.label)
         stated = {key: opened.text("", key) for key in ("keras_version", "backend")}
@@ -70,15 +70,20 @@ def read_tfjs(file: ModelFile, document: Mapping[str, Any]) -> Source:
             arrays = manifest.read_weights(listed, file.path, file.label)
             specs = (spec for group in listed for spec in group["weights"])
             names = [spec["name"] for spec in specs if spec.get("group") != "optimizer"]
-            weights = Weights([Stored(name, partial(arrays.__getitem__, name)) for name in names])
+            stored = {name: Stored(name, partial(arrays.__getitem__, name)) for name in names}
+            weights = Weights([*stored.values()])
+            if names and all(map(_is_variable, names)):  # Converted from a .keras file.
+                weights = Tree(Archive(stored, [], file.label))
         entry = topology.get("model_config", topology)
-        # TensorFlow.js runs every model as Keras 2 on TensorFlow does.
+        # The converter leaves the kernels of Theano as they are, and TensorFlow.js runs them so.
         stated = {"keras_version": topology.get("keras_version")}
         return _assemble(file, "TensorFlow.js layers", entry, weights, stated)
 
 
 def parse_json(text: str | bytes, label: str) -> Any:
     """Return the value of a JSON text, which may itself be a string of JSON."""
+    if isinstance(text, bytes) and UNDECODED in (text := decode(text)):
+        raise ModelFormatError(f"{label} is JSON that is not valid UTF-8. Save it as UTF-8.")
     try:
         value = json.loads(text)
         return json.loads(value) if isinstance(value, str) else value
@@ -97,28 +102,10 @@ def _assemble(
     if not isinstance(entry, dict) or "class_name" not in entry:
         raise ModelFormatError(f"{file.label} has a config that is not that of a Keras model")
     _check_depth(entry, file.label)
-    version = _version(stated.get("keras_version") or entry.get("keras_version"), entry)
-    backend = weights.backend or stated.get("backend") or "tensorflow"
-    if str(stated.get("keras_version")).endswith("-tf") or (2, 4) <= version < (3,):
-        backend = "tf.keras"
-    saved = Saved(entry, weights, version, str(backend))
+    version = stated.get("keras_version") or entry.get("keras_version")
+    writers = releases.writers(version, entry, weights.backend or stated.get("backend"))
+    saved = Saved(entry, weights, writers)
     return assemble(saved, file.label, kind, file.custom_layers or {})
-
-
-def _version(stated: Any, entry: Mapping[str, Any]) -> tuple[int, ...]:
-    if match := re.match(r"(\d+)\.(\d+)(?:\.(\d+))?", str(stated)):
-        version = tuple(int(part or 0) for part in match.groups())
-        # Keras 3 began as Keras Core 0.1.
-        return (3, 0, 0) if version < (1,) and "module" in entry else version
-    if str(stated).startswith("tfjs"):
-        return (2, 2, 4)
-    # An architecture need not say, but its spelling does.
-    text = json.dumps(entry)
-    if '"DTypePolicy"' in text or ('"batch_shape"' in text and '"ragged"' in text):
-        return _LATEST
-    if re.search(r'"(batch_shape|__keras_tensor__)"', text):
-        return (3, 3, 0)
-    return (1, 2, 2) if re.search(r'"(W_regularizer|input_dtype)"', text) else (2, 15, 0)
 
 
 def _check_depth(entry: Any, label: str) -> None:
@@ -159,9 +146,7 @@ def _open(stack: ExitStack, path: str, label: str | None = None) -> hdf5.File:
     return stack.enter_context(closing(hdf5.File(path, label or path)))
 
 
-def _weights_in(
-    stack: ExitStack, path: str, label: str, opened: hdf5.File | None = None
-) -> Weights:
+def _weights_in(stack: ExitStack, path: str, label: str) -> Weights:
     """Return the weights of an HDF5 file, of a list of shards, or of a .keras folder."""
     if os.path.isdir(path):
         path = folders.keras_weights(path) or path
@@ -174,7 +159,7 @@ def _weights_in(
         names = dict.fromkeys(str(name) for item in lists for name in item)
         files = [_open(stack, folders.named_by(path, n, label), f"{n} of {label}") for n in names]
     else:
-        files = [opened or _open(stack, path, label)]
+        files = [_open(stack, path, label)]
         if _lists_layers(files[0]) is not None:
             return _weights_of(files[0], label)
     arrays, groups = {}, []
@@ -185,7 +170,7 @@ def _weights_in(
                 arrays[name] = file.stored(stored, name)
             else:
                 groups.append(name)
-    archive = Archive(arrays, groups)
+    archive = Archive(arrays, groups, label)
     archive.asset = partial(_asset, path, label)
     return Tree(archive)
 
@@ -219,13 +204,14 @@ def _weights_of(opened: hdf5.File, label: str) -> Weights:
     weights = Groups(groups)
     weights.backend = opened.text(root, "backend")
     # Keras 1 does not say, but only TensorFlow ends a weight's name in ":0".
-    if not weights.backend and not any(":" in item.name for item in weights.left):
-        weights.backend = "theano"
+    if not weights.backend and weights.left:
+        has_ports = any(":" in item.name for item in weights.left)
+        weights.backend = "tensorflow" if has_ports else "not tensorflow"
     return weights
 
 
 def _weights_beside(file: ModelFile) -> str | None:
-    """Find the weights of an architecture: by their name, or as the only ones in its folder."""
+    """Find the weights of an architecture by their name."""
     if file.path is None:
         return None
     folder, name = os.path.split(file.path)
@@ -249,8 +235,8 @@ class _Absent(Weights):
 
     def take(self, name: str, shape: Any, trainable: bool) -> None:
         raise ModelFormatError(
-            f"{self._label} is a Keras architecture, and its weights are not beside it. "
-            "Name their file with checkpoint=."
+            f"{self._label} is a Keras architecture, and its weights are not beside it under a "
+            "name like its own. Name their file with checkpoint=."
         )
 
     def of_layers(self, specs: Any) -> list[Weights]:

@@ -6,6 +6,8 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
+OMITTED = "<omitted>"  # In place of a layout that nothing in the file tells.
+
 # The options that only changed their names.
 _OPTIONS = {
     "output_dim": "units",
@@ -61,11 +63,19 @@ def state_layouts(entries: list[Mapping[str, Any]]) -> None:
     """
     stated = [e["config"].get("dim_ordering") or e["config"].get("data_format") for e in entries]
     layouts = {_DATA_FORMATS.get(layout, layout) for layout in stated if layout}
+    layouts = layouts or {found for entry in entries if (found := _layout_of_input(entry))}
     for entry, layout in zip(entries, stated, strict=True):
         if not layout and _MOVES_PIXELS.fullmatch(entry["class_name"]):
-            if len(layouts) > 1:
-                raise ValueError(f"it mixes layouts, and a {entry['class_name']} states none")
-            entry["config"]["data_format"] = next(iter(layouts), None)
+            entry["config"]["data_format"] = next(iter(layouts)) if len(layouts) == 1 else OMITTED
+
+
+def _layout_of_input(entry: Mapping[str, Any]) -> str | None:
+    """An image has up to four channels, and larger sides."""
+    shape = entry["config"].get("batch_input_shape") or ()
+    if len(shape) < 4:
+        return None
+    is_first, is_last = (size in (1, 2, 3, 4) for size in (shape[1], shape[-1]))
+    return None if is_first == is_last else "channels_first" if is_first else "channels_last"
 
 
 def begins_with_merge(layers: list[dict[str, Any]]) -> bool:

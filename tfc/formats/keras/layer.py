@@ -8,7 +8,7 @@ from typing import Any, NoReturn, TypeAlias
 import numpy as np
 
 from tfc.errors import Error, ModelFormatError, listing
-from tfc.formats.keras import configs, rules
+from tfc.formats.keras import configs, releases, rules
 from tfc.formats.keras.configs import Spec
 from tfc.formats.keras.weights import Sizes, Weights
 from tfc.graph import building, nest
@@ -19,7 +19,7 @@ from tfc.handles import dtypes, shapes
 from tfc.handles.convert import Array
 from tfc.handles.dtypes import DType
 
-CustomLayers: TypeAlias = Mapping[str, Callable[..., Any]]
+CustomLayers: TypeAlias = Mapping[str, Callable[..., Any] | Mapping[str, Any]]
 
 # What a config that Keras would not have written makes a rule raise.
 MALFORMED = (ArithmeticError, AttributeError, LookupError, TypeError, ValueError, RecursionError)
@@ -28,10 +28,10 @@ MALFORMED = (ArithmeticError, AttributeError, LookupError, TypeError, ValueError
 class Build:
     """What all the layers of one file share."""
 
-    def __init__(
-        self, label: str, version: tuple[int, ...], backend: str, custom: CustomLayers
-    ) -> None:
-        self.label, self.version, self.backend, self.custom = label, version, backend, custom
+    def __init__(self, label: str, writers: list[releases.Release], given: CustomLayers) -> None:
+        self.label, self.writers, self.given = label, writers, given
+        self.version = writers[-1].version
+        self.custom = {key: item for key, item in given.items() if callable(item)}
         self.graph = Graph()
         self.masks: dict[Output, Output] = {}
         self.arrays: dict[str, tuple[Array, bool]] = {}  # By node: the value, and if it trains.
@@ -40,6 +40,8 @@ class Build:
         self.layers: list[Layer] = []
         self.halves: set[Output] = set()  # The results that Keras has in float16.
         self.calls = 0
+        self.last_mask: Output | None = None  # That a layer was called with.
+        self.has_masked_branches = False
 
 
 class Layer:
@@ -51,7 +53,12 @@ class Layer:
         self.build, self.spec, self.weights = build, spec, weights
         self.graph = build.graph
         self.version = build.version  # Of the Keras that wrote the file, such as (2, 2, 4).
-        self.name, self.class_name, self.config = spec.name, spec.class_name, spec.config
+        self.name, self.class_name, self.config = spec.name, spec.class_name, dict(spec.config)
+        for key in (spec.saved_class, self.class_name, self.name):
+            if isinstance(options := build.given.get(key), Mapping):
+                self.config.update(options)
+        self.subject = f"the {spec.saved_class} layer {self.name!r} in {build.label}"
+        self.recorded: Sizes | None = None  # The shape of this call's result, if the file has it.
         self.trainable: bool = spec.config.get("trainable") is not False
         self.path = as_name(self.name)  # Where its weights lie in the graph.
         self.full_name = self.name
@@ -84,7 +91,27 @@ class Layer:
             raise
         except (Error, *MALFORMED) as error:
             cause = error if isinstance(error, Error) else f"{type(error).__name__}: {error}"
-            raise ModelFormatError(f"{self._subject()} cannot be built: {cause}") from error
+            raise ModelFormatError(f"{self.subject} cannot be built: {cause}") from error
+
+    def has(self, habit: releases.Habit) -> bool:
+        """Whether the Keras that wrote the file does this. Ask only where the answer matters."""
+        *others, answer = map(habit.of, self.build.writers)
+        if habit.changes_values and any(other != answer for other in others):
+            raise ModelFormatError(
+                f"{self.subject} computes different things in different releases of Keras 3, and "
+                "the file does not say which wrote it. Add that to its JSON, as in "
+                '"keras_version": "3.16.0", or load the model from a .keras file.'
+            )
+        return answer
+
+    def ask(self, option: str, *values: Any) -> NoReturn:
+        """Raise `ModelFormatError` for an option that Keras left out of the file."""
+        example = {self.spec.saved_class: {option: values[0]}}
+        raise ModelFormatError(
+            f"{self.subject} may have had {option}={' or '.join(map(repr, values))}: the Keras "
+            "that wrote it did not save which. Say so, by class or layer name, as in "
+            f"custom_layers={example}."
+        )
 
     @property
     def dtype(self) -> DType:
@@ -109,17 +136,17 @@ class Layer:
         """
         if ("array", name) not in self.cache:
             weights = self.weights if at is None else at
-            array = weights.take(name.rpartition("/")[2], shape, trainable and self.trainable)
+            array = weights.take(name, shape, trainable and self.trainable)
             if array is None:
                 raise ModelFormatError(
-                    f"{self._subject()} has no stored weight for its {name}. "
+                    f"{self.subject} has no stored weight for its {name}. "
                     "The weights may be those of another model."
                 )
-            self.cache["array", name] = array
+            self.cache["array", name] = self._with_update(array, name, weights)
         found: Array = self.cache["array", name]
         if shape is not None and not shapes.compatible(found.shape, tuple(shape)):
             raise ModelFormatError(
-                f"{self._subject()} needs a {name} of shape {shapes.shape_text(tuple(shape))}, "
+                f"{self.subject} needs a {name} of shape {shapes.shape_text(tuple(shape))}, "
                 f"but the stored one is {list(found.shape)}. The weights may be those of another "
                 "model."
             )
@@ -176,12 +203,20 @@ class Layer:
     def refuse(self, problem: str, key: str | None = None) -> NoReturn:
         """Raise `ModelFormatError`. `problem` follows "the layer", as in "has no kernel"."""
         raise ModelFormatError(
-            f"{self._subject()} {problem}. To build it yourself, pass "
+            f"{self.subject} {problem}. To build it yourself, pass "
             f"custom_layers={{{key or self.name!r}: lambda x, config, weights: ...}}."
         )
 
-    def _subject(self) -> str:
-        return f"the {self.spec.saved_class} layer {self.name!r} in {self.build.label}"
+    def _with_update(self, array: Array, name: str, weights: Weights) -> Array:
+        """Merge LoRA's two factors, which only an HDF5 model keeps apart from their weight."""
+        scope, slash, last = name.rpartition("/")
+        left, right = (weights.pop(f"{scope}{slash}lora_{last}_{part}") for part in "ab")
+        if left is None or right is None:
+            return array
+        rank = self.config.get("lora_rank")
+        if not rank or array.dtype.kind != "f":
+            self.refuse(f"has a LoRA update of its {name}, which only a .keras file has merged")
+        return np.asarray(array + (self.config.get("lora_alpha") or rank) / rank * (left @ right))
 
     def _find_rule(self) -> rules.Rule:
         from tfc.formats.keras import custom
@@ -190,8 +225,8 @@ class Layer:
 
     def _apply(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         rule = self.rule
-        if self.version >= (3,):
-            kwargs.pop("training", None)  # There, `predict` overrides what a call was given.
+        if self.has(releases.OVERRIDES_TRAINING):
+            kwargs.pop("training", None)
         if not rule.takes("training") and kwargs.pop("training", None):
             self.refuse("is called with training=True, and tfc builds for inference")
         if not args and kwargs:  # Keras 3 keeps a first argument that was given by name.
@@ -200,6 +235,8 @@ class Layer:
         mask = kwargs.pop("mask", None)
         if all(leaf is None for leaf in nest.flatten(mask)):
             mask = self.mask_of(args[0]) if args else None
+        if (first_mask := next(iter(nest.flatten(mask)), None)) is not None:
+            self.build.last_mask = first_mask
         if rule.takes("mask"):
             kwargs["mask"] = mask
         try:
@@ -210,7 +247,7 @@ class Layer:
             args, kwargs = nest.map_leaves(self._autocast, (args, kwargs))
         result = rule.build(self, *args, **kwargs)
         if rule.keeps_mask:
-            return self.masked(result, nest.flatten(mask)[0])
+            return self.masked(result, first_mask)
         return result
 
     def _autocast(self, x: Any) -> Any:

@@ -12,8 +12,9 @@ from tfc.graph import nest
 class Reference:
     """One result of one call of a layer. It is no tuple, so that it is a leaf of a nest."""
 
-    def __init__(self, layer: str, call: int, index: int) -> None:
+    def __init__(self, layer: str, call: int, index: int, shape: Any = None) -> None:
         self.layer, self.call, self.index = layer, call, index
+        self.shape = shape  # Keras 3 records it.
 
 
 class Call(NamedTuple):
@@ -102,7 +103,8 @@ def decode(value: Any) -> Any:
         return value
     kind = value.get("class_name")
     if kind == "__keras_tensor__":
-        return Reference(*value["config"]["keras_history"])
+        layer, call, index = value["config"]["keras_history"]
+        return Reference(layer, call, index, configs.plain(value["config"].get("shape")))
     if kind == "__tuple__":
         return tuple(map(decode, value["items"] if "items" in value else value["config"]["value"]))
     if kind in ("__slice__", "slice"):

@@ -31,10 +31,33 @@ class Weights:
         self.left = list(stored)
 
     def take(self, name: str, shape: Sizes | None, trainable: bool) -> Array | None:
-        """Return the next array, or the next of this name; None if there is no more."""
-        ending = (f"/{name}", f"/{name}:0")
-        index = next((i for i, item in enumerate(self.left) if item.name.endswith(ending)), 0)
-        return self.left.pop(index).read() if self.left else None
+        """Return the array of this name, or else the next one; None if there is no more."""
+        for ending in (name, name.rpartition("/")[2]):
+            if (array := self.pop(ending)) is not None:
+                return array
+        return self.left.pop(0).read() if self.left else None
+
+    def pop(self, name: str) -> Array | None:
+        """Return the next array whose name ends so, if there is one."""
+        for index, item in enumerate(self.left):
+            if item.name.endswith((f"/{name}", f"/{name}:0")):
+                return self.left.pop(index).read()
+        return None
+
+    def unused(self) -> list[Stored]:
+        """Return the arrays that no rule took, of the layer and its own sublayers."""
+        return self.left
+
+    def everything(self, layer: str) -> tuple[list[tuple[str, Stored]], bool]:
+        """Take all arrays, each with the path of its sublayer; and say if this is Keras's order."""
+        found = []
+        for item in self.left:
+            scopes, name = item.name.rpartition("/")[0] + "/", re.escape(layer)
+            # TensorFlow 1 numbers a scope whose name is taken.
+            own = re.search(rf"(^|/){name}/", scopes) or re.search(rf"(^|/){name}_\d+/", scopes)
+            found.append((scopes[own.end() if own else 0 :].rstrip("/"), item))
+        self.left = []
+        return found, True
 
     def named(self, key: str) -> Array | None:
         """Return an array that a .keras file keeps by name, not by number, if it is there."""
@@ -112,99 +135,3 @@ class Trial(Weights):
     def of_layers(self, specs: Sequence[Spec]) -> list[Weights] | None:
         self.shares = [self if self._is_share else Trial(is_share=True) for _ in specs]
         return list(self.shares)
-
-
-class Archive:
-    """What a .keras file holds beside its config, by path."""
-
-    def __init__(self, arrays: Mapping[str, Stored], groups: Sequence[str]) -> None:
-        self.arrays = arrays
-        self.asset: Callable[[str], bytes | None] = lambda path: None
-        self.children: dict[str, dict[str, None]] = defaultdict(dict)
-        self.placed: dict[tuple[str, str], str] = {}  # The path of each class and name so far.
-        for path in (*groups, *arrays):
-            while path:
-                path, _, name = path.rpartition("/")
-                if name in self.children[path]:
-                    break
-                self.children[path][name] = None
-
-
-class Tree(Weights):
-    """The arrays of one layer of a .keras file, which go by attribute and class, not by name."""
-
-    def __init__(self, archive: Archive, path: str = "") -> None:
-        self._archive, self._path = archive, path
-        self._children: dict[str, Tree] = {}
-        folder = self._below("vars")
-        numbers = sorted(filter(str.isdecimal, archive.children.get(folder, ())), key=int)
-        paths = (f"{folder}/{number}" for number in numbers)
-        super().__init__([archive.arrays[path] for path in paths if path in archive.arrays])
-
-    def named(self, key: str) -> Array | None:
-        stored = self._archive.arrays.get(self._below(f"vars/{key}"))
-        return None if stored is None else stored.read()
-
-    def asset(self, name: str) -> bytes | None:
-        return self._archive.asset(self._below(name))
-
-    def child(self, *attributes: str) -> Weights:
-        paths = [self._below(attribute) for attribute in attributes]
-        path = next((path for path in paths if path in self._archive.children), paths[0])
-        if path not in self._children:
-            self._children[path] = Tree(self._archive, path)
-        return self._children[path]
-
-    def everything(self) -> list[Stored]:
-        """Return the arrays of the layer and then, by their paths, of the layers in it."""
-        inner = sorted(self._archive.children.get(self._path, ()), key=_natural_order)
-        trees = (Tree(self._archive, self._below(name)) for name in inner if name != "vars")
-        return [*self.left, *(item for tree in trees for item in tree.everything())]
-
-    def of_layers(self, specs: Sequence[Spec]) -> list[Weights] | None:
-        archive = self._archive
-        folders = map(self._below, _LAYER_LISTS)
-        folder = next((path for path in folders if path in archive.children), self._below("layers"))
-        by_class = defaultdict(list)
-        for spec in specs:
-            if not spec.class_name.startswith("ops."):
-                own_name = _OWN_NAMES.get(spec.saved_class, spec.saved_class)
-                by_class[snake_case(own_name)].append(spec.name)
-        paths = {}
-        for kind, names in by_class.items():
-            paths.update(self._place(folder, kind, names))
-        return [Tree(archive, paths[s.name]) if s.name in paths else Weights() for s in specs]
-
-    def _place(self, folder: str, kind: str, names: list[str]) -> dict[str, str]:
-        """Match the layers of one class to their groups, whose numbers may have gaps."""
-        archive, pattern = self._archive, re.compile(rf"{re.escape(kind)}(_\d+)?")
-        groups = sorted(
-            filter(pattern.fullmatch, archive.children.get(folder, ())), key=_natural_order
-        )
-        own = names
-        if len(groups) < len(names):  # A layer that two models share is stored only once.
-            own = [name for name in names if (kind, name) not in archive.placed]
-        if len(groups) != len(own):
-            own, groups = names, [f"{kind}_{i}" if i else kind for i in range(len(names))]
-        for name, group in zip(own, groups, strict=True):
-            archive.placed[kind, name] = f"{folder}/{group}"
-        return {name: archive.placed[kind, name] for name in names}
-
-    def _below(self, name: str) -> str:
-        return f"{self._path}/{name}" if self._path else name
-
-
-# A config may have a class's public name, while its weights go by the name in Keras's source.
-_OWN_NAMES = {"GroupQueryAttention": "GroupedQueryAttention"}
-_LAYER_LISTS = ("layers", "_layer_checkpoint_dependencies", "_layers", "_pipeline_layers")
-
-
-def snake_case(class_name: str) -> str:
-    """Return what a .keras file calls the first layer of a class in a list."""
-    words = re.sub(r"(.)([A-Z][a-z]+)", r"\1_\2", re.sub(r"\W+", "", class_name))
-    return re.sub(r"([a-z])([A-Z])", r"\1_\2", words).lower()
-
-
-def _natural_order(name: str) -> tuple[str, int]:
-    stem, _, number = name.rpartition("_")
-    return (stem, int(number)) if number.isdecimal() else (name, 0)

@@ -9,8 +9,9 @@ from typing import Any
 
 import numpy as np
 
+from tfc.formats.keras import releases
 from tfc.formats.keras.layer import Layer
-from tfc.formats.keras.layers.shaping import rank_of, shape_of
+from tfc.formats.keras.layers.shaping import rank_of, reshape, shape_of, sizes
 from tfc.formats.keras.rules import REQUIRED, rule
 from tfc.graph.operation import Output
 
@@ -28,12 +29,26 @@ def gelu(x: Output, approximate: bool = False) -> Output:
 
 
 def softmax(x: Output, axis: Any = -1) -> Output:
-    """Return the softmax over an axis, or over several together."""
-    graph, axes = x.graph, list(axis) if isinstance(axis, list | tuple) else [axis]
-    if axes in ([-1], [rank_of(x) - 1]) and rank_of(x) <= 5:  # The limit of oneDNN's kernel.
-        return graph.softmax(x)
-    powers = graph.exp(x - graph.max(x, axes, keep_dims=True))
-    return powers / graph.sum(powers, axes, keep_dims=True)
+    """Return the softmax over an axis, over several together, or for None over all."""
+    return _over("Softmax", x, axis)
+
+
+def log_softmax(x: Output, axis: Any = -1) -> Output:
+    """Return the logarithm of `softmax`."""
+    return _over("LogSoftmax", x, axis)
+
+
+def _over(op_type: str, x: Output, axis: Any) -> Output:
+    """Bring the axes to the end, as one, since the op works on the last."""
+    graph, every = x.graph, range(rank_of(x))
+    axes = sorted({every[i] for i in (every if axis is None else np.ravel(axis))})
+    if axes == [every[-1]] and len(every) <= 5:  # The limit of oneDNN's kernel.
+        return graph.op(op_type, x)[0]
+    order = [*(i for i in every if i not in axes), *axes]
+    moved = graph.transpose(x, order)
+    shape = sizes(moved)
+    rows = reshape(moved, [math.prod(shape[: -len(axes)]), math.prod(shape[-len(axes) :])])
+    return graph.transpose(reshape(graph.op(op_type, rows)[0], shape), np.argsort(order).tolist())
 
 
 def _where(condition: Output, x: Any, y: Any) -> Output:
@@ -112,10 +127,10 @@ def activate(layer: Layer, activation: Any, x: Output) -> Output:
     key = _SYNONYMS.get(key, key)
     if not is_builtin or key not in _FUNCTIONS:
         layer.refuse(f"has the activation {name!r}, whose code is not in the file", key=name)
-    if key == "hardsigmoid" and layer.version < (3,):
+    if key == "hardsigmoid" and layer.has(releases.HAS_NARROW_HARD_SIGMOID):
         return clip(x * 0.2 + 0.5, 0, 1)
     if key == "sparsemax":
-        return _sparsemax(x, is_early=layer.version < (3, 16))
+        return _sparsemax(x, is_early=layer.has(releases.SUMS_TOTALS_IN_SPARSEMAX))
     return _FUNCTIONS[key](x)
 
 
@@ -189,9 +204,8 @@ def s_shaped_relu(layer: Layer, x: Output) -> Output:
 
 @rule("Softmax", options={"axis": -1}, ignored=["robust_masking"], keeps_mask=True)
 def softmax_layer(layer: Layer, x: Output, mask: Output | None = None) -> Output:
-    if mask is None or layer.version < (2, 4):
+    if mask is None or not layer.has(releases.MASKS_SOFTMAX):
         return softmax(x, layer["axis"])
     kept = layer.floats(mask)
     y = softmax(x * kept + (1 - kept) * -1e9, layer["axis"])
-    # Keras 3 came to zero a row that is masked as a whole.
-    return y * kept if layer.version >= (3, 10) else y
+    return y * kept if layer.has(releases.ZEROES_MASKED_SOFTMAX) else y

@@ -8,6 +8,7 @@ from functools import reduce
 from string import ascii_lowercase, ascii_uppercase
 from typing import Any
 
+from tfc.formats.keras import releases
 from tfc.formats.keras.layer import Layer
 from tfc.formats.keras.layers.activations import activate, softmax
 from tfc.formats.keras.layers.core import LORA, project
@@ -62,11 +63,16 @@ def attention(
 ) -> Any:
     graph, (query, value, *rest) = layer.graph, inputs
     query_mask, value_mask, *_ = *nest.flatten(mask), None
+    if "use_scale" not in layer.config:  # TensorFlow 1.14 and 2.0 save no options.
+        if query is value and "causal" not in layer.config:
+            layer.ask("causal", False, True)
+        layer.config["use_scale"] = bool(layer.weights.left)
     scores = _scores(layer, query, rest[0] if rest else value)
     allowed = [] if value_mask is None else [_flags(value_mask)[..., None, :]]
     if use_causal_mask or layer["causal"]:
         allowed.append(offsets(query, value, -2) >= 0)
-    weights = _weights(scores, allowed, -1, zeroes_empty_rows=layer.version >= (3, 16))
+    zeroes = value_mask is not None and layer.has(releases.ZEROES_MASKED_ATTENTION)
+    weights = _weights(scores, allowed, -1, zeroes)
     y = graph.batch_mat_mul_v2(weights, value)
     if query_mask is not None:
         y = layer.masked(graph.select_v2(_flags(query_mask)[..., None], y, 0), query_mask)
@@ -81,7 +87,7 @@ def _scores(layer: Layer, query: Output, key: Output) -> Output:
     sums = query[..., None, :] + key[..., None, :, :]
     if layer.class_name == "AdditiveAttention":
         terms = graph.tanh(sums)
-        if layer.config.get("use_scale", True):
+        if layer["use_scale"]:
             terms *= layer.weight("scale", shape_of(query)[-1:])
         return graph.sum(terms, -1)
     if mode != "concat":
@@ -129,7 +135,7 @@ def attention_with_heads(
 ) -> Any:
     graph = layer.graph
     masks = [query_mask, value_mask, key_mask]
-    if layer.version >= (2, 10):  # Before, the masks of its inputs did not reach it.
+    if layer.has(releases.MASKS_HEADS):
         found = layer.mask_of([query, value, key])
         masks = [own if given is None else given for given, own in zip(masks, found, strict=True)]
     allowed = _allowed(layer, query, value, masks, use_causal_mask)
@@ -151,7 +157,8 @@ def attention_with_heads(
     axes = range(1, rank - 1) if stated is None else [a % rank for a in nest.flatten(stated)]
     # Keras 3 has two implementations, which differ in a row that is masked as a whole.
     is_fused = not (layer["dropout"] or return_attention_scores or rank != 3)
-    zeroes = layer.version >= (3, 10) and not is_fused
+    is_masked = attention_mask is not None or any(mask is not None for mask in masks)
+    zeroes = is_masked and not is_fused and layer.has(releases.ZEROES_MASKED_SOFTMAX)
     y, weights = attend(queries, keys, values, allowed, list(axes), zeroes_empty_rows=zeroes)
     if gate is not None:
         y *= graph.sigmoid(gate)
@@ -242,5 +249,9 @@ def _project(layer: Layer, name: str, x: Output, made: list[Any], bound: int = 1
     bias = None
     if layer["use_bias"]:
         bias = reshape(layer.weight(f"{name}/bias", made, at=at), [columns])
+    # The config does not say that it is quantised: only the weights do.
+    has_scales = any(at is not layer.weights or "amax" in item.name for item in at.left)
+    if has_scales or not kernel.dtype.is_floating:
+        layer.refuse("is quantised, which tfc does not build in attention")
     y = project(reshape(layer.floats(x), [-1, rows]), reshape(kernel, [rows, columns]), bias)
     return reshape(y, [*sizes(x)[:-bound], *shape[bound:]])

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from tfc.formats.keras import configs
+from tfc.formats.keras import configs, releases
 from tfc.formats.keras.layer import Layer
 from tfc.formats.keras.layers.shaping import rank_of, shape_of, sizes
 from tfc.formats.keras.rules import REQUIRED, rule
@@ -139,7 +139,7 @@ def discretization(layer: Layer, x: Output) -> Output:
     dtype = _id_dtype(layer)
     if layer.version >= (3,):
         layer.weights.left.clear()  # What it learnt from is of no more use.
-    if layer.version >= (3, 12) and mode_of(layer) == "int":
+    if layer.has(releases.GIVES_NARROW_BINS) and mode_of(layer) == "int":
         dtype = dtypes.int32
     return encode(layer, ids, len(boundaries) + 1, dtype)
 

@@ -6,8 +6,10 @@ from typing import Any
 
 import numpy as np
 
+from tfc.formats.keras import releases
 from tfc.formats.keras.layer import Layer
 from tfc.formats.keras.layers.activations import activate
+from tfc.formats.keras.layers.convolution import padded
 from tfc.formats.keras.layers.core import project
 from tfc.formats.keras.layers.shaping import is_channels_first, per_axis, reshape, shape_of, sizes
 from tfc.formats.keras.layers.windows import convolve
@@ -189,14 +191,16 @@ class ConvLSTM(LSTM):
         rank, filters = len(image) - 1, layer["filters"]
         kernel, self.recurrent, bias = self._kernels_for(shape_of(x)[-1], rank)
         strides, dilation = per_axis(layer["strides"], rank), per_axis(layer["dilation_rate"], rank)
-        y = convolve(reshape(x, [-1, *image]), kernel, strides, layer["padding"], dilation)
+        y, padding = padded(layer, reshape(x, [-1, *image]), kernel, layer["padding"], dilation)
+        y = convolve(y, kernel, strides, padding, dilation)
         y = y if bias is None else x.graph.bias_add(y, bias)
         self._size = InputSpec(shape=(None, *shape_of(y)[1:-1], filters))
         return reshape(y, [steps, batch, *sizes(y)[1:]])
 
     def _recur(self, output: Output) -> Output:
         ones = [1] * (len(shape_of(output)) - 2)
-        return convolve(output, self.recurrent, ones, "same", ones)
+        output, padding = padded(self.layer, output, self.recurrent, "same", ones)
+        return convolve(output, self.recurrent, ones, padding, ones)
 
     def _kernels_for(self, channels: int | None, rank: int) -> list[Any]:
         layer, filters = self.layer, self.layer["filters"]
@@ -213,7 +217,7 @@ class ConvLSTM(LSTM):
                 arrays[:2] = [kernel.transpose(2, 3, 1, 0) for kernel in arrays[:2]]
             else:
                 arrays = self._joined_gates([*shapes, (filters,)])
-            if layer.build.backend == "theano":  # It convolves, where TensorFlow correlates.
+            if layer.has(releases.FLIPS_KERNELS):
                 arrays[:2] = [np.flip(kernel, tuple(range(rank))) for kernel in arrays[:2]]
             layer.cache["cell"] = self._as_weights(arrays)
         return list(layer.cache["cell"])

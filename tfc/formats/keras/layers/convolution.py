@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from tfc.formats.keras import releases
 from tfc.formats.keras.layer import Layer
 from tfc.formats.keras.layers import windows
 from tfc.formats.keras.layers.activations import activate
@@ -62,7 +63,8 @@ def _per_image(layer: Layer, x: Output, function: Callable[[Output], Output]) ->
 def _kernel(layer: Layer, name: str, shape: list[Any]) -> Output:
     """Return a kernel of (*window, inputs, outputs), however the file's Keras laid it out."""
     axes = tuple(range(len(shape) - 2))
-    if layer.version >= (2,) and layer.build.backend != "theano":
+    flips = layer.has(releases.FLIPS_KERNELS) and name != "depthwise_kernel"
+    if layer.version >= (2,) and not flips:
         return layer.weight(name, shape)
     if layer.version >= (2,):
         array = layer.array(name, shape)
@@ -75,18 +77,31 @@ def _kernel(layer: Layer, name: str, shape: list[Any]) -> Output:
         array = array.transpose(*(axis + 2 for axis in axes), 1, 0)
     else:
         array = layer.array(name, shape)
-    # Theano convolves, where the others correlate.
-    return layer.weight(
-        name, value=np.flip(array, axes) if layer.build.backend == "theano" else array
-    )
+    return layer.weight(name, value=np.flip(array, axes) if flips else array)
+
+
+def padded(
+    layer: Layer, x: Output, kernel: Output, padding: str, dilation: list[int]
+) -> tuple[Output, str]:
+    """Return an input and a padding that mean in TensorFlow what these do in the file's Keras."""
+    if padding != "same" or not layer.has(releases.PADS_MORE_BEFORE):
+        return x, padding
+    reach = windows.spans(sizes(kernel)[:-2], dilation)
+    # It pads both sides alike, and crops the result of all but a separable convolution.
+    cropped = not layer.class_name.startswith("Separable")
+    return windows.pad(x, [(span // 2, (span - cropped) // 2) for span in reach]), "valid"
+
+
+def _dilation(layer: Layer) -> list[int]:
+    is_plain = not layer.class_name.startswith("Depthwise") and "Transpose" not in layer.class_name
+    if is_plain or not layer.has(releases.DILATES_ONLY_PLAIN_KERNELS):
+        return _option(layer, "dilation_rate")
+    return [1] * spatial_rank(layer)
 
 
 def _slide(layer: Layer, function: Callable[..., Output], x: Output, kernel: Output) -> Output:
-    padding, dilation = layer["padding"], _option(layer, "dilation_rate")
-    if padding == "same" and layer.build.backend == "theano":
-        reach = windows.spans(_option(layer, "kernel_size"), dilation)
-        x, padding = windows.pad(x, [(span // 2, (span - 1) // 2) for span in reach]), "valid"
-    return function(x, kernel, _option(layer, "strides"), padding, dilation)
+    x, padding = padded(layer, x, kernel, layer["padding"], _dilation(layer))
+    return function(x, kernel, _option(layer, "strides"), padding, _dilation(layer))
 
 
 @rule("Conv1D", "Conv2D", "Conv3D", options={**_FILTERS, "groups": 1}, ignored=LORA)
@@ -144,9 +159,17 @@ def transposed(layer: Layer, x: Output) -> Output:
             kernel = graph.transpose(kernel, [0, 1, 3, 2])
         else:
             kernel = _kernel(layer, "kernel", [*window, filters, channels])
-        kernel = _spread(kernel, _option(layer, "dilation_rate"))
-        batch, *lengths, _ = sizes(x)
-        lengths, strides = _transposed_lengths(layer, lengths), _option(layer, "strides")
+        kernel = _spread(kernel, _dilation(layer))
+        (batch, *given, _), reach = sizes(x), windows.spans(window, _dilation(layer))
+        strides, padding = _option(layer, "strides"), layer["padding"]
+        lengths, kept = _transposed_lengths(layer, given, reach), None
+        if padding != "valid" and layer.has(releases.PADS_MORE_BEFORE):
+            if padding == "same" and any(span % 2 == 0 for span in reach):
+                layer.refuse("has an even kernel and 'same' padding, which Theano crops amiss")
+            starts = [span // 2 if padding == "same" else span - 1 for span in reach]
+            kept = [slice(at, at + size) for at, size in zip(starts, lengths, strict=True)]
+            lengths = [n * s + k - 1 for n, s, k in zip(given, strides, reach, strict=True)]
+            padding = "valid"
 
         def apply(x: Output) -> Output:
             row = [1] if rank == 1 else []
@@ -156,25 +179,37 @@ def transposed(layer: Layer, x: Output) -> Output:
                 graph.expand_dims(kernel, 0) if row else kernel,
                 x,
                 strides=[1, *row, *strides, 1],
-                padding=layer["padding"].upper(),
+                padding=padding.upper(),
             )[0]
 
-        return windows.as_image(x, apply) if rank == 1 else apply(x)
+        y = windows.as_image(x, apply) if rank == 1 else apply(x)
+        return y if kept is None else y[(slice(None), *kept)]
 
     return _per_image(layer, x, function)
 
 
-def _transposed_lengths(layer: Layer, given: list[Any]) -> list[Any]:
+def _transposed_lengths(layer: Layer, given: list[Any], reach: list[int]) -> list[Any]:
+    rank, padding = len(given), layer["padding"]
+    spatial = slice(-rank, None) if is_channels_first(layer) else slice(-rank - 1, -1)
     if stated := layer["output_shape"]:  # Keras 1
-        return list(stated[-2:] if is_channels_first(layer) else stated[-3:-1])
-    reach = windows.spans(_option(layer, "kernel_size"), _option(layer, "dilation_rate"))
+        return list(stated[spatial])
     strides, extras = _option(layer, "strides"), _option(layer, "output_padding")
+    # Keras 3 long omitted `output_padding`, but recorded the shape that it gave.
+    shape = None if "output_padding" in layer.config else layer.recorded
+    recorded = list(shape)[spatial] if shape else [None] * rank
     lengths = []
-    for size, span, stride, extra in zip(given, reach, strides, extras, strict=True):
-        if layer["padding"] == "valid":
-            last = max(span, stride) if extra is None else span + extra
-        else:
-            last = stride if extra is None else span % 2 + extra
+    for size, span, stride, extra, known in zip(
+        given, reach, strides, extras, recorded, strict=True
+    ):
+        least = {"valid": span, "same": span % 2, "full": 2 - span}[padding]
+        usual = {"valid": max(span, stride), "same": stride, "full": least}[padding]
+        last = usual if extra is None else least + extra
+        if known is not None and isinstance(size, int):
+            last = known - (size - 1) * stride
+            if last != usual and not 0 <= last - least < stride:
+                layer.refuse(
+                    f"omits its output_padding, and none turns {size} into the recorded {known}"
+                )
         lengths.append((size - 1) * stride + last)
     return lengths
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from tfc.formats.keras import configs
+from tfc.formats.keras import configs, releases
 from tfc.formats.keras.layer import Layer
 from tfc.formats.keras.layers.activations import activate
 from tfc.formats.keras.layers.shaping import reshape, shape_of, sizes
@@ -10,7 +10,7 @@ from tfc.formats.keras.rules import REQUIRED, rule
 from tfc.graph.operation import Output
 from tfc.handles import dtypes
 
-# A saved kernel has its low-rank update merged in, so these options no longer matter.
+# `Layer.array` merges a low-rank update, where the file has not.
 LORA = ("lora_rank", "lora_alpha")
 
 _DENSE = {"units": REQUIRED, "activation": None, "use_bias": True}
@@ -76,10 +76,12 @@ def ternary_dense(layer: Layer, x: Output) -> Output:
 @rule("Highway", options={"activation": None, "use_bias": True}, ignored=["transform_bias"])
 def highway(layer: Layer, x: Output) -> Output:
     width = shape_of(x)[-1]
-    kernels = [layer.weight(name, (width, width)) for name in ("kernel", "carry_kernel")]
-    biases = [layer.weight(n, (width,)) if layer["use_bias"] else None for n in ("bias", "carry")]
-    gate = layer.graph.sigmoid(project(x, kernels[1], biases[1]))
-    y = activate(layer, layer["activation"], project(x, kernels[0], biases[0]))
+    names = ["kernel", "carry_kernel", "bias", "carry"][: 4 if layer["use_bias"] else 2]
+    if layer["use_bias"] and layer.has(releases.LISTS_HIGHWAY_BY_GATE):
+        names[1:3] = names[2], names[1]
+    found = {name: layer.weight(name, (width,) * (1 + ("kernel" in name))) for name in names}
+    gate = layer.graph.sigmoid(project(x, found["carry_kernel"], found.get("carry")))
+    y = activate(layer, layer["activation"], project(x, found["kernel"], found.get("bias")))
     return gate * y + (1 - gate) * x
 
 
@@ -107,6 +109,8 @@ def _table(layer: Layer) -> Output:
 def _look_up(layer: Layer, x: Output, scale: Output | None = None) -> Output:
     graph = layer.graph
     indices = x if x.dtype in (dtypes.int32, dtypes.int64) else graph.cast(x, dtypes.int32)
+    if layer.has(releases.WRAPS_INDICES):
+        indices = graph.select_v2(indices < 0, indices + layer["input_dim"], indices)
     y = layer.floats(graph.gather_v2(_table(layer), indices, 0))
     if scale is not None:
         y /= graph.gather_v2(scale, indices, 0)[..., None]

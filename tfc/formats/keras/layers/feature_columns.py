@@ -51,6 +51,21 @@ class _Column(NamedTuple):
         )
 
 
+def inputs_of(config: Mapping[str, Any], shapes: Mapping[str, Any]) -> dict[str, dict[str, Any]]:
+    """Return the config of an input for each feature that the columns read, sorted by key."""
+    found: dict[str, dict[str, Any]] = {}
+    pending = [_Column.of(entry) for entry in config["feature_columns"]]
+    while pending:
+        column = pending.pop()
+        if "key" not in column.config:
+            pending += column.leaves if column.kind == "Crossed" else [column.inner]
+        elif column.kind != "Raw" or column.name not in found:  # A crossing states no dtype.
+            dtype = column.config.get("dtype", "string" if column.kind == "Raw" else "int64")
+            shape = shapes.get(column.name) or [None, *column.config.get("shape", [None])]
+            found[column.name] = {"dtype": dtype, "batch_shape": [None, *shape[1:]]}
+    return dict(sorted(found.items()))
+
+
 @rule("DenseFeatures", options={"feature_columns": REQUIRED}, casts=False)
 def dense_features(layer: Layer, features: _Features) -> Output:
     columns = sorted(map(_Column.of, layer["feature_columns"]), key=lambda column: column.name)

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from tfc import image
+from tfc.formats.keras import releases
 from tfc.formats.keras.layer import Layer
 from tfc.formats.keras.layers.activations import clip
 from tfc.formats.keras.layers.shaping import is_channels_first, rank_of, shape_of, size_of, sizes
@@ -88,7 +89,7 @@ def resizing(layer: Layer, x: Output) -> Output:
         (layer["height"], layer["width"]),
         **{key: layer[key] for key in (*keys, "fill_value")},
     )
-    if x.dtype.is_integer and layer.version >= (3, 6):  # Since then, integers stay integers.
+    if x.dtype.is_integer and layer.has(releases.RESIZES_TO_INTEGERS):
         limits = np.iinfo(x.dtype.numpy)
         y = graph.cast(clip(graph.round(y), float(limits.min), float(limits.max)), x.dtype)
     else:
@@ -119,9 +120,9 @@ def random_crop(layer: Layer, x: Output) -> Output:
     """Outside training, Keras has resized the image, cropped it, or left it alone."""
     is_first, size = is_channels_first(layer), (layer["height"], layer["width"])
     images = layer.floats(planes_last(x, is_first))
-    if layer.version >= (3, 8) or shape_of(images)[-3:-1] == size:
+    if shape_of(images)[-3:-1] == size or layer.has(releases.SKIPS_RANDOM_CROP):
         return layer.floats(x)
-    if not (2, 7) <= layer.version < (3, 6):
+    if not layer.has(releases.RESIZES_IN_RANDOM_CROP):
         layer.refuse("changes the size of its input by a rule that only its own Keras had")
     return planes_restored(layer.floats(resize(images, size, crop_to_aspect_ratio=True)), is_first)
 

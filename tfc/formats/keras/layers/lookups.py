@@ -6,6 +6,8 @@ from typing import Any
 
 import numpy as np
 
+from tfc.errors import ModelFormatError
+from tfc.files import UNDECODED, decode
 from tfc.formats.keras.layer import Layer
 from tfc.formats.keras.layers import categories
 from tfc.formats.keras.rules import rule
@@ -99,8 +101,17 @@ class Vocabulary:
     def _read(self) -> list[Any]:
         layer, special = self._layer, self._special
         stated, data = layer["vocabulary"], layer.weights.asset("vocabulary.txt")
-        if data is not None:
-            tokens: list[Any] = _lines(data)
+        text = None if data is None else decode(data)
+        if text is not None and UNDECODED in text:  # Keras writes in its machine's encoding.
+            if stated is None or isinstance(stated, str):
+                raise ModelFormatError(
+                    f"{layer.subject} has a vocabulary.txt that is not valid UTF-8, and does not "
+                    "name its encoding. Convert that file to UTF-8, or save the model again with "
+                    "PYTHONUTF8=1."
+                )
+            text = None
+        if text is not None:
+            tokens: list[Any] = _lines(text)
         elif isinstance(stated, str):
             layer.refuse(f"reads its vocabulary from {stated!r}, which is no part of the model")
         elif stated is None:
@@ -113,7 +124,7 @@ class Vocabulary:
             tokens = [None if token == "None" else int(token) for token in tokens if token != ""]
         if tokens[: len(special)] == special:
             tokens = tokens[len(special) :]
-        if data is not None and self._is_text:
+        if text is not None and self._is_text:
             tokens = _with_newline(tokens)
         if len(set(tokens)) < len(tokens):
             layer.refuse("has a vocabulary with repeated tokens")
@@ -146,12 +157,7 @@ def _array(tokens: list[Any], is_text: bool) -> Array:
     return np.array(tokens, np.int64)
 
 
-def _lines(data: bytes) -> list[str]:
-    """Keras writes a vocabulary as text of the machine that it runs on."""
-    try:
-        text = data.decode()
-    except UnicodeDecodeError:
-        text = data.decode("cp1252")
+def _lines(text: str) -> list[str]:
     is_from_windows = text.count("\r\n") == text.count("\n")
     return text.split("\r\n" if is_from_windows else "\n")
 

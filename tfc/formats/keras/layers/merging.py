@@ -6,6 +6,7 @@ from functools import reduce
 from string import ascii_letters
 from typing import Any
 
+from tfc.formats.keras import releases
 from tfc.formats.keras.layer import Layer
 from tfc.formats.keras.layers.normalization import unit_length
 from tfc.formats.keras.layers.shaping import per_axis, rank_of
@@ -20,13 +21,12 @@ _OPS = {
     "Multiply": "Mul",
     "Subtract": "Sub",
 }
-# From here on, a merged step counts if any of its parts does, and masked parts are left out.
-_ANY_MASK = (3, 4)
 
 
 def _masks(layer: Layer, xs: list[Output]) -> list[Output | None]:
-    """Early Keras 3 does not see the masks of a list."""
-    return [None] * len(xs) if (3,) <= layer.version < _ANY_MASK else list(layer.mask_of(xs))
+    masks = list(layer.mask_of(xs))
+    is_masked = any(mask is not None for mask in masks)
+    return [None] * len(xs) if is_masked and layer.has(releases.MISSES_MASKS_OF_LISTS) else masks
 
 
 def _alike(layer: Layer, xs: list[Output]) -> list[Output]:
@@ -50,7 +50,7 @@ def elementwise(layer: Layer, xs: list[Output]) -> Output:
     xs = [x if rank_of(x) in (0, rank) else _widened(x, rank) for x in xs]
     known = [mask for mask in masks if mask is not None]
     mask = reduce(graph.logical_and, known) if known else None
-    if known and layer.version >= _ANY_MASK:
+    if known and layer.has(releases.MERGES_UNMASKED_PARTS):
         mask = reduce(graph.logical_or, known) if len(known) == len(xs) else None
         if kind in ("Maximum", "Minimum", "Multiply"):
             return layer.masked(_merge_unmasked(layer, xs, masks), mask)
@@ -90,7 +90,7 @@ def concatenate(layer: Layer, xs: Any) -> Output:
         if mask is not None and rank_of(mask) < rank_of(x):
             mask = mask[..., None]
         spread.append(graph.broadcast_to(True if mask is None else mask, graph.shape(x)))
-    combine = graph.any if layer.version >= _ANY_MASK else graph.all
+    combine = graph.any if layer.has(releases.MERGES_UNMASKED_PARTS) else graph.all
     return layer.masked(y, combine(graph.concat_v2(spread, layer["axis"]), -1))
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections import Counter
 from typing import Any
 
@@ -11,12 +12,14 @@ from tfc.formats.keras.configs import Spec
 from tfc.formats.keras.layer import Build, Layer
 from tfc.formats.keras.rules import REQUIRED, rule
 from tfc.formats.keras.topology import Reference
-from tfc.formats.keras.weights import Groups, Trial, Weights
+from tfc.formats.keras.weights import Groups, Sizes, Trial, Weights
 from tfc.graph import building, nest
 from tfc.graph.operation import Output
 from tfc.graph.scopes import as_name
 from tfc.graphdef import limits
 from tfc.handles import dtypes
+
+_KEEPS_SHAPE = re.compile(r"Activation|Softmax|ELU|(Leaky)?ReLU|\w*Dropout(\dD)?|\w+Normalization")
 
 
 @rule(
@@ -27,8 +30,10 @@ from tfc.handles import dtypes
 )
 def sequential(model: Layer, x: Any, mask: Any = None) -> Any:
     x, specs = _with_masks(model, x, mask), _specs(model)
-    for layer in _layers(model, specs, {spec.name for spec in specs}, x).values():
+    layers = _layers(model, specs, {spec.name for spec in specs}, x).values()
+    for layer, shape in zip(layers, _results_in_row(model), strict=True):
         if layer.class_name != "InputLayer":
+            layer.recorded = shape
             x = _call(model, layer, [x], {})
     return x
 
@@ -48,6 +53,10 @@ def functional(model: Layer, x: Any, mask: Any = None) -> Any:
     topology.count_from_zero(specs, calls, ends, model.version)
     pending, given = topology.needed_calls(calls, ends), _match_inputs(model, x)
     layers = _layers(model, specs, {*given, *(name for name, _ in pending)}, x)
+    last = topology.references_in(ends)
+    recorded = {(r.layer, r.call): model.recorded for r in last if len(last) == 1}
+    used = (r for found in calls.values() for call in found for r in call.references())
+    recorded.update({(r.layer, r.call): r.shape for r in used})
     results = {(name, 0): [layers[name](tensor)] for name, tensor in given.items()}
 
     def resolve(value: Any) -> Any:
@@ -64,6 +73,7 @@ def functional(model: Layer, x: Any, mask: Any = None) -> Any:
             call = calls[name][number]
             if all((r.layer, r.call) in results for r in call.references()):
                 args, kwargs = nest.map_leaves(resolve, (call.args, call.kwargs))
+                layers[name].recorded = recorded.get((name, number))
                 results[name, number] = flatten(_call(model, layers[name], args, kwargs))
             else:
                 waiting.append((name, number))
@@ -99,6 +109,17 @@ def flatten(value: Any) -> list[Any]:
     if isinstance(value, list | tuple):
         return [leaf for item in value for leaf in flatten(item)]
     return [value]
+
+
+def _results_in_row(model: Layer) -> list[Sizes | None]:
+    """Return the shape of each result in a Sequential, where a later layer has recorded it."""
+    shapes = [model.recorded]
+    for entry in model["layers"][:0:-1]:
+        built = configs.plain((entry.get("build_config") or {}).get("input_shape"))
+        shapes.append(
+            built or (shapes[-1] if _KEEPS_SHAPE.fullmatch(entry["class_name"]) else None)
+        )
+    return shapes[::-1]
 
 
 def _with_masks(model: Layer, x: Any, mask: Any) -> Any:
@@ -145,9 +166,7 @@ def _call(model: Layer, layer: Layer, args: list[Any], kwargs: dict[str, Any]) -
 
 
 def _specs(model: Layer) -> list[Spec]:
-    specs = [configs.spec_of(entry, model.version) for entry in model["layers"]]
-    for spec, entry in zip(specs, model["layers"], strict=True):
-        spec.config["name"] = entry.get("name") or spec.name
+    specs = configs.layers_in(model.spec)
     counts = Counter(spec.name for spec in specs)
     if repeated := [name for name, count in counts.items() if count > 1]:
         raise ValueError(f"it has several layers named {listing(repeated, 3)}")
@@ -170,7 +189,7 @@ def _layers(model: Layer, specs: list[Spec], needed: set[str], x: Any) -> dict[s
 def _shares_by_position(model: Layer, specs: list[Spec], x: Any) -> list[Weights]:
     """Where names do not help, a trial build counts the weights of each layer."""
     counters = Trial()
-    trial = Build(model.build.label, model.version, model.build.backend, model.build.custom)
+    trial = Build(model.build.label, model.build.writers, model.build.given)
     with trial.graph:
         stand_ins = nest.map_leaves(lambda t: trial.graph.placeholder(t.dtype, t.shape), x)
         Layer(trial, model.spec, counters)(stand_ins)

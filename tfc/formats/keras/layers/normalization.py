@@ -7,6 +7,8 @@ from typing import Any
 
 import numpy as np
 
+from tfc import nn
+from tfc.formats.keras import releases
 from tfc.formats.keras.layer import Layer
 from tfc.formats.keras.layers.shaping import rank_of, reshape, shape_of, sizes
 from tfc.formats.keras.rules import REQUIRED, rule
@@ -40,8 +42,11 @@ def _along(layer: Layer, name: str, x: Output, trainable: bool = True) -> Output
     stored = [shape[axis] for axis in axes]
     if layer.class_name == "BatchNormalization" and len(axes) > 1:
         stored = spread
+    elif layer.class_name == "LayerNormalization":
+        # It stores the axes in the stated order, and then reshapes where it should transpose.
+        stored = [shape[axis] for axis in np.ravel(layer["axis"])]
     weight = layer.weight(name, stored, trainable=trainable)
-    if axes[0] == len(shape) - len(axes):
+    if stored == spread[len(shape) - len(stored) :]:
         return weight
     return reshape(weight, [-1 if size is None else size for size in spread])
 
@@ -54,10 +59,6 @@ def _affine(layer: Layer, x: Output) -> tuple[Output | None, Output | None]:
 def _scaled(y: Output, gamma: Output | None, beta: Output | None) -> Output:
     y = y if gamma is None else y * gamma
     return y if beta is None else y + beta
-
-
-def _standardized(layer: Layer, x: Output, mean: Output, variance: Output) -> Output:
-    return (x - mean) * layer.graph.rsqrt(variance + float(layer["epsilon"]))
 
 
 @rule(
@@ -75,26 +76,39 @@ def batch_normalization(layer: Layer, x: Output, training: bool = False) -> Outp
     if layer["mode"] == 1:  # Keras 1: by each example's own statistics.
         mean, variance = moments(x, [-1])
         return _scaled((x - mean) / (graph.sqrt(variance + epsilon) + epsilon), gamma, beta)
-    # In tf.keras, a frozen layer keeps to its stored statistics even so.
-    if layer["mode"] == 2 or (training and (layer.trainable or layer.build.backend != "tf.keras")):
+    is_rough = layer.has(releases.ADDS_EPSILON_TO_DEVIATION)
+    has_deviation = layer.has(releases.STORES_DEVIATIONS)
+    is_frozen = not layer.trainable and layer.has(releases.FREEZES_STATISTICS)
+    if layer["mode"] == 2 or (training and not is_frozen):
         if layer["renorm"]:
             layer.refuse("is called with training=True, and has renorm")
         mean, variance = moments(x, [i for i in range(rank_of(x)) if i not in _axes(layer, x)])
-    elif rank_of(x) == 4 and _axes(layer, x) == [3] and x.dtype is dtypes.float32:
+        variance = graph.sqrt(variance + epsilon) if has_deviation else variance
+    elif not is_rough and rank_of(x) == 4 and _axes(layer, x) == [3] and x.dtype is dtypes.float32:
         ones = np.ones(shape_of(mean)[0] or 0, np.float32)
         terms = ones if gamma is None else gamma, 0 * ones if beta is None else beta, mean, variance
         return graph.op("FusedBatchNormV3", x, *terms, epsilon=epsilon, is_training=False)[0]
-    factor = _scaled(graph.rsqrt(variance + epsilon), gamma, None)
+    if is_rough:
+        factor = 1 / ((variance if has_deviation else graph.sqrt(variance)) + epsilon)
+    else:
+        factor = graph.rsqrt(variance + epsilon)
+    factor = _scaled(factor, gamma, None)
     return x * factor + _scaled(-mean, factor, beta)
 
 
 @rule("LayerNormalization", options={**_AFFINE, "rms_scaling": False}, keeps_mask=True)
 def layer_normalization(layer: Layer, x: Output) -> Output:
-    x = layer.floats(x)
-    mean, variance = moments(x, _axes(layer, x))
+    x, axes, epsilon = layer.floats(x), _axes(layer, x), float(layer["epsilon"])
+    if layer.version >= (3,) and "rms_scaling" not in layer.config:
+        # Early Keras 3 omits it. With it there is a gamma and no beta, whatever the config says.
+        stored, stated = layer.weights.left, layer["scale"] + layer["center"]
+        layer.config["rms_scaling"] = len(stored) == 1 and (
+            stated != 1 or (layer["center"] and stored[0].name.endswith("gamma"))
+        )
     if layer["rms_scaling"]:
-        return x * layer.graph.rsqrt(variance + float(layer["epsilon"])) * _along(layer, "gamma", x)
-    return _scaled(_standardized(layer, x, mean, variance), *_affine(layer, x))
+        return x * layer.graph.rsqrt(moments(x, axes)[1] + epsilon) * _along(layer, "gamma", x)
+    y: Output = nn.layer_norm(x, *_affine(layer, x), axis=tuple(axes), epsilon=epsilon)
+    return y
 
 
 @rule("GroupNormalization", options={**_AFFINE, "groups": 32}, keeps_mask=True)
@@ -106,7 +120,7 @@ def group_normalization(layer: Layer, x: Output, mask: Output | None = None) -> 
     groups = shape[axis] if layer["groups"] == -1 else layer["groups"]
     grouped = reshape(x, [*shape[:axis], groups, shape[axis] // groups, *shape[axis + 1 :]])
     within = [i for i in range(1, len(shape) + 1) if i != axis]
-    y = _standardized(layer, grouped, *moments(grouped, within))
+    y = nn.layer_norm(grouped, axis=tuple(within), epsilon=float(layer["epsilon"]))
     return _scaled(reshape(y, shape), *_affine(layer, x))
 
 
@@ -119,7 +133,8 @@ def rms_normalization(layer: Layer, x: Output) -> Output:
 
 @rule("UnitNormalization", options={"axis": -1}, keeps_mask=True)
 def unit_normalization(layer: Layer, x: Output) -> Output:
-    return unit_length(layer.floats(x), _axes(layer, x), 1e-6 if layer.version < (3, 6) else 1e-12)
+    least = 1e-12 if layer.has(releases.FLOORS_LENGTHS_LOW) else 1e-6
+    return unit_length(layer.floats(x), _axes(layer, x), least)
 
 
 @rule("SpectralNormalization", options={"layer": REQUIRED}, ignored=["power_iterations"])

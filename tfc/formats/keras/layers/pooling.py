@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 
+from tfc.formats.keras import releases
 from tfc.formats.keras.layer import Layer
 from tfc.formats.keras.layers import windows
 from tfc.formats.keras.layers.shaping import (
@@ -43,7 +44,7 @@ def pooling(layer: Layer, x: Output) -> Output:
     window = per_axis(layer["pool_size"], rank)
     strides = per_axis(layer["strides"] or window, rank)
     x = channels_last(layer, x if is_max else layer.floats(x))
-    if layer["padding"] != "same" or layer.build.backend != "theano":
+    if layer["padding"] != "same" or not layer.has(releases.PADS_MORE_BEFORE):
         return channels_restored(layer, pool(x, is_max, window, strides, layer["padding"]))
     # Theano's "same" pads more before than after.
     before = [size - 2 if size > 2 and size % 2 else size - 1 for size in window]
@@ -61,7 +62,7 @@ def global_pooling(layer: Layer, x: Output, mask: Output | None = None) -> Outpu
     if "Max" in layer.class_name:
         return graph.max(x, axes, keep_dims=keep)
     x = layer.floats(x)
-    if mask is None or len(axes) > 1 or layer.version < (2, 2, 3):
+    if mask is None or len(axes) > 1 or not layer.has(releases.MASKS_AVERAGE):
         return graph.mean(x, axes, keep_dims=keep)
     kept = graph.expand_dims(layer.floats(mask), 3 - first)
     return graph.sum(x * kept, axes, keep_dims=keep) / graph.sum(kept, axes, keep_dims=keep)

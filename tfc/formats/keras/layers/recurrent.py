@@ -8,13 +8,13 @@ from typing import Any
 import numpy as np
 
 from tfc import rnn
-from tfc.formats.keras import configs
+from tfc.formats.keras import configs, releases
 from tfc.formats.keras.layer import Layer
 from tfc.formats.keras.layers import cells
 from tfc.formats.keras.layers.shaping import is_channels_first, rank_of, shape_of, sizes
-from tfc.formats.keras.layers.wrappers import hands_on_masks
+from tfc.formats.keras.layers.wrappers import handed_on
 from tfc.formats.keras.rules import REQUIRED, rule
-from tfc.formats.keras.weights import snake_case
+from tfc.formats.keras.trees import snake_case
 from tfc.graph import building, nest
 from tfc.graph.operation import Output
 from tfc.graph.scopes import as_name
@@ -63,16 +63,21 @@ def recurrent(
         x, initial_state = x[0], x[1:] or initial_state
     given = [layer.graph.convert(part) for part in nest.flatten(initial_state) if part is not None]
     mask = passed_on = nest.flatten(mask)[0]
-    if layer.version >= (3,) and given and mask is layer.mask_of(x):
-        mask = None  # Keras 3 finds an input's mask only in a call with no other tensor.
+    if given and mask is layer.mask_of(x) and layer.has(releases.MISSES_MASK_BESIDE_STATE):
+        mask = None
+    if mask is None and layer.has(releases.KEEPS_LAST_MASK):
+        if layer.build.has_masked_branches:
+            layer.refuse("has no mask of its own, so TensorFlow.js may give it another branch's")
+        mask = layer.build.last_mask
     stack = _cells_of(layer)
     if given and len(given) != (count := sum(cell.parts for cell in stack)):
         raise ValueError(f"its state has {count} parts, but it is given {len(given)}")
-    if len(stack) > 1 and layer.version < (2, 2, 3) and (given or layer["return_state"]):
+    exchanges = len(stack) > 1 and (given or layer["return_state"])
+    if exchanges and layer.has(releases.REVERSES_STACKED_STATES):
         layer.refuse("exchanges the states of stacked cells, whose order that Keras leaves open")
 
     y, states = _Run(layer, mask).through(stack, layer.floats(x), given)
-    y = layer.masked(y, passed_on if layer["return_sequences"] and hands_on_masks(layer) else None)
+    y = layer.masked(y, handed_on(layer, passed_on) if layer["return_sequences"] else None)
     return [y, *states] if layer["return_state"] else y
 
 
@@ -127,15 +132,29 @@ class _Run:
         if mask is None:
             return y
         each_step = layer["return_sequences"]
-        if layer["zero_output_for_mask"] and not (self._is_convolving and layer.version < (3,)):
+        habit = releases.STARTS_UNROLLED_AT_ZERO if layer["unroll"] else releases.STARTS_AT_ZERO
+        if layer["zero_output_for_mask"] and self._heeds_zeroing():
             shown = mask if each_step else mask[-1]
-        elif (has_start or layer["stateful"]) and _is_from_tf_keras(layer, layer.config):
+        elif (has_start or layer["stateful"]) and layer.has(habit):
             # It repeats the last output, and there is none before the first step that counts.
             counts = graph.cast(mask, dtypes.int32)
             shown = (graph.cumsum(counts, 0) if each_step else graph.sum(counts, 0)) > 0
         else:
             return y
         return graph.select_v2(_widened(shown, y), y, 0)
+
+    def _heeds_zeroing(self) -> bool:
+        layer = self._layer
+        if self._is_convolving:
+            return layer.version >= (3,)
+        suits_cudnn = (
+            layer.class_name in ("LSTM", "GRU")
+            and (layer["activation"], layer["recurrent_activation"]) == ("tanh", "sigmoid")
+            and layer["use_bias"]
+            and layer.config.get("reset_after", layer.class_name == "LSTM")
+            and not (layer["unroll"] or layer.config.get("recurrent_dropout"))
+        )
+        return not (suits_cudnn and layer.has(releases.REPEATS_MASKED_STEPS))
 
     def _zeros(self, cell: cells.Cell, driven: Output) -> list[Output]:
         *outer, columns = sizes(driven)[1:]
@@ -159,7 +178,7 @@ class _Run:
         graph, layer = self._graph, self._layer
         if not is_given:
             return kept
-        if layer.version >= (3,) or not _is_from_tf_keras(layer, layer.config):
+        if not layer.has(releases.PREFERS_KEPT_STATE):
             return start
         # tf.keras takes a given state only while the kept one is zero.
         has_run = graph.any(graph.not_equal(graph.reshape(graph.pack(kept), [-1]), 0), 0)
@@ -188,14 +207,6 @@ class _Run:
 
 def _widened(mask: Output, like: Output) -> Output:
     return mask[(..., *[None] * (rank_of(like) - rank_of(mask)))]
-
-
-def _is_from_tf_keras(layer: Layer, config: dict[str, Any]) -> bool:
-    """Whether a recurrent layer is of tf.keras 1.13 or later, which treats masks in its own way.
-
-    Up to 2.3 it shares its version numbers with the Keras of many backends, but not `time_major`.
-    """
-    return layer.version >= (2, 4) or "time_major" in config
 
 
 def _cells_of(layer: Layer) -> list[cells.Cell]:
@@ -282,7 +293,7 @@ def bidirectional(
     if is_sequence := inner.config.get("return_sequences"):
         backward = layer.graph.reverse_v2(backward, [0 if inner.config.get("time_major") else 1])
     merged = nest.flatten(_MERGES[mode](forward, backward))
-    mask = mask if is_sequence and hands_on_masks(layer) else None
+    mask = handed_on(layer, mask) if is_sequence else None
     outputs = [*(layer.masked(y, mask) for y in merged), *states, *more]
     return outputs if len(outputs) > 1 else outputs[0]
 
@@ -295,6 +306,7 @@ def _direction(layer: Layer, side: str) -> dict[str, Any]:
     config["name"] = f"{side}_{str(config.get('name')).removeprefix(f'{side}_')}"
     if side == "backward" and own is None:
         config["go_backwards"] = not config.get("go_backwards")
-    if _is_from_tf_keras(layer, config):
+    is_kept = config.get("zero_output_for_mask") and layer.has(releases.ZEROES_MASKED_LAST_STEP)
+    if layer.has(releases.ZEROES_MASKED_DIRECTIONS) and not is_kept:
         config["zero_output_for_mask"] = bool(config.get("return_sequences"))
     return {**entry, "config": config}

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from typing import Any
 
+from tfc.formats.keras import releases
 from tfc.formats.keras.layer import Layer
 from tfc.formats.keras.layers.shaping import (
     channels_last,
@@ -89,8 +90,13 @@ def upsampling(layer: Layer, x: Output) -> Output:
         repeated = graph.tile(x, [1, 1, *factors])
         return channels_restored(layer, reshape(repeated, [batch, steps * factors[0], width]))
     size = [size_of(x, axis) * factor for axis, factor in enumerate(factors, 1)]
-    # Before it became tf.keras, Keras used TensorFlow 1's grid, without half-pixel centres.
-    centred = layer.version >= (2, 4) or layer.build.backend == "tf.keras"
+    is_omitted = "interpolation" not in layer.spec.config and layer.has(
+        releases.OMITS_INTERPOLATION
+    )
+    if is_omitted and "interpolation" not in layer.config:
+        layer.ask("interpolation", "nearest", "bilinear")
+    # tf.keras began to save the method and to centre its pixels in the same release.
+    centred = layer.has(releases.CENTRES_PIXELS) and not is_omitted
     if method == "nearest":
         y = graph.resize_nearest_neighbor(x, size, half_pixel_centers=True)
     elif method == "bilinear":

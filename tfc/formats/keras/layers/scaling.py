@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from tfc.formats.keras import releases
 from tfc.formats.keras.layer import Layer
 from tfc.formats.keras.layers.shaping import shape_of
 from tfc.formats.keras.rules import REQUIRED, rule
@@ -29,6 +30,9 @@ def rescaling(layer: Layer, x: Output, mask: Output | None = None) -> Output:
 @rule("Normalization", options={"axis": -1, "mean": None, "variance": None, "invert": False})
 def normalization(layer: Layer, x: Output, mask: Output | None = None) -> Output:
     graph, shape = layer.graph, shape_of(x)
+    is_omitted = "invert" not in layer.config and layer.has(releases.OMITS_INVERT)
+    if is_omitted and _is_prediction(layer, x):
+        layer.ask("invert", False, True)
     stated = nest.flatten(layer.config.get("axis", -1))
     axes = sorted(axis % len(shape) for axis in stated if axis is not None)
     kept: list[Any] = [shape[axis] for axis in axes]
@@ -49,5 +53,15 @@ def normalization(layer: Layer, x: Output, mask: Output | None = None) -> Output
     return _with_mask(layer, y, mask)
 
 
+def _is_prediction(layer: Layer, x: Output) -> bool:
+    """Whether `x` comes from a kernel, and so is what a model might scale back."""
+    seen, pending = set(), [x.operation]
+    while pending:
+        if (op := pending.pop()).name not in seen:
+            seen.add(op.name)
+            pending += [tensor.operation for tensor in op.inputs]
+    return any(name.endswith("kernel") for name in seen & layer.build.arrays.keys())
+
+
 def _with_mask(layer: Layer, y: Output, mask: Output | None) -> Output:
-    return layer.masked(y, mask if layer.version >= (3,) else None)
+    return layer.masked(y, mask if layer.has(releases.KEEPS_MASK_IN_SCALING) else None)

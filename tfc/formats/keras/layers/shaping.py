@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
+from tfc.formats.keras import keras_1
 from tfc.formats.keras.layer import Layer
 from tfc.graph.operation import Output
 
@@ -50,6 +51,8 @@ def per_axis(value: Any, rank: int) -> list[Any]:
 
 def is_channels_first(layer: Layer) -> bool:
     """Return what the option `data_format` says."""
+    if layer["data_format"] == keras_1.OMITTED:
+        layer.ask("data_format", "channels_last", "channels_first")
     if layer["data_format"] not in ("channels_first", "channels_last"):
         layer.refuse(f"has the unknown data_format {layer['data_format']!r}")
     return bool(layer["data_format"] == "channels_first")

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
+from tfc.formats.keras import releases
 from tfc.formats.keras.layer import Layer
 from tfc.formats.keras.layers.shaping import is_channels_first, sizes
 from tfc.formats.keras.rules import rule
@@ -22,13 +23,19 @@ _RANDOM = (
     "AlphaDropout",
     "GaussianDropout",
     "GaussianNoise",
-    "Identity",
     "Layer",
     ignored=None,
 )
 @rule("StochasticDepth", ignored=["drop_path_rate"])  # ConvNeXt's own layer.
 def unchanged(layer: Layer, x: Any) -> Any:
     return x
+
+
+@rule("Identity")
+def identity(layer: Layer, x: Any) -> Any:
+    if layer.has(releases.KEEPS_MASK_IN_IDENTITY):
+        return x
+    return nest.map_leaves(lambda leaf: layer.masked(leaf, None), x)
 
 
 @rule(

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
+from tfc.formats.keras import releases
 from tfc.formats.keras.layer import Layer
 from tfc.formats.keras.layers.models import sequential
 from tfc.formats.keras.layers.shaping import rank_of, reshape, sizes
@@ -14,9 +15,9 @@ from tfc.graph.operation import Output
 rule("Pipeline", options={"layers": REQUIRED}, casts=False)(sequential)
 
 
-def hands_on_masks(layer: Layer) -> bool:
-    """Whether recurrent layers and `TimeDistributed` give their result a mask."""
-    return layer.version[:2] != (3, 16)
+def handed_on(layer: Layer, mask: Output | None) -> Output | None:
+    """Return the mask that a layer over sequences gives its result, which would have this one."""
+    return None if mask is None or layer.has(releases.ENDS_MASKS_AT_SEQUENCES) else mask
 
 
 @rule("TimeDistributed", options={"layer": REQUIRED}, casts=False)
@@ -35,17 +36,16 @@ def time_distributed(layer: Layer, x: Any, mask: Any = None) -> Any:
         return reshape(value, [batch, steps, *sizes(value)[1:]])
 
     def result(y: Output) -> Output:
-        if not hands_on_masks(layer):
-            kept = None
-        elif not (2, 2, 1) <= layer.version < (3,):
+        if layer.version >= (3,) or not layer.has(releases.MASKS_WITHIN_STEPS):
             kept = mask
         elif (made := layer.mask_of(y)) is not None:
             kept = unfold(made)
         else:
             kept = None if mask is None else layer.graph.any(mask, [*range(2, rank_of(mask))])
-        return layer.masked(unfold(y), kept)
+        return layer.masked(unfold(y), handed_on(layer, kept))
 
     # A mask of the steps alone says nothing about what lies within a step.
-    is_inner = mask is not None and rank_of(mask) > 2 and layer.version >= (2, 2, 1)
+    is_inner = mask is not None and rank_of(mask) > 2 and layer.has(releases.MASKS_WITHIN_STEPS)
+    inner.recorded = layer.recorded and layer.recorded[1:]
     y = inner(nest.map_leaves(fold, x), mask=fold(mask) if is_inner else None)
     return nest.map_leaves(result, y)

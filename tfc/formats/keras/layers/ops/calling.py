@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import inspect
+import re
 from collections.abc import Callable, Mapping
 from functools import reduce
 from typing import Any, TypeAlias
@@ -19,12 +20,14 @@ from tfc.handles import dtypes
 # It takes the arguments of the function that it stands for, and the `Layer` if it names `layer`.
 Function: TypeAlias = Callable[..., Any]
 
+# To the dtype that a tensor has, these return that very tensor, and so its mask.
+_CONVERSIONS = re.compile(r"(^|\.)(Cast|ConvertToTensor|cast|convert_to_tensor)$")
 _KINDS = "bifc"  # A mix takes the last of its kinds.
 _USUAL = (dtypes.bool_, dtypes.int32, dtypes.float32, dtypes.complex64)
 
 
 def call(layer: Layer, function: Function, args: Any, kwargs: dict[str, Any], mask: Any) -> Any:
-    """Return the function's result, with no mask. An argument that it lacks is refused."""
+    """Return the function's result. An argument that it lacks is refused."""
     signature = inspect.signature(function)
     # A function may have an argument called `mask`, which is not the mask of its input.
     own = nest.flatten(layer.mask_of(args[0]) if args else None)
@@ -37,7 +40,13 @@ def call(layer: Layer, function: Function, args: Any, kwargs: dict[str, Any], ma
         signature.bind(*args, **kwargs)
     except TypeError as error:
         layer.refuse(f"is called with arguments that tfc does not understand ({error})")
-    return nest.map_leaves(lambda y: layer.masked(y, None), function(*args, **kwargs))
+    result, x = function(*args, **kwargs), args[0] if args else None
+    if isinstance(x, Output) and _CONVERSIONS.search(
+        layer.config.get("function") or layer.class_name
+    ):
+        is_same = result.dtype is (dtypes.float16 if x in layer.build.halves else x.dtype)
+        return layer.masked(result, layer.mask_of(x) if is_same else None)
+    return nest.map_leaves(lambda y: layer.masked(y, None), result)
 
 
 def enter_operations(table: Mapping[str, Function]) -> None:

@@ -6,6 +6,7 @@ import math
 from typing import Any
 
 from tfc.arrays import manipulation
+from tfc import nn
 from tfc.formats.keras.layer import Layer
 from tfc.formats.keras.layers import activations, attention, audio, images, windows
 from tfc.formats.keras.layers.normalization import unit_length
@@ -139,10 +140,13 @@ def _layer_norm(
     epsilon: Any = None,
     rms_scaling: bool = False,
 ) -> Output:
-    mean, variance = shared.mean_and_variance(x, axis, True)
-    centre, offset = (0.0, None) if rms_scaling else (mean, _spread(beta, x, axis))
-    epsilon = EPSILON if epsilon is None else epsilon
-    return shared.batch_normalization(x, centre, variance, offset, _spread(gamma, x, axis), epsilon)
+    x, epsilon = floats(x), EPSILON if epsilon is None else epsilon
+    gamma, beta = _spread(gamma, x, axis), _spread(beta, x, axis)
+    if rms_scaling:
+        variance = shared.variance(x, axis, True)
+        return shared.batch_normalization(x, 0.0, variance, None, gamma, epsilon)
+    y: Output = nn.layer_norm(x, gamma, beta, axis=tuple(nest.flatten(axis)), epsilon=epsilon)
+    return y
 
 
 def _rms_norm(x: Output, scale: Any = None, axis: Any = -1, epsilon: Any = None) -> Output:
@@ -265,10 +269,8 @@ enter_operations(
             x > threshold, x, default_value
         ),
         "Squareplus": lambda x, b=4: (x + x.graph.sqrt(x * x + b)) * 0.5,
-        "Softmax": lambda x, axis=-1: activations.softmax(
-            x, [*range(rank_of(x))] if axis is None else axis
-        ),
-        "LogSoftmax": shared.log_softmax,
+        "Softmax": activations.softmax,
+        "LogSoftmax": activations.log_softmax,
         "OneHot": _one_hot,
         "MultiHot": _multi_hot,
         "Moments": lambda x, axes, keepdims=False, synchronized=False: shared.mean_and_variance(

@@ -61,11 +61,6 @@ def logsumexp(x: Output, axis: Any = None, keepdims: Any = False) -> Output:
     return kept
 
 
-def log_softmax(x: Output, axis: Any = -1) -> Output:
-    """Return the logarithm of the softmax."""
-    return x.graph.log_softmax(x) if axis == -1 else x - logsumexp(x, axis, True)
-
-
 def norm(x: Output, order: Any, axis: Any, keepdims: Any) -> Output:
     """Return the length of vectors, or the Frobenius norm of matrices."""
     graph, size, total = x.graph, abs(floats(x)), reduction("Sum")

@@ -227,7 +227,7 @@ FUNCTIONS: dict[str, Function] = {
     "gelu": activations.gelu,
     **dict.fromkeys(("silu", "swish"), lambda x, beta=1.0: x * x.graph.sigmoid(x * beta)),
     "softmax": _last_axis(activations.softmax),
-    "log_softmax": _last_axis(shared.log_softmax),
+    "log_softmax": _last_axis(activations.log_softmax),
     "dropout": _dropout,
     "bias_add": lambda x, bias, data_format=None: _moved(
         x, data_format, lambda x: x.graph.bias_add(*alike(x, bias))
