@@ -80,6 +80,8 @@ def test_convolutions(keras, tmp_path, rank, is_known):
         return optional(keras, name.format(rank), *args, **kwargs)
 
     sizes, strides = (2, 3, 2)[:rank], (2, 1, 3)[:rank]
+    # A release that omits it records nothing of a model's last layer.
+    is_saved = "output_padding" in keras.layers.Conv2DTranspose(1, 1).get_config()
     function = each(
         layer("Conv{}D", 3, sizes, strides, activation="relu"),
         layer("Conv{}D", 3, sizes, 2, "same", use_bias=False),
@@ -93,8 +95,8 @@ def test_convolutions(keras, tmp_path, rank, is_known):
         layer("SeparableConv{}D", 3, 3, dilation_rate=2),
         layer("Conv{}DTranspose", 3, sizes, strides),
         layer("Conv{}DTranspose", 2, sizes, 2, "same", activation="sigmoid"),
-        layer("Conv{}DTranspose", 2, 3, 2, "valid", output_padding=1),
-        layer("Conv{}DTranspose", 2, 3, 3, "same", output_padding=1),
+        is_saved and layer("Conv{}DTranspose", 2, 3, 2, "valid", output_padding=1),
+        is_saved and layer("Conv{}DTranspose", 2, 3, 3, "same", output_padding=1),
         # Keras 3 itself needs oneDNN for this one.
         (rank, keras.__name__) == (2, "tf_keras")
         and layer("Conv{}DTranspose", 2, 3, dilation_rate=2),

@@ -214,3 +214,16 @@ def test_random_fourier_features(tmp_path):
     check(
         keras, tmp_path, keras.layers.experimental.RandomFourierFeatures(5), values(2, 3), atol=1e-4
     )
+
+
+def test_a_vocabulary_that_is_not_utf_8_is_not_guessed(keras3, tmp_path):
+    words = np.array([["Москва"], ["Москва"], ["cat"]], object)
+    model = built(keras3, adapted(keras3.layers.StringLookup(), words), words)
+    model.save(tmp_path / "net", zipped=False)
+    (path,) = (tmp_path / "net").rglob("vocabulary.txt")
+    text = path.read_text("utf-8")
+    path.write_text(text, "utf-8-sig")
+    assert run(tmp_path / "net", words)[0].tolist() == [[1], [1], [2]]
+    path.write_text(text, "cp1251")
+    with pytest.raises(tfc.ModelFormatError, match=r"not valid UTF-8.*Convert"):
+        tfc.load(tmp_path / "net")

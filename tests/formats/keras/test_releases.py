@@ -1,5 +1,7 @@
 """What depends on the release that wrote a file, and the options that some did not save."""
 
+import json
+
 import numpy as np
 import pytest
 
@@ -60,13 +62,14 @@ def test_the_release_is_that_of_the_architecture(keras3, tmp_path, is_sequential
         np.testing.assert_allclose(result, model(MASKED), atol=1e-5)
 
 
-def test_an_architecture_whose_release_matters_must_state_it(keras3, tmp_path):
-    x = values(2, 5)
-    model = model_of(keras3, keras3.layers.Dense(4, "sparsemax"), x)
-    path = save(model, tmp_path, "json")
+def test_an_architecture_whose_release_matters_must_state_it(tmp_path):
+    policy = {"class_name": "DTypePolicy", "config": {"name": "float32"}}
+    crop = layer("RandomCrop", "crop", height=2, width=2, dtype=policy, trainable=True)
+    path, x = tmp_path / "net.json", values(1, 4, 4, 3)
+    path.write_text(json.dumps(sequential(crop, shape=x.shape[1:])))
     refused(path, 'does not say which wrote it.*"keras_version"')
-    edit_config(path, lambda config: config.update(keras_version=keras3.__version__))
-    assert_gives(model(x), path, x)
+    edit_config(path, lambda config: config.update(keras_version="3.8.0"))
+    assert_gives(x, path, x)
 
 
 @pytest.mark.parametrize("step", ["float32", "float64", "Identity"])

@@ -71,7 +71,7 @@ def state_layouts(entries: list[Mapping[str, Any]]) -> None:
 
 def _layout_of_input(entry: Mapping[str, Any]) -> str | None:
     """An image has up to four channels, and larger sides."""
-    shape = entry["config"].get("batch_input_shape") or ()
+    shape = entry["config"].get("batch_input_shape") or []
     if len(shape) < 4:
         return None
     is_first, is_last = (size in (1, 2, 3, 4) for size in (shape[1], shape[-1]))

@@ -96,7 +96,7 @@ class Layer:
     def has(self, habit: releases.Habit) -> bool:
         """Whether the Keras that wrote the file does this. Ask only where the answer matters."""
         *others, answer = map(habit.of, self.build.writers)
-        if habit.changes_values and any(other != answer for other in others):
+        if habit.must_be_known and any(other != answer for other in others):
             raise ModelFormatError(
                 f"{self.subject} computes different things in different releases of Keras 3, and "
                 "the file does not say which wrote it. Add that to its JSON, as in "

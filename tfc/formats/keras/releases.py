@@ -28,11 +28,11 @@ class Habit(NamedTuple):
 
     of: Callable[[Release], bool]
     # Whether a file that leaves its release open is refused. Otherwise the newest counts.
-    changes_values: bool = True
+    must_be_known: bool = True
 
 
-def _since(*version: int, changes_values: bool = True) -> Habit:
-    return Habit(lambda release: release.version >= version, changes_values)
+def _since(*version: int, must_be_known: bool = True) -> Habit:
+    return Habit(lambda release: release.version >= version, must_be_known)
 
 
 def _between(first: tuple[int, ...], end: tuple[int, ...]) -> Habit:
@@ -63,14 +63,15 @@ STORES_DEVIATIONS = Habit(lambda r: r.version < ((1, 0, 7) if r.on_theano else (
 ADDS_EPSILON_TO_DEVIATION = Habit(lambda r: r.version < ((1, 0, 8) if r.on_theano else (1, 0, 6)))
 FREEZES_STATISTICS = Habit(lambda r: _is_tf_keras(r) and not r.on_tensorflow_1)
 OMITS_INVERT = _between((2, 10), (3,))
-FLOORS_LENGTHS_LOW = _since(3, 6, changes_values=False)  # It matters below a length of 1e-6.
+FLOORS_LENGTHS_LOW = _since(3, 6, must_be_known=False)  # It matters below a length of 1e-6.
 
 # Other layers.
 LISTS_HIGHWAY_BY_GATE = _between((0,), (1, 2))
 HAS_NARROW_HARD_SIGMOID = _between((0,), (3,))
-SUMS_TOTALS_IN_SPARSEMAX = _between((0,), (3, 16))
-WRAPS_INDICES = _since(3, 1, changes_values=False)  # Without, a negative one is an error.
-GIVES_NARROW_BINS = _since(3, 12, changes_values=False)
+# A mistake. A file that may be of a later release gets the function as it is defined.
+SUMS_TOTALS_IN_SPARSEMAX = Habit(lambda r: r.version < (3, 16), must_be_known=False)
+WRAPS_INDICES = _since(3, 1, must_be_known=False)  # Without, a negative one is an error.
+GIVES_NARROW_BINS = _since(3, 12, must_be_known=False)
 OVERRIDES_TRAINING = _since(3)  # `predict` does, whatever a call was given.
 
 # Masks.

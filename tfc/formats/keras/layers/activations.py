@@ -28,27 +28,22 @@ def gelu(x: Output, approximate: bool = False) -> Output:
     return 0.5 * x * (1 + x.graph.erf(x * math.sqrt(0.5)))
 
 
-def softmax(x: Output, axis: Any = -1) -> Output:
-    """Return the softmax over an axis, over several together, or for None over all."""
-    return _over("Softmax", x, axis)
-
-
-def log_softmax(x: Output, axis: Any = -1) -> Output:
-    """Return the logarithm of `softmax`."""
-    return _over("LogSoftmax", x, axis)
-
-
-def _over(op_type: str, x: Output, axis: Any) -> Output:
-    """Bring the axes to the end, as one, since the op works on the last."""
+def softmax(x: Output, axis: Any = -1, *, log: bool = False) -> Output:
+    """Return the softmax or its logarithm over an axis, several together, or for None all."""
     graph, every = x.graph, range(rank_of(x))
     axes = sorted({every[i] for i in (every if axis is None else np.ravel(axis))})
     if axes == [every[-1]] and len(every) <= 5:  # The limit of oneDNN's kernel.
-        return graph.op(op_type, x)[0]
+        return graph.log_softmax(x) if log else graph.softmax(x)
     order = [*(i for i in every if i not in axes), *axes]
     moved = graph.transpose(x, order)
     shape = sizes(moved)
     rows = reshape(moved, [math.prod(shape[: -len(axes)]), math.prod(shape[-len(axes) :])])
-    return graph.transpose(reshape(graph.op(op_type, rows)[0], shape), np.argsort(order).tolist())
+    return graph.transpose(reshape(softmax(rows, log=log), shape), np.argsort(order).tolist())
+
+
+def log_softmax(x: Output, axis: Any = -1) -> Output:
+    """Return the logarithm of `softmax`."""
+    return softmax(x, axis, log=True)
 
 
 def _where(condition: Output, x: Any, y: Any) -> Output:

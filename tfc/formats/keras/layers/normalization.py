@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy as np
 
-from tfc import nn
 from tfc.formats.keras import releases
 from tfc.formats.keras.layer import Layer
 from tfc.formats.keras.layers.shaping import rank_of, reshape, shape_of, sizes
@@ -23,6 +22,14 @@ def moments(x: Output, axes: Sequence[int]) -> tuple[Output, Output]:
     graph = x.graph
     mean = graph.mean(x, list(axes), keep_dims=True)
     return mean, graph.mean(graph.squared_difference(x, mean), list(axes), keep_dims=True)
+
+
+def layer_norm(x: Output, gamma: Any, beta: Any, axes: Sequence[int], epsilon: float) -> Output:
+    """Return `nn.layer_norm`, which a model without one does not import."""
+    from tfc import nn
+
+    y: Output = nn.layer_norm(x, gamma, beta, axis=tuple(axes), epsilon=float(epsilon))
+    return y
 
 
 def unit_length(x: Output, axes: Any, least: float) -> Output:
@@ -107,8 +114,7 @@ def layer_normalization(layer: Layer, x: Output) -> Output:
         )
     if layer["rms_scaling"]:
         return x * layer.graph.rsqrt(moments(x, axes)[1] + epsilon) * _along(layer, "gamma", x)
-    y: Output = nn.layer_norm(x, *_affine(layer, x), axis=tuple(axes), epsilon=epsilon)
-    return y
+    return layer_norm(x, *_affine(layer, x), axes, epsilon)
 
 
 @rule("GroupNormalization", options={**_AFFINE, "groups": 32}, keeps_mask=True)
@@ -120,7 +126,7 @@ def group_normalization(layer: Layer, x: Output, mask: Output | None = None) -> 
     groups = shape[axis] if layer["groups"] == -1 else layer["groups"]
     grouped = reshape(x, [*shape[:axis], groups, shape[axis] // groups, *shape[axis + 1 :]])
     within = [i for i in range(1, len(shape) + 1) if i != axis]
-    y = nn.layer_norm(grouped, axis=tuple(within), epsilon=float(layer["epsilon"]))
+    y = layer_norm(grouped, None, None, within, layer["epsilon"])
     return _scaled(reshape(y, shape), *_affine(layer, x))
 
 

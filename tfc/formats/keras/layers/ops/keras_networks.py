@@ -9,7 +9,7 @@ from tfc.arrays import manipulation
 from tfc import nn
 from tfc.formats.keras.layer import Layer
 from tfc.formats.keras.layers import activations, attention, audio, images, windows
-from tfc.formats.keras.layers.normalization import unit_length
+from tfc.formats.keras.layers.normalization import layer_norm, unit_length
 from tfc.formats.keras.layers.ops import shared
 from tfc.formats.keras.layers.ops.calling import Function, alike, cast, enter_operations, floats
 from tfc.formats.keras.layers.pooling import pool
@@ -145,8 +145,7 @@ def _layer_norm(
     if rms_scaling:
         variance = shared.variance(x, axis, True)
         return shared.batch_normalization(x, 0.0, variance, None, gamma, epsilon)
-    y: Output = nn.layer_norm(x, gamma, beta, axis=tuple(nest.flatten(axis)), epsilon=epsilon)
-    return y
+    return layer_norm(x, gamma, beta, nest.flatten(axis), epsilon)
 
 
 def _rms_norm(x: Output, scale: Any = None, axis: Any = -1, epsilon: Any = None) -> Output:
