@@ -67,7 +67,7 @@ def check_arguments(
         and all(isinstance(name, str) for name in custom_layers)
         and all(callable(rule) or isinstance(rule, Mapping) for rule in custom_layers.values())
     ):
-        raise TypeError(f"custom_layers must map names to functions or options, got {custom_layers!r}")
+        raise TypeError(f"custom_layers must map names to functions or dicts: {custom_layers!r}")
     folder = cache or os.environ.get("TFC_CACHE")
     libraries = [op_libraries] if isinstance(op_libraries, str | os.PathLike) else op_libraries
     settings = resolve(options, threads=threads)
