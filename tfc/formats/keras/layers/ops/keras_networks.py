@@ -6,7 +6,6 @@ import math
 from typing import Any
 
 from tfc.arrays import manipulation
-from tfc import nn
 from tfc.formats.keras.layer import Layer
 from tfc.formats.keras.layers import activations, attention, audio, images, windows
 from tfc.formats.keras.layers.normalization import layer_norm, unit_length
