@@ -7,6 +7,7 @@ import pytest
 
 import tfc
 from tests.support import Case
+from tfc.cli import main
 
 X = np.random.default_rng(0).normal(3, 2, (4, 2, 2, 3)).astype("f")
 
@@ -120,3 +121,13 @@ def test_a_real_model(options):
             with pytest.raises(tfc.CallError, match=r"'training'.*for inference it is False"):
                 each.run({key: image})
         case.check(model.run({key: image, "training": True}).values())
+
+
+def test_the_data_alone_is_not_taken_for_the_flag(capsys, tmp_path):
+    case = Case("faced_corrector")
+    np.save(path := str(tmp_path / "image.npy"), image := case.feed_values()["img:0"])
+    with case.load(inputs=None) as model, pytest.raises(tfc.CallError, match="for inference"):
+        model(image)
+    words = ["run", str(case.path), path]
+    assert main(words) == 1 and "for inference it is False" in capsys.readouterr().err
+    assert main([*words, "training=False"]) == main([*words, "false"]) == 0

@@ -67,6 +67,11 @@ class BaseRunner(ABC):
         """The keys of the inputs that have no default."""
 
     @property
+    def training_flags(self) -> Keys:
+        """Those of `required` that have lost their default, since it meant training."""
+        return ()
+
+    @property
     @abstractmethod
     def traits(self) -> RunTraits:
         """What a run may do."""
@@ -180,6 +185,8 @@ class BaseRunner(ABC):
             raise CallError(f"the model takes {len(keys)} inputs ({hint}), got {count}")
         if 0 < count < len(keys):
             required = tuple(key for key in self.required if key not in named)
-            if len(required) == count:
-                return required
+            # Given only the data, the error should be about the flag that is missing.
+            for fitting in required, tuple(k for k in required if k not in self.training_flags):
+                if len(fitting) == count:
+                    return fitting
         return keys[:count]

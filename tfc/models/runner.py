@@ -234,6 +234,11 @@ class Runner(BaseRunner):
             if not unfed.can_go_unfed(tensor, tensors - {tensor}, self._filled_pipelines)
         )
 
+    @cached_property
+    def training_flags(self) -> Keys:
+        tensors = self.inputs.tensors
+        return tuple(key for key in tensors if unfed.inference_value(tensors[key].operation))
+
     def feed(self, name: str) -> Feed:
         """Describe what a key or a tensor's name accepts."""
         check_open(self.session)

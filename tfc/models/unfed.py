@@ -37,13 +37,21 @@ def unfed_ops(
     return found
 
 
+def inference_value(op: Operation) -> str | None:
+    """Return what to feed a placeholder whose default meant training; None for any other op."""
+    attributes = op.node_def.attr if op.type in kinds.PLACEHOLDERS else {}
+    if kinds.FOR_INFERENCE not in attributes:
+        return None
+    return str(attributes[kinds.FOR_INFERENCE].s.decode(errors="replace"))
+
+
 def advice(lacking: Iterable[Operation]) -> str:
     """Return the end of a message that says why a flag has no default, if one is `lacking`."""
     return "".join(
         f". By default, {op.name!r} would run dropout or batch norm as in training; for "
-        f"inference it is {attributes[kinds.FOR_INFERENCE].s.decode()}"
+        f"inference it is {value}"
         for op in lacking
-        if kinds.FOR_INFERENCE in (attributes := op.node_def.attr)
+        if (value := inference_value(op))
     )
 
 

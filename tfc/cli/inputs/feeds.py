@@ -47,7 +47,8 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
 def gather(model: Model, args: argparse.Namespace) -> Feeds:
     """Read what the command line gives. Inputs that it leaves out are left out."""
     # Words without a name go first to the inputs that have no default.
-    specs = {key: model.inputs[key] for key in (*model.required_inputs, *model.inputs)}
+    required = [key for key in model.required_inputs if key not in runner_of(model).training_flags]
+    specs = {key: model.inputs[key] for key in (*required, *model.inputs)}
     fixed: dict[str, Array] = {}
     named: dict[str, str] = {}
     features: dict[str, str] = {}
@@ -85,7 +86,7 @@ def gather(model: Model, args: argparse.Namespace) -> Feeds:
             # NAME=FILE picks one entry, so the file's others give nothing twice.
             read(word, key, wanted_of(model, [key])._replace(given=()))
     files = sum(map(readers.exists, bare))
-    if len(free.keys() & model.required_inputs or free) == 1 and (
+    if len(free.keys() & required or free) == 1 and (
         files > 1 or (files and len(bare) > len(free))
     ):
         many.append((next(iter(free)), tuple(bare)))
