@@ -131,7 +131,9 @@ class Optimizer:
         if node is None or node.op not in kinds.FEEDABLE:
             node = network.add("input", "Placeholder")
             network.rewire({edge: node.name})
-        network.become(node, node.op, messages.data_inputs(node), dtype=fed.dtype, shape=fed.shape)
+        kept = {key: node.attr[key] for key in node.attr if key == kinds.FOR_INFERENCE}
+        inputs = messages.data_inputs(node)
+        network.become(node, node.op, inputs, dtype=fed.dtype, shape=fed.shape, **kept)
         return str(node.name)
 
     def _detached(self, node: messages.Node) -> messages.Node:
