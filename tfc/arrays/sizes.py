@@ -5,17 +5,19 @@ from __future__ import annotations
 import math
 import operator
 from collections.abc import Iterable, Sequence
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 
-from tfc.arrays.emitting import Array, cast, constant, emit, is_array, is_symbolic
+from tfc.arrays.emitting import Array, cast, constant, dtype_of, emit, is_array, is_symbolic
 from tfc.errors import ConversionError, InvalidArgumentError, OutOfRangeError
 from tfc.handles import dtypes
+from tfc.handles.dtypes import DType
 from tfc.handles.shapes import MAX_ELEMENTS, MAX_RANK, Shape, shape_text
 
 Size: TypeAlias = Any
 Axes: TypeAlias = int | Sequence[int] | None
+_A = TypeVar("_A")
 
 KERNEL_RANK = 7  # Kernels that slice, reverse or search are compiled for no more axes than this.
 _INT32_MAX = 2**31 - 1
@@ -31,9 +33,21 @@ def rank(x: Array) -> int:
     return len(x.shape)
 
 
+def rank_of(x: Array) -> Size:
+    """Return the number of axes, even if only a run can tell."""
+    shape = x.shape
+    return emit("Rank", x) if shape is None else len(shape)
+
+
+def is_static(x: Array) -> bool:
+    """Whether every size is known."""
+    shape = x.shape
+    return shape is not None and None not in shape
+
+
 def static_size(x: Array) -> int | None:
     """Return the number of elements, or None if it is unknown."""
-    return None if x.shape is None or None in x.shape else math.prod(x.shape)
+    return math.prod(x.shape) if is_static(x) else None
 
 
 def one_axis(axis: int, count: int | None) -> int:
@@ -74,25 +88,38 @@ def as_sequence(value: Any) -> Sequence[Any]:
     return value if several or (isinstance(value, np.ndarray) and value.ndim) else [value]
 
 
-def dim(x: Array, axis: int) -> Size:
+def dim(x: Array, axis: Size) -> Size:
     """Return the size of one axis."""
-    if x.shape is not None and x.shape[axis] is not None:
-        return x.shape[axis]
-    return element(emit("Shape", x), axis)
+    if is_array(axis):
+        return emit("Shape", x)[axis]
+    shape = x.shape
+    size = None if shape is None else shape[axis]
+    return element(emit("Shape", x), axis) if size is None else size
 
 
-def dims(x: Array) -> list[Size]:
-    """Return the size of each axis."""
-    rank(x)
-    if None not in x.shape:
-        return list(x.shape)
+def dims(x: Array, count: int | None = None) -> list[Size]:
+    """Return the size of each axis. `count` is the rank, for where the graph may not know it."""
+    known = x.shape or (None,) * (rank(x) if count is None else count)
+    if None not in known:
+        return list(known)
     shape = emit("Shape", x)
-    return [element(shape, axis) if size is None else size for axis, size in enumerate(x.shape)]
+    return [element(shape, axis) if size is None else size for axis, size in enumerate(known)]
 
 
-def shape_of(x: Array) -> Any:
-    """Return the shape as an op's input, even if the rank is unknown."""
-    return emit("Shape", x) if static_size(x) is None else vector(x.shape)
+def shape_of(x: _A, dtype: DType | None = None) -> _A:
+    """Return the shape as a vector. A known one is a constant, which lets a run free `x` early."""
+    array: Array = x
+    if is_static(x):
+        known = vector(array.shape)
+        shape: _A = constant(known, dtype or dtype_of(known), x)
+    else:
+        shape = emit("Shape", x, out_type=dtype or dtypes.int32)
+    return shape
+
+
+def larger(a: Size, b: Size) -> Size:
+    """Return the larger of two sizes."""
+    return emit("Maximum", a, b) if is_array(a) or is_array(b) else max(a, b)
 
 
 def element(values: Array, at: int) -> Array:

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from tfc.arrays.sizes import dim
 from tfc.errors import FailedPreconditionError, InvalidArgumentError
 from tfc.graph import building, nest
 from tfc.graph.operation import Operation, Output
@@ -66,7 +67,7 @@ class RNNCell(Layer):
         self._bind(g, first.dtype)
         with self.name_scope:
             if state is None:
-                state = self.zero_state(tensors.size(first, 0))
+                state = self.zero_state(dim(first, 0))
             state = self._checked_state(state, first.shape[0] if first.shape else None)
             node = Node(self, inputs, None if mask is None else self._checked_mask(g, mask))
             if not self._built:
@@ -138,7 +139,7 @@ class RNNCell(Layer):
             if self._activity_regularizer is not None:
                 for x in nest.flatten(output):
                     penalty = g.convert(self._activity_regularizer(x))
-                    rows = g.cast(g.maximum(tensors.size(x, 0), 1), penalty.dtype)
+                    rows = g.cast(g.maximum(dim(x, 0), 1), penalty.dtype)
                     self.add_loss(penalty / rows)
         finally:
             self._current_node = outer

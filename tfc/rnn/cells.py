@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
 import numpy as np
 
+from tfc.arrays.sizes import dim
 from tfc.errors import InvalidArgumentError, did_you_mean, listing
 from tfc.graph.operation import Output
 from tfc.graph.variable import Variable
@@ -15,7 +16,7 @@ from tfc.rnn import sequence_pass
 from tfc.rnn.cell import RNNCell
 from tfc.rnn.layer import Options, Regularizer
 from tfc.rnn.spec import InputSpec
-from tfc.rnn.tensors import positive, size
+from tfc.rnn.tensors import positive
 from tfc.train.initializers import Initializer, constant
 from tfc.train.scalars import Scalar, as_tensor, checked
 
@@ -109,7 +110,7 @@ class _DenseCell(RNNCell):
 
         def parts() -> tuple[Output, ...]:
             kernel, bias = map(self.read, weights)
-            rows = [size(kernel, 0) - self.output_size, self.output_size]
+            rows = [dim(kernel, 0) - self.output_size, self.output_size]
             halves = g.split_v(kernel, rows, 0, 2)
             return *halves, bias if offset is None else bias + offset
 

@@ -7,11 +7,11 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import TYPE_CHECKING, TypeVar, cast
 
+from tfc.arrays.sizes import dim
 from tfc.graph import building
 from tfc.graph.operation import Output
 from tfc.rnn.nodes import Node
 from tfc.rnn.step_list import StepList
-from tfc.rnn.tensors import size
 
 if TYPE_CHECKING:
     from tfc.graph.graph import Graph
@@ -73,7 +73,7 @@ def by_rows(key: Hashable, function: Callable[[Output], Output], x: Output) -> O
     g, whole = x.graph, running.sequence_of[x]
 
     def all_steps() -> StepList:
-        rows = function(g.reshape(whole, [-1, size(whole, 2)]))
-        return StepList.of(g.reshape(rows, [size(whole, 0), size(whole, 1), size(rows, 1)]))
+        rows = function(g.reshape(whole, [-1, dim(whole, 2)]))
+        return StepList.of(g.reshape(rows, [dim(whole, 0), dim(whole, 1), dim(rows, 1)]))
 
     return running.once((key, whole), all_steps).item(running.time)

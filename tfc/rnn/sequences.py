@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
+from tfc.arrays.sizes import dim
 from tfc.errors import ConversionError, InvalidArgumentError
 from tfc.graph import nest
 from tfc.graph.operation import Output
@@ -27,7 +28,7 @@ class Sequences:
                     f"{shape_text(first.shape[:2])} and {shape_text(other.shape[:2])}"
                 )
         self.dtype = first.dtype
-        self.steps, self.batch = tensors.size(first, 0), tensors.size(first, 1)
+        self.steps, self.batch = dim(first, 0), dim(first, 1)
         self.static_steps, self.static_batch = first.shape[:2]
         self.lengths: Output | None = None
         if lengths is not None:

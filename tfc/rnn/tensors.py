@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING, Any
 
 from tfc.errors import InvalidArgumentError
 from tfc.graph import building, nest
-from tfc.graph.operation import Output
 from tfc.graph.symbolic import Symbolic
 
 if TYPE_CHECKING:
@@ -24,12 +23,6 @@ def graph_of(values: Any, what: str) -> Graph:
         f"{what} must be in a graph, got {type(values).__name__}. "
         "Use Graph.placeholder or Graph.constant."
     )
-
-
-def size(x: Output, axis: int) -> int | Output:
-    """Return the length of an axis: a number if it is static, else a tensor."""
-    known = None if x.shape is None else x.shape[axis]
-    return x.graph.shape(x)[axis] if known is None else known
 
 
 def positive(name: str, value: int) -> int:

@@ -5,20 +5,13 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
+from tfc.arrays.sizes import shape_of
 from tfc.graph.operation import Output
 from tfc.handles import dtypes
 from tfc.handles.dtypes import DType
 
 if TYPE_CHECKING:
     from tfc.graph.graph import Graph
-
-
-def shape_of(x: Output) -> Output:
-    """Return the shape of `x` as a tensor, which does not depend on `x` if it need not."""
-    shape = x.shape
-    if shape is None or None in shape:
-        return x.graph.shape(x)
-    return x.graph.constant(shape, dtypes.int32, name="shape")
 
 
 def zeros_for(x: Output, dtype: DType | None = None) -> Output:

@@ -5,8 +5,9 @@ The gradient of a list is a list of the same length, in which an item that was n
 
 from __future__ import annotations
 
+from tfc.arrays.sizes import shape_of
 from tfc.graph.flow import tapes
-from tfc.graph.gradients.accumulation import shape_of, zeros_for
+from tfc.graph.gradients.accumulation import zeros_for
 from tfc.graph.gradients.registry import not_differentiable, register_gradient
 from tfc.graph.operation import Operation, Output
 from tfc.handles import dtypes

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from tfc.arrays.sizes import shape_of
 from tfc.errors import GradientError, InvalidArgumentError
 from tfc.graph import building, constants, internals, nest
 from tfc.graph.gradients import accumulation, registry
@@ -87,14 +88,14 @@ def _seed(graph: Graph, y: Output, weight: Any) -> Output | None:
     with building.only_on(graph, y.device):
         seed = constants.convert(graph, 1 if weight is None else weight, y.dtype, "grad_y", what)
         if seed.shape == () != y.shape:
-            return graph.fill(accumulation.shape_of(y), seed)
+            return graph.fill(shape_of(y), seed)
     if not compatible(seed.shape, y.shape):
         shapes = f"{shape_text(y.shape)}, got {shape_text(seed.shape)}"
         raise InvalidArgumentError(f"{what} must be a scalar or have shape {shapes}")
     if seed.shape != y.shape and seed.operation.type == "Const":
         # The sizes of `y` show only in a run, where data of other sizes must not be summed as is.
         with building.only_on(graph, y.device):
-            return graph.broadcast_to(seed, accumulation.shape_of(y))
+            return graph.broadcast_to(seed, shape_of(y))
     return seed
 
 

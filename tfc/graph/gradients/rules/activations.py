@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+from tfc.arrays.sizes import rank_of, shape_of
 from tfc.graph.gradients.registry import register_gradient
-from tfc.graph.gradients.rules.common import Grads, attrs, rank_of, shape_of, where
+from tfc.graph.gradients.rules.common import Grads, attrs, where
 from tfc.graph.operation import Operation, Output
 
 

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from collections import deque
 
-from tfc.graph.gradients.rules.common import Grads, known, shape_of
+from tfc.arrays.sizes import shape_of
+from tfc.graph.gradients.rules.common import Grads, known
 from tfc.graph.operation import Operation, Output
 from tfc.graphdef import kinds
 

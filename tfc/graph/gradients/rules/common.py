@@ -7,6 +7,7 @@ import operator
 from collections.abc import Iterable, Sequence
 from typing import Any, TypeAlias
 
+from tfc.arrays.sizes import is_static, rank_of, shape_of
 from tfc.errors import GradientError
 from tfc.graph import internals
 from tfc.graph.operation import Operation, Output
@@ -15,8 +16,6 @@ from tfc.handles.dtypes import DType
 
 # An error in place of a gradient is raised only if that gradient is needed.
 Grads: TypeAlias = Sequence[Output | GradientError | None]
-# An int, or an int32 scalar where it is known only at run time. Arithmetic works on both.
-Size: TypeAlias = Any
 
 
 def attrs(op: Operation, *names: str) -> dict[str, Any]:
@@ -86,48 +85,6 @@ def keep_rows(mask: Output, x: Output) -> Output:
 
 def sum_all(x: Output) -> Output:
     return x.graph.sum(x.graph.reshape(x, [-1]), 0)
-
-
-def is_static(x: Output) -> bool:
-    shape = x.shape
-    return shape is not None and None not in shape
-
-
-def rank_of(x: Output) -> Size:
-    shape = x.shape
-    return x.graph.rank(x) if shape is None else len(shape)
-
-
-def shape_of(x: Output, dtype: DType = dtypes.int32) -> Output:
-    """Return the shape as a tensor. A constant lets `x` be freed before the reverse pass."""
-    if is_static(x):
-        return x.graph.constant(x.shape, dtype, name="shape")
-    return x.graph.shape(x, out_type=dtype)
-
-
-def sizes_of(x: Output, rank: int) -> list[Size]:
-    """Return each size of `x`, whose rank the op fixes."""
-    static = x.shape or (None,) * rank
-    if None not in static:
-        return list(static)
-    dynamic = x.graph.unpack(x.graph.shape(x), rank)
-    return [found if size is None else size for size, found in zip(static, dynamic, strict=True)]
-
-
-def size_of(x: Output, axis: Size) -> Size:
-    shape = x.shape
-    size = shape[axis] if shape is not None and isinstance(axis, int) else None
-    return x.graph.shape(x)[axis] if size is None else size
-
-
-def positive_axis(axis: Size, x: Output) -> Size:
-    """Count an axis of `x` from the front."""
-    return axis if isinstance(axis, int) and axis >= 0 else axis % rank_of(x)
-
-
-def larger(a: Size, b: Size) -> Size:
-    symbol = a if isinstance(a, Output) else b
-    return symbol.graph.maximum(a, b) if isinstance(symbol, Output) else max(a, b)
 
 
 def zeros_like(x: Output) -> Output:

@@ -8,8 +8,9 @@ from __future__ import annotations
 
 from typing import Any
 
+from tfc.arrays.sizes import Size, dims, larger, shape_of
 from tfc.graph.gradients.registry import register_gradient
-from tfc.graph.gradients.rules.common import Grads, Size, attrs, larger, shape_of, sizes_of
+from tfc.graph.gradients.rules.common import Grads, attrs
 from tfc.graph.operation import Operation, Output
 
 # The ops that give the result, the image and the filter.
@@ -80,7 +81,7 @@ def _dilated(
     """Deal the pixels out to one image per phase of the dilation, where the filter is dense."""
     g, rank = image.graph, len(options["strides"])
     rates, strides = options["dilations"][1:-1], options["strides"][1:-1]
-    image_sizes, kernel_sizes = sizes_of(image, rank), sizes_of(kernel, rank)
+    image_sizes, kernel_sizes = dims(image, rank), dims(kernel, rank)
     image_pads, grad_pads, places = [], [], []
     for axis, (rate, stride) in enumerate(zip(rates, strides, strict=True), 1):
         size, span = image_sizes[axis], (kernel_sizes[axis - 1] - 1) * rate + 1
@@ -91,7 +92,7 @@ def _dilated(
         places.append(size + before + after - span + 1)
     if max(strides) > 1:
         # A stride only drops results, so put zeros where it did.
-        batch, *_, channels = sizes_of(grad, rank)
+        batch, *_, channels = dims(grad, rank)
         full = [batch, *places, channels]
         grad = g.strided_slice_grad(full, [0] * rank, full, options["strides"], grad)
     dense = {"strides": [1] * rank, "padding": "VALID", "data_format": options["data_format"]}
@@ -122,7 +123,7 @@ def _grouped(
         return _plain(family, options, image, kernel, grad)
     strides = options["strides"]
     if family is _PLANAR and depth == 1 and strides[2] == strides[1 if axis == -1 else 3]:
-        height, width, _, outputs = sizes_of(kernel, 4)
+        height, width, _, outputs = dims(kernel, 4)
         stacked = g.reshape(kernel, [height, width, channels, outputs // channels])
         by_image, by_kernel = _plain(_DEPTHWISE, options, image, stacked, grad)
         return by_image, g.reshape(by_kernel, [height, width, 1, outputs])

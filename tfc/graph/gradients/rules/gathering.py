@@ -2,21 +2,10 @@
 
 from __future__ import annotations
 
+from tfc.arrays.sizes import Size, dim, rank_of, shape_of
 from tfc.graph.gradients.registry import register_gradient
 from tfc.graph.gradients.rules.broadcasting import unbroadcast
-from tfc.graph.gradients.rules.common import (
-    Grads,
-    Size,
-    cast,
-    first_only,
-    integers,
-    keep_rows,
-    positive_axis,
-    rank_of,
-    shape_of,
-    size_of,
-    sum_all,
-)
+from tfc.graph.gradients.rules.common import Grads, cast, first_only, integers, keep_rows, sum_all
 from tfc.graph.operation import Operation, Output
 from tfc.handles import dtypes
 
@@ -56,13 +45,15 @@ def _batch_dims(op: Operation) -> Size:
 @register_gradient("Gather")
 def _gather(op: Operation, grad: Output) -> Grads:
     x, indices = op.inputs
-    return op.graph.unsorted_segment_sum(grad, indices, size_of(x, 0)), None
+    return op.graph.unsorted_segment_sum(grad, indices, dim(x, 0)), None
 
 
 @register_gradient("GatherV2")
 def _gather_v2(op: Operation, grad: Output) -> Grads:
     x, indices, axis = op.inputs
-    position = positive_axis(integers(axis), x)
+    position = integers(axis)
+    if not isinstance(position, int) or position < 0:
+        position %= rank_of(x)
     return first_only(op, _ungather(grad, shape_of(x), indices, position, _batch_dims(op)))
 
 

@@ -2,17 +2,9 @@
 
 from __future__ import annotations
 
+from tfc.arrays.sizes import dim, dims, shape_of
 from tfc.graph.gradients.registry import register_gradient
-from tfc.graph.gradients.rules.common import (
-    Grads,
-    attrs,
-    cast,
-    refusal,
-    shape_of,
-    size_of,
-    sizes_of,
-    sum_all,
-)
+from tfc.graph.gradients.rules.common import Grads, attrs, cast, refusal, sum_all
 from tfc.graph.operation import Operation, Output
 from tfc.handles import dtypes
 
@@ -21,7 +13,7 @@ _FILTER = ("kernel_type", "antialias")
 
 
 def _extent(images: Output) -> Output:
-    return images.graph.convert(sizes_of(images, 4)[1:3])
+    return images.graph.convert(dims(images, 4)[1:3])
 
 
 @register_gradient("ResizeBilinear", "ResizeBicubic")
@@ -49,7 +41,7 @@ def _resize_area(op: Operation, grad: Output) -> Grads:
     """There is no kernel for this, but resizing an identity matrix reveals an axis's weights."""
     g, (images, size) = op.graph, op.inputs
     for axis, equation in enumerate(("bhwc,hy->bywc", "bywc,wx->byxc")):
-        length = size_of(images, axis + 1)
+        length = dim(images, axis + 1)
         identity = g.reshape(g.diag(g.fill([length], 1.0)), [1, length, 1, length])
         weights = g.resize_area(identity, [size[axis], 1], **attrs(op, "align_corners"))
         grad = g.einsum([grad, weights[0, :, 0]], equation)
@@ -108,7 +100,7 @@ def _patches(op: Operation, grad: Output) -> Output:
     g, (images,) = op.graph, op.inputs
     names = ("ksizes", "strides", "padding") + (("rates",) if "Image" in op.type else ())
     rank = len(op.get_attr("ksizes"))
-    batch, *extent, channels = sizes_of(images, rank)
+    batch, *extent, channels = dims(images, rank)
     count = g.prod(extent, 0)
     # Padding gives 0, so count from 1: it then becomes -1, which the sum leaves out.
     numbers = g.reshape(cast(g.range(1, count + 1, 1), dtypes.float64), [1, *extent, 1])
@@ -125,11 +117,11 @@ def _projective_transform(op: Operation, grad: Output) -> Grads:
     The up to four pixels behind a value differ in whether their row and column are even.
     """
     g, (images, transforms, size, *fill) = op.graph, op.inputs
-    batch, height, width, channels = sizes_of(images, 4)
+    batch, height, width, channels = dims(images, 4)
     rows, columns = g.range(0, height, 1)[:, None, None], g.range(0, width, 1)[:, None]
     masks = cast(g.equal(rows % 2 * 2 + columns % 2, [0, 1, 2, 3]), dtypes.int32)
     probe = cast(g.concat_v2([masks, masks * rows, masks * columns], 2), dtypes.float32)
-    probes = g.tile(probe[None], [size_of(transforms, 0), 1, 1, 1])
+    probes = g.tile(probe[None], [dim(transforms, 0), 1, 1, 1])
     options = attrs(op, "interpolation", "fill_mode")
     moved = g.op(op.type, probes, transforms, size, *[0.0] * len(fill), **options)[0]
     weights, *weighted = g.split(3, moved, 3)

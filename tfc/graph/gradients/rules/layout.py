@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from tfc.arrays.sizes import rank_of, shape_of
 from tfc.graph.gradients.registry import register_gradient
 from tfc.graph.gradients.rules.broadcasting import unbroadcast
 from tfc.graph.gradients.rules.common import (
@@ -10,9 +11,7 @@ from tfc.graph.gradients.rules.common import (
     cast,
     first_only,
     integers,
-    rank_of,
     reshape_like,
-    shape_of,
     sum_all,
 )
 from tfc.graph.operation import Operation, Output

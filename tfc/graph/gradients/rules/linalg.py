@@ -4,19 +4,10 @@ from __future__ import annotations
 
 from typing import Any
 
+from tfc.arrays.sizes import dim, rank_of
 from tfc.graph.gradients.registry import register_gradient
 from tfc.graph.gradients.rules.broadcasting import unbroadcast
-from tfc.graph.gradients.rules.common import (
-    Grads,
-    attrs,
-    cast,
-    conj,
-    rank_of,
-    real,
-    refusal,
-    size_of,
-    sum_all,
-)
+from tfc.graph.gradients.rules.common import Grads, attrs, cast, conj, real, refusal, sum_all
 from tfc.graph.operation import Operation, Output
 
 
@@ -53,7 +44,7 @@ def _band(op: Operation, position: int) -> Any:
 
 def _placed(op: Operation, diagonals: Output, band: Any) -> Output:
     """Put diagonals into zeros of the shape of the op's first input."""
-    rows, columns = (size_of(op.inputs[0], axis) for axis in (-2, -1))
+    rows, columns = (dim(op.inputs[0], axis) for axis in (-2, -1))
     return op.graph.matrix_diag_v3(diagonals, band, rows, columns, 0, **_alignment(op))
 
 
@@ -151,7 +142,7 @@ def _qr(op: Operation, by_q: Output, by_r: Output) -> Output:
     if op.get_attr("full_matrices") and not (sides and sides[0] <= sides[1]):
         raise refusal(op, _NOT_UNIQUE)
     # The columns of a wide matrix beyond its square part are just rotated by q.
-    side = size_of(q, -1)
+    side = dim(q, -1)
     square, by_square, by_rest = r[..., :side], by_r[..., :side], by_r[..., side:]
     by_q += product(a[..., side:], by_rest, adj_y=True)
     middle = _half_lower(product(square, by_square, adj_y=True) - product(by_q, q, adj_x=True))

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+from tfc.arrays.sizes import shape_of
 from tfc.graph.gradients.registry import register_gradient
 from tfc.graph.gradients.rules.activations import through_softmax
 from tfc.graph.gradients.rules.broadcasting import fitted
-from tfc.graph.gradients.rules.common import Grads, first_only, refusal, shape_of, total
+from tfc.graph.gradients.rules.common import Grads, first_only, refusal, total
 from tfc.graph.operation import Operation, Output
 
 

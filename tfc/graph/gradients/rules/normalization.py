@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import math
 
+from tfc.arrays.sizes import dim, dims
 from tfc.graph.gradients.registry import register_gradient
-from tfc.graph.gradients.rules.common import Grads, attrs, cast, size_of, sizes_of, total
+from tfc.graph.gradients.rules.common import Grads, attrs, cast, total
 from tfc.graph.operation import Operation, Output
 
 _LRN = ("depth_radius", "bias", "alpha", "beta")
@@ -30,7 +31,7 @@ class _Channels:
         return self.graph.mean(x, self.axes, keep_dims=True)
 
     def count(self, x: Output) -> Output:
-        sizes = sizes_of(x, self.rank)
+        sizes = dims(x, self.rank)
         return cast(self.graph.convert(math.prod(sizes[axis] for axis in self.axes)), x.dtype)
 
 
@@ -140,7 +141,7 @@ def _lrn_grad(op: Operation, grad: Output) -> Grads:
     """The op is dy * norm ** -beta - 2 * alpha * beta * x * window(dy * y / norm)."""
     g, (dy, x, y) = op.graph, op.inputs
     radius, bias, alpha, beta = attrs(op, *_LRN).values()
-    channels = g.range(0, size_of(x, 3), 1)
+    channels = g.range(0, dim(x, 3), 1)
     band = cast(abs(channels[:, None] - channels) <= radius, x.dtype)
 
     def window(v: Output) -> Output:

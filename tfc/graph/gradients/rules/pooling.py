@@ -5,15 +5,9 @@ from __future__ import annotations
 import math
 from typing import Any
 
+from tfc.arrays.sizes import dims, shape_of
 from tfc.graph.gradients.registry import register_gradient
-from tfc.graph.gradients.rules.common import (
-    Grads,
-    attrs,
-    first_only,
-    reshape_like,
-    shape_of,
-    sizes_of,
-)
+from tfc.graph.gradients.rules.common import Grads, attrs, first_only, reshape_like
 from tfc.graph.operation import Operation, Output
 from tfc.handles import dtypes
 
@@ -66,8 +60,8 @@ def _to_maxima(op: Operation, x: Output, y: Output, grad: Output) -> Output:
     size, strides = ([window[key][axis] for axis in axes[1:4]] for key in ("ksize", "strides"))
     if axes[1] != 1:
         x, y, grad = (g.transpose(tensor, axes) for tensor in (x, y, grad))
-    batch, depth, height, width, channels = sizes_of(x, 5)
-    _, steps, rows, columns, _ = sizes_of(y, 5)
+    batch, depth, height, width, channels = dims(x, 5)
+    _, steps, rows, columns, _ = dims(y, 5)
     within = [1, *size[1:], 1], [1, *strides[1:], 1], window["padding"]
     through = [1, size[0], 1, 1], [1, strides[0], 1, 1], window["padding"]
     planes = g.reshape(x, [batch * depth, height, width, channels])

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+from tfc.arrays.sizes import dim, shape_of
 from tfc.graph.gradients.registry import register_gradient
 from tfc.graph.gradients.rules.broadcasting import unbroadcast
-from tfc.graph.gradients.rules.common import Grads, cast, conj, shape_of, size_of
+from tfc.graph.gradients.rules.common import Grads, cast, conj
 from tfc.graph.operation import Operation, Output
 
 
@@ -56,7 +57,7 @@ def _batch_mat_mul(op: Operation, grad: Output) -> Grads:
 
 
 def _rows(x: Output) -> Output:
-    g, width = x.graph, size_of(x, -1)
+    g, width = x.graph, dim(x, -1)
     height = -1 if isinstance(width, int) and width else g.prod(shape_of(x)[:-1], 0)
     return g.reshape(x, [height, width])
 
@@ -104,7 +105,7 @@ def _einsum_operand(
     grad = _unbroadcast_batch(grad, labels, x, others)
     # A label that only `x` has was summed over, so every position along it gets the same.
     for label in sorted(axes.keys() - present):
-        ones = g.fill([size_of(x, axes[label])], g.constant(1, x.dtype))
+        ones = g.fill([dim(x, axes[label])], g.constant(1, x.dtype))
         grad = g.einsum([grad, ones], f"{dots}{kept},{label}->{dots}{kept}{label}")
         kept += label
     # A repeated label in the result puts the values on a diagonal.

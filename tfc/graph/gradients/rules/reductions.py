@@ -4,17 +4,9 @@ from __future__ import annotations
 
 import math
 
+from tfc.arrays.sizes import rank_of, shape_of
 from tfc.graph.gradients.registry import register_gradient
-from tfc.graph.gradients.rules.common import (
-    Grads,
-    cast,
-    conj,
-    known,
-    rank_of,
-    real,
-    shape_of,
-    where,
-)
+from tfc.graph.gradients.rules.common import Grads, cast, conj, known, real, where
 from tfc.graph.operation import Operation, Output
 from tfc.handles import dtypes
 

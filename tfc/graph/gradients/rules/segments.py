@@ -2,16 +2,9 @@
 
 from __future__ import annotations
 
+from tfc.arrays.sizes import dim
 from tfc.graph.gradients.registry import register_gradient
-from tfc.graph.gradients.rules.common import (
-    Grads,
-    cast,
-    conj,
-    first_only,
-    keep_rows,
-    size_of,
-    where,
-)
+from tfc.graph.gradients.rules.common import Grads, cast, conj, first_only, keep_rows, where
 from tfc.graph.operation import Operation, Output
 from tfc.handles import dtypes
 
@@ -65,11 +58,11 @@ def _prod(op: Operation, grad: Output) -> Grads:
 def _sparse(op: Operation, grad: Output) -> Grads:
     x, indices, ids, *_ = op.inputs
     op_type = op.type.removesuffix("WithNumSegments") + "Grad"
-    return first_only(op, op.graph.op(op_type, grad, indices, ids, size_of(x, 0))[0])
+    return first_only(op, op.graph.op(op_type, grad, indices, ids, dim(x, 0))[0])
 
 
 @register_gradient(*(f"{name}Grad" for name in _SPARSE))
 def _sparse_grad(op: Operation, grad: Output) -> Grads:
     dy, indices, ids, _ = op.inputs
     op_type = op.type.removesuffix("Grad") + "WithNumSegments"
-    return first_only(op, op.graph.op(op_type, grad, indices, ids, size_of(dy, 0))[0])
+    return first_only(op, op.graph.op(op_type, grad, indices, ids, dim(dy, 0))[0])

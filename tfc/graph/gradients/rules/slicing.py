@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from tfc.arrays.sizes import dim, is_static, shape_of
 from tfc.graph.gradients.registry import register_gradient
 from tfc.graph.gradients.rules.broadcasting import unbroadcast
 from tfc.graph.gradients.rules.common import (
@@ -10,10 +11,7 @@ from tfc.graph.gradients.rules.common import (
     cast,
     first_only,
     integers,
-    is_static,
     known,
-    shape_of,
-    size_of,
     sum_all,
 )
 from tfc.graph.operation import Operation, Output
@@ -27,7 +25,7 @@ _MAX_PAD_RANK = 6
 def _concat(op: Operation, grad: Output) -> Grads:
     g, parts = op.graph, list(op.inputs)
     axis = integers(parts.pop(0 if op.type == "Concat" else -1))
-    sizes = [size_of(part, axis) for part in parts]
+    sizes = [dim(part, axis) for part in parts]
     grads = g.split_v(grad, sizes, axis, len(parts))
     return [None, *grads] if op.type == "Concat" else [*grads, None]
 

@@ -5,9 +5,10 @@ from __future__ import annotations
 from itertools import islice
 from typing import Any
 
+from tfc.arrays.sizes import rank_of, shape_of
 from tfc.graph import internals
 from tfc.graph.gradients.registry import register_gradient
-from tfc.graph.gradients.rules.common import Grads, cast, conj, rank_of, shape_of, total
+from tfc.graph.gradients.rules.common import Grads, cast, conj, total
 from tfc.graph.operation import Operation, Output
 from tfc.graphdef import messages
 from tfc.handles import dtypes

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+from tfc.arrays.sizes import rank_of, shape_of
 from tfc.graph.gradients.registry import register_gradient
-from tfc.graph.gradients.rules.common import Grads, cast, rank_of, real, shape_of
+from tfc.graph.gradients.rules.common import Grads, cast, real
 from tfc.graph.operation import Operation, Output
 
 _RANKS = {"": 1, "2D": 2, "3D": 3}
