@@ -12,7 +12,6 @@ import sys
 from pathlib import Path
 
 import tfc
-from tfc.files import replacing
 
 
 def with_preprocessing(path, method, fit, low, high):
@@ -40,7 +39,7 @@ def with_preprocessing(path, method, fit, low, high):
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("model", help="a frozen graph with one float32 NHWC input")
-    parser.add_argument("output", help="where to write the new graph")
+    parser.add_argument("output", type=Path, help="where to write the new graph")
     parser.add_argument("images", nargs="*", type=Path, help="files to try it on")
     parser.add_argument("--method", default="bicubic", choices=tfc.image.METHODS["pillow"])
     parser.add_argument("--fit", default="stretch", choices=("stretch", "pad", "crop"))
@@ -48,8 +47,7 @@ def main():
     args = parser.parse_args()
 
     data = with_preprocessing(args.model, args.method, args.fit, *args.range)
-    with replacing(args.output) as file:
-        file.write(data)
+    args.output.write_bytes(data)
     with tfc.load(args.output) as model:
         for path in args.images:
             scores = model(path.read_bytes()).ravel()

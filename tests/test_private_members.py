@@ -1,10 +1,13 @@
-"""No layer uses another layer's underscore members."""
+"""No layer uses another layer's underscore members, and no example what is not public."""
 
 import ast
 import collections
+import re
+import types
 
 import pytest
 
+import tfc
 from tests.support import ROOT
 
 _NAMED_TUPLE = {"_asdict", "_field_defaults", "_fields", "_make", "_replace"}
@@ -92,3 +95,46 @@ class Graph:
         (tmp_path / f"{name}.py").write_text(text)
     found = breaches(tmp_path)
     assert len(found) == count and all(item.startswith("rnn/cell.py:1 ") for item in found)
+
+
+def _is_public(dotted):
+    """Whether each name of "tfc.a.b" that is looked up in a module is one that it offers."""
+    owner = tfc
+    for name in dotted.split(".")[1:]:
+        if not isinstance(owner, types.ModuleType) or dotted.startswith("tfc.torch"):
+            break
+        offered = dir(owner) if owner is tfc.eager else getattr(owner, "__all__", dir(owner))
+        if name not in offered and name != "__version__":
+            return False
+        owner = getattr(owner, name)
+    return True
+
+
+def private_uses(source):
+    """Return what a program takes from tfc beyond its public names."""
+    names = []
+    for node in ast.walk(ast.parse(source)):
+        if isinstance(node, ast.Import | ast.ImportFrom):
+            prefix = f"{node.module}." if isinstance(node, ast.ImportFrom) else ""
+            names += [prefix + alias.name for alias in node.names]
+        elif isinstance(node, ast.Attribute) and not _is_own(node):
+            names.append(ast.unparse(node))
+    return [
+        name
+        for name in names
+        if _is_private(name.rpartition(".")[2])
+        or (re.fullmatch(r"tfc(\.\w+)+", name) and not _is_public(name))
+    ]
+
+
+@pytest.mark.parametrize("path", sorted(ROOT.glob("examples/*.py")), ids=lambda path: path.stem)
+def test_an_example_uses_only_public_names(path):
+    assert private_uses(path.read_text("utf-8")) == []
+
+
+@pytest.mark.parametrize(
+    "line",
+    ["from tfc.files import replacing", "import tfc.graph.core", "tfc.nn.layers", "model._runner"],
+)
+def test_a_private_name_in_an_example_is_found(line):
+    assert private_uses(line)

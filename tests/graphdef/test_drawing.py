@@ -9,7 +9,7 @@ import tfc
 from tests.support import Case
 from tfc.capi import protos
 from tfc.graphdef.drawing import dot, nodes
-from tfc.graphdef.drawing.nodes import Node
+from tfc.graphdef.drawing.nodes import Vertex
 
 
 def laid_out(text):
@@ -65,7 +65,7 @@ def test_a_long_chain_without_scopes_keeps_to_the_limit(g, scope, limit):
 
 def test_names_stay_text():
     names = ['a"]; b -> c [x="', "<b>&lt;", "\\N\\", "{x|y}", "node"]
-    boxes, edges = laid_out(dot.draw({n: Node(n, n, n) for n in names}, None, 60))
+    boxes, edges = laid_out(dot.draw({n: Vertex(n, n, n) for n in names}, None, 60))
     assert [box["lines"] for box in boxes] == [[name] for name in names] and not edges
 
 

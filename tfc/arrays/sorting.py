@@ -114,7 +114,7 @@ def _shaped_like(y: Array, x: Array) -> Array:
     return sizes.noting(emit("Reshape", y, sizes.shape_of(x)), x.shape)
 
 
-class _Runs:
+class _EqualRuns:
     """The elements of an array in order, and where each run of equal ones starts."""
 
     def __init__(self, x: Array) -> None:
@@ -153,22 +153,22 @@ def _at(values: Array, indices: Array) -> Array:
 @array_function
 def unique_values(x: Array, /) -> Array:
     """Return the distinct values of `x`, sorted. Each NaN is distinct."""
-    return _Runs(x).values()
+    return _EqualRuns(x).values()
 
 
 def unique_counts(x: Array, /) -> UniqueCounts:
     """Return `unique_values`, and how often each occurs."""
-    runs = _Runs(x)
+    runs = _EqualRuns(x)
     return UniqueCounts(runs.values(), runs.counts())
 
 
 def unique_inverse(x: Array, /) -> UniqueInverse:
     """Return `unique_values`, and for each element of `x` its index among them."""
-    runs = _Runs(x)
+    runs = _EqualRuns(x)
     return UniqueInverse(runs.values(), runs.inverse_indices())
 
 
 def unique_all(x: Array, /) -> UniqueAll:
     """Return `unique_values`, where each first occurs in the flat array, the inverse and counts."""
-    runs = _Runs(x)
+    runs = _EqualRuns(x)
     return UniqueAll(runs.values(), runs.indices(), runs.inverse_indices(), runs.counts())

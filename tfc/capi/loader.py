@@ -40,7 +40,7 @@ _lock = threading.Lock()
 _opened: _Opened | None = None
 
 
-class _Functions:
+class _LazyLibrary:
     """The C functions. The first one that is looked up opens the library."""
 
     def __getattr__(self, name: str) -> Any:
@@ -58,7 +58,7 @@ class _Functions:
         return function
 
 
-lib: Any = _Functions()
+lib: Any = _LazyLibrary()
 
 
 def library_path() -> str:

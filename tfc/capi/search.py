@@ -25,7 +25,7 @@ _FILE_NAMES = {
 _SYSTEM_FOLDERS = {"linux": ("/usr/local/lib",), "darwin": ("/usr/local/lib", "/opt/homebrew/lib")}
 
 
-class Place(NamedTuple):
+class Location(NamedTuple):
     """One place to look: what it is called in an error, and the files there to try."""
 
     label: str
@@ -48,7 +48,7 @@ def wheel_folder() -> str | None:
     return next(iter(spec.submodule_search_locations or ()), None) if spec else None
 
 
-def places() -> Iterator[Place]:
+def places() -> Iterator[Location]:
     """Yield the places to search. TFC_LIBRARY, when set, is the only one."""
     chosen = os.path.expanduser(os.environ.get(VARIABLE, ""))
     if chosen:
@@ -56,21 +56,21 @@ def places() -> Iterator[Place]:
         if os.path.isdir(chosen):
             yield _in_folders(label, chosen, os.path.join(chosen, "lib"))
         else:
-            yield Place(label, (os.path.abspath(chosen) if os.path.exists(chosen) else chosen,))
+            yield Location(label, (os.path.abspath(chosen) if os.path.exists(chosen) else chosen,))
         return
     wheel = wheel_folder()
     if wheel:
         yield _in_folders(f"the tensorflow wheel in {wheel}", wheel)
     else:
-        yield Place("a tensorflow wheel (none is installed)", ())
+        yield Location("a tensorflow wheel (none is installed)", ())
     below = ("Library", "bin") if sys.platform == "win32" else ("lib",)
     prefixes = dict.fromkeys(filter(None, (os.environ.get("CONDA_PREFIX"), sys.prefix)))
     folders = [os.path.join(prefix, *below) for prefix in prefixes]
     for folder in (*folders, *_SYSTEM_FOLDERS.get(sys.platform, ())):
         yield _in_folders(folder, folder)
-    yield Place("the system's library path", tuple(n for n in file_names() if os.sep not in n))
+    yield Location("the system's library path", tuple(n for n in file_names() if os.sep not in n))
 
 
-def _in_folders(label: str, *folders: str) -> Place:
+def _in_folders(label: str, *folders: str) -> Location:
     paths = (os.path.abspath(os.path.join(f, name)) for f in folders for name in file_names())
-    return Place(label, tuple(path for path in paths if os.path.isfile(path)))
+    return Location(label, tuple(path for path in paths if os.path.isfile(path)))

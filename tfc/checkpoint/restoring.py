@@ -8,7 +8,7 @@ from collections.abc import Collection, Mapping
 from tfc.checkpoint import values
 from tfc.checkpoint.keys import Entry, Keys
 from tfc.checkpoint.reader import CheckpointReader, read_tensor, restore_path
-from tfc.checkpoint.state import Part
+from tfc.checkpoint.state import StateTensor
 from tfc.checkpoint.values import Accessor
 from tfc.errors import (
     InvalidArgumentError,
@@ -87,7 +87,7 @@ def read(reader: CheckpointReader, entry: Entry) -> Array:
     return whole[entry.piece] if entry.piece else whole
 
 
-def _value(reader: CheckpointReader, entry: Entry, part: Part) -> Array | CheckedTensor:
+def _value(reader: CheckpointReader, entry: Entry, part: StateTensor) -> Array | CheckedTensor:
     """A whole entry that fits goes from the reader to the session without a copy."""
     if _widens(reader.dtype(entry.key), part):
         return read(reader, entry).astype("float32")
@@ -97,12 +97,12 @@ def _value(reader: CheckpointReader, entry: Entry, part: Part) -> Array | Checke
         return read(reader, entry)
 
 
-def _widens(saved: DType, part: Part) -> bool:
+def _widens(saved: DType, part: StateTensor) -> bool:
     """The slots of 16-bit weights are float32, and earlier checkpoints hold them in 16 bits."""
     return part.dtype is dtypes.float32 and saved in (dtypes.float16, dtypes.bfloat16)
 
 
-def _misfit(part: Part, entry: Entry, reader: CheckpointReader) -> str:
+def _misfit(part: StateTensor, entry: Entry, reader: CheckpointReader) -> str:
     dtype, shape = reader.dtype(entry.key), reader.shape(entry.key)
     if entry.piece and len(entry.piece) == len(shape):
         shape = tuple(len(range(size)[cut]) for size, cut in zip(shape, entry.piece, strict=True))

@@ -19,7 +19,7 @@ from tfc.handles.shapes import Shape
 _ANONYMOUS = b"cd2c89b7-88b7-44c8-ad83-06c2a9158347"
 
 
-class Part(NamedTuple):
+class StateTensor(NamedTuple):
     """One tensor of a variable (its value) or of a table (its keys, its values)."""
 
     suffix: str  # What a checkpoint key has after the node's name.
@@ -27,17 +27,17 @@ class Part(NamedTuple):
     shape: Shape
 
 
-def parts(node: protos.Message) -> list[Part]:
+def parts(node: protos.Message) -> list[StateTensor]:
     """Return the tensors that make up a variable or table."""
     if node.op in kinds.TABLES:
         return [
-            Part(f"-{role}s", dtypes.from_code(_attribute(node, f"{role}_dtype").type), None)
+            StateTensor(f"-{role}s", dtypes.from_code(_attribute(node, f"{role}_dtype").type), None)
             for role in ("key", "value")
         ]
     shape = shapes.from_proto(_attribute(node, "shape").shape)
     if node.op == "Variable":  # It writes an unknown shape as a scalar's.
         shape = shape or None
-    return [Part("", dtypes.from_code(_attribute(node, "dtype").type), shape)]
+    return [StateTensor("", dtypes.from_code(_attribute(node, "dtype").type), shape)]
 
 
 def identity(node: protos.Message) -> tuple[bytes, bytes]:

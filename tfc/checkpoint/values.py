@@ -15,7 +15,7 @@ from weakref import WeakKeyDictionary
 
 from tfc.capi import ffi, lib, protos
 from tfc.checkpoint import state
-from tfc.checkpoint.state import Part
+from tfc.checkpoint.state import StateTensor
 from tfc.errors import (
     AbortedError,
     ConversionError,
@@ -103,7 +103,7 @@ class Accessor:
             return found or graph.op(op_type, *inputs, name=name, **attrs)
 
 
-class _Known:
+class _SessionMemo:
     """What has been worked out for one session. Its graph only ever grows, so it all stays true."""
 
     def __init__(self) -> None:
@@ -115,7 +115,7 @@ class _Known:
 
 
 _Item = TypeVar("_Item", Operation, Accessor)
-_known: WeakKeyDictionary[Session, _Known] = WeakKeyDictionary()
+_known: WeakKeyDictionary[Session, _SessionMemo] = WeakKeyDictionary()
 
 
 def accessor(session: Session, op: Operation | Accessor) -> Accessor:
@@ -160,7 +160,7 @@ def live_op(session: Session, node: protos.Message) -> Operation:
     return graph.operation(name)
 
 
-def parts(op: Operation) -> list[Part]:
+def parts(op: Operation) -> list[StateTensor]:
     """Return the tensors that make up the state of a variable or table."""
     found = state.parts(op.node_def)
     if op.type in kinds.VARIABLES and op[0].dtype is not dtypes.resource:
@@ -257,8 +257,8 @@ def _plan(session: Session, items: tuple[Accessor, ...], *, writing: bool) -> Pl
     return plan
 
 
-def _known_of(session: Session) -> _Known:
-    return _known.get(session) or _known.setdefault(session, _Known())
+def _known_of(session: Session) -> _SessionMemo:
+    return _known.get(session) or _known.setdefault(session, _SessionMemo())
 
 
 @contextmanager

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from tfc.capi import protos
 from tfc.formats.meta_graph import note_order
 from tfc.formats.saved_objects import SavedObjects
-from tfc.graphdef.signatures import parameter_shapes
+from tfc.graphdef.messages import parameter_shapes
 from tfc.handles import dtypes, shapes
 from tfc.handles.dtypes import DType
 from tfc.handles.shapes import Shape
@@ -26,19 +26,19 @@ _PLAIN_VALUES = ("bool_value", "int64_value", "float64_value", "string_value")
 _NO_DEFAULT = object()
 
 
-class _Tensor(NamedTuple):
+class _Parameter(NamedTuple):
     key: str
     dtype: DType
     shape: Shape
     default: Any = None
 
 
-class _Trace(NamedTuple):
+class _ConcreteFunction(NamedTuple):
     """A function as it was traced for one set of arguments."""
 
     function: str
-    inputs: list[_Tensor]
-    outputs: list[_Tensor]
+    inputs: list[_Parameter]
+    outputs: list[_Parameter]
     settings: list[str]  # The Python arguments that were not left at their defaults.
 
 
@@ -84,7 +84,7 @@ def _functions(saved: SavedObjects) -> Iterator[tuple[str, protos.Message]]:
                 pending.append((inner, position))
 
 
-def _traces(saved: SavedObjects, member: protos.Message) -> Iterator[_Trace]:
+def _traces(saved: SavedObjects, member: protos.Message) -> Iterator[_ConcreteFunction]:
     if member.HasField("function"):
         names, spec = member.function.concrete_functions, member.function.function_spec
     else:
@@ -104,17 +104,19 @@ def _traces(saved: SavedObjects, member: protos.Message) -> Iterator[_Trace]:
                 settings.append(f"{key}={plain!r}")
         count = len(function.signature.input_arg) - len(trace.bound_inputs)
         stated = zip(function.signature.input_arg[:count], parameter_shapes(function), strict=False)
-        flat_inputs = [_Tensor(a.name, dtypes.from_code(a.type), shape) for a, shape in stated]
+        flat_inputs = [_Parameter(a.name, dtypes.from_code(a.type), shape) for a, shape in stated]
         flat_outputs = [
-            _Tensor(f"output_{position}", dtypes.from_code(result.type), None)
+            _Parameter(f"output_{position}", dtypes.from_code(result.type), None)
             for position, result in enumerate(function.signature.output_arg)
         ]
         outputs = _tensors(trace.output_signature, "", None)
         if count >= 0:
-            yield _Trace(name, _keyed(inputs, flat_inputs), _keyed(outputs, flat_outputs), settings)
+            yield _ConcreteFunction(
+                name, _keyed(inputs, flat_inputs), _keyed(outputs, flat_outputs), settings
+            )
 
 
-def _keyed(nested: list[_Tensor], flat: list[_Tensor]) -> list[_Tensor]:
+def _keyed(nested: list[_Parameter], flat: list[_Parameter]) -> list[_Parameter]:
     """A ragged or sparse value is several tensors, which only the function itself names."""
     if [t.dtype for t in nested] != [t.dtype for t in flat]:
         return flat
@@ -160,11 +162,13 @@ def _plain(value: protos.Message) -> Any:
     return getattr(value, kind) if kind in _PLAIN_VALUES else None
 
 
-def _tensors(value: protos.Message, key: str, default: Any) -> list[_Tensor]:
+def _tensors(value: protos.Message, key: str, default: Any) -> list[_Parameter]:
     """A dict's tensors have its keys, and a list's are numbered."""
     if value.HasField("tensor_spec_value"):
         spec = value.tensor_spec_value
-        return [_Tensor(key, dtypes.from_code(spec.dtype), shapes.from_proto(spec.shape), default)]
+        return [
+            _Parameter(key, dtypes.from_code(spec.dtype), shapes.from_proto(spec.shape), default)
+        ]
     found = []
     for name, member in _members(value):
         if value.WhichOneof("kind") in ("list_value", "tuple_value"):
@@ -174,7 +178,11 @@ def _tensors(value: protos.Message, key: str, default: Any) -> list[_Tensor]:
 
 
 def _add_call(
-    saved: SavedObjects, trace: _Trace, captured: list[str], path: str, signature: protos.Message
+    saved: SavedObjects,
+    trace: _ConcreteFunction,
+    captured: list[str],
+    path: str,
+    signature: protos.Message,
 ) -> None:
     body, arguments = saved.editor.main, []
     for tensor in trace.inputs:
@@ -202,12 +210,12 @@ def _add_call(
         _describe(signature.outputs[tensor.key], f"{call.name}:{position}", tensor)
 
 
-def _is_usable_default(tensor: _Tensor) -> bool:
+def _is_usable_default(tensor: _Parameter) -> bool:
     if tensor.default is None or tensor.shape or tensor.dtype.is_opaque:
         return False
     return isinstance(tensor.default, str) == (tensor.dtype is dtypes.string)
 
 
-def _describe(info: protos.Message, name: str, tensor: _Tensor) -> None:
+def _describe(info: protos.Message, name: str, tensor: _Parameter) -> None:
     info.name, info.dtype = name, tensor.dtype.code
     shapes.to_proto(tensor.shape, info.tensor_shape)

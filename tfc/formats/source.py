@@ -11,10 +11,10 @@ from tfc.checkpoint import finding
 from tfc.errors import Error, InvalidArgumentError, from_os_error
 from tfc.formats import (
     fingerprints,
-    graph_def,
     keras_model,
     memmapped,
     meta_graph,
+    parsing,
     saved_model,
     tfjs_graph,
 )
@@ -28,12 +28,26 @@ __all__ = ["PathLike", "Source", "SourceLike", "open_source"]
 PathLike: TypeAlias = str | os.PathLike[str]
 SourceLike: TypeAlias = PathLike | bytes | bytearray | memoryview | BinaryIO | protos.Serializable
 
+
+def _read_graph_def(file: ModelFile) -> Source | None:
+    """Return a GraphDef, frozen or not, or None if the file is of another kind."""
+    parsed = parsing.parse_as("GraphDef", file.data, file.label)
+    if parsed is None:
+        return None
+    if (converted := tfjs_graph.with_weights_beside(parsed.message, file)) is not None:
+        return converted
+    source = Source(file.label, "GraphDef", parsed.message, is_text=parsed.is_text)
+    if not parsed.is_text:
+        source.data = file.data
+    return source
+
+
 # A row for each kind of file, tried in order. A reader returns None for a file that is not its own.
 _READERS: tuple[Callable[[ModelFile], Source | None], ...] = (
     keras_model.read,
     tfjs_graph.read,
     memmapped.read,
-    graph_def.read,
+    _read_graph_def,
     meta_graph.read,
     saved_model.read,
 )

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from tfc.errors import ConversionError
-from tfc.graph import building, nest
+from tfc.graph import building
 from tfc.graph.description import OperationDescription
 from tfc.graph.operation import Operation, Output
 from tfc.graph.symbolic import Symbolic
@@ -33,13 +33,6 @@ def symbols_in(value: Any) -> Iterator[Symbolic]:
         for item in value:
             if not isinstance(item, int | float):
                 yield from symbols_in(item)
-
-
-def build_comparisons(*nests: Any) -> None:
-    """Add the ops of any `==` or `!=` among these that is yet unused, before a graph is saved."""
-    for leaf in nest.flatten(nests):
-        if isinstance(leaf, Output):
-            leaf._as_output()
 
 
 def is_typed(value: Any) -> bool:

@@ -10,14 +10,14 @@ from typing import Any
 from tfc.capi import protos
 from tfc.errors import CallError, InvalidArgumentError, listing
 from tfc.graph import building, closure_graph, constants, effects, internals, nest, origins
-from tfc.graph.flow import bodies, calls, function_graph, inlining, tapes
+from tfc.graph.flow import bodies, calls, function_graph, tapes
 from tfc.graph.flow.bodies import BodyGraph
 from tfc.graph.graph import Graph
 from tfc.graph.operation import Operation, Output
 from tfc.graph.scopes import as_name
 from tfc.graph.symbolic import Symbolic
 from tfc.graphdef import attributes, kinds
-from tfc.graphdef.signatures import parameter_shapes
+from tfc.graphdef.messages import parameter_shapes
 from tfc.graphdef.stated_gradients import GRADIENT
 from tfc.graphdef.walk import closure
 from tfc.handles import dtypes, shapes
@@ -111,7 +111,7 @@ class Function(Pointer):
 
         def copy(*parameters: Output) -> Any:
             given = dict(zip(xs, parameters, strict=True))
-            return nest.pack_like(outputs, inlining.copy_between(graph, given, ys))
+            return nest.pack_like(outputs, calls.copy_between(graph, given, ys))
 
         return cls(copy, xs, name, gradient=gradient, xla=xla, graph=graph)
 
@@ -203,7 +203,7 @@ class Function(Pointer):
             body = function_graph.import_function(
                 graph, self.name, inputs, [x.shape for x in inputs]
             )
-            outputs = inlining.inline(graph, body, inputs, range(len(body.results)))
+            outputs = calls.inline(graph, body, inputs, range(len(body.results)))
             op = graph.no_op()
         else:
             op, outputs = self._call(graph, inputs, name)

@@ -31,7 +31,7 @@ def variable_of(op: Operation, trainable: bool | None = None) -> Variable:
     """Return the one `Variable` for an imported op. `trainable` is what its file says, if that."""
     found = _made.get(op._key)
     if found is None:
-        kind = _Imported if op[0].dtype is dtypes.resource else _Reference
+        kind = _Imported if op[0].dtype is dtypes.resource else _RefVariable
         found = kind(op, trainable)
         with _lock:
             found = _made.setdefault(op._key, found)
@@ -75,7 +75,7 @@ class _Imported(Variable):
         return building.resume(self._graph, Scope(body=self._graph))
 
 
-class _Reference(_Imported):
+class _RefVariable(_Imported):
     """A variable of TensorFlow 1: a mutable tensor, with ops of its own."""
 
     def read(self, name: str | None = None) -> Output:

@@ -40,11 +40,6 @@ def require_kernels(graph: Graph) -> None:
     graph._placed_whole = True
 
 
-def operation_key(op: Operation) -> CData:
-    """Return a key for an op that, unlike the op, does not keep its graph alive."""
-    return op._key
-
-
 def c_output(output: Output) -> tuple[CData, int]:
     """Return what cffi takes in place of a TF_Output. Raises `ClosedError`."""
     return output._struct

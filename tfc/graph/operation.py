@@ -174,7 +174,7 @@ class Operation(Pointer):
         return f"{self.name!r} {self.type}{device}"
 
 
-class _Endpoint(Pointer):
+class _Port(Pointer):
     """An op and a position."""
 
     __slots__ = ("_hash", "_index", "operation")
@@ -214,14 +214,14 @@ class _Endpoint(Pointer):
         """The graph that holds the op."""
         return self.operation.graph
 
-    def _at(self, other: _Endpoint) -> bool:
+    def _at(self, other: _Port) -> bool:
         return self._index == other._index and self.operation._key == other.operation._key
 
     def __hash__(self) -> int:
         return self._hash
 
 
-class Output(_Endpoint, Symbolic):
+class Output(_Port, Symbolic):
     """One tensor that an op makes. Its operators, indexing and NumPy's methods add ops.
 
     Given to an op, `a == b` compares values. To Python it is true if both are the same tensor.
@@ -237,7 +237,7 @@ class Output(_Endpoint, Symbolic):
             return _Comparison("equal", self, other, self._at(other))
         return super().__eq__(other)
 
-    __hash__ = _Endpoint.__hash__
+    __hash__ = _Port.__hash__
 
     def _limit(self) -> int:
         return self.operation._count
@@ -334,7 +334,7 @@ class _Comparison(Output):
         self._scope = self._scopes.current
 
     def __getattr__(self, name: str) -> Any:
-        if name not in ("_handle", *_Endpoint.__slots__):
+        if name not in ("_handle", *_Port.__slots__):
             raise AttributeError(f"an Output has no attribute {name!r}")
         from tfc.arrays.elementwise import equal, not_equal
 
@@ -361,11 +361,11 @@ _UNCHANGING = (Symbolic, int, float, str)
 Symbolic._comparison = _Comparison
 
 
-class Input(_Endpoint):
+class Input(_Port):
     """One place where an op reads a tensor."""
 
     __slots__ = ()
-    __hash__ = _Endpoint.__hash__
+    __hash__ = _Port.__hash__
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Input) and self._at(other)

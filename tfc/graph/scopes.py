@@ -13,7 +13,7 @@ from tfc.graphdef.devices import DeviceSpec
 
 if TYPE_CHECKING:
     from tfc.graph.description import OperationDescription
-    from tfc.graph.flow.loop_variables import LoopVariables
+    from tfc.graph.flow.loops import LoopVariables
     from tfc.graph.graph import Graph
     from tfc.graph.operation import Operation
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from contextlib import AbstractContextManager
+from functools import lru_cache
 from typing import TYPE_CHECKING, Any
 
 from tfc.errors import InvalidArgumentError
@@ -10,9 +11,10 @@ from tfc.graph import building, constants, initial_values
 from tfc.graph.description import OperationDescription
 from tfc.graph.operation import Operation, Output
 from tfc.graph.symbolic import Symbolic
-from tfc.graph.variable_placement import trains_only_on_cpu
 from tfc.graphdef.devices import parse_device
+from tfc.graphdef.kernels import kernels
 from tfc.graphdef.kinds import TRAINABLE
+from tfc.handles import op_list
 from tfc.handles.dtypes import DType
 from tfc.handles.shapes import Shape, compatible, shape_text
 
@@ -58,7 +60,7 @@ class Variable(Symbolic):
             differentiable = self._dtype.is_floating or self._dtype.is_complex
             self.trainable: bool = differentiable if trainable is None else bool(trainable)
             devices = building.scope(graph).devices
-            if self.trainable and trains_only_on_cpu(self._dtype):
+            if self.trainable and _trains_only_on_cpu(self._dtype, op_list.generation):
                 devices = (parse_device("cpu"), *devices)  # A device that was asked for still wins.
             with building.scoped(graph, devices=devices):
                 description = OperationDescription(graph, "VarHandleOp", name)
@@ -157,3 +159,14 @@ def write_rows(variable: Variable, how: str, rows: Output, values: Output) -> Op
     # After a write to rows, TensorFlow would copy the whole value for each later read.
     with variable.graph.control_dependencies(written):
         return variable._write("DisableCopyOnRead")
+
+
+@lru_cache(maxsize=64)
+def _trains_only_on_cpu(dtype: DType, _generation: int) -> bool:
+    """Whether libtensorflow has optimiser steps for GPUs, but none for this dtype.
+
+    A session places a variable in its first run, on a GPU if there is one, and never moves it.
+    """
+    # The dense steps all have kernels for the same dtypes, so the plainest stands for them.
+    on_gpu = kernels("ResourceApplyGradientDescent", "GPU")
+    return bool(on_gpu) and not any(kernel.accepts(T=dtype) for kernel in on_gpu)

@@ -10,8 +10,9 @@ from tfc.errors import ResourceExhaustedError
 from tfc.graphdef import attributes, registry
 from tfc.graphdef.names import node_name, split_name, tensor_name
 from tfc.graphdef.walk import closure
-from tfc.handles import dtypes
+from tfc.handles import dtypes, shapes
 from tfc.handles.dtypes import DType
+from tfc.handles.shapes import Shape
 
 Node: TypeAlias = protos.Message
 Nodes: TypeAlias = Mapping[str, Node]
@@ -184,3 +185,16 @@ def tensor_type(nodes: Nodes, tensor: str) -> DType | None:
             if argument.is_list:
                 break
     return None
+
+
+def parameter_shapes(function: protos.Message) -> list[Shape]:
+    """Return the static shapes that a FunctionDef states for its parameters."""
+    count = len(function.signature.input_arg)
+    listed = function.attr["_input_shapes"].list.shape if "_input_shapes" in function.attr else ()
+    found = [shapes.from_proto(shape) for shape in listed] if len(listed) == count else None
+    found = found or [None] * count
+    for i in function.arg_attr.keys() & range(count):
+        stated = function.arg_attr[i].attr.get("_output_shapes")
+        if stated is not None and stated.list.shape:
+            found[i] = shapes.from_proto(stated.list.shape[0])
+    return found

@@ -9,8 +9,8 @@ from tfc.capi import protos
 from tfc.graph.graph import Graph
 from tfc.graphdef import messages
 from tfc.graphdef.editor import Functions
+from tfc.graphdef.messages import parameter_shapes
 from tfc.graphdef.names import split_name
-from tfc.graphdef.signatures import parameter_shapes
 from tfc.handles.shapes import Shape
 from tfc.runtime.options import SessionOptions, with_config
 

@@ -9,11 +9,10 @@ from tfc.graph.operation import Output
 from tfc.rnn.cell import RNNCell
 from tfc.rnn.nodes import Metric, Node
 from tfc.rnn.sequence_pass import SequencePass
-from tfc.rnn.sequences import Sequences
-from tfc.rnn.step_list import StepList
+from tfc.rnn.sequences import Sequences, StepList
 
 
-class Loop:
+class StepLoop:
     """Builds the loop. Its variables are the time, the state, the outputs and the side totals."""
 
     def __init__(self, cell: RNNCell, sequences: Sequences, values: Any) -> None:

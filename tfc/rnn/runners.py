@@ -10,7 +10,7 @@ from tfc.errors import InvalidArgumentError
 from tfc.graph import nest
 from tfc.rnn import tensors
 from tfc.rnn.cell import RNNCell, checked_cell
-from tfc.rnn.loop import Loop
+from tfc.rnn.loop import StepLoop
 from tfc.rnn.sequence_pass import SequencePass
 from tfc.rnn.sequences import Sequences
 
@@ -138,7 +138,7 @@ def _run_both_ways(
 def _looped(cell: RNNCell, batch: Sequences, values: Any, state: Any) -> tuple[Any, Any]:
     if cell.dynamic:
         return _unrolled(cell, batch, values, state)
-    return Loop(cell, batch, values).run(state)
+    return StepLoop(cell, batch, values).run(state)
 
 
 def _unrolled(cell: RNNCell, batch: Sequences, values: Any, state: Any) -> tuple[Any, Any]:

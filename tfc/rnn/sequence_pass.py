@@ -11,7 +11,7 @@ from tfc.arrays.sizes import dim
 from tfc.graph import building
 from tfc.graph.operation import Output
 from tfc.rnn.nodes import Node
-from tfc.rnn.step_list import StepList
+from tfc.rnn.sequences import StepList
 
 if TYPE_CHECKING:
     from tfc.graph.graph import Graph

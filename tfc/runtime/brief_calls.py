@@ -15,7 +15,7 @@ from tfc.capi import ffi, lib
 from tfc.handles.pointer import CData, address
 
 
-class Functions(NamedTuple):
+class BriefCalls(NamedTuple):
     """Their pointer arguments are what `argument` or `cell` returns."""
 
     run: Callable[..., None]
@@ -25,12 +25,12 @@ class Functions(NamedTuple):
     copy: Callable[[Any, Any, Any], None]
 
 
-class _Pointer(ctypes.c_void_p):
+class _Address(ctypes.c_void_p):
     """ctypes returns a subclass as it is, where it would turn a `c_void_p` into an int."""
 
 
 @cache
-def functions() -> Functions:
+def functions() -> BriefCalls:
     """Return TF_SessionRun, TF_TensorByteSize, TF_TensorData, TF_DeleteTensor and memmove."""
 
     def keeping_gil(start: int | None, result: Any) -> Any:
@@ -38,10 +38,10 @@ def functions() -> Functions:
         function.argtypes = None  # type: ignore[assignment]  # Converting them would cost more.
         return function
 
-    return Functions(
+    return BriefCalls(
         keeping_gil(address(lib.TF_SessionRun), None),
         keeping_gil(address(lib.TF_TensorByteSize), ctypes.c_size_t),
-        keeping_gil(address(lib.TF_TensorData), _Pointer),
+        keeping_gil(address(lib.TF_TensorData), _Address),
         keeping_gil(address(lib.TF_DeleteTensor), None),
         keeping_gil(ctypes.cast(ctypes.memmove, ctypes.c_void_p).value, None),
     )

@@ -12,13 +12,13 @@ from tfc.runtime.workers import start_daemon
 _POLL_SECONDS = 0.2
 
 
-def python_command(module: str, function: str, *arguments: object) -> list[str]:
+def python_command(function: Callable[..., object], *arguments: object) -> list[str]:
     """Return the command that calls `function` with this process's id and `arguments`, as text."""
     # The child must find the same tfc, however this process did.
     folders = [os.path.abspath(str(folder)) for folder in sys.path]
     code = (
         f"import sys; sys.path[:] = {folders!r}; "
-        f"from {module} import {function}; {function}(*sys.argv[1:])"
+        f"from {function.__module__} import {function.__name__} as main; main(*sys.argv[1:])"
     )
     return [sys.executable, "-c", code, str(os.getpid()), *map(str, arguments)]
 

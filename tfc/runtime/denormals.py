@@ -14,7 +14,7 @@ from functools import cache
 from typing import Any, NamedTuple
 
 
-class _Layout(NamedTuple):
+class _ModeAccess(NamedTuple):
     """How a platform's C library gets and sets the mode, and where the flush bits are in it."""
 
     getter: str
@@ -24,10 +24,10 @@ class _Layout(NamedTuple):
 
 
 _LAYOUTS = {
-    ("linux", "x86_64"): _Layout("fegetmode", "fesetmode", 1, 0x8040),
-    ("linux", "aarch64"): _Layout("fegetmode", "fesetmode", 0, 1 << 24),
-    ("darwin", "x86_64"): _Layout("fegetenv", "fesetenv", 1, 0x8040),
-    ("darwin", "arm64"): _Layout("fegetenv", "fesetenv", 2, 1 << 24),
+    ("linux", "x86_64"): _ModeAccess("fegetmode", "fesetmode", 1, 0x8040),
+    ("linux", "aarch64"): _ModeAccess("fegetmode", "fesetmode", 0, 1 << 24),
+    ("darwin", "x86_64"): _ModeAccess("fegetenv", "fesetenv", 1, 0x8040),
+    ("darwin", "arm64"): _ModeAccess("fegetenv", "fesetenv", 2, 1 << 24),
 }
 _Mode = ctypes.c_uint32 * 8
 

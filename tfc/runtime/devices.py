@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import sys
 from typing import Any
 
 from tfc.capi import protos
@@ -22,8 +21,3 @@ def list_devices(
     """
     with Session(Graph(), options, **keywords) as session:
         return session.list_devices()
-
-
-def exit_unless_gpu(_parent: str) -> None:
-    """In a child process, answer `gpu.is_expected` by the exit status."""
-    sys.exit("gpu" not in list_devices())

@@ -4,13 +4,15 @@ from __future__ import annotations
 
 import os
 import sys
-from collections.abc import Callable
 from functools import cache
 
-from tfc.capi import cuda, library_path, search
+from tfc.capi import cuda, lib, library_path, search
 from tfc.errors import listing, warn
+from tfc.graph.graph import Graph
 from tfc.graphdef.devices import parse_device
 from tfc.graphdef.kernels import kernels
+from tfc.handles.pointer import Pointer, py_string
+from tfc.handles.status import checked
 from tfc.runtime import switches
 from tfc.runtime.options import SessionOptions
 
@@ -33,10 +35,28 @@ def is_expected() -> bool:
     return _answers[0]
 
 
-def learn(options: SessionOptions, has_gpu: Callable[[], bool]) -> None:
-    """Ask `has_gpu` once, as the first session that may have one is made. That saves a child."""
+def learn(options: SessionOptions) -> None:
+    """Look for a GPU once, as the first session that may have one is made. That saves a child."""
     if not _answers and _may_use_gpu(options) and _is_possible():
-        _answers.append(has_gpu())
+        _answers.append(_has_gpu(options))
+
+
+def _has_gpu(options: SessionOptions) -> bool:
+    graph = Graph()
+    with switches.quiet():
+        session = checked(lib.TF_NewSession, graph.handle, options.handle)
+    try:
+        with Pointer(checked(lib.TF_SessionListDevices, session), lib.TF_DeleteDeviceList) as found:
+            places = range(lib.TF_DeviceListCount(found.handle))
+            types = [py_string(checked(lib.TF_DeviceListType, found.handle, at)) for at in places]
+        return "GPU" in types
+    finally:
+        checked(lib.TF_DeleteSession, session)
+
+
+def _exit_unless_gpu(_parent: str) -> None:
+    prepare()
+    sys.exit(not _has_gpu(SessionOptions()))
 
 
 def _is_possible() -> bool:
@@ -55,7 +75,7 @@ def _ask_a_child() -> bool:
 
     if cuda.open_library(cuda.DRIVER_LIBRARY):  # WSL has its device file with any graphics card.
         return False
-    command = python_command("tfc.runtime.devices", "exit_unless_gpu")
+    command = python_command(_exit_unless_gpu)
     environment = {**os.environ, search.VARIABLE: library_path()}
     try:
         child = subprocess.run(

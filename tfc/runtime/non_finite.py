@@ -18,7 +18,7 @@ from tfc.handles.convert import Array
 from tfc.handles.shapes import shape_text
 from tfc.runtime.arguments import Feeds, flat_feeds, resolve_feed, resolve_fetch
 from tfc.runtime.eager.context import Context
-from tfc.runtime.eager.handle import Emitter, TensorHandle, emitter_of
+from tfc.runtime.eager.handle import HandleEmitter, TensorHandle, emitter_of
 from tfc.runtime.eager.stepping import Stepper
 
 if TYPE_CHECKING:
@@ -194,7 +194,7 @@ def _look_inside(session: Session, output: Output, values: dict[Output, Array]) 
     return None
 
 
-def _copied_variable(session: Session, op: Operation, emitter: Emitter) -> TensorHandle:
+def _copied_variable(session: Session, op: Operation, emitter: HandleEmitter) -> TensorHandle:
     for use in op[0].consumers:
         read = use.operation
         if read.type == "ReadVariableOp" and not read.control_inputs:

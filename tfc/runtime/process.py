@@ -12,9 +12,8 @@ from tfc.capi.loader import version_tuple
 from tfc.errors import ForkError
 from tfc.graph.graph import Graph
 from tfc.handles.pointer import CData, Pointer
-from tfc.handles.status import Status, checked, error_of
+from tfc.handles.status import Status
 from tfc.runtime import gpu, switches, workers
-from tfc.runtime.device_list import DeviceList
 from tfc.runtime.options import SessionOptions
 
 _QUIET_SINCE = (2, 22)
@@ -62,20 +61,8 @@ def start(options: SessionOptions) -> None:
                 with switches.starting_runtime():
                     _start_runtime(options)
                 _started = True
-    gpu.learn(options, lambda: _has_gpu(options))
+    gpu.learn(options)
     gpu.note_memory_settings(options)
-
-
-def _has_gpu(options: SessionOptions) -> bool:
-    graph, status = Graph(), Status().handle
-    with switches.quiet():
-        session = lib.TF_NewSession(graph.handle, options.handle, status)
-    if not session:
-        raise error_of(status)
-    try:
-        return "gpu" in DeviceList(checked(lib.TF_SessionListDevices, session))
-    finally:
-        delete_session(session)
 
 
 def _start_runtime(options: SessionOptions) -> None:

@@ -333,11 +333,6 @@ class Session(Pointer):
         )
 
 
-def options_of(session: Session) -> SessionOptions:
-    """Return the options that `session` was made with. For tfc's other layers."""
-    return session._options
-
-
 def set_saved_model(session: Session, meta_graph: protos.Message) -> None:
     """Note the MetaGraphDef that `session`'s graph came from. For tfc's other layers."""
     session._saved_model = meta_graph

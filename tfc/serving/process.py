@@ -15,6 +15,7 @@ from typing import Any
 from tfc.errors import ResourceExhaustedError
 from tfc.runtime.children import python_command
 from tfc.serving.channel import Channel
+from tfc.serving.child import serve
 
 # The socket stays open if another thread forked just as the child was started.
 _POLL_SECONDS = 0.5
@@ -40,7 +41,7 @@ class ChildProcess:
             with connection:
                 arguments = connection.fileno(), memory, self._scratch
                 self._process = subprocess.Popen(
-                    python_command("tfc.serving.child", "serve", *arguments),
+                    python_command(serve, *arguments),
                     stdin=subprocess.DEVNULL,
                     pass_fds=(connection.fileno(), memory),
                     env=environment,

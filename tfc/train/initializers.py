@@ -152,7 +152,7 @@ class _Arrays(NamedTuple):
         return q, np.diagonal(r)
 
 
-class _Ops(NamedTuple):
+class _OpDraws(NamedTuple):
     """Draws with stateless ops, whose seed alone decides what they give."""
 
     graph: Graph
@@ -174,7 +174,7 @@ class _Ops(NamedTuple):
         return q, self.graph.matrix_diag_part(r)
 
 
-_Source: TypeAlias = _Arrays | _Ops
+_Source: TypeAlias = _Arrays | _OpDraws
 _Draw: TypeAlias = Callable[[_Source, _Dims], Any]
 
 
@@ -195,7 +195,7 @@ def _random(draw: _Draw, seed: int | None, least_rank: int = 0) -> Initializer:
 
         def build(graph: Graph) -> Any:
             wide = kind if kind is dtypes.float64 else dtypes.float32
-            return draw(_Ops(graph, pair, wide), dims).astype(kind)
+            return draw(_OpDraws(graph, pair, wide), dims).astype(kind)
 
         return cast("NDArray[Any]", DrawnArray(build, dims, kind))
 

@@ -16,14 +16,14 @@ from tfc.handles import dtypes
 _SEGMENT_GRADIENTS = tuple(f"SparseSegment{kind}Grad" for kind in ("Sum", "Mean", "SqrtN"))
 
 
-class Rows(NamedTuple):
+class SparseRows(NamedTuple):
     """A tensor that is zero but for some rows."""
 
     ids: Output  # Distinct.
     values: Output
 
 
-def as_rows(gradient: Output) -> Rows | None:
+def as_rows(gradient: Output) -> SparseRows | None:
     """Return a gradient as rows, in ops that do not need it; None unless it is of that form."""
     g = gradient.graph
     ops = post_order([gradient.operation], lambda op: [x.operation for x in _tables(op)])
@@ -45,7 +45,7 @@ def as_rows(gradient: Output) -> Rows | None:
         for op in ops:
             if op not in made:
                 made[op] = _repeated(op, [made[x.operation] for x in _tables(op)])
-    return Rows(ids, made[gradient.operation])
+    return SparseRows(ids, made[gradient.operation])
 
 
 def _tables(op: Operation) -> list[Output]:

@@ -14,9 +14,8 @@ from tfc.graph.operation import Operation, Output
 from tfc.graph.scopes import as_name
 from tfc.graphdef import attributes
 from tfc.graphdef.editor import ARGUMENT, Functions
-from tfc.graphdef.messages import data_inputs
+from tfc.graphdef.messages import data_inputs, parameter_shapes
 from tfc.graphdef.names import node_name
-from tfc.graphdef.signatures import parameter_shapes
 from tfc.graphdef.walk import closure
 from tfc.handles import dtypes, shapes
 from tfc.handles.shapes import Shape

@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+import inspect
+import traceback
+from collections import Counter
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -11,7 +14,6 @@ from tfc.errors import ConversionError, InvalidArgumentError
 from tfc.graph import building, constants, nest
 from tfc.graph.flow import bodies, tapes
 from tfc.graph.flow.bodies import BodyGraph
-from tfc.graph.flow.loop_variables import LoopVariables
 from tfc.graph.operation import Output
 from tfc.graph.symbolic import Symbolic
 from tfc.handles import dtypes, shapes
@@ -19,6 +21,7 @@ from tfc.handles.shapes import Shape, shape_text
 
 if TYPE_CHECKING:
     from tfc.graph.graph import Graph
+    from tfc.graph.variable import Variable
 
 
 class Loop:
@@ -228,3 +231,30 @@ def _next_state(graph: Graph, state: Any, returned: Any, initial: list[Output]) 
         constants.convert(graph, leaf, x.dtype, "Const", f"part {i} of the body's result")
         for i, (leaf, x) in enumerate(zip(leaves, initial, strict=True))
     ]
+
+
+class LoopVariables:
+    """The variables of one loop's body. `outer` has those of the loop around it."""
+
+    def __init__(self, outer: LoopVariables | None) -> None:
+        self._outer = outer
+        self._made: dict[Hashable, Variable] = {}
+        self._asked: Counter[Hashable] = Counter()
+
+    def rewind(self) -> None:
+        """Note that the body is about to be built from its start."""
+        self._asked.clear()
+
+    def get(self, name: str, make: Callable[[], Variable]) -> Variable:
+        """Return what the same request gave in an earlier build, else `make()`."""
+        # Order alone would mix variables up, since a cell asks only in the first build.
+        stack = traceback.walk_stack(inspect.currentframe())
+        place = tuple((frame.f_code, line) for frame, line in stack)
+        return self._get((name, place), make)
+
+    def _get(self, request: Hashable, make: Callable[[], Variable]) -> Variable:
+        self._asked[request] += 1
+        key = request, self._asked[request]
+        if key not in self._made:
+            self._made[key] = make() if self._outer is None else self._outer._get(request, make)
+        return self._made[key]

@@ -1,3 +1,3 @@
 """Reverse-mode gradients. The package loads its own rules first, so none replaces a user's."""
 
-from tfc.graph.gradients import branches, calls, lists, loops, rules, variables  # noqa: F401
+from tfc.graph.gradients import branches, calls, lists, loops, rules  # noqa: F401

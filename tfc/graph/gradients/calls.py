@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from tfc.errors import GradientError
 from tfc.graph import building, internals
-from tfc.graph.flow import bodies, calls, function_graph, inlining
+from tfc.graph.flow import bodies, calls, function_graph
 from tfc.graph.flow.bodies import BodyGraph
 from tfc.graph.gradients import accumulation, replay
 from tfc.graph.gradients.registry import register_selective
@@ -96,6 +96,6 @@ def _marked(op: Operation, grads: list[Output | None], wanted: list[bool]) -> li
         else:
             arguments.append(accumulation.zeros_for(x) if grads[i] is None else grads[i])
     used = [k for k, i in enumerate(mark.targets) if wanted[i]]
-    results = inlining.inline(graph, body, arguments, used)
+    results = calls.inline(graph, body, arguments, used)
     found = {mark.targets[k]: result for k, result in zip(used, results, strict=True)}
     return [found.get(i) for i in range(len(inputs))]

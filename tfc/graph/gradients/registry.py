@@ -15,13 +15,13 @@ _Rule = TypeVar("_Rule", bound=Callable[..., Any])
 _CUSTOM = "CustomGradient"  # TensorFlow adds a number for each use of `tf.custom_gradient`.
 
 
-class Entry(NamedTuple):
+class Registration(NamedTuple):
     rule: Callable[..., Any] | None  # None: no gradient flows through the op.
     zeros: bool
     selective: bool = False
 
 
-_entries: dict[str, Entry] = {}
+_entries: dict[str, Registration] = {}
 
 
 def register_gradient(*op_types: str, zeros: bool = True) -> Callable[[_Rule], _Rule]:
@@ -35,7 +35,7 @@ def register_gradient(*op_types: str, zeros: bool = True) -> Callable[[_Rule], _
     _check(op_types)
 
     def register(rule: _Rule) -> _Rule:
-        _add(op_types, Entry(rule, zeros))
+        _add(op_types, Registration(rule, zeros))
         return rule
 
     return register
@@ -45,7 +45,7 @@ def register_selective(*op_types: str) -> Callable[[_Rule], _Rule]:
     """Register `rule(op, grads, wanted)`, which is also told which inputs need a gradient."""
 
     def register(rule: _Rule) -> _Rule:
-        _add(op_types, Entry(rule, zeros=False, selective=True))
+        _add(op_types, Registration(rule, zeros=False, selective=True))
         return rule
 
     return register
@@ -54,15 +54,15 @@ def register_selective(*op_types: str) -> Callable[[_Rule], _Rule]:
 def not_differentiable(*op_types: str) -> None:
     """Say that no gradient flows through these op types, so that meeting one is no error."""
     _check(op_types)
-    _add(op_types, Entry(None, zeros=False))
+    _add(op_types, Registration(None, zeros=False))
 
 
-def entries() -> dict[str, Entry]:
+def entries() -> dict[str, Registration]:
     """Return the entry of every op type that has one."""
     return _entries
 
 
-def entry_of(op: Operation) -> Entry | None:
+def entry_of(op: Operation) -> Registration | None:
     """Return an op's entry: the gradient that its graph names or states, else its type's."""
     op_type = op.type
     own, noted = _entries.get(op_type), op._annotation(OP_TYPE)
@@ -92,10 +92,10 @@ def entry_of(op: Operation) -> Entry | None:
             f"whose code is not in it. Give it a rule with tfc.register_gradient({override!r})."
         )
 
-    return Entry(refuse, zeros=False)
+    return Registration(refuse, zeros=False)
 
 
-def _add(op_types: tuple[str, ...], entry: Entry) -> None:
+def _add(op_types: tuple[str, ...], entry: Registration) -> None:
     _entries.update(dict.fromkeys(op_types, entry))
 
 

@@ -12,7 +12,7 @@ from tfc.errors import GradientError, InvalidArgumentError
 from tfc.graph import building, constants, internals, nest
 from tfc.graph.gradients import accumulation, registry
 from tfc.graph.gradients.paths import Paths, carries
-from tfc.graph.gradients.registry import Entry
+from tfc.graph.gradients.registry import Registration
 from tfc.graph.operation import Operation, Output
 from tfc.graph.scopes import as_name
 from tfc.graph.variable import Variable
@@ -23,7 +23,7 @@ from tfc.handles.shapes import compatible, shape_text
 if TYPE_CHECKING:
     from tfc.graph.graph import Graph
 
-_PASS_ON = Entry(lambda op, grad: grad, zeros=False)
+_PASS_ON = Registration(lambda op, grad: grad, zeros=False)
 
 
 def add_gradients(graph: Graph, ys: Any, xs: Any, grad_ys: Any) -> Any:
@@ -143,7 +143,7 @@ def backpropagate(
         return [total(x) for x in xs]
 
 
-def _entry(op: Operation) -> Entry:
+def _entry(op: Operation) -> Registration:
     op_type = op.type
     entry = _PASS_ON if op_type == "Placeholder" else registry.entry_of(op)
     if entry is None and op_type in internals.function_defs(op.graph):
@@ -156,7 +156,9 @@ def _entry(op: Operation) -> Entry:
     return entry
 
 
-def _apply(entry: Entry, op: Operation, grads: list[Output | None], wanted: list[bool]) -> Any:
+def _apply(
+    entry: Registration, op: Operation, grads: list[Output | None], wanted: list[bool]
+) -> Any:
     assert entry.rule is not None  # `Paths` leaves out the ops that have none.
     for i, grad in enumerate(grads if entry.zeros else ()):
         if grad is None and carries(op[i]) and not op[i].dtype.is_opaque:

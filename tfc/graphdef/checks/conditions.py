@@ -12,16 +12,18 @@ from __future__ import annotations
 import ast
 import math
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import cache, partial
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
 from tfc.graphdef.checks import table, terms
 from tfc.graphdef.checks.terms import Read, Term
-from tfc.graphdef.checks.view import NodeView
-from tfc.handles.shapes import shape_text
+from tfc.graphdef.registry import OpRecord
+from tfc.handles.convert import Array
+from tfc.handles.dtypes import DType
+from tfc.handles.shapes import Shape, shape_text
 
 _OPS = {
     ast.Add: "AddV2",
@@ -49,19 +51,41 @@ class Open(NamedTuple):
     reads: dict[str, Read]  # The inputs that it mentions.
 
 
-class Verdict(NamedTuple):
+class NodeView(Protocol):
+    """An op that is about to be added or run. Its tensors are whatever the view makes them."""
+
+    name: str
+    record: OpRecord
+
+    def attribute(self, name: str) -> Any:
+        """Return an attribute, given or default, in the form of `attributes.decode`."""
+
+    def tensors(self, argument: str) -> Sequence[Any]:
+        """Return the tensors of an input: one, unless it is a list."""
+
+    def dtype(self, tensor: Any) -> DType:
+        """Return a tensor's type."""
+
+    def shape(self, tensor: Any) -> Shape:
+        """Return what is known of a tensor's shape; for a variable's handle, of the variable's."""
+
+    def value(self, tensor: Any) -> Array | None:
+        """Return a tensor's value, or None if only a run can tell."""
+
+
+class Finding(NamedTuple):
     """`problem` ends a sentence that starts with the node. Without one, `open` needs a guard."""
 
     problem: str | None
     open: list[Open]
 
 
-def judge(view: NodeView) -> Verdict:
+def judge(view: NodeView) -> Finding:
     """Apply the table to a node. With all shapes and values known, only `rows` stays open."""
     unsettled = []
     for check in table.checks_of(view.record.type):
         if not check.conditions:
-            return Verdict(check.says, [])
+            return Finding(check.says, [])
         for text in check.conditions:
             for reading in _readings(view, text):
                 holds = reading.holds()
@@ -70,8 +94,8 @@ def judge(view: NodeView) -> Verdict:
                         unsettled.append(Open(text, holds, reading.reads))
                 elif not holds:
                     lead = f"{reading.filled(check.says)}: it " if check.says else ""
-                    return Verdict(f"{lead}needs {text}, but {reading.facts()}", [])
-    return Verdict(None, unsettled)
+                    return Finding(f"{lead}needs {text}, but {reading.facts()}", [])
+    return Finding(None, unsettled)
 
 
 @cache

@@ -8,9 +8,8 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from tfc.graphdef.checks import terms
-from tfc.graphdef.checks.conditions import Open
+from tfc.graphdef.checks.conditions import NodeView, Open
 from tfc.graphdef.checks.terms import Read, Term
-from tfc.graphdef.checks.view import NodeView
 from tfc.handles import dtypes
 
 NAME = "tfc_guard"

@@ -12,10 +12,9 @@ from tfc.graphdef import kinds, messages, registry
 from tfc.graphdef.checks import conditions, guards, loops, newer_attributes, table, values
 from tfc.graphdef.checks.survey import survey
 from tfc.graphdef.editor import Body, Editor, Functions
-from tfc.graphdef.messages import Node
+from tfc.graphdef.messages import Node, parameter_shapes
 from tfc.graphdef.names import node_name
 from tfc.graphdef.registry import OpRecord
-from tfc.graphdef.signatures import parameter_shapes
 from tfc.graphdef.walk import called_functions
 from tfc.handles import dtypes
 from tfc.handles.convert import Array
@@ -65,7 +64,7 @@ class Screening:
         self._graph_def, self._infer = graph_def, infer
         self._functions = Functions(graph_def.library.function)
         self._records: dict[str, OpRecord | None] = {}
-        self._open: dict[str, list[tuple[_NodeView, list[conditions.Open]]]] = {}
+        self._open: dict[str, list[tuple[_NodeDefView, list[conditions.Open]]]] = {}
         self.unknown_attributes: list[tuple[Node, str]] = []
         surveyed = None if content is None else survey(content, len(graph_def.node))
         self.faults, to_check = self._each_alone(
@@ -184,7 +183,7 @@ class Screening:
             if name not in wanted:
                 continue
             problem = loops.problem(node, body, self._functions) if node.op in loops.PARTS else None
-            view = _NodeView(node, inference)
+            view = _NodeDefView(node, inference)
             if not problem and view.is_complete():
                 problem, unsettled = conditions.judge(view)
                 if unsettled and not guards.is_guarded(
@@ -211,7 +210,7 @@ def _edge_fault(reader: str, edge: str, nodes: Container[str]) -> Fault | None:
     return None
 
 
-class _NodeView:
+class _NodeDefView:
     """A NodeDef as a `NodeView`. Its tensors are pairs of an edge and a type."""
 
     def __init__(self, node: Node, inference: Inference) -> None:
@@ -253,7 +252,7 @@ class _NodeView:
         return self._inference.value(tensor[0])
 
 
-def _guard(body: Body, view: _NodeView, unsettled: list[conditions.Open]) -> None:
+def _guard(body: Body, view: _NodeDefView, unsettled: list[conditions.Open]) -> None:
     node = body.nodes[view.name]
 
     def add(name: str, op: str, inputs: list[Any], attributes: dict[str, Any], waits: Any) -> Any:

@@ -11,7 +11,7 @@ from tfc.graphdef import kinds
 from tfc.graphdef.devices import parse_device
 from tfc.graphdef.drawing import nodes as dot_nodes
 from tfc.graphdef.drawing.folding import Box, fold
-from tfc.graphdef.drawing.nodes import Edge, Node
+from tfc.graphdef.drawing.nodes import Edge, Vertex
 from tfc.handles.shapes import Shape
 
 _NO_DEVICE = "#eef0f3"
@@ -32,7 +32,7 @@ def draw_graph(
     return draw(dot_nodes.read(graph_def, shape_of), depth, max_nodes)
 
 
-def draw(nodes: dict[str, Node], depth: int | None, max_nodes: int) -> str:
+def draw(nodes: dict[str, Vertex], depth: int | None, max_nodes: int) -> str:
     """Return a picture of `nodes`. Raises `InvalidArgumentError` for a limit below 1."""
     for name, limit in (("depth", 1 if depth is None else depth), ("max_nodes", max_nodes)):
         if not hasattr(limit, "__index__") or limit < 1:
@@ -53,7 +53,7 @@ def draw(nodes: dict[str, Node], depth: int | None, max_nodes: int) -> str:
 class _Picture:
     """Boxes get made-up identifiers, so that a graph's names only ever appear as quoted text."""
 
-    def __init__(self, nodes: dict[str, Node]) -> None:
+    def __init__(self, nodes: dict[str, Vertex]) -> None:
         self._nodes = nodes
         self._box_of: dict[str, str] = {}
         self._count = 0

@@ -8,7 +8,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 from tfc.graphdef import kinds
-from tfc.graphdef.drawing.nodes import Node
+from tfc.graphdef.drawing.nodes import Vertex
 
 _MAX_DEPTH = 32  # Drawing recurses on scopes, so deeper ones count as part of the op's own name.
 
@@ -19,12 +19,12 @@ class Box:
 
     label: str
     depth: int
-    nodes: list[Node] = field(default_factory=list)
+    nodes: list[Vertex] = field(default_factory=list)
     parts: list[Box] = field(default_factory=list)
     is_open: bool = False
 
 
-def fold(nodes: Iterable[Node], depth: int | None, max_nodes: int) -> Box:
+def fold(nodes: Iterable[Vertex], depth: int | None, max_nodes: int) -> Box:
     """Return the open root box for `nodes`, which have their sources first."""
     root = Box("", 0, list(nodes))
     _open(root, _split(root))
@@ -101,5 +101,5 @@ def _runs(parts: list[Box], count: int) -> list[Box]:
     return alone
 
 
-def _is_input(node: Node) -> bool:
+def _is_input(node: Vertex) -> bool:
     return node.type in kinds.FEEDABLE

@@ -28,7 +28,7 @@ class Edge(NamedTuple):
 
 
 @dataclass
-class Node:
+class Vertex:
     name: str
     type: str
     device: str
@@ -36,7 +36,7 @@ class Node:
     weights: int = 0
 
 
-def read(graph_def: protos.Message, shape_of: Callable[[str], Shape]) -> dict[str, Node]:
+def read(graph_def: protos.Message, shape_of: Callable[[str], Shape]) -> dict[str, Vertex]:
     """Return the nodes by name. A called function's body becomes a scope under the call's name.
 
     `graph_def` is of no use afterwards.
@@ -81,7 +81,7 @@ def read(graph_def: protos.Message, shape_of: Callable[[str], Shape]) -> dict[st
     return nodes
 
 
-def _node(message: messages.Node, edges: list[Edge]) -> Node:
+def _node(message: messages.Node, edges: list[Edge]) -> Vertex:
     shape: Shape = None
     if message.op in _STORES and "value" in message.attr:
         tensor = message.attr["value"].tensor
@@ -89,12 +89,12 @@ def _node(message: messages.Node, edges: list[Edge]) -> Node:
     elif message.op in _STORES and "shape" in message.attr:
         shape = shapes.from_proto(message.attr["shape"].shape)
     weights = math.prod(size or 0 for size in shape) if shape else 0
-    return Node(message.name, message.op, message.device, edges, weights)
+    return Vertex(message.name, message.op, message.device, edges, weights)
 
 
 def needed(
-    nodes: dict[str, Node], roots: Iterable[str], fed: Container[str] = ()
-) -> dict[str, Node]:
+    nodes: dict[str, Vertex], roots: Iterable[str], fed: Container[str] = ()
+) -> dict[str, Vertex]:
     """Return `roots` and what they depend on, sources first, not looking behind `fed` nodes."""
 
     def sources(name: str) -> list[str]:
@@ -104,7 +104,7 @@ def needed(
     return {name: nodes[name] for name in post_order(filter(nodes.__contains__, roots), sources)}
 
 
-def without_weights(nodes: dict[str, Node]) -> dict[str, Node]:
+def without_weights(nodes: dict[str, Vertex]) -> dict[str, Vertex]:
     """Leave out constants and variables; the first op that reads one takes over its count.
 
     `nodes` has its sources first.
@@ -121,5 +121,5 @@ def without_weights(nodes: dict[str, Node]) -> dict[str, Node]:
             hidden[name] = stores or [name]
         else:
             weights = sum(uncounted.pop(store, 0) for store in (name, *stores))
-            kept[name] = Node(name, node.type, node.device, node.inputs, weights)
+            kept[name] = Vertex(name, node.type, node.device, node.inputs, weights)
     return kept

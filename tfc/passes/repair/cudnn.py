@@ -19,7 +19,7 @@ _GATES = {"rnn_relu": 1, "rnn_tanh": 1, "gru": 3, "lstm": 4}
 _SIZES = [(dtypes.int32, ())] * 3  # Of the layers, the units and the input.
 
 
-class _Network(NamedTuple):
+class _Architecture(NamedTuple):
     mode: str
     directions: int
     projection: int  # The size of the projected state, or 0.
@@ -58,7 +58,7 @@ def recipe(node: Node) -> StandIn | None:
     if mode not in _GATES or attribute(node, "input_mode") == "skip_input":
         return None
     directions = 2 if attribute(node, "direction") == "bidirectional" else 1
-    network = "network", _Network(mode, directions, attribute(node, "num_proj", 0))
+    network = "network", _Architecture(mode, directions, attribute(node, "num_proj", 0))
     matrices = attribute(node, "num_params") or attribute(node, "num_params_weights", 0)
     biases = attribute(node, "num_params") or attribute(node, "num_params_biases", 0)
     if max(matrices, biases) > 2**12:
@@ -80,13 +80,13 @@ def recipe(node: Node) -> StandIn | None:
     return StandIn(_run, [*inputs, *lengths], options)
 
 
-def _params_size(*sizes: Output, network: _Network, dtype: DType) -> list[Output]:
+def _params_size(*sizes: Output, network: _Architecture, dtype: DType) -> list[Output]:
     g = sizes[0].graph
     return [g.cast(g.pack([network.size(*sizes)]), dtype)]
 
 
 def _join(
-    layers: Output, units: Output, inputs: Output, *parts: Output, network: _Network
+    layers: Output, units: Output, inputs: Output, *parts: Output, network: _Architecture
 ) -> list[Output]:
     g = layers.graph
     joined = g.concat_v2([g.reshape(part, [-1]) for part in parts], 0)
@@ -94,7 +94,12 @@ def _join(
 
 
 def _split(
-    layers: Output, units: Output, inputs: Output, params: Output, network: _Network, biases: int
+    layers: Output,
+    units: Output,
+    inputs: Output,
+    params: Output,
+    network: _Architecture,
+    biases: int,
 ) -> list[Output]:
     g, gates = params.graph, network.gates
     shapes: list[list[Output | int]] = []
@@ -117,7 +122,7 @@ def _run(
     c: Output,
     params: Output,
     *lengths: Output,
-    network: _Network,
+    network: _Architecture,
     time_major: bool,
     dropout: float,
     has_host_space: bool,
@@ -167,7 +172,7 @@ def _run(
 
 
 def _pass(
-    network: _Network,
+    network: _Architecture,
     x: Output,
     state: list[Output],
     weights: tuple[Output, Output],

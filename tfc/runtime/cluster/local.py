@@ -7,7 +7,6 @@ import os
 import queue
 import socket
 import subprocess
-import sys
 import time
 import weakref
 from collections.abc import Iterable, Mapping
@@ -23,8 +22,9 @@ from tfc.errors import (
     UnavailableError,
     from_status,
 )
+from tfc.runtime.children import python_command
 from tfc.runtime.cluster.server import require_consent, server_def
-from tfc.runtime.cluster.task import REPORT
+from tfc.runtime.cluster.task import REPORT, serve
 from tfc.runtime.options import SessionOptions, resolve
 from tfc.runtime.switches import worker_environment
 from tfc.runtime.workers import start_daemon
@@ -142,14 +142,8 @@ def _free_ports(count: int) -> list[int]:
 
 
 def _spawn(proto: protos.Message, libraries: list[str]) -> subprocess.Popen[bytes]:
-    # The child must find the same tfc, however this process did.
-    code = (
-        f"import sys; sys.path[:] = {list(map(str, sys.path))!r}; "
-        "from tfc.runtime.cluster.task import serve; serve(*sys.argv[1:])"
-    )
-    arguments = [str(os.getpid()), proto.SerializeToString().hex(), *libraries]
     return subprocess.Popen(
-        [sys.executable, "-c", code, *arguments],
+        python_command(serve, proto.SerializeToString().hex(), *libraries),
         stdin=subprocess.PIPE,
         stdout=subprocess.PIPE,
         bufsize=0,

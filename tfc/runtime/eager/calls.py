@@ -13,14 +13,14 @@ from tfc.graphdef.registry import OpRecord
 from tfc.handles.dtypes import DType
 from tfc.handles.tensor import Tensor
 from tfc.runtime.eager.context import asked_device
-from tfc.runtime.eager.handle import Emitter, TensorHandle, emitter_of
+from tfc.runtime.eager.handle import HandleEmitter, TensorHandle, emitter_of
 from tfc.runtime.eager.kernel import frozen
 
 _FRESH_OUTPUTS = kinds.BROADCASTING - kinds.Kind("SelectV2")
 _REMEMBERED_CALLS, _SHORT_LIST = 1024, 16
 
 
-class _Bound(NamedTuple):
+class _BoundCall(NamedTuple):
     """A call with its plain values converted, and None in the place of each handle."""
 
     inputs: list[TensorHandle | None]
@@ -52,7 +52,7 @@ def call(record: OpRecord, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any
         runner, inputs, attrs = _bind(record, args, kwargs)
         kernel, outputs = runner.run(record.type, inputs, attrs)
         if emitter is runner and len(args) >= len(inputs):
-            _remember(runner, key, record, args, _Bound(inputs, attrs), outputs)
+            _remember(runner, key, record, args, _BoundCall(inputs, attrs), outputs)
     if len(record.outputs) == 1 and not record.outputs[0].is_list:
         return outputs[0]
     return binding.grouped(record, outputs, kernel.output_counts) if record.outputs else None
@@ -60,7 +60,7 @@ def call(record: OpRecord, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any
 
 def _signature(
     record: OpRecord, args: tuple[Any, ...], kwargs: dict[str, Any]
-) -> tuple[Emitter | None, tuple[Any, ...]]:
+) -> tuple[HandleEmitter | None, tuple[Any, ...]]:
     """Return a key for all that binding depends on, and the emitter; None if there is no key."""
     if not args or type(args[0]) is not TensorHandle:
         return None, ()
@@ -79,11 +79,11 @@ def _signature(
 
 
 def _remember(
-    emitter: Emitter,
+    emitter: HandleEmitter,
     key: tuple[Any, ...],
     record: OpRecord,
     args: tuple[Any, ...],
-    bound: _Bound,
+    bound: _BoundCall,
     outputs: list[TensorHandle],
 ) -> None:
     """Keep a call's converted values, unless an output could share their memory and lend it out."""
@@ -97,12 +97,12 @@ def _remember(
         with context._lock:
             if len(context._bound_calls) >= _REMEMBERED_CALLS:
                 context._bound_calls.clear()
-            context._bound_calls[key] = _Bound(kept, copy.deepcopy(bound.attrs))
+            context._bound_calls[key] = _BoundCall(kept, copy.deepcopy(bound.attrs))
 
 
 def _bind(
     record: OpRecord, args: tuple[Any, ...], kwargs: dict[str, Any]
-) -> tuple[Emitter, list[Any], dict[str, Any]]:
+) -> tuple[HandleEmitter, list[Any], dict[str, Any]]:
     given = binding.bind(record, args, kwargs)
     if record.type in kinds.CONSTANTS and not attributes.is_message(given["value"]):
         given["value"] = Tensor(given["value"], given["dtype"])
@@ -134,7 +134,7 @@ def _dtype_of_handle(items: list[Any]) -> DType | None:
     return next((handle.dtype for handle in _handles_in(items)), None)
 
 
-def _convert(emitter: Emitter, value: Any, dtype: DType | None, what: str) -> TensorHandle:
+def _convert(emitter: HandleEmitter, value: Any, dtype: DType | None, what: str) -> TensorHandle:
     """A list that holds handles is packed on their device."""
     if isinstance(value, TensorHandle):
         if dtype is not None and value.dtype is not dtype:

@@ -19,7 +19,7 @@ from tfc.runtime.device_list import DeviceList
 from tfc.runtime.options import SessionOptions, resolve
 
 if TYPE_CHECKING:
-    from tfc.runtime.eager.handle import Emitter
+    from tfc.runtime.eager.handle import HandleEmitter
 
 _lock = threading.Lock()
 _default: Context | None = None
@@ -87,7 +87,7 @@ class Context(Pointer):
         self._bound_calls: dict[tuple[Any, ...], Any] = {}
         self._cancellations: set[CData] = set()
         self._lock = threading.Lock()
-        self._emitter: Callable[[], Emitter | None] = lambda: None
+        self._emitter: Callable[[], HandleEmitter | None] = lambda: None
         self._full_names: dict[str, str] = {}
         with self.list_devices() as devices:
             self._device_names = [device.name for device in devices]

@@ -23,7 +23,7 @@ from tfc.runtime import process
 from tfc.runtime.eager import vetting
 from tfc.runtime.eager.context import Context, asked_device, short_name
 from tfc.runtime.eager.context import device as on_device
-from tfc.runtime.eager.kernel import Kernel, with_attributes
+from tfc.runtime.eager.kernel import PreparedOp, with_attributes
 
 _CACHED_KERNELS = 4096
 
@@ -37,7 +37,7 @@ class TensorHandle(Pointer, ValueMethods["TensorHandle"]):
     __slots__ = ("_asked", "_dtype", "_emitter", "_shape")
     _asked: str  # The device on which its user put it or an input of it; "" if on none.
     _dtype: DType
-    _emitter: Emitter
+    _emitter: HandleEmitter
     _shape: tuple[int, ...] | None
 
     def __init__(
@@ -177,7 +177,7 @@ class TensorHandle(Pointer, ValueMethods["TensorHandle"]):
         self._handle = other.handle
 
 
-class Emitter:
+class HandleEmitter:
     """Runs ops in one context, and wraps what they give."""
 
     def __init__(self, context: Context) -> None:
@@ -201,7 +201,7 @@ class Emitter:
 
     def run(
         self, op_type: str, inputs: Sequence[Any], attrs: dict[str, Any]
-    ) -> tuple[Kernel, list[TensorHandle]]:
+    ) -> tuple[PreparedOp, list[TensorHandle]]:
         """Run an op, and return its kernel and its outputs."""
         context, device = self.context, asked_device.get()
         key: list[Any] = [op_type]
@@ -292,14 +292,14 @@ class Emitter:
         handle._dtype, handle._emitter, handle._asked, handle._shape = dtype, self, device, None
         return handle
 
-    def _adopt(self, kernel: Kernel, pointers: list[CData]) -> list[TensorHandle]:
+    def _adopt(self, kernel: PreparedOp, pointers: list[CData]) -> list[TensorHandle]:
         device, types = kernel.device, kernel.output_types
         if len(pointers) == 1:
             return [self.wrap(pointers[0], types[0], device)]
         return [self.wrap(p, dtype, device) for p, dtype in zip(pointers, types, strict=True)]
 
     def _run_with_care(
-        self, kernel: Kernel, inputs: Sequence[Any], pointers: list[CData]
+        self, kernel: PreparedOp, inputs: Sequence[Any], pointers: list[CData]
     ) -> list[TensorHandle]:
         if kernel.is_checked:
             kernel.check(inputs)
@@ -323,11 +323,11 @@ class Emitter:
         inputs: Sequence[Any],
         attrs: dict[str, Any],
         device: str,
-    ) -> Kernel:
+    ) -> PreparedOp:
         context = self.context
         check_open(context)
         full_name = device and context._full_name(device)
-        kernel = Kernel(context, vetting.vet(op_type, inputs, attrs), full_name)
+        kernel = PreparedOp(context, vetting.vet(op_type, inputs, attrs), full_name)
         if key and kernel.is_reusable:
             with context._lock:
                 kernels = context._kernels
@@ -345,7 +345,7 @@ class Emitter:
         )
 
 
-def emitter_of(context: Context | None = None) -> Emitter:
+def emitter_of(context: Context | None = None) -> HandleEmitter:
     """Return the one emitter of a context, by default of `Context.default()`."""
     if context is None:
         context = Context.default()
@@ -355,7 +355,7 @@ def emitter_of(context: Context | None = None) -> Emitter:
     if emitter is None:
         check_open(context)
         with context._lock:
-            emitter = context._emitter() or Emitter(context)
+            emitter = context._emitter() or HandleEmitter(context)
             context._emitter = weakref.ref(emitter)  # Weak, so that the two form no cycle.
     return emitter
 

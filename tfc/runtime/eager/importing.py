@@ -13,7 +13,7 @@ from tfc.handles import dlpack, memory
 from tfc.handles.convert import Array, to_array
 from tfc.handles.status import Status
 from tfc.runtime.eager.context import Context, asked_device
-from tfc.runtime.eager.handle import Emitter, TensorHandle, emitter_of
+from tfc.runtime.eager.handle import HandleEmitter, TensorHandle, emitter_of
 
 _COPY_BYTES = 32 * 1024  # Up to here a copy is the faster way.
 # The reader is exported under its C++ name only: that of GCC and Clang, or that of Windows.
@@ -94,7 +94,7 @@ def _reader() -> Any:
     return None
 
 
-def _shared(value: Any, emitter: Emitter) -> TensorHandle | None:
+def _shared(value: Any, emitter: HandleEmitter) -> TensorHandle | None:
     """Return a handle on `value`'s own memory, or None if TensorFlow cannot use that."""
     context = emitter.context.handle
     if hasattr(value, "is_neg") and value.is_neg():  # PyTorch would lend it without its sign.

@@ -20,7 +20,7 @@ from tfc.handles.pointer import CData, check_open
 from tfc.handles.status import Status, checked, error_of
 from tfc.runtime import workers
 from tfc.runtime.eager.context import Context
-from tfc.runtime.eager.vetting import Call, Vetted, flat
+from tfc.runtime.eager.vetting import CallView, Vetted, flat
 
 # With this name TensorFlow makes a new variable each time, and frees it with its last handle.
 _ANONYMOUS = b"cd2c89b7-88b7-44c8-ad83-06c2a9158347"
@@ -33,7 +33,7 @@ _PLAIN = (bool, int, str, bytes, type(None))
 _serials = itertools.count()
 
 
-class Kernel:
+class PreparedOp:
     """What is the same for all calls of one op with given attributes, input types and device.
 
     `copies_inputs` and `copies_outputs` say that the op shares memory with state, such as a
@@ -84,7 +84,7 @@ class Kernel:
         """Raise `InvalidArgumentError` if the op would end the process on these handles."""
         shapes = tuple([handle.shape for handle in flat(inputs)])
         if shapes not in self._sound_shapes:
-            call = Call(self._record, self._values, inputs)
+            call = CallView(self._record, self._values, inputs)
             call.judge()
             if not call.read_values and len(self._sound_shapes) < _REMEMBERED_SHAPES:
                 self._sound_shapes.add(shapes)

@@ -11,7 +11,7 @@ from tfc.graphdef import kinds, registry
 from tfc.graphdef.editor import ARGUMENT, Body, Functions
 from tfc.graphdef.messages import data_inputs
 from tfc.graphdef.names import split_name
-from tfc.runtime.eager.handle import Emitter, TensorHandle
+from tfc.runtime.eager.handle import HandleEmitter, TensorHandle
 
 Handles = list[TensorHandle]
 # Is given the function's name, the node, its inputs and its outputs.
@@ -25,7 +25,7 @@ class Stepper:
     """Runs nodes at once, following calls, branches and loops into their functions."""
 
     def __init__(
-        self, emitter: Emitter, library: Mapping[str, protos.Message], watch: Watcher
+        self, emitter: HandleEmitter, library: Mapping[str, protos.Message], watch: Watcher
     ) -> None:
         self._emitter, self._library, self._watch = emitter, library, watch
         self._bodies: dict[str, tuple[Body, list[protos.Message]]] = {}

@@ -16,7 +16,6 @@ from tfc.graph.description import OperationDescription
 from tfc.graph.graph import Graph
 from tfc.graph.operation import Operation
 from tfc.graph.ops.calls import output_counts
-from tfc.graph.run_checks import refuse_run
 from tfc.graphdef import kinds, registry
 from tfc.graphdef.checks import conditions
 from tfc.graphdef.registry import OpRecord
@@ -25,6 +24,7 @@ from tfc.handles import dtypes
 from tfc.handles.convert import Array
 from tfc.handles.dtypes import DType
 from tfc.handles.shapes import Shape
+from tfc.runtime.traits import refuse_run
 
 _NEEDS_GRAPH = kinds.FRAMING | kinds.TRANSFERS | kinds.PLACEHOLDERS | kinds.XLA_ONLY
 _UNENDING = kinds.MAY_BLOCK | kinds.LOOPS
@@ -85,7 +85,7 @@ def _build(record: OpRecord, inputs: Sequence[Any], attrs: dict[str, Any]) -> Op
         raise type(error)(text.replace("Graph.cast", "tfc.eager.cast")) from None
 
 
-class Call:
+class CallView:
     """An op and its actual inputs, as a `NodeView`. `read_values` tells if more than shapes did."""
 
     def __init__(self, record: OpRecord, attributes: dict[str, Any], inputs: Sequence[Any]) -> None:

@@ -13,7 +13,6 @@ from tfc.graph.gradients.rules import (  # noqa: F401
     normalization,
     pooling,
     products,
-    quantization,
     recurrent,
     reductions,
     segments,
