@@ -6,7 +6,10 @@ sum, or dropping a computed shape, is right only if they are.
 
 from __future__ import annotations
 
+import math
+import operator
 from collections.abc import Callable, Container, Sequence
+from functools import cache, partial, reduce
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,7 +17,7 @@ import numpy as np
 from tfc.graphdef import kinds
 from tfc.graphdef.messages import Node, attribute
 from tfc.handles.convert import Array
-from tfc.passes.optimize import sizes
+from tfc.passes.optimize import sizes, slicing
 from tfc.passes.optimize.sizes import Dim, Dims
 
 
@@ -35,17 +38,34 @@ def of_constant(value: Array) -> Facts:
 
 def infer(node: Node, inputs: _Inputs) -> Facts:
     """Return what follows for a node's first output, if the node runs without an error."""
-    if inputs and node.op in _ON_ITEMS and all(x.items is not None for x in inputs):
-        items = _ON_ITEMS[node.op](node, *(x.items for x in inputs))
+    op = node.op
+    if op in _SEVERAL:
+        return next(iter(infer_all(node, inputs)), Facts())
+    if op in _ON_ITEMS and inputs and all(x.items is not None for x in inputs):
+        items = _ON_ITEMS[op](node, *(x.items for x in inputs))
         if items is not None:
             items = np.asarray(items, object)
             return Facts(items.shape, items)
-    if node.op == "Shape" and inputs[0].shape is not None:
-        return Facts((len(inputs[0].shape),), np.array(inputs[0].shape, object))
-    if node.op == "Rank" and inputs[0].shape is not None:
-        return Facts((), np.array(len(inputs[0].shape), object))
-    rule = next((rule for ops, rule in _SHAPES if node.op in ops), None)
-    return Facts(rule(node, inputs) if rule else None)
+    if op in _MEASURES and inputs[0].shape is not None:
+        items = np.array(_MEASURES[op](inputs[0].shape), object)
+        return Facts(items.shape, items)
+    rule = _shape_rule(op)
+    facts = Facts(rule(node, inputs) if rule else None)
+    if op in kinds.RESHAPES and (items := inputs[0].items) is not None:
+        shape = _integers(None if facts.shape is None else np.array(facts.shape, object))
+        if shape is not None and math.prod(shape) == items.size:
+            return Facts(facts.shape, items.reshape(shape))
+    return facts
+
+
+def infer_all(node: Node, inputs: _Inputs) -> list[Facts]:
+    """Return what follows for as many of a node's outputs as anything is known of."""
+    return _SEVERAL[node.op](node, inputs) if node.op in _SEVERAL else [infer(node, inputs)]
+
+
+@cache
+def _shape_rule(op: str) -> _Rule | None:
+    return next((rule for ops, rule in _SHAPES if op in ops), None)
 
 
 def _integers(items: Array | None) -> list[int] | None:
@@ -54,15 +74,21 @@ def _integers(items: Array | None) -> list[int] | None:
 
 
 def _slice_items(node: Node, x: Array, *bounds: Array) -> Any:
-    begin, end, step = (_integers(bound) or [] for bound in bounds)
-    if x.ndim != 1 or len(begin + end + step) != 3:
-        return None
-    if attribute(node, "ellipsis_mask") or attribute(node, "new_axis_mask"):
-        return None
-    first = None if attribute(node, "begin_mask") & 1 else begin[0]
-    if attribute(node, "shrink_axis_mask") & 1:
-        return x[begin[0]]
-    return x[first : None if attribute(node, "end_mask") & 1 else end[0] : step[0]]
+    found = slicing.strided(node, x.shape, *bounds)
+    return None if found is None else slicing.of_array(x, found)
+
+
+def _arithmetic(operation: Callable[[Any, Any], Any], divides: bool = False) -> Callable[..., Any]:
+    def apply(node: Node, x: Array, y: Array) -> Any:
+        known = [abs(item) for item in (*x.flat, *y.flat) if isinstance(item, int)]
+        # Larger or narrower integers might overflow.
+        if max(known, default=0) > 2**15 or str(attribute(node, "T")) not in _SIZE_TYPES:
+            return None
+        if (divides and 0 in y.ravel().tolist()) or (x.shape != y.shape and x.ndim and y.ndim):
+            return None
+        return np.frompyfunc(operation, 2, 1)(x, y)
+
+    return apply
 
 
 def _gather_items(node: Node, x: Array, indices: Array, *_: Array) -> Any:
@@ -84,13 +110,27 @@ def _are_sizes(*arrays: Array) -> bool:
     return min(known, default=0) >= 0 and np.prod(known, dtype=float) < 2**31
 
 
+_SIZE_TYPES = ("int32", "int64")
+_MEASURES: dict[str, Callable[[Dims], Any]] = {"Shape": list, "Rank": len, "Size": sizes.product}
 _ON_ITEMS: dict[str, Callable[..., Any]] = {
     "Identity": lambda node, x: x,
+    "Cast": lambda node, x: (
+        x if str(attribute(node, "DstT")) in _SIZE_TYPES and _are_sizes(x) else None
+    ),
     "StridedSlice": _slice_items,
+    "Slice": lambda node, x, *bounds: slicing.of_array(x, slicing.plain(x.shape, *bounds)),
     "Gather": _gather_items,
     "GatherV2": _gather_items,
     "Prod": _multiply_items,
     "Mul": lambda node, x, y: x * y if _are_sizes(x, y) else None,
+    "Add": _arithmetic(operator.add),
+    "AddV2": _arithmetic(operator.add),
+    "Sub": _arithmetic(operator.sub),
+    "FloorDiv": _arithmetic(operator.floordiv, divides=True),
+    "FloorMod": _arithmetic(operator.mod, divides=True),
+    "Maximum": _arithmetic(partial(sizes.combined, "max")),
+    "Minimum": _arithmetic(partial(sizes.combined, "min")),
+    "Neg": lambda node, x: _arithmetic(operator.sub)(node, np.array(0, object), x),
     "Pack": lambda node, *parts: np.stack(parts, attribute(node, "axis")),
     "ConcatV2": lambda node, *parts: np.concatenate(parts[:-1], parts[-1].item()),
 }
@@ -172,12 +212,16 @@ def _matrix_product(node: Node, inputs: _Inputs) -> Dims | None:
 
 
 def einsum_terms(node: Node, shapes: Sequence[Dims | None]) -> list[str] | None:
-    """Return the letters of each input and of the output, with the first's "..." spelt out."""
+    """Return the letters of each input and of the output, with digits for an ellipsis."""
     terms: list[str] = attribute(node, "equation").replace("->", ",").split(",")
-    if shapes[0] is None or any("..." in term for term in terms[1:-1]):
-        return None
-    spelt = "0123456789"[: len(shapes[0]) - len(terms[0]) + 3]
-    return [term.replace("...", spelt) for term in terms]
+    counts = []
+    for term, shape in zip(terms, shapes, strict=False):
+        if shape is None and "..." in term:
+            return None
+        counts.append(len(shape or ()) - len(term) + 3 if "..." in term else 0)
+    # The last of those axes has the same digit in every term, as they broadcast.
+    spelt = ("9876543210"[10 - count :] for count in (*counts, max(counts)))
+    return [term.replace("...", digits) for term, digits in zip(terms, spelt, strict=True)]
 
 
 def _einsum(node: Node, inputs: _Inputs) -> Dims | None:
@@ -186,7 +230,9 @@ def _einsum(node: Node, inputs: _Inputs) -> Dims | None:
     dims: dict[str, Dim] = {}
     for term, x in zip(terms, inputs, strict=False):
         for letter, dim in zip(term, _of_rank(x, len(term)), strict=True):
-            if letter not in dims or isinstance(dim, int):
+            if letter.isdigit():
+                (dims[letter],) = sizes.broadcast((dims.get(letter, 1),), (dim,))
+            elif letter not in dims or isinstance(dim, int):
                 dims[letter] = dim
     return tuple(dims[letter] for letter in terms[-1])
 
@@ -194,8 +240,7 @@ def _einsum(node: Node, inputs: _Inputs) -> Dims | None:
 def _reshape(node: Node, inputs: _Inputs) -> Dims | None:
     x, target = inputs
     if target.items is None:
-        count = target.shape[0] if target.shape else None
-        return _of_rank(Facts(), count) if isinstance(count, int) else None
+        return _listed(target)
     wanted = target.items.ravel().tolist()
     if -1 in wanted:
         others = [dim for dim in wanted if dim != -1]
@@ -226,8 +271,112 @@ def _expand(node: Node, shape: Dims, axes: list[int]) -> Dims:
     return (*shape[:axis], 1, *shape[axis:])
 
 
-def _pad(node: Node, shape: Dims, amounts: list[int]) -> list[Dim]:
-    return [sizes.shifted(dim, sum(amounts[2 * i : 2 * i + 2])) for i, dim in enumerate(shape)]
+def _with_items(rule: Callable[..., Sequence[Dim] | None]) -> _Rule:
+    """Adapt a rule that needs the first input's shape, and the items of all others."""
+
+    def adapted(node: Node, inputs: _Inputs) -> Dims | None:
+        shape, items = inputs[0].shape, [x.items for x in inputs[1 : 2 if "Pad" in node.op else 3]]
+        if shape is None or any(x is None for x in items):
+            return shape and _of_rank(Facts(), len(shape))
+        found = rule(shape, *items)
+        return None if found is None else tuple(found)
+
+    return adapted
+
+
+def _pad(shape: Dims, amounts: Array) -> list[Dim] | None:
+    if amounts.shape != (len(shape), 2):
+        return None
+    return [dim + before + after for dim, (before, after) in zip(shape, amounts, strict=True)]
+
+
+def _tile(shape: Dims, counts: Array) -> list[Dim] | None:
+    return list(map(operator.mul, shape, counts)) if counts.shape == (len(shape),) else None
+
+
+def _space_to_batch(shape: Dims, block: Array, pads: Array) -> list[Dim] | None:
+    if pads.shape != (block.size, 2) or len(shape) <= block.size:
+        return None
+    space = ((dim + sum(pad)) // n for dim, pad, n in zip(shape[1:], pads, block, strict=False))
+    return [sizes.product([shape[0], *block]), *space, *shape[1 + block.size :]]
+
+
+def _batch_to_space(shape: Dims, block: Array, crops: Array) -> list[Dim] | None:
+    if crops.shape != (block.size, 2) or len(shape) <= block.size:
+        return None
+    space = (dim * n - sum(crop) for dim, crop, n in zip(shape[1:], crops, block, strict=False))
+    return [sizes.quotient(shape[:1], block), *space, *shape[1 + block.size :]]
+
+
+def _blocks(node: Node, inputs: _Inputs) -> Dims | None:
+    (batch, height, width, channels), n = _of_rank(inputs[0], 4), attribute(node, "block_size")
+    if attribute(node, "data_format") != "NHWC":
+        return None
+    if node.op == "DepthToSpace":
+        return batch, height * n, width * n, channels // (n * n)
+    return batch, height // n, width // n, channels * (n * n)
+
+
+def _range(node: Node, inputs: _Inputs) -> Dims | None:
+    start, limit, step = (
+        None if x.items is None or x.items.ndim else x.items.item() for x in inputs
+    )
+    if start is None or limit is None or not isinstance(step, int) or not step:
+        return (sizes.unknown(),)
+    return (slicing.steps(limit - start, step),)
+
+
+def _listed(facts: Facts) -> Dims | None:
+    """Return the shape that a tensor of sizes stands for."""
+    if facts.items is not None:
+        return tuple(facts.items.flat)
+    count = facts.shape[0] if facts.shape else None
+    return _of_rank(Facts(), count) if isinstance(count, int) else None
+
+
+def _pack(node: Node, inputs: _Inputs) -> Dims | None:
+    if (shape := inputs[0].shape) is None:
+        return None
+    axis = attribute(node, "axis") % (len(shape) + 1)
+    return (*shape[:axis], len(inputs), *shape[axis:])
+
+
+def _one_hot(node: Node, inputs: _Inputs) -> Dims | None:
+    if (shape := inputs[0].shape) is None:
+        return None
+    axis, depth = attribute(node, "axis") % (len(shape) + 1), inputs[1].items
+    return (*shape[:axis], sizes.unknown() if depth is None else depth.item(), *shape[axis:])
+
+
+def _unpack(node: Node, inputs: _Inputs) -> list[Facts]:
+    (shape, items), count = inputs[0], attribute(node, "num")
+    if not shape:
+        return []
+    axis = attribute(node, "axis") % len(shape)
+    if items is None or shape[axis] != count:
+        return [Facts((*shape[:axis], *shape[axis + 1 :]))] * count
+    parts = (np.asarray(items.take(i, axis), object) for i in range(count))
+    return [Facts(part.shape, part) for part in parts]
+
+
+def _split(node: Node, inputs: _Inputs) -> list[Facts]:
+    x, where = inputs[::-1] if node.op == "Split" else inputs[::2]
+    shape, axes, count = x.shape, _integers(where.items), attribute(node, "num_split")
+    if not shape or not axes:
+        return []
+    axis = axes[0] % len(shape)
+    if node.op == "Split":
+        lengths = [shape[axis] // count] * count
+    elif (items := inputs[1].items) is None or items.shape != (count,):
+        lengths = list(_of_rank(Facts(), count))
+    else:
+        lengths = [shape[axis] - sum(items) - 1 if n == -1 else n for n in items]
+    return [Facts((*shape[:axis], n, *shape[axis + 1 :])) for n in lengths]
+
+
+def _shapes(node: Node, inputs: _Inputs) -> list[Facts]:
+    known = (None if x.shape is None else np.array(x.shape, object) for x in inputs)
+    return [Facts() if items is None else Facts(items.shape, items) for items in known]
 
 
 def _squeeze(node: Node, inputs: _Inputs) -> Dims | None:
@@ -242,8 +391,9 @@ def _concat(node: Node, inputs: _Inputs) -> Dims | None:
     if not axes or len(shapes) < len(inputs) - 1:
         return None
     axis = axes[0] % len(shapes[0])
-    known = [dim for shape in shapes if isinstance(dim := shape[axis], int)]
-    total = sum(known) if len(known) == len(shapes) else sizes.unknown()
+    if any(len(shape) != len(shapes[0]) for shape in shapes):
+        return None
+    total = reduce(operator.add, (shape[axis] for shape in shapes))
     return (*shapes[0][:axis], total, *shapes[0][axis + 1 :])
 
 
@@ -267,44 +417,40 @@ def _strided_slice(node: Node, inputs: _Inputs) -> Dims | None:
     shape, count = inputs[0].shape, (inputs[1].shape or [None])[0]
     if shape is None or not isinstance(count, int):
         return None
-    begin, end, step = (_integers(x.items) for x in inputs[1:])
-    dims, result = list(shape), list[Dim]()
-
-    def has(mask: str, i: int) -> bool:
-        return bool(attribute(node, f"{mask}_mask") >> i & 1)
-
-    for i in range(count):
-        if has("ellipsis", i):
-            kept = len(dims) - sum(not has("new_axis", j) for j in range(i + 1, count))
-            result, dims = result + dims[:kept], dims[kept:]
-        elif has("new_axis", i):
-            result.append(1)
-        elif has("shrink_axis", i):
-            dims.pop(0)
-        elif step and step[i] == 1 and has("begin", i) and has("end", i):
-            result.append(dims.pop(0))
-        elif isinstance(dim := dims.pop(0), int) and begin and end and step:
-            cut = slice(
-                None if has("begin", i) else begin[i], None if has("end", i) else end[i], step[i]
-            )
-            result.append(len(range(dim)[cut]))
-        else:
-            result.append(sizes.unknown())
-    return (*result, *dims)
+    bounds = (
+        np.array(_of_rank(Facts(), count)) if x.items is None else x.items for x in inputs[1:]
+    )
+    found = slicing.strided(node, shape, *bounds)
+    if found is None:
+        return None
+    # A size that depends on values is an unknown of its own, which a tensor's shape can tell.
+    known = sizes.leaves(
+        [*shape, *(n for x in inputs[1:] if x.items is not None for n in x.items.flat)]
+    )
+    return tuple(dim if sizes.leaves([dim]) <= known else sizes.unknown() for dim in found.shape)
 
 
+def _slice(shape: Dims, begin: Array, size: Array) -> Dims | None:
+    found = slicing.plain(shape, begin, size)
+    return None if found is None else found.shape
+
+
+_KEEP_SHAPE_TOO = kinds.Kind(
+    "_LayerNorm BiasAddV1 Ceil Cos Cumsum Inv LogicalNot ReverseV2 Rint Sign Sin Softsign"
+)
+_BROADCAST_TOO = kinds.Kind("(Not)?Equal Logical(And|Or) Div DivNoNan Floor(Div|Mod)")
 _Rule = Callable[[Node, _Inputs], Dims | None]
 _SHAPES: list[tuple[Container[str], _Rule]] = [
-    (kinds.KEEPS_SHAPE | kinds.Kind("_LayerNorm"), lambda node, inputs: inputs[0].shape),
-    (kinds.BROADCASTING, _broadcast),
+    (kinds.KEEPS_SHAPE | _KEEP_SHAPE_TOO, lambda node, inputs: inputs[0].shape),
+    (kinds.BROADCASTING | _BROADCAST_TOO, _broadcast),
     ({"Reshape"}, _reshape),
     (kinds.CONVOLUTIONS, _convolution),
-    (kinds.MATRIX_PRODUCTS, _matrix_product),
+    (kinds.MATRIX_PRODUCTS | kinds.Kind("BatchMatMulV3"), _matrix_product),
     (kinds.POOLS, lambda node, inputs: _windowed(node, inputs[0], attribute(node, "ksize"), None)),
     (kinds.REDUCTIONS, _with_integers(_reduce)),
     (kinds.FEEDABLE | kinds.Kind("EnsureShape"), _declared),
     (kinds.RESIZES, _resize),
-    ({"Pad", "PadV2", "MirrorPad"}, _with_integers(_pad)),
+    ({"Pad", "PadV2", "MirrorPad"}, _with_items(_pad)),
     ({"Transpose"}, _with_integers(lambda node, shape, order: [shape[i] for i in order])),
     ({"ExpandDims"}, _with_integers(_expand)),
     ({"Conv2DBackpropInput"}, _transposed_convolution),
@@ -313,8 +459,17 @@ _SHAPES: list[tuple[Container[str], _Rule]] = [
     ({"Gather", "GatherV2"}, _gather),
     ({"StridedSlice"}, _strided_slice),
     ({"Einsum"}, _einsum),
-    (
-        {"Fill"},
-        lambda node, inputs: None if inputs[0].items is None else tuple(inputs[0].items.flat),
-    ),
+    ({"Slice"}, _with_items(_slice)),
+    ({"Tile"}, _with_items(_tile)),
+    ({"SpaceToBatchND"}, _with_items(_space_to_batch)),
+    ({"BatchToSpaceND"}, _with_items(_batch_to_space)),
+    ({"DepthToSpace", "SpaceToDepth"}, _blocks),
+    ({"ArgMax", "ArgMin"}, _with_integers(_reduce)),
+    ({"Fill"}, lambda node, inputs: _listed(inputs[0])),
+    ({"BroadcastTo"}, lambda node, inputs: _listed(inputs[1])),
+    ({"Select"}, lambda node, inputs: inputs[1].shape),
+    ({"Range"}, _range),
+    ({"Pack"}, _pack),
+    ({"OneHot"}, _one_hot),
 ]
+_SEVERAL = {"Unpack": _unpack, "Split": _split, "SplitV": _split, "ShapeN": _shapes}

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from tfc.capi import protos
 from tfc.graphdef import messages
 from tfc.graphdef.editor import Rule
 from tfc.graphdef.messages import Node, attribute
@@ -38,8 +39,8 @@ def _merge_padding(network: Network, node: Node) -> str | None:
     if not has_channels_last(node) or not computes_in_floats(node):
         return None
     if node.op == "MaxPool":  # It skips its padding, which is the same if zero never wins.
-        source, window = network.source(pad.input[0]), attribute(node, "ksize")
-        if source is None or source.op not in _NON_NEGATIVE or window[::3] != [1, 1]:
+        window = attribute(node, "ksize")
+        if not is_not_negative(network, pad.input[0]) or window[::3] != [1, 1]:
             return None
     else:
         window = [1, *(network.shape(node.input[1]) or ())[:2], 1]
@@ -54,31 +55,51 @@ def _merge_padding(network: Network, node: Node) -> str | None:
     return "Merged the padding before {nodes} into them."
 
 
-def dilation(producer: int, *, depthwise: bool) -> Rule[Network]:
-    """Return the rule for SpaceToBatchND, a convolution, BatchToSpaceND.
+def is_not_negative(network: Network, edge: str) -> bool:
+    source = network.source(edge)
+    return source is not None and source.op in _NON_NEGATIVE
 
-    Only oneDNN dilates a `depthwise` convolution.
+
+def dilated_at(network: Network, node: Node, producer: int) -> Node | None:
+    """Return one convolution for a SpaceToBatchND, a convolution and this BatchToSpaceND.
+
+    It is not added to the network. TensorFlow's own kernel does not dilate a depthwise one.
     """
+    conv = network.private_source(node.input[0])
+    if conv is None or conv.op not in ("Conv2D", "DepthwiseConv2dNative"):
+        return None
+    split, block = network.nodes.get(conv.input[0]), network.value(node.input[1])
+    if split is None or split.op != "SpaceToBatchND" or messages.control_inputs(split):
+        return None
+    same = network.value(split.input[1])
+    if block is None or same is None or block.shape != (2,) or (block != same).any():
+        return None
+    steps = [*attribute(conv, "strides"), *attribute(conv, "dilations")]
+    plain = set(steps) == {1} and attribute(conv, "padding") == "VALID"
+    if not plain or not has_channels_last(conv) or network.value(conv.input[1]) is None:
+        return None
+    amounts = _net_padding(network, split, node, int(block.max()), producer)
+    if amounts is None or amounts.min() < 0 or str(attribute(conv, "T")) != "float32":
+        return None
+    inputs = [split.input[0], conv.input[1]]
+    found = protos.NodeDef(
+        name=conv.name, op=conv.op, input=inputs, device=conv.device, attr=conv.attr
+    )
+    attrs = {"dilations": [1, *block.tolist(), 1], **_padded(np.pad(amounts, ((1, 1), (0, 0))))}
+    messages.set_attributes(found, attrs)
+    return found
+
+
+def dilation(producer: int, *, depthwise: bool = False) -> Rule[Network]:
+    """Return the rule that puts `dilated_at` into the network. Only oneDNN dilates `depthwise`."""
 
     def dilate(network: Network, node: Node) -> str | None:
-        conv = network.private_source(node.input[0])
-        if conv is None or conv.op not in ("Conv2D", "DepthwiseConv2dNative")[: 1 + depthwise]:
+        conv = network.source(node.input[0])
+        if conv is None or not (depthwise or conv.op == "Conv2D"):
             return None
-        split, block = network.nodes.get(conv.input[0]), network.value(node.input[1])
-        if split is None or split.op != "SpaceToBatchND" or messages.control_inputs(split):
+        if (found := dilated_at(network, node, producer)) is None:
             return None
-        same = network.value(split.input[1])
-        if block is None or same is None or block.shape != (2,) or (block != same).any():
-            return None
-        steps = [*attribute(conv, "strides"), *attribute(conv, "dilations")]
-        plain = set(steps) == {1} and attribute(conv, "padding") == "VALID"
-        if not plain or not has_channels_last(conv) or network.value(conv.input[1]) is None:
-            return None
-        amounts = _net_padding(network, split, node, int(block.max()), producer)
-        if amounts is None or amounts.min() < 0 or str(attribute(conv, "T")) != "float32":
-            return None
-        attrs = {"dilations": [1, *block.tolist(), 1], **_padded(np.pad(amounts, ((1, 1), (0, 0))))}
-        network.replace(node, network.copy(conv, [split.input[0], conv.input[1]], None, **attrs))
+        network.replace(node, network.copy(found, found.input))
         return "Turned {nodes:SpaceToBatch pattern} back into a dilated convolution."
 
     return Rule({"BatchToSpaceND"}, dilate)

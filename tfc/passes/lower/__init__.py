@@ -1,0 +1,1 @@
+"""Cutting an optimised graph into stages, and writing those that LiteRT runs as flatbuffers."""

@@ -1,0 +1,313 @@
+"""Cutting a network into a few stages, each for one engine."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from tfc.capi import protos
+from tfc.graphdef import kinds, messages
+from tfc.graphdef.messages import Node, data_inputs
+from tfc.graphdef.names import node_name
+from tfc.graphdef.walk import closure
+from tfc.handles.convert import Array
+from tfc.lite.flatbuffer import Flatbuffer
+from tfc.lite.shapes import OPERATIONS
+from tfc.passes.lower import assembly, formulas, quantizing
+from tfc.passes.lower.support import Support
+from tfc.passes.lower.table import LITERT, TENSORFLOW
+from tfc.passes.optimize import sizes
+from tfc.passes.optimize.network import Network
+from tfc.passes.optimize.sizes import Dim
+
+# In multiply-adds: what libtensorflow spends on starting an op, and what one more cut costs.
+_OP_COST, _CUT_COST, _CROSSING_COST = 2**16, 2**19, 32
+_USUAL_SIZE = 64  # Of an unknown axis other than the first.
+
+
+class Cut(NamedTuple):
+    """An op that LiteRT does not take."""
+
+    node: str
+    op: str
+    reason: str
+
+
+class Stage(NamedTuple):
+    """Part of a network. It reads and gives tensors by their edges."""
+
+    engine: str
+    inputs: list[str]
+    outputs: list[str]
+    targets: list[str]  # Nodes that give nothing and must run, such as assertions.
+    nodes: list[Node]  # In running order, without constants.
+    cause: Cut | None  # What kept it from LiteRT.
+    flatbuffer: Flatbuffer | None = None  # For LiteRT.
+    constants: dict[str, Array] | None = None  # That the nodes read, for a third engine.
+
+
+def lower(network: Network, shell: protos.Message, *, quantize: str | None = None) -> list[Stage]:
+    """Return stages that compute `network.results` from `network.arguments`, in running order.
+
+    The network becomes what all the stages for libtensorflow need, to run in one session: a tensor
+    from another engine is a placeholder there, and their ends are added to its results. `shell`
+    has the versions and functions.
+    """
+    quantizing.check(quantize)
+    cutting = Cutting(Support(network, shell))
+    cutting.settle()
+    stages = [cutting.stage(index, quantize) for index in range(len(cutting.parts))]
+    return _leave_rest(cutting.support, stages)
+
+
+class Cutting:
+    """`parts` are the stages so far: each an engine, and the names of its nodes."""
+
+    def __init__(self, support: Support) -> None:
+        self.support, self._network = support, support.network
+        self._engines = {name: taken.engine for name, taken in support.taken.items()}
+        self._order = {name: index for index, name in enumerate(support.nodes)}
+        # What only waits for a check or an effect may be read as a size, and so be passed over.
+        behind = self._network.needed(self._network.results)
+        self._effects = [
+            name
+            for name, node in behind.items()
+            if (
+                node.op in kinds.CHECKS
+                or node.op in kinds.CHANGES_STATE
+                or node.op in kinds.CALLERS
+            )
+            and not messages.output_types(node)
+            and f"^{name}" not in support.framed
+        ]
+        self._estimates: dict[Dim, int] = {}
+        self.parts: list[tuple[str, list[str]]] = []
+        self._schedule()
+
+    def settle(self) -> None:
+        """Give back to libtensorflow each part that would not gain, if it has to run anyway."""
+        while any(engine == TENSORFLOW for engine, _ in self.parts):
+            small = [
+                x
+                for i, (engine, x) in enumerate(self.parts)
+                if engine == LITERT and not self._gains(i)
+            ]
+            if not small:
+                break
+            self._give_back(name for names in small for name in names)
+            self._schedule()
+
+    def stage(self, index: int, quantize: str | None) -> Stage:
+        (engine, names), support = self.parts[index], self.support
+        nodes, outputs = [support.nodes[name] for name in names], self._outputs(index)
+        if engine == LITERT:
+            fragments = [support.taken[name].fragment for name in names]
+            listing = assembly.listing_of(fragments, list(map(support.tensor, outputs)), quantize)
+            fed = {x.edge: x for x in assembly.fed_values(listing)}
+            conditions = [one for fragment in fragments for one in fragment.conditions]
+            built = assembly.Assembly(support, listing, fed, conditions, for_calls=True)
+            return Stage(engine, built.edges, outputs, [], nodes, None, built.flatbuffer(outputs))
+        read = dict.fromkeys(edge for node in nodes for edge in data_inputs(node))
+        inputs = [
+            x
+            for x in read
+            if self._where.get(node_name(x), index) < index or x in self._network.arguments
+        ]
+        arrays = self._network.arrays
+        constants = None if engine == TENSORFLOW else {x: arrays[x] for x in read if x in arrays}
+        waited = {node_name(edge) for node in nodes for edge in node.input}
+        ends = set(map(node_name, outputs))
+        targets = [name for name in names if name not in waited and name not in ends]
+        causes = self.cuts(names) or [Cut(nodes[0].name, nodes[0].op, "LiteRT does not take it")]
+        return Stage(engine, inputs, outputs, targets, nodes, causes[0], None, constants)
+
+    def cuts(self, names: Iterable[str]) -> list[Cut]:
+        """Return those of the nodes that no engine takes."""
+        nodes, reasons = self.support.nodes, self.support.reasons
+        return [Cut(name, nodes[name].op, reasons[name]) for name in names if name in reasons]
+
+    def _give_back(self, names: Iterable[str]) -> None:
+        for name in names:
+            self._engines.pop(name, None)
+
+    def _needs(self, name: str) -> list[str]:
+        support = self.support
+        sources = (
+            support.taken[name].needs
+            if name in self._engines
+            else map(node_name, support.nodes[name].input)
+        )
+        return [source for source in sources if not support.is_free(source)]
+
+    def _schedule(self) -> None:
+        roots = (
+            x
+            for x in map(node_name, (*self._network.results, *self._effects))
+            if not self.support.is_free(x)
+        )
+        live = sorted(closure(roots, self._needs), key=self._order.__getitem__)
+        needs = {name: self._needs(name) for name in live}
+        readers: dict[str, list[str]] = {name: [] for name in live}
+        for name, sources in needs.items():
+            for source in sources:
+                readers[source].append(name)
+        groups = self._groups(live, needs, readers)
+        if between := [name for name in groups if name in self._engines]:
+            self._give_back(between)
+            return self._schedule()
+        tries = (self._in_turns(live, needs, groups, first) for first in (TENSORFLOW, LITERT))
+        self.parts = min(tries, key=len)
+        self._where = {name: i for i, (_, names) in enumerate(self.parts) for name in names}
+        return None
+
+    def _groups(
+        self, live: list[str], needs: dict[str, list[str]], readers: dict[str, list[str]]
+    ) -> dict[str, str]:
+        """Name a leader for nodes that share a run, as what ties them cannot be fetched."""
+        support = self.support
+        ties: dict[str, list[str]] = {}
+        for name in live:
+            for edge in () if name in self._engines else support.nodes[name].input:
+                dtype, source = support.types.get(edge), node_name(edge)
+                is_fetchable = edge[0] == "^" or (dtype is not None and not dtype.is_opaque)
+                is_tied = (
+                    edge in support.framed
+                    or not is_fetchable
+                    or support.nodes[source].op in kinds.GIVES_REF
+                )
+                if is_tied and source in needs:
+                    ties.setdefault(name, []).append(source)
+                    ties.setdefault(source, []).append(name)
+
+        def around(steps: dict[str, list[str]], start: str) -> set[str]:
+            return set(closure([start], lambda name: [*steps[name], *ties.get(name, ())]))
+
+        leaders: dict[str, str] = {}
+        for name in ties:
+            if name not in leaders:  # What both follows and precedes a group is part of it.
+                leaders |= dict.fromkeys(around(needs, name) & around(readers, name), name)
+        return leaders
+
+    def _in_turns(
+        self, live: list[str], needs: dict[str, list[str]], groups: dict[str, str], engine: str
+    ) -> list[tuple[str, list[str]]]:
+        """Let each engine in turn take all that is ready, and all that becomes so."""
+        members: dict[str, list[str]] = {}
+        for name in live:
+            members.setdefault(groups.get(name, name), []).append(name)
+        awaited = {
+            leader: {groups.get(x, x) for name in names for x in needs[name]} - {leader}
+            for leader, names in members.items()
+        }
+        followers: dict[str, list[str]] = {leader: [] for leader in members}
+        ready: dict[str, list[str]] = {engine: [], TENSORFLOW: [], LITERT: []}
+        for leader, sources in awaited.items():
+            for source in sources:
+                followers[source].append(leader)
+            if not sources:
+                ready.setdefault(self._engines.get(leader, TENSORFLOW), []).append(leader)
+        parts = []
+        while engine := next((x for x, waiting in ready.items() if waiting), ""):
+            names = []
+            while ready[engine]:
+                names += members[done := ready[engine].pop()]
+                for leader in followers[done]:
+                    awaited[leader].remove(done)
+                    if not awaited[leader]:
+                        ready.setdefault(self._engines.get(leader, TENSORFLOW), []).append(leader)
+            parts.append((engine, sorted(names, key=self._order.__getitem__)))
+        return parts
+
+    def _outputs(self, index: int) -> list[str]:
+        """Return the edges of a part that later ones read or measure, or that are results."""
+        support, read = self.support, list(self._network.results)
+        for engine, names in self.parts[index + 1 :]:
+            for name in names:
+                read += (
+                    support.taken[name].edges
+                    if engine == LITERT
+                    else data_inputs(support.nodes[name])
+                )
+        return [
+            edge
+            for edge in dict.fromkeys(read)
+            if edge[0] != "^" and self._where.get(node_name(edge)) == index
+        ]
+
+    def _gains(self, index: int) -> bool:
+        support, names = self.support, self.parts[index][1]
+        gain = 0
+        for name in names:
+            ops = support.taken[name].fragment.ops
+            works = [formulas.work_of(op) for op in ops]
+            gain += _OP_COST * (len(ops) > 1) + max(
+                (self._count(d) * n for d, n in works), default=0
+            )
+        read = {
+            x
+            for name in names
+            for x in support.taken[name].edges
+            if x[0] != "^" and self._where.get(node_name(x)) != index
+        }
+        crossing = sum(
+            self._count(support.facts[x].shape or ()) for x in (*read, *self._outputs(index))
+        )
+        return gain > _CUT_COST + _CROSSING_COST * crossing
+
+    def _count(self, dims: Iterable[Dim]) -> int:
+        def usual(dim: Dim) -> int | None:
+            if isinstance(dim, int):
+                return dim
+            origin = self.support.origins.get(dim)
+            return None if origin is None else _USUAL_SIZE if origin.axis else 1
+
+        found = (
+            sizes.fold(x, usual, lambda op, a, b: OPERATIONS[op](a, b), self._estimates)
+            for x in dims
+        )
+        return math.prod(max(1, size) for size in found)
+
+
+def _leave_rest(support: Support, stages: list[Stage]) -> list[Stage]:
+    """Take out of the network what other engines run."""
+    network, renamed = support.network, {}
+    rest = [stage for stage in stages if stage.engine == TENSORFLOW]
+    others = [stage for stage in stages if stage.engine != TENSORFLOW]
+    stages = [
+        x._replace(nodes=[protos.NodeDef.FromString(n.SerializeToString()) for n in x.nodes])
+        if x.constants is not None
+        else x
+        for x in stages
+    ]
+    for stage in rest:
+        names = {node.name for node in stage.nodes}
+        for node in stage.nodes:  # An earlier stage has run by then, and must not run again.
+            kept = (x for x in node.input if x[0] != "^" or x[1:] in names)
+            node.input[:] = list(kept)
+    for edge in (edge for stage in others for edge in stage.outputs):
+        shape = support.facts[edge].shape
+        declared = {
+            "dtype": support.types[edge],
+            "shape": shape and tuple(n if isinstance(n, int) else None for n in shape),
+        }
+        if edge in network.nodes:
+            network.nodes[edge] = protos.NodeDef(name=edge, op="Placeholder")
+            messages.set_attributes(network.nodes[edge], declared)
+            network.arrays.pop(edge, None)
+        else:
+            renamed[edge] = network.add(edge.replace(":", "/"), "Placeholder", **declared).name
+    network.rewire(renamed)
+    stages = [
+        x._replace(
+            inputs=[renamed.get(e, e) for e in x.inputs],
+            outputs=[renamed.get(e, e) for e in x.outputs],
+        )
+        for x in stages
+    ]
+    ends = (e for x in stages if x.engine == TENSORFLOW for e in (*x.inputs, *x.outputs))
+    network.results += [edge for edge in dict.fromkeys(ends) if edge not in network.results]
+    network.results += [f"^{name}" for stage in rest for name in stage.targets]
+    network.prune()
+    network.forget_facts()
+    return stages
