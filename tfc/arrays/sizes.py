@@ -20,6 +20,7 @@ Axes: TypeAlias = int | Sequence[int] | None
 _A = TypeVar("_A")
 
 KERNEL_RANK = 7  # Kernels that slice, reverse or search are compiled for no more axes than this.
+_SOFTMAX_RANK = 5  # The limit of oneDNN's kernel.
 _INT32_MAX = 2**31 - 1
 
 
@@ -199,6 +200,23 @@ def reshaped(x: Array, sizes: Sequence[Size]) -> Array:
 def flat(x: Array) -> Array:
     """Return `x` as a vector."""
     return x if x.shape is not None and len(x.shape) == 1 else emit("Reshape", x, [-1])
+
+
+def over_axes(op_type: str, x: Array, axes: int | Sequence[int]) -> Array:
+    """Apply an op that works along the last axis, such as Softmax, over `axes` together."""
+    if x.shape is None and axes == -1:
+        return emit(op_type, x)
+    count = rank(x)
+    chosen = sorted(some_axes(axes, count))
+    order = [*(axis for axis in range(count) if axis not in chosen), *chosen]
+    if order != sorted(order):
+        last = over_axes(op_type, emit("Transpose", x, order), range(-len(chosen), 0))
+        return emit("Transpose", last, np.argsort(order).tolist())
+    if len(chosen) == 1 and count <= _SOFTMAX_RANK:
+        return emit(op_type, x)
+    shape, kept = dims(x), count - len(chosen)
+    rows = reshaped(x, [product(shape[:kept]), product(shape[kept:])])
+    return reshaped(emit(op_type, rows), shape)
 
 
 def positions(count: Size, beside: Array) -> Array:

@@ -24,23 +24,18 @@ def _floats(x: Array, function: str, *beside: Any) -> Array:
     return x
 
 
-def _over_last(op_type: str, x: Array, axis: int) -> Array:
-    """These kernels work on the last axis only."""
-    last = sizes.axis_of(x, axis) == sizes.axis_of(x, -1)
-    y = emit(op_type, summing(x if last else x.swapaxes(axis, -1)))
-    return cast(y if last else y.swapaxes(axis, -1), x.dtype)
-
-
 @array_function
 def softmax(x: Array, axis: int = -1) -> Array:
     """Return `exp(x)` scaled to a sum of 1 along `axis`, without overflow."""
-    return _over_last("Softmax", _floats(x, "softmax"), axis)
+    x = _floats(x, "softmax")
+    return cast(sizes.over_axes("Softmax", summing(x), axis), x.dtype)
 
 
 @array_function
 def log_softmax(x: Array, axis: int = -1) -> Array:
     """Return the logarithm of `softmax`, which stays finite where that rounds to 0."""
-    return _over_last("LogSoftmax", _floats(x, "log_softmax"), axis)
+    x = _floats(x, "log_softmax")
+    return cast(sizes.over_axes("LogSoftmax", summing(x), axis), x.dtype)
 
 
 @array_function

@@ -20,6 +20,7 @@ TESTED_APART = {
     "QuantizeAndDequantizeV3",
     "QuantizeAndDequantizeV4",
     "RefIdentity",
+    "ReadVariableOp",
     "ResourceGather",
     "ResourceGatherNd",
     "XlaSharding",

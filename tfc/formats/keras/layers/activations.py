@@ -9,9 +9,10 @@ from typing import Any
 
 import numpy as np
 
+from tfc.arrays.sizes import over_axes
 from tfc.formats.keras import releases
 from tfc.formats.keras.layer import Layer
-from tfc.formats.keras.layers.shaping import rank_of, reshape, shape_of, sizes
+from tfc.formats.keras.layers.shaping import rank_of, shape_of
 from tfc.formats.keras.rules import REQUIRED, rule
 from tfc.graph.operation import Output
 
@@ -30,15 +31,9 @@ def gelu(x: Output, approximate: bool = False) -> Output:
 
 def softmax(x: Output, axis: Any = -1, *, log: bool = False) -> Output:
     """Return the softmax or its logarithm over an axis, several together, or for None all."""
-    graph, every = x.graph, range(rank_of(x))
-    axes = sorted({every[i] for i in (every if axis is None else np.ravel(axis))})
-    if axes == [every[-1]] and len(every) <= 5:  # The limit of oneDNN's kernel.
-        return graph.log_softmax(x) if log else graph.softmax(x)
-    order = [*(i for i in every if i not in axes), *axes]
-    moved = graph.transpose(x, order)
-    shape = sizes(moved)
-    rows = reshape(moved, [math.prod(shape[: -len(axes)]), math.prod(shape[-len(axes) :])])
-    return graph.transpose(reshape(softmax(rows, log=log), shape), np.argsort(order).tolist())
+    axes = range(rank_of(x)) if axis is None else np.ravel(axis).tolist()
+    y: Output = over_axes("LogSoftmax" if log else "Softmax", x, axes)
+    return y
 
 
 def log_softmax(x: Output, axis: Any = -1) -> Output:

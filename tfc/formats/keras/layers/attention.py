@@ -8,11 +8,12 @@ from functools import reduce
 from string import ascii_lowercase, ascii_uppercase
 from typing import Any
 
+from tfc.arrays.sizes import dim, dims
 from tfc.formats.keras import releases
 from tfc.formats.keras.layer import Layer
 from tfc.formats.keras.layers.activations import activate, softmax
 from tfc.formats.keras.layers.core import LORA, project
-from tfc.formats.keras.layers.shaping import rank_of, reshape, shape_of, size_of, sizes
+from tfc.formats.keras.layers.shaping import rank_of, reshape, shape_of
 from tfc.formats.keras.rules import REQUIRED, rule
 from tfc.graph import nest
 from tfc.graph.operation import Output
@@ -222,7 +223,7 @@ def _allowed(
 
 def offsets(query: Output, key: Output, axis: int) -> Output:
     """Return how many steps each query lies after each key."""
-    queries, keys = (x.graph.range(0, size_of(x, axis), 1) for x in (query, key))
+    queries, keys = (x.graph.range(0, dim(x, axis), 1) for x in (query, key))
     return queries[:, None] - keys
 
 
@@ -254,4 +255,4 @@ def _project(layer: Layer, name: str, x: Output, made: list[Any], bound: int = 1
     if has_scales or not kernel.dtype.is_floating:
         layer.refuse("is quantised, which tfc does not build in attention")
     y = project(reshape(layer.floats(x), [-1, rows]), reshape(kernel, [rows, columns]), bias)
-    return reshape(y, [*sizes(x)[:-bound], *shape[bound:]])
+    return reshape(y, [*dims(x)[:-bound], *shape[bound:]])

@@ -7,9 +7,10 @@ from typing import Any
 
 import numpy as np
 
+from tfc.arrays.sizes import dim, dims
 from tfc.formats.keras.layer import Layer
 from tfc.formats.keras.layers.scaling import EPSILON
-from tfc.formats.keras.layers.shaping import is_channels_first, rank_of, reshape, size_of, sizes
+from tfc.formats.keras.layers.shaping import is_channels_first, rank_of, reshape
 from tfc.formats.keras.layers.windows import convolve
 from tfc.formats.keras.rules import rule
 from tfc.graph.operation import Output
@@ -21,7 +22,7 @@ _WINDOWS = {"hann": 0.5, "hamming": 0.54}  # The mean of each raised cosine.
 
 def frames(x: Output, length: int, step: int) -> Output:
     """Return the windows that fit into the last axis, on a new axis before it."""
-    graph, size = x.graph, size_of(x, -1)
+    graph, size = x.graph, dim(x, -1)
     count = (size - length) // step + 1
     count = max(count, 0) if isinstance(count, int) else graph.maximum(count, 0)
     places = graph.range(0, count, 1)[:, None] * step + np.arange(length, dtype=np.int32)
@@ -41,7 +42,7 @@ def window_of(name: Any, length: int) -> Array:
 
 def spectrum(x: Output, length: int) -> Output:
     """Return the complex Fourier transform of the last axis, cut or padded to `length`."""
-    graph, missing = x.graph, length - size_of(x, -1)
+    graph, missing = x.graph, length - dim(x, -1)
     if not isinstance(missing, int) or missing > 0:
         x = graph.pad(x, [[0, 0]] * (rank_of(x) - 1) + [[0, graph.maximum(missing, 0)]])
     kind = dtypes.complex128 if x.dtype is dtypes.float64 else dtypes.complex64
@@ -138,7 +139,7 @@ def stft_spectrogram(layer: Layer, x: Output) -> Output:
     graph, mode, length = layer.graph, layer["mode"], layer["frame_length"]
     is_first = is_channels_first(layer)
     x = x if is_first else graph.transpose(x, [0, 2, 1])
-    batch, channels, samples = sizes(x)
+    batch, channels, samples = dims(x)
     signals = reshape(layer.floats(x), [batch * channels, samples, 1])
     bins = (layer["fft_length"] or 2 ** math.ceil(math.log2(length))) // 2 + 1
     step = layer["frame_step"] or length // 2
@@ -153,7 +154,7 @@ def stft_spectrogram(layer: Layer, x: Output) -> Output:
         for part in ([mode] if mode in ("real", "imag") else ["real", "imag"])
     ]
     y = _combined(layer, parts, bins)
-    steps, bins = sizes(y)[1:]
+    steps, bins = dims(y)[1:]
     y = reshape(y, [batch, channels, steps, bins])
     if layer["expand_dims"]:
         return y if is_first else graph.transpose(y, [0, 2, 3, 1])

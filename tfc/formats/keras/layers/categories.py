@@ -7,9 +7,10 @@ from typing import Any
 
 import numpy as np
 
+from tfc.arrays.sizes import dims
 from tfc.formats.keras import configs, releases
 from tfc.formats.keras.layer import Layer
-from tfc.formats.keras.layers.shaping import rank_of, shape_of, sizes
+from tfc.formats.keras.layers.shaping import rank_of, shape_of
 from tfc.formats.keras.rules import REQUIRED, rule
 from tfc.graph.operation import Output
 from tfc.handles import dtypes
@@ -118,7 +119,7 @@ def hashed_crossing(layer: Layer, inputs: Sequence[Output]) -> Output:
     crossed = graph.sparse_cross(
         [], [], [], columns, True, bins, CROSSING_KEY, dtypes.int64, dtypes.int64
     )
-    return encode(layer, graph.reshape(crossed[1], sizes(inputs[0])), bins, _id_dtype(layer))
+    return encode(layer, graph.reshape(crossed[1], dims(inputs[0])), bins, _id_dtype(layer))
 
 
 @rule(

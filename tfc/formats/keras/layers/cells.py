@@ -6,12 +6,13 @@ from typing import Any
 
 import numpy as np
 
+from tfc.arrays.sizes import dims
 from tfc.formats.keras import releases
 from tfc.formats.keras.layer import Layer
 from tfc.formats.keras.layers.activations import activate
 from tfc.formats.keras.layers.convolution import padded
 from tfc.formats.keras.layers.core import project
-from tfc.formats.keras.layers.shaping import is_channels_first, per_axis, reshape, shape_of, sizes
+from tfc.formats.keras.layers.shaping import is_channels_first, per_axis, reshape, shape_of
 from tfc.formats.keras.layers.windows import convolve
 from tfc.formats.keras.weights import Weights
 from tfc.graph.operation import Output
@@ -187,7 +188,7 @@ class ConvLSTM(LSTM):
         return self._size
 
     def drive(self, x: Output) -> Output:
-        layer, (steps, batch, *image) = self.layer, sizes(x)
+        layer, (steps, batch, *image) = self.layer, dims(x)
         rank, filters = len(image) - 1, layer["filters"]
         kernel, self.recurrent, bias = self._kernels_for(shape_of(x)[-1], rank)
         strides, dilation = per_axis(layer["strides"], rank), per_axis(layer["dilation_rate"], rank)
@@ -195,7 +196,7 @@ class ConvLSTM(LSTM):
         y = convolve(y, kernel, strides, padding, dilation)
         y = y if bias is None else x.graph.bias_add(y, bias)
         self._size = InputSpec(shape=(None, *shape_of(y)[1:-1], filters))
-        return reshape(y, [steps, batch, *sizes(y)[1:]])
+        return reshape(y, [steps, batch, *dims(y)[1:]])
 
     def _recur(self, output: Output) -> Output:
         ones = [1] * (len(shape_of(output)) - 2)

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from tfc.arrays.sizes import dims
 from tfc.formats.keras import releases
 from tfc.formats.keras.layer import Layer
 from tfc.formats.keras.layers import windows
@@ -20,7 +21,6 @@ from tfc.formats.keras.layers.shaping import (
     rank_of,
     reshape,
     shape_of,
-    sizes,
     spatial_rank,
 )
 from tfc.formats.keras.layers.windows import convolve
@@ -48,15 +48,15 @@ def _option(layer: Layer, name: str) -> list[Any]:
 def _per_image(layer: Layer, x: Output, function: Callable[[Output], Output]) -> Output:
     """Apply a function of one batch axis and channels last, then the bias and the activation."""
     x, rank = layer.floats(x), spatial_rank(layer)
-    outer = sizes(x)[: -rank - 1] if rank_of(x) > rank + 2 else None
+    outer = dims(x)[: -rank - 1] if rank_of(x) > rank + 2 else None
     if outer is not None:  # Keras 2 takes several batch axes.
-        x = reshape(x, [-1, *sizes(x)[-rank - 1 :]])
+        x = reshape(x, [-1, *dims(x)[-rank - 1 :]])
     y = function(channels_last(layer, x))
     if layer["use_bias"]:
         y = layer.graph.bias_add(y, layer.weight("bias", (shape_of(y)[-1],)))
     y = channels_restored(layer, y)
     if outer is not None:
-        y = reshape(y, [*outer, *sizes(y)[1:]])
+        y = reshape(y, [*outer, *dims(y)[1:]])
     return activate(layer, layer["activation"], y)
 
 
@@ -86,7 +86,7 @@ def padded(
     """Return an input and a padding that mean in TensorFlow what these do in the file's Keras."""
     if padding != "same" or not layer.has(releases.PADS_MORE_BEFORE):
         return x, padding
-    reach = windows.spans(sizes(kernel)[:-2], dilation)
+    reach = windows.spans(dims(kernel)[:-2], dilation)
     # It pads both sides alike, and crops the result of all but a separable convolution.
     cropped = not layer.class_name.startswith("Separable")
     return windows.pad(x, [(span // 2, (span - cropped) // 2) for span in reach]), "valid"
@@ -160,7 +160,7 @@ def transposed(layer: Layer, x: Output) -> Output:
         else:
             kernel = _kernel(layer, "kernel", [*window, filters, channels])
         kernel = _spread(kernel, _dilation(layer))
-        (batch, *given, _), reach = sizes(x), windows.spans(window, _dilation(layer))
+        (batch, *given, _), reach = dims(x), windows.spans(window, _dilation(layer))
         strides, padding = _option(layer, "strides"), layer["padding"]
         lengths, kept = _transposed_lengths(layer, given, reach), None
         if padding != "valid" and layer.has(releases.PADS_MORE_BEFORE):
@@ -219,7 +219,7 @@ def _spread(kernel: Output, dilation: list[int]) -> Output:
     graph = kernel.graph
     for axis, rate in enumerate(dilation):
         if rate > 1:
-            shape = sizes(kernel)
+            shape = dims(kernel)
             gaps = [[0, rate - 1 if i == axis + 1 else 0] for i in range(len(shape) + 1)]
             shape[axis] *= rate
             kernel = reshape(graph.pad(graph.expand_dims(kernel, axis + 1), gaps), shape)

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+from tfc.arrays.sizes import dims
 from tfc.formats.keras import configs, releases
 from tfc.formats.keras.layer import Layer
 from tfc.formats.keras.layers.activations import activate
-from tfc.formats.keras.layers.shaping import reshape, shape_of, sizes
+from tfc.formats.keras.layers.shaping import reshape, shape_of
 from tfc.formats.keras.rules import REQUIRED, rule
 from tfc.graph.operation import Output
 from tfc.handles import dtypes
@@ -24,7 +25,7 @@ def project(x: Output, kernel: Output, bias: Output | None = None) -> Output:
     y = graph.mat_mul(x if is_matrix else reshape(x, [-1, width]), kernel)
     if bias is not None:
         y = graph.bias_add(y, bias)
-    return y if is_matrix else reshape(y, [*sizes(x)[:-1], units])
+    return y if is_matrix else reshape(y, [*dims(x)[:-1], units])
 
 
 def _bias(layer: Layer, name: str = "bias") -> Output | None:

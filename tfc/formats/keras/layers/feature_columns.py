@@ -8,11 +8,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from tfc.arrays.sizes import dim
 from tfc.formats.keras import configs
 from tfc.formats.keras.layer import Layer
 from tfc.formats.keras.layers import categories, lookups
 from tfc.formats.keras.layers.normalization import unit_length
-from tfc.formats.keras.layers.shaping import reshape, size_of
+from tfc.formats.keras.layers.shaping import reshape
 from tfc.formats.keras.rules import REQUIRED, rule
 from tfc.graph.operation import Output
 from tfc.handles import dtypes
@@ -101,7 +102,7 @@ def _ids(layer: Layer, column: _Column, features: _Features) -> tuple[Output, in
         return _crossed(layer, column, features), config["hash_bucket_size"]
     if column.kind == "Bucketized":
         x, edges = _values(layer, column.inner, features), [*map(float, config["boundaries"])]
-        count = size_of(x, 1) * (len(edges) + 1)
+        count = dim(x, 1) * (len(edges) + 1)
         starts = np.arange(0, count, len(edges) + 1)
         return graph.cast(graph.bucketize(x, edges), dtypes.int64) + starts, count
     x, is_there = _raw(features[config["key"]])

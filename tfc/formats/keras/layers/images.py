@@ -8,10 +8,11 @@ from typing import Any
 import numpy as np
 
 from tfc import image
+from tfc.arrays.sizes import dim, dims
 from tfc.formats.keras import releases
 from tfc.formats.keras.layer import Layer
 from tfc.formats.keras.layers.activations import clip
-from tfc.formats.keras.layers.shaping import is_channels_first, rank_of, shape_of, size_of, sizes
+from tfc.formats.keras.layers.shaping import is_channels_first, rank_of, shape_of
 from tfc.formats.keras.rules import REQUIRED, rule
 from tfc.graph.operation import Output
 from tfc.handles import dtypes
@@ -64,7 +65,7 @@ def planes_restored(y: Output, is_first: bool) -> Output:
 
 
 def _middle(images: Output, height: Any, width: Any) -> Output:
-    top, left = (size_of(images, -3) - height) // 2, (size_of(images, -2) - width) // 2
+    top, left = (dim(images, -3) - height) // 2, (dim(images, -2) - width) // 2
     return images[..., top : top + height, left : left + width, :]
 
 
@@ -106,7 +107,7 @@ def center_crop(layer: Layer, x: Output) -> Output:
     def enlarged() -> Output:
         return layer.floats(resize(x, size, crop_to_aspect_ratio=True))
 
-    fits = (size_of(x, -3) >= size[0]) & (size_of(x, -2) >= size[1])
+    fits = (dim(x, -3) >= size[0]) & (dim(x, -2) >= size[1])
     if isinstance(fits, bool):
         y = _middle(x, *size) if fits else enlarged()
     else:
@@ -153,7 +154,7 @@ def adaptive_equalization(layer: Layer, x: Output) -> Output:
     given = layer.floats(planes_last(x, is_first))
     images = given if rank_of(given) == 4 else given[None]
     levels = graph.cast(clip((images - low) / (high - low) * 255, 0, 255), dtypes.int32)
-    (batch, height, width, channels), (rows, columns) = sizes(images), layer["tile_grid_size"]
+    (batch, height, width, channels), (rows, columns) = dims(images), layer["tile_grid_size"]
     tall, wide = -(-height // rows), -(-width // columns)
     padding = [[0, 0], [0, tall * rows - height], [0, wide * columns - width], [0, 0]]
     tiles = graph.reshape(
@@ -169,7 +170,7 @@ def adaptive_equalization(layer: Layer, x: Output) -> Output:
             tile = (plane * rows + row[:, None]) * columns + column
             value = graph.gather_v2(curves, tile * _LEVELS + levels, 0)
             y = y + value * row_share[:, None] * column_share
-    y = graph.reshape(y * ((high - low) / 255) + low, sizes(given))
+    y = graph.reshape(y * ((high - low) / 255) + low, dims(given))
     return planes_restored(y, is_first)
 
 

@@ -7,9 +7,10 @@ from typing import Any
 
 import numpy as np
 
+from tfc.arrays.sizes import dims
 from tfc.formats.keras import releases
 from tfc.formats.keras.layer import Layer
-from tfc.formats.keras.layers.shaping import rank_of, reshape, shape_of, sizes
+from tfc.formats.keras.layers.shaping import rank_of, reshape, shape_of
 from tfc.formats.keras.rules import REQUIRED, rule
 from tfc.graph.operation import Output
 from tfc.handles import dtypes
@@ -122,7 +123,7 @@ def group_normalization(layer: Layer, x: Output, mask: Output | None = None) -> 
     if mask is not None and layer.version < (3,):
         layer.refuse("has a masked input")
     x = layer.floats(x)
-    shape, (axis,) = sizes(x), _axes(layer, x)
+    shape, (axis,) = dims(x), _axes(layer, x)
     groups = shape[axis] if layer["groups"] == -1 else layer["groups"]
     grouped = reshape(x, [*shape[:axis], groups, shape[axis] // groups, *shape[axis + 1 :]])
     within = [i for i in range(1, len(shape) + 1) if i != axis]

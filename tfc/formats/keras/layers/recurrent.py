@@ -8,10 +8,11 @@ from typing import Any
 import numpy as np
 
 from tfc import rnn
+from tfc.arrays.sizes import dims
 from tfc.formats.keras import configs, releases
 from tfc.formats.keras.layer import Layer
 from tfc.formats.keras.layers import cells
-from tfc.formats.keras.layers.shaping import is_channels_first, rank_of, shape_of, sizes
+from tfc.formats.keras.layers.shaping import is_channels_first, rank_of, shape_of
 from tfc.formats.keras.layers.wrappers import handed_on
 from tfc.formats.keras.rules import REQUIRED, rule
 from tfc.formats.keras.trees import snake_case
@@ -157,7 +158,7 @@ class _Run:
         return not (suits_cudnn and layer.has(releases.REPEATS_MASKED_STEPS))
 
     def _zeros(self, cell: cells.Cell, driven: Output) -> list[Output]:
-        *outer, columns = sizes(driven)[1:]
+        *outer, columns = dims(driven)[1:]
         zero = self._graph.constant(0, driven.dtype)
         return [self._graph.fill([*outer, columns // cell.gates], zero)] * cell.parts
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from typing import Any
 
+from tfc.arrays.sizes import dim, dims
 from tfc.formats.keras import releases
 from tfc.formats.keras.layer import Layer
 from tfc.formats.keras.layers.shaping import (
@@ -14,8 +15,6 @@ from tfc.formats.keras.layers.shaping import (
     per_axis,
     reshape,
     shape_of,
-    size_of,
-    sizes,
     spatial_rank,
 )
 from tfc.formats.keras.rules import REQUIRED, rule
@@ -25,12 +24,12 @@ _FORMAT = {"data_format": "channels_last"}
 
 
 def _example_size(x: Output) -> Any:
-    return math.prod(size_of(x, axis) for axis in range(1, len(shape_of(x))))
+    return math.prod(dim(x, axis) for axis in range(1, len(shape_of(x))))
 
 
 @rule("Flatten", options=_FORMAT)
 def flatten(layer: Layer, x: Output) -> Output:
-    return reshape(channels_last(layer, x), [size_of(x, 0), _example_size(x)])
+    return reshape(channels_last(layer, x), [dim(x, 0), _example_size(x)])
 
 
 @rule("Reshape", options={"target_shape": REQUIRED})
@@ -40,7 +39,7 @@ def reshape_layer(layer: Layer, x: Output) -> Output:
         target[target.index(-1)] = _example_size(x) // -math.prod(target)
     elif isinstance(size := _example_size(x), int) and size != math.prod(target):
         raise ValueError(f"an example of {size} values does not fit {target}")
-    return reshape(x, [size_of(x, 0), *target])
+    return reshape(x, [dim(x, 0), *target])
 
 
 @rule("Permute", options={"dims": REQUIRED})
@@ -86,10 +85,10 @@ def upsampling(layer: Layer, x: Output) -> Output:
 
         return channels_restored(layer, resize_volumes(x, *factors))
     if len(factors) == 1:
-        batch, steps, width = sizes(x)
+        batch, steps, width = dims(x)
         repeated = graph.tile(x, [1, 1, *factors])
         return channels_restored(layer, reshape(repeated, [batch, steps * factors[0], width]))
-    size = [size_of(x, axis) * factor for axis, factor in enumerate(factors, 1)]
+    size = [dim(x, axis) * factor for axis, factor in enumerate(factors, 1)]
     is_omitted = "interpolation" not in layer.spec.config and layer.has(
         releases.OMITS_INTERPOLATION
     )

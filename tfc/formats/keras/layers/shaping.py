@@ -22,17 +22,6 @@ def rank_of(x: Output) -> int:
     return len(shape_of(x))
 
 
-def size_of(x: Output, axis: int) -> Any:
-    """Return the size of an axis: an int where it is known, else a scalar tensor."""
-    size = shape_of(x)[axis]
-    return x.graph.shape(x)[axis] if size is None else size
-
-
-def sizes(x: Output) -> list[Any]:
-    """Return `size_of` each axis."""
-    return [size_of(x, axis) for axis in range(rank_of(x))]
-
-
 def reshape(x: Output, shape: Sequence[Any]) -> Output:
     """Reshape to sizes that are ints or scalar tensors. One unknown size needs no tensor."""
     unknown = [size for size in shape if not isinstance(size, int) or size <= 0]

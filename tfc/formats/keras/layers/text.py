@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from typing import Any
 
+from tfc.arrays.sizes import dim, dims
 from tfc.formats.keras.layer import Layer
 from tfc.formats.keras.layers import categories, lookups
-from tfc.formats.keras.layers.shaping import rank_of, reshape, shape_of, size_of, sizes
+from tfc.formats.keras.layers.shaping import rank_of, reshape, shape_of
 from tfc.formats.keras.rules import rule
 from tfc.graph.operation import Output
 from tfc.handles import dtypes
@@ -30,12 +31,12 @@ def text_vectorization(layer: Layer, x: Output) -> Output:
     if layer["split"] is None and (layer["ngrams"] is None or rank_of(x) < 2):
         return _of_whole_strings(layer, vocabulary, x)
     if layer["split"] is None:
-        *outer, width = sizes(x)
+        *outer, width = dims(x)
         tokens = graph.reshape(x, [-1])
         starts = graph.cast(graph.range(0, graph.size(x) + 1, width), dtypes.int64)
     else:
         x = graph.op("Squeeze", x, squeeze_dims=[-1])[0] if rank_of(x) > 1 else x
-        outer, (tokens, starts) = sizes(x), _split(layer, graph.reshape(x, [-1]))
+        outer, (tokens, starts) = dims(x), _split(layer, graph.reshape(x, [-1]))
     if (widths := layer["ngrams"]) is not None:
         widths = range(1, widths + 1) if isinstance(widths, int) else widths
         tokens, starts = graph.string_n_grams(tokens, starts, " ", list(widths), "", "", 0, False)
@@ -53,7 +54,7 @@ def text_vectorization(layer: Layer, x: Output) -> Output:
         )
         y.set_shape([None, vocabulary.depth])
         y = vocabulary.finish(y)
-    return graph.reshape(y, [*outer, size_of(y, 1)])
+    return graph.reshape(y, [*outer, dim(y, 1)])
 
 
 def _standardized(layer: Layer, x: Output) -> Output:
@@ -100,4 +101,4 @@ def _of_whole_strings(layer: Layer, vocabulary: lookups.Vocabulary, x: Output) -
     if length is None or shape_of(ids)[-1] == length:
         return ids
     padded = layer.graph.pad(ids, [[0, 0]] * (rank_of(ids) - 1) + [[0, length]])
-    return reshape(padded[..., :length], [*sizes(ids)[:-1], length])
+    return reshape(padded[..., :length], [*dims(ids)[:-1], length])

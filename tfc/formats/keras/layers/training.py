@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from typing import Any
 
+from tfc.arrays.sizes import dims
 from tfc.formats.keras import releases
 from tfc.formats.keras.layer import Layer
-from tfc.formats.keras.layers.shaping import is_channels_first, sizes
+from tfc.formats.keras.layers.shaping import is_channels_first
 from tfc.formats.keras.rules import rule
 from tfc.graph import nest
 from tfc.graph.operation import Output
@@ -64,7 +65,7 @@ def dropout(layer: Layer, x: Output, training: bool = False) -> Output:
     """A call with `training=True` drops in inference too, as models of uncertainty mean it to."""
     if not training or not layer["rate"]:
         return x
-    graph, shape, rate = layer.graph, sizes(x), float(layer["rate"])
+    graph, shape, rate = layer.graph, dims(x), float(layer["rate"])
     if layer.class_name != "Dropout":
         kept = (0, 1 if is_channels_first(layer) else len(shape) - 1)
         shape = [size if axis in kept else 1 for axis, size in enumerate(shape)]

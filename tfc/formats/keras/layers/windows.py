@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from tfc.formats.keras.layers.shaping import reshape, shape_of, size_of
+from tfc.arrays.sizes import dim
+from tfc.formats.keras.layers.shaping import reshape, shape_of
 from tfc.graph.operation import Output
 
 
@@ -81,10 +82,10 @@ def _slide(
         return graph.op(op, x, kernel, padding=padding.upper(), **settings)[0]
     # These kernels lack dilation, or unequal strides: take every position, then the wanted ones.
     if padding == "same":
-        x = pad(x, [_same(size_of(x, 1 + i), reach[i], strides[i]) for i in range(len(reach))])
+        x = pad(x, [_same(dim(x, 1 + i), reach[i], strides[i]) for i in range(len(reach))])
     ones = [1] * len(reach)
     if is_dilated:
-        extra = [[0, -size_of(x, 1 + i) % rate] for i, rate in enumerate(dilation)]
+        extra = [[0, -dim(x, 1 + i) % rate] for i, rate in enumerate(dilation)]
         y = _slide(op, graph.space_to_batch_nd(x, dilation, extra), kernel, ones, "valid", ones)
         y = graph.batch_to_space_nd(y, dilation, extra)
     else:

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 from typing import Any
 
+from tfc.arrays.sizes import dims
 from tfc.formats.keras import releases
 from tfc.formats.keras.layer import Layer
 from tfc.formats.keras.layers.models import sequential
-from tfc.formats.keras.layers.shaping import rank_of, reshape, sizes
+from tfc.formats.keras.layers.shaping import rank_of, reshape
 from tfc.formats.keras.rules import REQUIRED, rule
 from tfc.graph import nest
 from tfc.graph.operation import Output
@@ -26,14 +27,14 @@ def time_distributed(layer: Layer, x: Any, mask: Any = None) -> Any:
     inner = layer.inner(layer["layer"], "layer")
     if inner.config.get("stateful"):
         layer.refuse("holds a stateful layer, whose state would pass from step to step")
-    batch, steps = sizes(nest.flatten(x)[0])[:2]
+    batch, steps = dims(nest.flatten(x)[0])[:2]
     mask = nest.flatten(mask)[0]
 
     def fold(value: Output) -> Output:
-        return reshape(value, [batch * steps, *sizes(value)[2:]])
+        return reshape(value, [batch * steps, *dims(value)[2:]])
 
     def unfold(value: Output) -> Output:
-        return reshape(value, [batch, steps, *sizes(value)[1:]])
+        return reshape(value, [batch, steps, *dims(value)[1:]])
 
     def result(y: Output) -> Output:
         if layer.version >= (3,) or not layer.has(releases.MASKS_WITHIN_STEPS):

@@ -19,6 +19,7 @@ from tfc.arrays import (
     reductions,
     sorting,
 )
+from tfc.arrays.sizes import dims
 from tfc.formats.keras.layer import Layer
 from tfc.formats.keras.layers.ops import shared
 from tfc.formats.keras.layers.ops.calling import (
@@ -31,7 +32,7 @@ from tfc.formats.keras.layers.ops.calling import (
     op,
     unary,
 )
-from tfc.formats.keras.layers.shaping import rank_of, sizes
+from tfc.formats.keras.layers.shaping import rank_of
 from tfc.graph import nest
 from tfc.graph.operation import Output
 from tfc.handles import dtypes
@@ -98,7 +99,7 @@ def _average(x: Output, weights: Any = None, axis: Any = None) -> Any:
 
 
 def _median(x: Output, axis: Any = None, keepdims: bool = False) -> Any:
-    graph, shape = x.graph, sizes(x)
+    graph, shape = x.graph, dims(x)
     axes = range(len(shape)) if axis is None else [a % len(shape) for a in nest.flatten(axis)]
     others = [a for a in range(len(shape)) if a not in axes]
     count = math.prod(shape[a] for a in axes)
@@ -237,7 +238,7 @@ def _rearrange(tensor: Output, pattern: str, **lengths: Any) -> Any:
         [(group or name).split() for group, name in re.findall(r"\(([\w\s]*)\)|(\w+)", side)]
         for side in pattern.split("->")
     )
-    for group, size in zip(before, sizes(tensor), strict=True):
+    for group, size in zip(before, dims(tensor), strict=True):
         known = math.prod(lengths[name] for name in group if name in lengths)
         lengths.update({name: size // known for name in group if name not in lengths})
     names = nest.flatten(before)

@@ -6,6 +6,7 @@ import math
 from typing import Any
 
 from tfc.arrays import manipulation
+from tfc.arrays.sizes import dim
 from tfc.formats.keras.layer import Layer
 from tfc.formats.keras.layers import activations, attention, audio, images, windows
 from tfc.formats.keras.layers.normalization import layer_norm, unit_length
@@ -13,7 +14,7 @@ from tfc.formats.keras.layers.ops import shared
 from tfc.formats.keras.layers.ops.calling import Function, alike, cast, enter_operations, floats
 from tfc.formats.keras.layers.pooling import pool
 from tfc.formats.keras.layers.scaling import EPSILON
-from tfc.formats.keras.layers.shaping import per_axis, rank_of, shape_of, size_of
+from tfc.formats.keras.layers.shaping import per_axis, rank_of, shape_of
 from tfc.graph import nest
 from tfc.graph.operation import Output
 from tfc.handles import dtypes
@@ -112,7 +113,7 @@ def _spread(value: Any, x: Output, axes: Any) -> Any:
     if value is None:
         return None
     axes = [axis % rank_of(x) for axis in nest.flatten(axes)]
-    shape = [size_of(x, axis) if axis in axes else 1 for axis in range(rank_of(x))]
+    shape = [dim(x, axis) if axis in axes else 1 for axis in range(rank_of(x))]
     return manipulation.reshape(alike(x, value)[1], shape)
 
 
@@ -179,7 +180,7 @@ def _dot_product_attention(
         allowed.append(mask[(None,) * (4 - rank_of(mask))])
     if is_causal:
         allowed.append(attention.offsets(query, key, 1) >= 0)
-    query *= 1 / math.sqrt(size_of(key, -1)) if scale is None else scale
+    query *= 1 / math.sqrt(dim(key, -1)) if scale is None else scale
     bias = None if bias is None else alike(query, bias)[1]
     return attention.attend(query, key, value, allowed, [1], bias=bias)[0]
 
@@ -206,7 +207,7 @@ def _margins(x: Output, sign: int, word: str, options: dict[str, Any]) -> list[A
         before, after = (options.pop(f"{side}_{word}", None) for side in sides[:2])
         target = options.pop(f"target_{sides[2]}", None)
         if before is None or after is None:
-            rest = sign * (target - size_of(x, axis)) - (before or after or 0)
+            rest = sign * (target - dim(x, axis)) - (before or after or 0)
             before, after = (rest, after) if before is None else (before, rest)
         pairs.append([before, after])
     if options:
@@ -216,7 +217,7 @@ def _margins(x: Output, sign: int, word: str, options: dict[str, Any]) -> list[A
 
 def _crop_images(x: Output, **options: Any) -> Output:
     (top, bottom), (left, right) = _margins(x, -1, "cropping", options)
-    return x[:, top : size_of(x, 1) - bottom, left : size_of(x, 2) - right]
+    return x[:, top : dim(x, 1) - bottom, left : dim(x, 2) - right]
 
 
 def _grayscale(x: Output) -> Output:
@@ -302,7 +303,7 @@ enter_operations(
             x, sequence_length, sequence_stride
         ),
         "STFT": lambda x, **options: _parts(audio.stft(x, **options)),
-        "RFFT": lambda x, fft_length=None: _parts(audio.spectrum(x, fft_length or size_of(x, -1))),
+        "RFFT": lambda x, fft_length=None: _parts(audio.spectrum(x, fft_length or dim(x, -1))),
         "FFT": _fourier("FFT"),
         "FFT2": _fourier("FFT2D"),
         "IFFT2": _fourier("IFFT2D"),

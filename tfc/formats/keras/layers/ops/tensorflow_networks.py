@@ -9,12 +9,13 @@ import numpy as np
 
 from tfc import image
 from tfc.arrays import manipulation
+from tfc.arrays.sizes import dim
 from tfc.formats.keras.layer import Layer
 from tfc.formats.keras.layers import activations, audio, windows
 from tfc.formats.keras.layers.ops import shared
 from tfc.formats.keras.layers.ops.calling import Function, alike, cast
 from tfc.formats.keras.layers.pooling import pool
-from tfc.formats.keras.layers.shaping import rank_of, size_of
+from tfc.formats.keras.layers.shaping import rank_of
 from tfc.graph import nest
 from tfc.graph.operation import Output
 from tfc.handles import dtypes
@@ -154,8 +155,8 @@ def _crop(
 def _pad(
     x: Output, offset_height: Any, offset_width: Any, target_height: Any, target_width: Any
 ) -> Output:
-    rows = [offset_height, target_height - offset_height - size_of(x, -3)]
-    columns = [offset_width, target_width - offset_width - size_of(x, -2)]
+    rows = [offset_height, target_height - offset_height - dim(x, -3)]
+    columns = [offset_width, target_width - offset_width - dim(x, -2)]
     return x.graph.pad(x, [[0, 0], rows, columns, [0, 0]][-rank_of(x) :])
 
 
@@ -190,7 +191,7 @@ def _frame(
     axis %= rank_of(x)
     x = manipulation.moveaxis(x, axis, -1)
     if pad_end:
-        size = size_of(x, -1)
+        size = dim(x, -1)
         missing = x.graph.maximum(
             (-(-size // frame_step) - 1) * frame_step + frame_length - size, 0
         )
