@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import argparse
-import importlib
 import os
 import signal
 import sys
 import warnings
 from collections.abc import Sequence
+from types import ModuleType
 from typing import NoReturn
 
 import tfc
@@ -86,10 +86,28 @@ def _dispatch(words: list[str]) -> int:
     if name not in _COMMANDS:
         hint = did_you_mean(name, _COMMANDS) or f" The commands are: {listing(_COMMANDS)}."
         raise _UsageError(f"there is no command {name!r}.{hint}")
-    command = importlib.import_module(f"tfc.cli.commands.{name}")
+    command = _module_of(name)
     parser = _Parser(prog=f"tfc {name}", description=_COMMANDS[name])
     command.configure(parser)
     return int(command.execute(parser.parse_intermixed_args(words[1:])))
+
+
+def _module_of(name: str) -> ModuleType:
+    command: ModuleType
+    match name:
+        case "inspect":
+            from tfc.cli.commands import inspect as command
+        case "run":
+            from tfc.cli.commands import run as command
+        case "bench":
+            from tfc.cli.commands import bench as command
+        case "draw":
+            from tfc.cli.commands import draw as command
+        case "freeze":
+            from tfc.cli.commands import freeze as command
+        case "doctor":
+            from tfc.cli.commands import doctor as command
+    return command
 
 
 def _overview() -> str:

@@ -27,7 +27,7 @@ _EFFECTS = {
 }
 
 
-class _Place(NamedTuple):
+class _RiskyAttribute(NamedTuple):
     """An attribute by which any op has an outside effect, unless its values match `harmless`."""
 
     attribute: str
@@ -36,11 +36,11 @@ class _Place(NamedTuple):
 
 
 _PLACES = (
-    _Place("output_stream", rb"std(out|err)|log\(\w+\)", WRITES),
-    _Place("debug_urls", rb"(?!grpc).*", NETWORK),
-    _Place("debug_urls", rb"", WRITES),
-    _Place("vocab_file", rb"", READS),
-    _Place("descriptor_source", rb"(?s)(local|bytes)://.*|", READS),
+    _RiskyAttribute("output_stream", rb"std(out|err)|log\(\w+\)", WRITES),
+    _RiskyAttribute("debug_urls", rb"(?!grpc).*", NETWORK),
+    _RiskyAttribute("debug_urls", rb"", WRITES),
+    _RiskyAttribute("vocab_file", rb"", READS),
+    _RiskyAttribute("descriptor_source", rb"(?s)(local|bytes)://.*|", READS),
 )
 
 

@@ -13,7 +13,7 @@ from tfc.passes.optimize import evaluation
 from tfc.passes.optimize.network import Network
 
 
-class _Place(NamedTuple):
+class _Liveness(NamedTuple):
     """When a tensor is live: how deep in loops, and the side taken for each predicate."""
 
     depth: int = 0
@@ -22,11 +22,11 @@ class _Place(NamedTuple):
 
 def free_constants(network: Network) -> None:
     """Take a constant out of its branch for each reader that another input keeps in there."""
-    places: dict[str, _Place] = {}
+    places: dict[str, _Liveness] = {}
 
-    def place(edge: str) -> _Place:
+    def place(edge: str) -> _Liveness:
         name, index = split_name(edge.removeprefix("^"))
-        found, node = places.get(name, _Place()), network.nodes[name]
+        found, node = places.get(name, _Liveness()), network.nodes[name]
         if node.op != "Switch" or edge.startswith("^") or found.depth:
             return found
         predicate = node.input[1]
@@ -61,7 +61,7 @@ def free_constants(network: Network) -> None:
         if node.op in kinds.MERGES:
             data = (place(x).sides for x in data_inputs(node) if node_name(x) in places)
             sides = sides.intersection(*data)
-        places[name] = _Place(depth, sides)
+        places[name] = _Liveness(depth, sides)
         if depth or not sides or node.op in kinds.FRAMING:
             continue
         constants = {edge: found for edge in data_inputs(node) if (found := constant_behind(edge))}
