@@ -9,12 +9,14 @@ This is for tfc's own layers, and not public. `internals` has what they read fro
 
 from __future__ import annotations
 
+import itertools
+from collections.abc import Callable
 from contextlib import AbstractContextManager
-from typing import TYPE_CHECKING, Any
+from contextvars import ContextVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from tfc.capi import lib
 from tfc.errors import InvalidArgumentError
-from tfc.graph import closure_graph
 from tfc.graph.operation import Operation, Output, as_operations
 from tfc.graph.scopes import Scope, check_name
 from tfc.graphdef.devices import parse_device
@@ -24,11 +26,17 @@ from tfc.handles.shapes import Shape
 if TYPE_CHECKING:
     from tfc.graph.graph import Graph
 
+_T = TypeVar("_T")
+
+serials = itertools.count()  # Numbers the graphs in the order of their making.
+# Graphs with a lower number were there before the builder that is running on a scratch graph.
+_scratch_serial: ContextVar[int] = ContextVar("scratch_serial", default=0)
+
 
 def target(graph: Graph) -> Graph:
     """Return where new ops go: the body that this thread is building, else `graph`."""
-    if graph._serial < closure_graph.scratch_serial.get():
-        raise closure_graph.GraphFound(root(graph))
+    if graph._serial < _scratch_serial.get():
+        raise GraphFound(root(graph))
     return graph._scopes.current.body or graph
 
 
@@ -172,3 +180,25 @@ def own_operations(graph: Graph, items: Any) -> list[Operation]:
                 "or function boundary"
             )
     return operations
+
+
+class GraphFound(BaseException):
+    """Stops a builder before it adds to an older graph. `except Exception` lets it through."""
+
+    def __init__(self, graph: Graph) -> None:
+        self.graph = graph
+
+
+def in_its_graph(build: Callable[[Graph], _T], scratch: Graph) -> _T:
+    """Return `build(scratch)`, or start again in the first older graph that it turns to.
+
+    This finds the graph that a function's builder closes over, when nothing else names it.
+    """
+    token = _scratch_serial.set(scratch._serial)
+    try:
+        return build(scratch)
+    except GraphFound as found:
+        graph = found.graph
+    finally:
+        _scratch_serial.reset(token)
+    return build(graph)

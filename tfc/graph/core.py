@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, cast
 from tfc.capi import ffi, lib, protos
 from tfc.capi.scoped_effects import after_first_graph
 from tfc.errors import NotFoundError, nearest
-from tfc.graph import closure_graph, internals
+from tfc.graph import building, internals
 from tfc.graph.operation import Operation, Output
 from tfc.graph.scopes import Scopes
 from tfc.graphdef.names import split_name
@@ -32,7 +32,7 @@ class GraphCore(Pointer):
     def __init__(self) -> None:
         super().__init__(lib.TF_NewGraph(), lib.TF_DeleteGraph)
         after_first_graph()
-        self._serial = next(closure_graph.serials)
+        self._serial = next(building.serials)
         # C reads edges without its own lock, so walking must not overlap with adding.
         self._lock = threading.RLock()
         # Weak, so that a dropped graph frees its weights at once rather than at a collection.

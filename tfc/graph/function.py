@@ -9,7 +9,7 @@ from typing import Any
 
 from tfc.capi import protos
 from tfc.errors import CallError, InvalidArgumentError, listing
-from tfc.graph import building, closure_graph, constants, effects, internals, nest, origins
+from tfc.graph import building, constants, effects, internals, nest, origins
 from tfc.graph.flow import bodies, calls, function_graph, tapes
 from tfc.graph.flow.bodies import BodyGraph
 from tfc.graph.graph import Graph
@@ -65,7 +65,7 @@ class Function(Pointer):
         graph = graph or next((x.graph for x in inputs if isinstance(x, Symbolic)), None)
         scratch = None
         if graph is None:
-            body, results, form = closure_graph.in_its_graph(build, scratch := Graph())
+            body, results, form = building.in_its_graph(build, scratch := Graph())
         else:
             body, results, form = build(graph)
         graph, parameters = building.root(body.graph), body.parameters
