@@ -5,32 +5,35 @@ OLDEST := .venv-oldest
 LOWEST := .venv-lowest
 STANDALONE := .venv-standalone
 CONDA ?= micromamba
+BUILT := tfc/native/lib/baseline.so
 
 .PHONY: demo test lint generate bench matrix
 
-demo: $(VENV)/.base tfc/capi/_ffi.py
+demo: $(VENV)/.base $(BUILT)
 	$(BIN)/tfc run examples/digits.pb examples/digit.png --scale unit --top 3 --labels examples/digit_labels.txt
 
-test: $(VENV)/.test tfc/capi/_ffi.py
+test: $(VENV)/.test $(BUILT)
 	$(BIN)/python -m pytest $(ARGS)
 
-lint: $(VENV)/.lint tfc/capi/_ffi.py
+lint: $(VENV)/.lint $(BUILT)
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
+	$(BIN)/clang-format --dry-run --Werror tfc/native/src/* tests/native/*.c
+	$(BIN)/python build_ffi.py --check
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-cache
 	for tool in tools/generate_*.py; do $(BIN)/python $$tool --check || exit 1; done
 
-generate: $(VENV)/.lint tfc/capi/_ffi.py
+generate: $(VENV)/.lint $(BUILT)
 	for tool in tools/generate_*.py; do $(BIN)/python $$tool || exit 1; done
 	$(BIN)/python -m tools.public_api > tests/public_api.txt
 
-bench: $(VENV)/.test tfc/capi/_ffi.py
+bench: $(VENV)/.test $(BUILT)
 	$(BIN)/python -m benchmarks $(ARGS)
 
 # The newest wheel with both kinds of CPU kernels, the oldest supported wheel, the lowest version of
 # everything, and conda-forge's library without Python TensorFlow.
-matrix: $(VENV)/.test tfc/capi/_ffi.py $(OLDEST)/.ready $(LOWEST)/.ready $(STANDALONE)/lib
+matrix: $(VENV)/.test $(BUILT) $(OLDEST)/.ready $(LOWEST)/.ready $(STANDALONE)/lib
 	TF_ENABLE_ONEDNN_OPTS=0 $(BIN)/python -m pytest $(ARGS)
 	TF_ENABLE_ONEDNN_OPTS=1 $(BIN)/python -m pytest $(ARGS)
 	$(OLDEST)/bin/python -m pytest $(ARGS)
@@ -47,8 +50,9 @@ $(VENV)/.test $(VENV)/.lint: $(VENV)/.%: $(VENV)/.base
 	$(BIN)/python -m pip install --quiet --editable '.[$*]'
 	touch $@
 
-tfc/capi/_ffi.py: build_ffi.py $(wildcard tfc/capi/headers/*.h) | $(VENV)/.base
-	$(BIN)/python build_ffi.py
+# The package build brings its own compiler, and writes each _ffi.py and the kernels' libraries.
+$(BUILT): build_ffi.py $(wildcard tfc/*/headers/*.h tfc/native/src/*) | $(VENV)/.base
+	$(BIN)/python -m pip install --quiet --no-deps --editable .
 	touch $@
 
 # Keras 3.16 cannot read its own weights with the NumPy 1 that this wheel needs.

@@ -3,7 +3,8 @@
 import runpy
 from pathlib import Path
 
-from setuptools import setup
+from setuptools import Distribution, setup
+from setuptools.command.bdist_wheel import bdist_wheel
 from setuptools.command.build_py import build_py
 
 ROOT = Path(__file__).resolve().parent
@@ -16,4 +17,16 @@ class BuildWithFfi(build_py):
         build(ROOT if self.editable_mode else Path(self.build_lib))
 
 
-setup(cmdclass={"build_py": BuildWithFfi})
+class WithKernels(Distribution):
+    def has_ext_modules(self) -> bool:
+        return True
+
+
+class PlatformWheel(bdist_wheel):
+    """The kernels are for one platform, but do not use Python's C API."""
+
+    def get_tag(self) -> tuple[str, str, str]:
+        return "py3", "none", super().get_tag()[2]
+
+
+setup(distclass=WithKernels, cmdclass={"build_py": BuildWithFfi, "bdist_wheel": PlatformWheel})

@@ -46,7 +46,7 @@ def test_text_repeats_too():
 
 
 @pytest.mark.parametrize("jit", [False, True])
-def test_large_volumes_run_in_tiles(jit, rng):
+def test_large_volumes(jit, rng):
     x = rng.random((1, 37, 40, 41, 8), "f")
     expected = x.repeat(2, 1).repeat(3, 2).repeat(2, 3)
     np.testing.assert_array_equal(tfc.image.resize_volumes(x, 2, 3, 2, jit=jit), expected)

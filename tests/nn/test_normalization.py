@@ -102,7 +102,7 @@ def test_float16_is_kept_and_its_squares_do_not_overflow(rng):
 
 
 @pytest.mark.parametrize("data_format", ["channels_last", "channels_first"])
-def test_tiles_and_xla_agree_with_one_plain_graph(data_format, g, rng):
+def test_the_kernel_and_xla_agree_with_one_plain_graph(data_format, g, rng):
     x, dy = rng.standard_normal((2, 3, 61, 53, 67), "f")
     arguments = LRNConfig(alpha=0.5), data_format
     fed = g.placeholder(tfc.float32, x.shape)

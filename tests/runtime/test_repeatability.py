@@ -18,7 +18,7 @@ JOBS = {
     "trilinear": ((1, 32, 32, 32, 4), "f", lambda x: resize_3d(x, (60, 60, 60))),
     "repeat": ((1, 32, 32, 32, 4), "f", lambda x: resize_volumes(x, 2, 2, 2)),
     "lrn": ((1, 55, 55, 128), "f", lambda x: tfc.nn.lrn(x, tfc.nn.LRNConfig())),
-    "lrn-compiled": ((2, 55, 55, 96), "f", lambda x: tfc.nn.lrn(x, tfc.nn.LRNConfig())),
+    "lrn-batch": ((2, 55, 55, 96), "f", lambda x: tfc.nn.lrn(x, tfc.nn.LRNConfig())),
 }
 
 
@@ -31,7 +31,7 @@ def test_builders(name, rng):
 
 
 @pytest.mark.parametrize("method", ["nearest", "bicubic", "lanczos3"])
-def test_kernels_that_are_swapped_by_timing_agree(method, rng):
+def test_the_kernel_and_xla_agree(method, rng):
     for height, width, *size in rng.integers(5, 200, (2, 4)):
         x = rng.integers(0, 256, (height, width, 3), "uint8")
         plain, compiled = (resize(x, size, method, "pillow", jit=jit) for jit in (False, True))

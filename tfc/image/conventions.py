@@ -46,7 +46,7 @@ class Convention(NamedTuple):
     result: DType = float32
     large: Coordinates | None = None  # PyTorch picks by this for volumes and large images.
     votes: bool = False  # Values are labels: the weights choose one, rather than mix them.
-    exact: bool = False  # Not even one level may be off, since the result is divided afterwards.
+    exact: bool = False  # Not even one level may be off. Stock ops are much faster without.
     sampling: Sampling | None = None  # ONNX's options, which stand in for `coordinates`.
 
     @property

@@ -15,7 +15,7 @@ from tfc.handles.convert import Array
 from tfc.handles.dtypes import float32, float64, int32, int64, uint8, uint16
 from tfc.image import files, orientation
 from tfc.runtime.arrays import operands
-from tfc.runtime.arrays.tiling import Execution
+from tfc.runtime.arrays.execution import Execution
 from tfc.runtime.arrays.tracing import traced
 
 _JPEG, _BMP, _PNG = b"\xff\xd8", b"BM", b"\x89P"

@@ -7,6 +7,8 @@ from collections.abc import Callable
 from functools import lru_cache, partial
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from tfc.image.arithmetic import Arithmetic
 
 
@@ -33,7 +35,9 @@ def _sinc(m: Arithmetic, x: Any) -> Any:
 
 
 def _hamming(m: Arithmetic, x: Any) -> Any:
-    return m.where(abs(x) < 1.0, _sinc(m, x) * (0.54 + 0.46 * m.cos(x * math.pi)), 0.0)
+    # Pillow's constants are float32, which shows in the last bit of a weight.
+    window = float(np.float32(0.54)) + float(np.float32(0.46)) * m.cos(x * math.pi)
+    return m.where(abs(x) < 1.0, _sinc(m, x) * window, 0.0)
 
 
 def _lanczos(radius: float, m: Arithmetic, x: Any) -> Any:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -51,14 +50,3 @@ def resized_shape(shape: tuple[int, ...], size: list[Any], first: bool) -> tuple
 def blank(shape: Sequence[int], dtype: DTypeLike) -> Array:
     """Return memory for a result. It is aligned, so a model is fed it without a copy."""
     return memory.empty(shape, dtype) if as_dtype(dtype).size else np.empty(shape, object)
-
-
-def paired(x: Array, result: Array, first: bool) -> tuple[Array, Array]:
-    """Return an array and its contiguous result in the engine's layout."""
-    if first and x.ndim > 2:
-        # Each channel is a plane of its own, so nothing needs transposing.
-        spatial = max(x.ndim, 4) - 2
-        planes = math.prod(x.shape[:-spatial])
-        x, result = (a.reshape(planes, *a.shape[-spatial:], 1) for a in (x, result))
-        return to_batch(x, False), result
-    return to_batch(x, False), to_batch(result, False)

@@ -16,8 +16,8 @@ from tfc.image import conventions, fitting, layout, onnx_modes, pillow_images, r
 from tfc.image.conventions import Convention
 from tfc.image.onnx_modes import OnnxOptions, Sampling
 from tfc.runtime.arrays import operands
+from tfc.runtime.arrays.execution import Execution
 from tfc.runtime.arrays.operands import Value
-from tfc.runtime.arrays.tiling import Execution
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
@@ -207,17 +207,17 @@ def _compute(x: Array, request: _Request, premultiplied: Array | None = None) ->
     scaled = fitting.scaled_size(fit, _old_size(batch), box)
     divides = premultiplied is not None and scaled != _old_size(batch)
     if divides and premultiplied is not None:
-        x, convention = premultiplied, convention._replace(exact=True, stock=None)
+        batch = layout.to_batch(premultiplied, first)
 
     def blank(size: list[int]) -> Array:
         return layout.blank(layout.resized_shape(x.shape, size, first), convention.result)
 
     result = blank(box if fit == "pad" else scaled)
-    source, target = layout.paired(x, result, first)
+    target = layout.to_batch(result, first)
     if fit == "pad":
         result[...] = _fill(request.fill, convention.result)
         target = _middle(target, box, scaled)
-    resampling.compute(convention, source, target, request.execution)
+    resampling.compute(convention, batch, target, request.execution)
     if divides:
         pillow_images.divide_by_alpha(target)
     if outside := _outside(convention, batch, scaled):

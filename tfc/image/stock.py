@@ -19,10 +19,8 @@ def matches(convention: Convention, dtype: DType, device_type: str) -> bool:
     return device_type == "CPU" or convention.stock in kinds.RESIZES_ON_EVERY_DEVICE
 
 
-def apply(
-    convention: Convention, x: Output, size: Any, scale: Any = None, shift: Any = (0.0, 0.0)
-) -> Output:
-    """Add the stock op for an NHWC batch. `scale` and `shift` select a part of a larger result."""
+def apply(convention: Convention, x: Output, size: Any) -> Output:
+    """Add the stock op for an NHWC batch."""
     g, stock, rule = x.graph, convention.stock or "", convention.coordinates
     size = g.convert(size, int32)
     # Kernels that only the CPU has read bytes directly, which saves a large temporary.
@@ -32,9 +30,8 @@ def apply(
         centred: dict[str, Any] = {"half_pixel_centers": True} if rule.origin == "centre" else {}
         resized = g.op(stock, x, size, align_corners=rule.aligned, **centred)[0]
     else:
-        if scale is None:
-            scale = g.div_no_nan(g.cast(size, float32), g.cast(g.shape(x)[1:3], float32))
+        scale = g.div_no_nan(g.cast(size, float32), g.cast(g.shape(x)[1:3], float32))
         resized = g.scale_and_translate(
-            x, size, scale, shift, kernel_type=stock, antialias=convention.antialias
+            x, size, scale, (0.0, 0.0), kernel_type=stock, antialias=convention.antialias
         )
     return finished(convention, resized)

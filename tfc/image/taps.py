@@ -55,7 +55,7 @@ def taps_for(
     elif kernel == "touched":
         window = _touched(m, m.cast(i, np.float64), old, new)
     elif kernel == "overlap":
-        window = _overlap(m, i, scale)
+        window = _tensorflow_overlap(m, i, scale)
     else:
         window = _opencv_overlap(m, i, scale, m.divide(new, old), all_shrink)
     return _weighted(m, convention, window, old)
@@ -164,6 +164,15 @@ def _overlap(m: Arithmetic, i: Any, scale: Any, fewest: float = 1.0) -> _Window:
     stop = m.maximum(m.ceil(end), first + fewest)
     pixels = _pixels(m, first, stop)
     return _Window(first, stop, m.minimum(pixels + 1.0, end) - m.maximum(pixels, start))
+
+
+def _tensorflow_overlap(m: Arithmetic, i: Any, scale: Any) -> _Window:
+    """It divides by the scale, though rounded ends make a window's weights add up to a bit else."""
+    first, stop, shares, _ = _overlap(m, i, scale)
+    is_inside = (stop - first < 2.0) & (m.cast((i + 1.0) * scale, np.float64) < stop)
+    is_inside = is_inside & ((m.cast(i * scale, np.float64) > first) | (first < 1.0))
+    total = m.where(is_inside, m.row_sums(m.maximum(shares, 0.0)), m.cast(scale, np.float64))
+    return _Window(first, stop, shares, total)
 
 
 def _opencv_overlap(m: Arithmetic, i: Any, scale: Any, inverse: Any, all_shrink: Any) -> _Window:

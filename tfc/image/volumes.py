@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -13,8 +13,9 @@ from tfc.handles import dtypes
 from tfc.handles.convert import Array
 from tfc.image import conventions, fitting, layout, resampling, separable
 from tfc.image.conventions import Convention
-from tfc.runtime.arrays import operands, tiling
-from tfc.runtime.arrays.tiling import Compile, Execution, Tile, Work
+from tfc.native.picking import Picker
+from tfc.runtime.arrays import operands
+from tfc.runtime.arrays.execution import Execution, in_tensorflow
 
 _RANK = "a batch of volumes has rank 5 (NDHWC or NCDHW)"
 # Each method's name for images, whose rule PyTorch applies along all three axes.
@@ -52,16 +53,16 @@ def resize_volumes(
         with operands.builder_scope(x, "resize_volumes", execution) as x:
             shape = operands.shape_of(x, (5,), _RANK)
             fused = bool(jit and x.dtype.size) and operands.should_compile(x, jit)
-            repeated = operands.add_builder(
-                lambda x: _repeated(_Repetition(by_axis, fused), x), [x], fused
-            )
+            repeated = operands.add_builder(lambda x: _repeated(by_axis, fused, x), [x], fused)
             repeated.set_shape([n and n * f for n, f in zip(shape, by_axis, strict=True)])
             return repeated
     array = operands.as_array(x, "the volumes")
     operands.shape_of(array, (5,), _RANK)
     result = layout.blank([n * f for n, f in zip(array.shape, by_axis, strict=True)], array.dtype)
     if result.size:
-        _repeat_into(array, result, factors, first, execution)
+        _repeat_into(
+            layout.to_batch(array, first), layout.to_batch(result, first), factors, execution
+        )
     is_text = isinstance(x, np.ndarray) and x.dtype.kind in "SU"
     return _as_text(result, x.dtype) if is_text else operands.like_inputs(result, [x])
 
@@ -72,32 +73,21 @@ def _as_text(strings: Array, dtype: np.dtype[Any]) -> Array:
     return (np.char.decode(encoded, "utf-8") if dtype.kind == "U" else encoded).astype(dtype)
 
 
-def _repeat_into(
-    x: Array, result: Array, factors: list[int], first: bool, execution: Execution
-) -> None:
-    depth, height, width = factors
-    plane = (*x.shape[3:], 1) if first else x.shape[2:]
-    planes = x.reshape(-1, *plane)
-    # Copying a tile into the result repeats it along the depth at no further cost.
-    target = result.reshape(len(planes), depth, plane[0] * height, plane[1] * width, plane[2])
-    groups = tiling.spans(len(planes), tiling.TILE_BYTES // target[0, 0].nbytes)
-    parts = [Tile((planes[group],), target[group].swapaxes(0, 1)) for group in groups]
-    if x.dtype == object:
+def _repeat_into(x: Array, result: Array, factors: list[int], execution: Execution) -> None:
+    if execution.allows_kernels and not x.dtype.hasobject:
+        old = x.shape[1:4]
+        picks = [
+            np.arange(size * factor) // factor for size, factor in zip(old, factors, strict=True)
+        ]
+        Picker(old, picks)(x, result, execution.threads)
+        return
+    if x.dtype.hasobject:
         execution = execution._replace(jit=False)  # XLA has no strings.
-    tiling.run(
-        lambda jit: Work(_repeated, _Repetition((1, height, width, 1), jit), parts),
-        execution,
-        Compile.IF_FASTER,
-    )
+    in_tensorflow(_repeated, (1, *factors, 1), [x], [], result, execution)
 
 
-class _Repetition(NamedTuple):
-    factors: tuple[int, ...]  # One for each axis.
-    fused: bool
-
-
-def _repeated(settings: _Repetition, x: Output) -> Output:
-    factors, fused = settings
+def _repeated(factors: tuple[int, ...], fused: bool, x: Output) -> Output:
+    """There is a factor for each axis."""
     g, sizes = x.graph, operands.sizes_of(x)
     if fused:
         spread = g.reshape(x, [n for size in sizes for n in (size, 1)])
@@ -141,7 +131,8 @@ def resize_3d(
     array = operands.as_array(x, "the volumes")
     convention, sizes = _checked(array, size, method, align_corners)
     result = layout.blank(layout.resized_shape(array.shape, sizes, first), array.dtype)
-    resampling.compute(convention, *layout.paired(array, result, first), execution)
+    source, target = layout.to_batch(array, first), layout.to_batch(result, first)
+    resampling.compute(convention, source, target, execution)
     return operands.like_inputs(result, [x])
 
 

@@ -16,14 +16,14 @@ from tfc.handles import dtypes, memory
 from tfc.handles.convert import Array, to_array
 from tfc.handles.shapes import compatible, shape_text
 from tfc.handles.tensor import Tensor
+from tfc.native import lrn as kernel
 from tfc.nn import lrn_ops
 from tfc.nn.lrn_config import LRNConfig
 from tfc.nn.lrn_ops import Layer
-from tfc.runtime.arrays import operands, tiling
-from tfc.runtime.arrays.tiling import Compile, Execution, Tile, Work
+from tfc.runtime.arrays import operands
+from tfc.runtime.arrays.execution import Execution, in_tensorflow
 
 _DTYPES = (dtypes.float16, dtypes.bfloat16, dtypes.float32, dtypes.float64)
-_TILE_ELEMENTS = 128 * 1024
 
 
 @operands.typed_builder
@@ -46,7 +46,7 @@ def lrn(
     if isinstance(x, Symbolic):
         with operands.builder_scope(x, "lrn", execution) as x:
             return _add(lrn_ops.forward, [x], config, data_format, jit)
-    result = _compute(lrn_ops.forward, [_array(x)], None, config, data_format, execution)
+    result = _compute([_array(x)], None, config, data_format, execution)
     return operands.like_inputs(result, [x])
 
 
@@ -70,7 +70,7 @@ def lrn_grad(
         g, dtype = symbol[0].graph, symbol[0].dtype
         with operands.builder_scope(g.convert(x, dtype), "lrn_grad", execution) as x:
             return _add(lrn_ops.backward, [x, g.convert(dy, dtype)], config, data_format, jit)
-    result = _compute(lrn_ops.backward, _pair(x, dy), None, config, data_format, execution)
+    result = _compute(_pair(x, dy), None, config, data_format, execution)
     return operands.like_inputs(result, [x, dy])
 
 
@@ -91,7 +91,7 @@ def lrn_plain(
     """
     operands.check_layout(x, data_format, batched=True)
     inputs, execution = [_array(x)], Execution(jit, device, threads)
-    _compute(lrn_ops.forward, inputs, _writable(result, inputs[0]), config, data_format, execution)
+    _compute(inputs, _writable(result, inputs[0]), config, data_format, execution)
     return result
 
 
@@ -109,7 +109,7 @@ def lrn_grad_plain(
     """Write `lrn_grad(x, dy)` into `result`, and return `result`. Raises as `lrn_plain` does."""
     operands.check_layout([x, dy], data_format, batched=True)
     inputs, execution = _pair(x, dy), Execution(jit, device, threads)
-    _compute(lrn_ops.backward, inputs, _writable(result, inputs[0]), config, data_format, execution)
+    _compute(inputs, _writable(result, inputs[0]), config, data_format, execution)
     return result
 
 
@@ -189,36 +189,34 @@ def _add(
 
 
 def _compute(
-    builder: Callable[..., Output],
     inputs: list[Array],
     result: Array | None,
     config: LRNConfig,
     data_format: str,
     execution: Execution,
 ) -> Array:
-    axes, shape = _window_axes(inputs, config, data_format), inputs[0].shape
+    """Return the LRN of x alone, and the gradient for x and dy."""
+    x, axes = inputs[0], _window_axes(inputs, config, data_format)
     if result is None:
-        result = memory.empty(shape, inputs[0].dtype)
+        result = memory.empty(x.shape, x.dtype)
+    if execution.allows_kernels and x.dtype == np.float32:
+        window = kernel.Window(
+            axes, *config.window, config.k, Layer(config, axes).alpha, config.beta
+        )
+        dy = inputs[1] if len(inputs) > 1 else None
+        return kernel.lrn(window, x, dy, result, execution.threads)
     if not result.size:
         return result
-    # Tiles overlap, so one could read what another has written.
-    inputs = [x.copy() if np.may_share_memory(x, result) else x for x in inputs]
+    # One run could read what an earlier one has written.
+    inputs = [a.copy() if np.may_share_memory(a, result) else a for a in inputs]
     # The axes before the window's, and those after it, hold independent values.
-    window = shape[axes[0] : axes[-1] + 1]
-    outer, inner = math.prod(shape[: axes[0]]), math.prod(shape[axes[-1] + 1 :])
-    folded = (outer, *window, inner) if inner > 1 else (outer, *window)
+    inner = math.prod(x.shape[axes[-1] + 1 :])
+    folded = (-1, *x.shape[axes[0] : axes[-1] + 1], *([inner] if inner > 1 else []))
     *sources, target = [array.reshape(folded) for array in (*inputs, result)]
-    lines = max(1, _TILE_ELEMENTS // math.prod(window))
-    columns = tiling.spans(inner, tiling.evened(inner, max(lines, 64)))
-    parts = [
-        (rows, ..., part) if inner > 1 else (rows,)
-        for rows in tiling.spans(outer, lines // inner)
-        for part in columns
-    ]
     layer = Layer(config, tuple(range(1, len(axes) + 1)))
-    work = Work(builder, layer, [Tile(tuple(x[p] for x in sources), target[p]) for p in parts])
-    # Such a tile is the same for any batch and image size, so it is sure to come again.
-    general = inner == 1 and not config.within_channel
-    large = result.nbytes >= (tiling.TILE_BYTES if general else tiling.LARGE_BYTES)
-    tiling.run(lambda _: work, execution, Compile.ALWAYS if large else Compile.NEVER)
+    in_tensorflow(_by_ops, layer, sources, [], target, execution)
     return result
+
+
+def _by_ops(layer: Layer, jit: bool, x: Output, dy: Output | None = None) -> Output:
+    return lrn_ops.forward(layer, x) if dy is None else lrn_ops.backward(layer, x, dy)

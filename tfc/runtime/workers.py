@@ -1,4 +1,4 @@
-"""Every helper thread that tfc starts.
+"""Every Python thread that tfc starts. The kernels have theirs in native/src/threads.c.
 
 They are daemons, unlike those of `concurrent.futures`, so an endless run cannot hold up exit.
 """
@@ -18,7 +18,6 @@ if TYPE_CHECKING:
     from concurrent.futures import Future
 
 _T = TypeVar("_T")
-MOST_COMPUTING = 8  # Threads on one array. Memory is the limit by then.
 _IDLE_SECONDS = 10
 # Where a signal does not interrupt a lock (Windows), Python handles it between two waits.
 _WAIT_SECONDS = 0.1
@@ -98,7 +97,6 @@ class Pool:
 
 
 _for_waiting = Pool()
-_for_computing = Pool(limit=MOST_COMPUTING - 1)
 
 
 def in_background(job: Callable[[], _T], pool: Pool = _for_waiting) -> Future[_T]:
@@ -120,20 +118,6 @@ def in_background(job: Callable[[], _T], pool: Pool = _for_waiting) -> Future[_T
 
     pool.submit(lambda: held[0]() if future.set_running_or_notify_cancel() else None, done)
     return future
-
-
-def in_parallel(job: Callable[[], object], threads: int) -> None:
-    """Run `job` here and, meanwhile, in up to `threads - 1` helpers. Raises the first error."""
-    helpers: list[Future[object]] = []
-    try:
-        with suppress(RuntimeError):  # The interpreter is shutting down.
-            helpers.extend(in_background(job, _for_computing) for _ in range(threads - 1))
-        job()
-    finally:
-        errors = [helper.exception() for helper in helpers if not helper.cancel()]
-    for error in errors:
-        if error is not None:
-            raise error
 
 
 @contextmanager

@@ -17,8 +17,8 @@ from tfc.handles.convert import Array, to_array
 from tfc.handles.shapes import shape_text
 from tfc.runtime import gpu
 from tfc.runtime.arrays import xla
+from tfc.runtime.arrays.execution import Execution
 from tfc.runtime.arrays.results import like_inputs as like_inputs
-from tfc.runtime.arrays.tiling import Execution
 
 Value = TypeVar("Value", Output, Array)
 _Rest = ParamSpec("_Rest")
