@@ -334,7 +334,7 @@ def test_an_op_on_volumes(name):
     lowered(name, ON_VOLUMES[name], [None, None, None, None, 2], shapes, odd)
 
 
-LOOKUPS = ("embedding", "old embedding", "columns", "of each row")
+LOOKUPS = ("embedding", "old embedding", "columns", "of each row", "pairs")
 ON_INTEGERS = {
     "arithmetic": lambda g, x: [
         x + x,
@@ -359,6 +359,8 @@ ON_INTEGERS = {
     "old embedding": lambda g, x: g.gather(weights(5, 3), x),
     "columns": lambda g, x: g.gather_v2(weights(3, 5), x, 1),
     "of each row": lambda g, x: g.gather_v2(x * 2, x, 1, batch_dims=1),
+    "pairs": lambda g, x: g.gather_nd(weights(5, 5, 2), g.reshape(x[:, :2], [-1, 2])),
+    "pairs of any size": lambda g, x: g.gather_nd(g.tile(x, [5, 1]), g.reshape(x[:, :2], [-1, 2])),
     "one_hot": lambda g, x: g.one_hot(x, 4, 2.0, -1.0, axis=1),
     "moves": lambda g, x: [
         g.pad(x, [[0, 1], [1, 0]]),

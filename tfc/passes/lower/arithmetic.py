@@ -14,7 +14,7 @@ from functools import reduce
 import numpy as np
 
 from tfc.lite import schema
-from tfc.passes.lower.fragments import BOOL, FLOAT, INT32, INT64, Fragment, Value
+from tfc.passes.lower.fragments import BOOL, FLOAT, INT32, INT64, Builder, Fragment, Value
 from tfc.passes.optimize import sizes
 
 LARGEST = float(np.finfo(np.float32).max)
@@ -40,7 +40,7 @@ def clamp(f: Fragment, x: Value, low: float = -math.inf, high: float = math.inf)
     return f.op("MINIMUM", x, high) if high < math.inf else x
 
 
-def _overflow(f: Fragment, x: Value, sign: int = 1) -> Value:
+def overflow(f: Builder, x: Value, sign: int = 1) -> Value:
     """Return NaN for NaN, infinity for the infinity of that sign, and 0 for all else."""
     return f.op("RELU", f.op("SUB", x, LARGEST) if sign > 0 else f.op("SUB", -LARGEST, x))
 
@@ -60,7 +60,7 @@ def rsqrt(f: Fragment, x: Value) -> Value:
 
 def log(f: Fragment, x: Value) -> Value:
     logs = f.op("ADD", *(f.op("LOG", factor) for factor in _factors(f, x)))
-    return f.op("ADD", logs, _overflow(f, x))
+    return f.op("ADD", logs, overflow(f, x))
 
 
 def log1p(f: Fragment, x: Value, logarithm: Callable[[Fragment, Value], Value] = log) -> Value:
@@ -73,7 +73,7 @@ def log1p(f: Fragment, x: Value, logarithm: Callable[[Fragment, Value], Value] =
 
 def exp(f: Fragment, x: Value) -> Value:
     root = f.op("EXP", f.op("MUL", x, 0.5))
-    return f.op("ADD", f.op("SQUARE", root), _overflow(f, x))
+    return f.op("ADD", f.op("SQUARE", root), overflow(f, x))
 
 
 def sigmoid(f: Fragment, x: Value) -> Value:
@@ -133,7 +133,7 @@ def _extreme(f: Fragment, a: Value, b: Value, sign: int) -> Value:
     result = f.op(kind, a, b)
     for x in (a, b):
         if x.data is None or np.isnan(x.data).any():
-            result = f.op("ADD" if sign > 0 else "SUB", result, _overflow(f, x, sign))
+            result = f.op("ADD" if sign > 0 else "SUB", result, overflow(f, x, sign))
     return result
 
 
@@ -243,8 +243,8 @@ def softmax(f: Fragment) -> Value:
         return f.op("SOFTMAX", x, beta=1.0)
     last = [len(x.shape) - 1]
     shifted = f.op("SUB", x, f.reduce("REDUCE_MAX", x, last))
-    total = f.reduce("SUM", f.op("ADD", f.op("EXP", shifted), _overflow(f, shifted)), last)
-    return f.op("SUB", shifted, f.op("ADD", f.op("LOG", total), _overflow(f, total)))
+    total = f.reduce("SUM", f.op("ADD", f.op("EXP", shifted), overflow(f, shifted)), last)
+    return f.op("SUB", shifted, f.op("ADD", f.op("LOG", total), overflow(f, total)))
 
 
 def reduction(kind: str) -> Callable[[Fragment], Value]:
@@ -257,7 +257,7 @@ def reduction(kind: str) -> Callable[[Fragment], Value]:
         sign = {"REDUCE_MAX": 1, "REDUCE_MIN": -1}.get(kind)
         if sign is None or x.dtype != FLOAT:
             return f.reduce(kind, x, axes, keep)
-        odd = f.reduce("SUM", _overflow(f, x, sign), axes, keep)
+        odd = f.reduce("SUM", overflow(f, x, sign), axes, keep)
         count = sizes.product(x.shape[axis] for axis in axes)
         if not isinstance(count, int):  # Over nothing, 1 - 1 / 0 makes the result infinite.
             some = f.cast(Value.of_sizes(sizes.combined("min", count, 1), is_setting=True), FLOAT)

@@ -122,22 +122,42 @@ def gather(f: Fragment) -> Value:
     f.need(0 <= shared <= min(axis, len(indices.shape)), "its batch_dims do not fit")
     f.require_shape(indices.shape[:shared], x.shape[:shared])
     known, limit = indices.data, x.shape[axis]
-    if known is not None and known.size == 1 and not shared and known.item() >= 0:
-        f.require(known.item() + 1, "<=", limit, _WITHIN)
-        return f.reshape(f.part(x, axis, Span(known.item(), 1, 1)), f.shape)
-    # The kernel only checks that it reads within the whole tensor.
-    is_first = all(dim == 1 for dim in x.shape[:axis]) and isinstance(limit, int)
-    bound = f"[0, {limit})" if isinstance(limit, int) else "range"
-    failure = f"an index is not in {bound} at {f.node.name!r} ({f.node.op})"
-    if not is_first and not (
-        known is not None and isinstance(limit, int) and 0 <= known.min() <= known.max() < limit
-    ):
-        zeros = fill_with(f, Value.of(0, INT32), [limit])
-        f.op("GATHER", zeros, indices, shape=indices.shape)
-        f.ops[-1].failure = failure
+    if known is not None:
+        f.need(known.min() >= 0, "an index is negative")
+        f.require(int(known.max()) + 1, "<=", limit, "an index needs a size of {}, not {}")
+        if known.size == 1 and not shared:
+            return f.reshape(f.part(x, axis, Span(known.item(), 1, 1)), f.shape)
+    elif axis:  # The kernel only keeps within the whole tensor.
+        _check_range(f, indices, limit)
     result = f.op("GATHER", x, indices, shape=f.shape, axis=axis, batch_dims=shared)
-    f.ops[-1].failure = failure
+    f.ops[-1].failure = "" if known is not None else _out_of_range(f, limit)
     return result
+
+
+def gather_nd(f: Fragment) -> Value:
+    x, indices = f[0], f[1]
+    count, last, flat = indices.shape[-1], len(indices.shape) - 1, None
+    assert isinstance(count, int), "or else the result would have no known rank"
+    f.need(count <= len(x.shape) and indices.dtype in (INT32, INT64), "its indices do not fit")
+    for axis, limit in enumerate(x.shape[:count]):
+        column = f.reshape(f.part(indices, last, Span(axis, 1, 1)), indices.shape[:-1])
+        _check_range(f, column, limit)
+        if flat is not None:
+            column = f.op("ADD", f.op("MUL", flat, Value.of_sizes(limit, flat.dtype)), column)
+        flat = column
+    assert flat is not None
+    rows = f.reshape(x, [sizes.product(x.shape[:count]), *x.shape[count:]])
+    return f.op("GATHER", rows, flat, shape=f.shape)
+
+
+def _out_of_range(f: Fragment, limit: Dim) -> str:
+    bound = f"[0, {limit})" if isinstance(limit, int) else "range"
+    return f"an index is not in {bound} at {f.node.name!r} ({f.node.op})"
+
+
+def _check_range(f: Fragment, indices: Value, limit: Dim) -> None:
+    f.op("GATHER", fill_with(f, Value.of(0, INT32), [limit]), indices, shape=indices.shape)
+    f.ops[-1].failure = _out_of_range(f, limit)
 
 
 def one_hot(f: Fragment) -> Value:

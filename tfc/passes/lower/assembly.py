@@ -15,7 +15,7 @@ import numpy as np
 
 from tfc.lite import reading, schema, shapes
 from tfc.lite.flatbuffer import Fields, Flatbuffer, Marked, operator, operator_code
-from tfc.passes.lower import quantizing, rewrites, strides
+from tfc.passes.lower import narrow, quantizing, rewrites, strides
 from tfc.passes.lower.formulas import Terms
 from tfc.passes.lower.fragments import INT32, Condition, Fragment, Op, Value
 from tfc.passes.lower.rewrites import Listing
@@ -53,6 +53,7 @@ def listing_of(
     listing = Listing((op for fragment in fragments for op in fragment.ops), results)
     rewrites.simplify(listing)
     strides.move_up(listing)
+    narrow.widen(listing)
     rewrites.fuse_activations(listing)
     if quantize:
         quantizing.to_int8(listing)

@@ -87,46 +87,13 @@ class Condition(NamedTuple):
     words: str  # With places for the two.
 
 
-class Fragment:
-    """`self[i]` is the node's input i, and `shapes` are those of its outputs."""
+class Builder:
+    """Gathers ops, and the conditions on sizes that they need. `where` is for messages."""
 
-    def __init__(
-        self, node: Node, inputs: Sequence[str], value: Callable[[str], Value], shapes: list[Dims]
-    ) -> None:
-        self.node, self.edges, self.shapes, self._value = node, inputs, shapes, value
+    def __init__(self, name: str, where: str = "") -> None:
+        self._name, self._where = name, where.replace("{", "{{").replace("}", "}}")
         self.ops: list[Op] = []
         self.conditions: list[Condition] = []
-
-    def __getitem__(self, index: int) -> Value:
-        return self._value(self.edges[index])
-
-    def __len__(self) -> int:
-        return len(self.edges)
-
-    @property
-    def shape(self) -> Dims:
-        return self.shapes[0]
-
-    def attribute(self, name: str, default: Any = None) -> Any:
-        return attribute(self.node, name, default)
-
-    def constant(self, index: int, what: str) -> Array:
-        if (data := self[index].data) is None:
-            raise Unsupported(f"its {what} is not constant")
-        return data
-
-    def sizes(self, index: int, what: str) -> Array:
-        """Return an input that follows from shapes, as an array of objects."""
-        value = self[index]
-        if value.items is None and value.data is None:
-            raise Unsupported(f"its {what} depends on values")
-        return np.array(value.data if value.items is None else value.items, object)
-
-    def axes(self, index: int, rank: int) -> list[int]:
-        """Return a constant input as axes that count from the front."""
-        axes = self.constant(index, "axis").ravel().tolist()
-        self.need(all(-rank <= axis < rank for axis in axes), "its axis is out of range")
-        return [axis % rank for axis in axes]
 
     def need(self, condition: object, reason: str) -> None:
         if not condition:
@@ -138,8 +105,7 @@ class Fragment:
         if isinstance(first, int) and isinstance(second, int):
             self.need(OPERATIONS[comparison](first, second), words.format(first, second))
         elif first != second and not (comparison == "<=" and sizes.is_natural(second - first)):
-            where = f" at {self.node.name!r} ({self.node.op})".replace("{", "{{").replace("}", "}}")
-            self.conditions.append(Condition(comparison, first, second, words + where))
+            self.conditions.append(Condition(comparison, first, second, words + self._where))
 
     def require_shape(self, given: Dims, wanted: Dims, comparison: str = "==") -> None:
         """With "fits", see that the first shape broadcasts to the second."""
@@ -172,7 +138,7 @@ class Fragment:
             self.need(len(shape) <= BROADCASTING[kind], f"LiteRT's {kind} takes fewer axes")
         shape = like.shape if shape is None else tuple(shape)
         self.need(len(shape) <= MOST_AXES, f"it needs more than {MOST_AXES} axes")
-        result = Value(BOOL if kind in COMPARISONS else dtype or like.dtype, shape, self.node.name)
+        result = Value(BOOL if kind in COMPARISONS else dtype or like.dtype, shape, self._name)
         self.ops.append(Op(kind, values, result, options, depth))
         return result
 
@@ -194,23 +160,20 @@ class Fragment:
 
     def slice(self, x: Value, spans: Sequence[Span]) -> Value:
         """Return `x` with as many axes. The spans must lie within them."""
-        whole = [span == (0, 1, dim) for span, dim in zip(spans, x.shape, strict=True)]
-        if all(whole):
+        if all(span == (0, 1, dim) for span, dim in zip(spans, x.shape, strict=True)):
             return x
         self.need(len(spans) <= 5, "LiteRT's slice takes fewer axes")
         starts, steps, shape = zip(*spans, strict=True)
-        ends = [start + step * length for start, step, length in spans]
+        ends, mask = [], 0
+        for axis, ((start, step, length), dim) in enumerate(zip(spans, x.shape, strict=True)):
+            end = start + step * length
+            # From the back, an end may be the same for every size. One of -1 must be given so.
+            is_from_back = step < 0 or (not isinstance(end, int) and isinstance(end - dim, int))
+            mask |= (step > 0 and end == dim) << axis
+            ends.append(end - dim if is_from_back else end)
         # A slice of a constant comes before the delegate, so it need not be fixed.
-        bounds = [[0 if w else n for n, w in zip(x, whole, strict=True)] for x in (starts, ends)]
-        for axis, (dim, step) in enumerate(zip(x.shape, steps, strict=True)):
-            if step < 0:  # An end of -1 would count from the back.
-                bounds[1][axis] = ends[axis] - dim
-        mask = sum(1 << axis for axis, is_whole in enumerate(whole) if is_whole)
-        begin, end = (Value.of_sizes(one, is_setting=x.data is None) for one in bounds)
-        stride = Value.of(steps, INT32)
-        return self.op(
-            "STRIDED_SLICE", x, begin, end, stride, shape=shape, begin_mask=mask, end_mask=mask
-        )
+        bounds = [Value.of_sizes(one, is_setting=x.data is None) for one in (starts, ends, steps)]
+        return self.op("STRIDED_SLICE", x, *bounds, shape=shape, end_mask=mask)
 
     def part(self, x: Value, axis: int, span: Span) -> Value:
         """Slice one axis."""
@@ -241,3 +204,44 @@ class Fragment:
     def reduce(self, kind: str, x: Value, axes: Sequence[int], keep: bool = True) -> Value:
         shape = [1 if i in axes else n for i, n in enumerate(x.shape) if keep or i not in axes]
         return self.op(kind, x, Value.of(sorted(axes), INT32), shape=shape, keep_dims=keep)
+
+
+class Fragment(Builder):
+    """`self[i]` is the node's input i, and `shapes` are those of its outputs."""
+
+    def __init__(
+        self, node: Node, inputs: Sequence[str], value: Callable[[str], Value], shapes: list[Dims]
+    ) -> None:
+        self.node, self.edges, self.shapes, self._value = node, inputs, shapes, value
+        super().__init__(node.name, f" at {node.name!r} ({node.op})")
+
+    def __getitem__(self, index: int) -> Value:
+        return self._value(self.edges[index])
+
+    def __len__(self) -> int:
+        return len(self.edges)
+
+    @property
+    def shape(self) -> Dims:
+        return self.shapes[0]
+
+    def attribute(self, name: str, default: Any = None) -> Any:
+        return attribute(self.node, name, default)
+
+    def constant(self, index: int, what: str) -> Array:
+        if (data := self[index].data) is None:
+            raise Unsupported(f"its {what} is not constant")
+        return data
+
+    def sizes(self, index: int, what: str) -> Array:
+        """Return an input that follows from shapes, as an array of objects."""
+        value = self[index]
+        if value.items is None and value.data is None:
+            raise Unsupported(f"its {what} depends on values")
+        return np.array(value.data if value.items is None else value.items, object)
+
+    def axes(self, index: int, rank: int) -> list[int]:
+        """Return a constant input as axes that count from the front."""
+        axes = self.constant(index, "axis").ravel().tolist()
+        self.need(all(-rank <= axis < rank for axis in axes), "its axis is out of range")
+        return [axis % rank for axis in axes]

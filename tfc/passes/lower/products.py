@@ -11,7 +11,7 @@ import numpy as np
 from tfc.handles.convert import Array
 from tfc.lite.schema import SAME, VALID
 from tfc.passes.lower.arithmetic import LARGEST
-from tfc.passes.lower.fragments import FLOAT, Fragment, Value
+from tfc.passes.lower.fragments import FLOAT, Builder, Fragment, Value
 from tfc.passes.optimize import inference, sizes
 from tfc.passes.optimize.sizes import Dim
 from tfc.passes.optimize.slicing import Span
@@ -253,7 +253,7 @@ def _without_nan(f: Fragment, x: Value) -> Value:
     return f.op("SELECT_V2", f.op("GREATER", x, -LARGEST), x, -LARGEST)
 
 
-def subsampled(f: Fragment, x: Value, strides: Sequence[int]) -> Value:
+def subsampled(f: Builder, x: Value, strides: Sequence[int]) -> Value:
     """Return every n-th pixel. XNNPACK has no slice with steps, but can split an axis."""
     (batch, height, width, channels), (down, across) = x.shape, strides
     rows, columns = sizes.shifted(height, down - 1, down), sizes.shifted(width, across - 1, across)

@@ -8,10 +8,9 @@ from __future__ import annotations
 from dataclasses import replace
 from typing import TypeAlias
 
-from tfc.capi import protos
 from tfc.lite.schema import SAME, VALID
 from tfc.passes.lower import products
-from tfc.passes.lower.fragments import BROADCASTING, FLOAT, UNARY, Fragment, Op, Value
+from tfc.passes.lower.fragments import BROADCASTING, FLOAT, UNARY, Builder, Op, Value
 from tfc.passes.lower.rewrites import Listing
 from tfc.passes.optimize import sizes
 
@@ -26,14 +25,14 @@ def move_up(listing: Listing) -> None:
     if not wanted:
         return
     small: dict[Value, Value] = {}
-    f = Fragment(protos.NodeDef(name="stride"), (), lambda edge: Value.of(0), [])
+    f = Builder("stride")
     for op in listing.ops:
         strides, inputs, options = wanted.get(op, _ALL), list(op.inputs), op.options
         if op.kind in _CONVOLUTIONS and inputs[0] in small:
             inputs[0], options = small[inputs[0]], _with_strides(op, _ALL)
         elif op.kind in _CONVOLUTIONS and strides != _ALL:
             if options["padding"] == SAME:  # With a stride, SAME would pad otherwise.
-                amounts = (products.same_padding(0, span, 1) for span in _spans(op))
+                amounts = (products.same_padding(0, span, 1) for span in spans_of(op))
                 inputs[0] = f.pad(inputs[0], [(0, 0), *amounts, (0, 0)])
             options = _with_strides(op, strides)
         elif strides != _ALL:
@@ -60,7 +59,7 @@ def _wanted(listing: Listing) -> dict[Op, _Strides]:
         if op.kind in _CONVOLUTIONS:
             own = op.options["stride_h"], op.options["stride_w"]
             strides = strides if own == _ALL else _ALL
-            passed = _ALL if _spans(op) != [1, 1] else strides if own == _ALL else own
+            passed = _ALL if spans_of(op) != [1, 1] else strides if own == _ALL else own
         else:
             passed = strides = strides if strides != _ALL and _is_pointwise(op) else _ALL
         if strides != _ALL:
@@ -71,7 +70,7 @@ def _wanted(listing: Listing) -> dict[Op, _Strides]:
     return wanted
 
 
-def _spans(op: Op) -> list[int]:
+def spans_of(op: Op) -> list[int]:
     weights = op.inputs[1].data
     assert weights is not None
     dilations = op.options["dilation_h"], op.options["dilation_w"]

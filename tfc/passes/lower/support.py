@@ -11,20 +11,24 @@ from tfc.graph.graph import Graph
 from tfc.graphdef import kinds, messages, tensors
 from tfc.graphdef.messages import Node, attribute, data_inputs
 from tfc.graphdef.names import edge_to, node_name, split_name
-from tfc.handles import dtypes
 from tfc.handles.dtypes import DType
 from tfc.handles.shapes import Shape
-from tfc.passes.lower import frames, ranks, table
+from tfc.passes.lower import frames, patterns, ranks, table
 from tfc.passes.lower.fragments import COPY, MOST_AXES, Fragment, Op, Unsupported, Value
 from tfc.passes.lower.table import Row
-from tfc.passes.optimize import evaluation, inference, recognition, sizes, windows
+from tfc.passes.optimize import evaluation, inference, sizes
 from tfc.passes.optimize.inference import Facts
 from tfc.passes.optimize.layers import LAYER_NORM
 from tfc.passes.optimize.network import Network
 from tfc.passes.optimize.sizes import Dim, Size
 
-_ENDS_ACTIVATION = kinds.Kind("Mul (Real)?Div Reciprocal Add(V2)? Sub Maximum Minimum ClipByValue")
-_KEEP_SHAPES = (table.ACTIVATION, "IdentityN", "PlaceholderWithDefault", "GuaranteeConst")
+_KEEP_SHAPES = (
+    table.ACTIVATION,
+    table.PRELU,
+    "IdentityN",
+    "PlaceholderWithDefault",
+    "GuaranteeConst",
+)
 _MOST_SHOWN = 64  # Elements of a constant that libtensorflow may need to tell a shape.
 
 
@@ -142,7 +146,7 @@ class Support:
                 self._note(edge, self._completed(edge, self.facts.get(edge, Facts())))
 
     def _take(self, node: Node, edges: list[str]) -> Taken:
-        node = self._stand_in(node) or node
+        node = patterns.stand_in(self.network, node, self._shell.versions.producer) or node
         inputs, row = data_inputs(node), table.row_of(node.op)
         if node.name not in self.network.arrays:
             given = [self.facts.get(edge, Facts()) for edge in inputs]
@@ -202,40 +206,6 @@ class Support:
             *messages.control_inputs(fragment.node),
         ]
         return list(dict.fromkeys(edges))
-
-    def _stand_in(self, node: Node) -> Node | None:
-        """Return one node for several that end here, or this one with what its row must know."""
-        network, name = self.network, node.name
-        if node.op in _ENDS_ACTIVATION and attribute(node, "T") is dtypes.float32:
-            if (found := recognition.activation_at(network, node)) is None:
-                return None
-            other = protos.NodeDef(name=name, op=table.ACTIVATION, input=[found.source])
-            messages.set_attributes(
-                other, {"T": dtypes.float32, "name": found.name, "alpha": found.slope}
-            )
-            return other
-        notes: dict[str, object]
-        if node.op == "BatchToSpaceND":
-            if (other := windows.dilated_at(network, node, self._shell.versions.producer)) is None:
-                return None
-            notes = {"_from_blocks": True}
-        elif node.op == "MaxPool":
-            other, notes = node, {"_not_negative": windows.is_not_negative(network, node.input[0])}
-        elif node.op in kinds.CHECKS:
-            texts = (
-                network.constant_value(x) for x in data_inputs(node)[1:] if x not in network.arrays
-            )
-            words = (
-                x.item().decode(errors="replace")
-                for x in texts
-                if x is not None and x.size == 1 and x.dtype.hasobject
-            )
-            other, notes = node, {"_words": " ".join(f"[{text}]" for text in words)}
-        else:
-            return None
-        copy = protos.NodeDef(name=name, op=other.op, input=other.input, attr=other.attr)
-        messages.set_attributes(copy, notes)
-        return copy
 
     def _note(self, edge: str, facts: Facts) -> None:
         """Keep what is known of a tensor that libtensorflow or the caller gives."""

@@ -13,7 +13,7 @@ from tfc.passes.lower.arithmetic import plain, reduction, unary
 from tfc.passes.lower.fragments import Fragment, Value
 
 LITERT, TENSORFLOW = "litert", "tensorflow"
-ACTIVATION = "_Activation"  # No op, but a node that stands for several.
+ACTIVATION, PRELU = "_Activation", "_PRelu"  # No ops, but nodes that stand for several.
 
 _FLOAT = ("float32",)
 _INDICES = ("int32", "int64")
@@ -67,6 +67,7 @@ ROWS = [
     *_plain(_NUMBERS, Greater="GREATER", GreaterEqual="GREATER_EQUAL"),
     *_plain(TYPES, LogicalAnd="LOGICAL_AND", LogicalOr="LOGICAL_OR", LogicalNot="LOGICAL_NOT"),
     Row(Kind(f"Relu6? LeakyRelu Elu Sigmoid Tanh {ACTIVATION}"), _FLOAT, _activation),
+    Row({PRELU}, _FLOAT, plain("PRELU")),
     Row({"Selu"}, _FLOAT, unary(arithmetic.selu)),
     Row({"Softplus"}, _FLOAT, unary(arithmetic.softplus)),
     Row({"Softsign"}, _FLOAT, unary(arithmetic.softsign)),
@@ -113,6 +114,7 @@ ROWS = [
     Row({"Pad", "PadV2", "MirrorPad"}, _NUMBERS, arranging.pad),
     Row({"ReverseV2"}, TYPES, arranging.reverse),
     Row({"Gather", "GatherV2"}, TYPES, arranging.gather),
+    Row({"GatherNd"}, TYPES, arranging.gather_nd),
     Row({"OneHot"}, _NUMBERS, arranging.one_hot),
     Row({"Tile"}, _MOST, arranging.tile),
     Row({"BroadcastTo"}, _MOST, arranging.broadcast_to),

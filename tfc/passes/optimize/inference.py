@@ -406,6 +406,13 @@ def _gather(node: Node, inputs: _Inputs) -> Dims | None:
     return (*x[:axis], *indices[shared:], *x[axis + 1 :]) if shared >= 0 else None
 
 
+def _gather_nd(node: Node, inputs: _Inputs) -> Dims | None:
+    x, indices = inputs[0].shape, inputs[1].shape
+    if x is None or not indices or not isinstance(count := indices[-1], int):
+        return None
+    return (*indices[:-1], *x[count:])
+
+
 def _resize(node: Node, inputs: _Inputs) -> Dims | None:
     batch, height, width, channels = _of_rank(inputs[0], 4)
     items = inputs[1].items
@@ -457,6 +464,7 @@ _SHAPES: list[tuple[Container[str], _Rule]] = [
     ({"Squeeze"}, _squeeze),
     ({"ConcatV2"}, _concat),
     ({"Gather", "GatherV2"}, _gather),
+    ({"GatherNd"}, _gather_nd),
     ({"StridedSlice"}, _strided_slice),
     ({"Einsum"}, _einsum),
     ({"Slice"}, _with_items(_slice)),
