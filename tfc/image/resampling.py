@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from tfc.arrays.sizes import dims
 from tfc.graph.operation import Output
 from tfc.handles.convert import Array
 from tfc.handles.dtypes import as_dtype, float32, uint8
@@ -31,7 +32,7 @@ def add(convention: Convention, x: Output, size: Sequence[Any], jit: bool | None
         result = stock.apply(convention, x, list(size))
     else:
         known = [*shape[1:-1], *(None if isinstance(s, Output) else s for s in size)]
-        passes = separable.passes_for(convention, operands.sizes_of(x)[1:-1], size)
+        passes = separable.passes_for(convention, dims(x)[1:-1], size)
         # XLA needs the tables' sizes as constants, and cannot help a mere gather.
         wanted = None not in known and convention.kernel != "nearest" and bool(passes)
         fused = wanted and operands.should_compile(x, jit)

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
+from tfc.arrays.sizes import dims
 from tfc.errors import InvalidArgumentError, listing
 from tfc.graph.operation import Output
 from tfc.graph.symbolic import Symbolic
@@ -160,7 +161,7 @@ def _checked(x: Output | Array, request: _Request) -> tuple[Convention, Any, lis
 
 
 def _old_size(batch: Output | Array) -> list[Any]:
-    return operands.sizes_of(batch)[1:3] if isinstance(batch, Output) else [*batch.shape[1:3]]
+    return dims(batch)[1:3] if isinstance(batch, Output) else [*batch.shape[1:3]]
 
 
 def _fill(fill: Any, dtype: DType, what: str = "fill") -> Array:

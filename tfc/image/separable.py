@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from tfc.arrays.sizes import dims
 from tfc.graph.operation import Output
 from tfc.graphdef.devices import parse_device
 from tfc.handles import dtypes
@@ -17,7 +18,7 @@ from tfc.image.arithmetic import for_sizes
 from tfc.image.conventions import Convention
 from tfc.image.filters import Filter
 from tfc.image.taps import Taps, onnx_taps, taps_for
-from tfc.runtime.arrays.operands import cast, device_type, sizes_of, transposed
+from tfc.runtime.arrays.operands import cast, device_type, transposed
 
 _MOST_UNROLLED = 64
 _MANY_TAPS = 8
@@ -116,11 +117,11 @@ def _rotated(x: Output, turn: int) -> Output:
 
 
 def _weighted(x: Output, axis: int, taps: Taps, dtype: dtypes.DType, fused: bool) -> Output:
-    g, sizes = x.graph, sizes_of(x)
+    g, sizes = x.graph, dims(x)
     indices, weights = g.convert(taps.indices), g.convert(taps.weights)
     outer, inner = sizes[:axis], sizes[axis + 1 :]
     flat = g.reshape(x, [reduce(mul, outer or [1]), sizes[axis], reduce(mul, inner)])
-    new, count = sizes_of(indices)
+    new, count = dims(indices)
 
     def picked(which: Output) -> Output:
         return gathered(flat, which, 1, dtype)

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from tfc.arrays.sizes import dims
 from tfc.errors import ConversionError, InvalidArgumentError
 from tfc.graph.operation import Output
 from tfc.graph.symbolic import Symbolic
@@ -88,7 +89,7 @@ def _repeat_into(x: Array, result: Array, factors: list[int], execution: Executi
 
 def _repeated(factors: tuple[int, ...], fused: bool, x: Output) -> Output:
     """There is a factor for each axis."""
-    g, sizes = x.graph, operands.sizes_of(x)
+    g, sizes = x.graph, dims(x)
     if fused:
         spread = g.reshape(x, [n for size in sizes for n in (size, 1)])
         spread = g.broadcast_to(

@@ -18,7 +18,7 @@ from tfc.runtime.arrays.operands import cast, device_type
 _LONGEST_SUM = 8
 
 
-class Layer(NamedTuple):
+class LRNSetup(NamedTuple):
     """A config, and the axes that its window lies along."""
 
     config: LRNConfig
@@ -30,7 +30,7 @@ class Layer(NamedTuple):
         return float(self.config.alpha / self.config.n ** len(self.axes))
 
 
-def forward(layer: Layer, x: Output) -> Output:
+def forward(layer: LRNSetup, x: Output) -> Output:
     """Add y = x / scale ** beta."""
     if attributes := stock_attributes(layer, x):
         return x.graph.lrn(x, **attributes)
@@ -38,7 +38,7 @@ def forward(layer: Layer, x: Output) -> Output:
     return cast(wide * _inverse_power(_scale(layer, wide), layer.config.beta), x.dtype)
 
 
-def backward(layer: Layer, x: Output, dy: Output) -> Output:
+def backward(layer: LRNSetup, x: Output, dy: Output) -> Output:
     """Add the gradient with respect to `x`, given the one with respect to y."""
     g, dtype, config = x.graph, x.dtype, layer.config
     if attributes := stock_attributes(layer, x):
@@ -51,7 +51,7 @@ def backward(layer: Layer, x: Output, dy: Output) -> Output:
     return cast(direct - x * shared * (2 * layer.alpha * config.beta), dtype)
 
 
-def stock_attributes(layer: Layer, x: Output) -> dict[str, Any] | None:
+def stock_attributes(layer: LRNSetup, x: Output) -> dict[str, Any] | None:
     """Return the LRN op's attributes, if `x` is bound for a GPU and cuDNN takes this layer."""
     config, radius = layer.config, layer.config.n // 2
     if (
@@ -73,7 +73,7 @@ def _widened(x: Output) -> Output:
     return x if x.dtype is dtypes.float64 else cast(x, dtypes.float32)
 
 
-def _scale(layer: Layer, x: Output) -> Output:
+def _scale(layer: LRNSetup, x: Output) -> Output:
     squares = _window_sum(x.graph.square(x), layer.axes, *layer.config.window)
     return squares * layer.alpha + layer.config.k
 

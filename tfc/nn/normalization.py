@@ -19,7 +19,7 @@ from tfc.handles.tensor import Tensor
 from tfc.native import lrn as kernel
 from tfc.nn import lrn_ops
 from tfc.nn.lrn_config import LRNConfig
-from tfc.nn.lrn_ops import Layer
+from tfc.nn.lrn_ops import LRNSetup
 from tfc.runtime.arrays import operands
 from tfc.runtime.arrays.execution import Execution, in_tensorflow
 
@@ -178,7 +178,7 @@ def _add(
     data_format: str,
     jit: bool | None,
 ) -> Output:
-    layer = Layer(config, _window_axes(inputs, config, data_format))
+    layer = LRNSetup(config, _window_axes(inputs, config, data_format))
     if jit is None and lrn_ops.stock_attributes(layer, inputs[0]):
         jit = False
     result = operands.add_builder(
@@ -201,7 +201,7 @@ def _compute(
         result = memory.empty(x.shape, x.dtype)
     if execution.allows_kernels and x.dtype == np.float32:
         window = kernel.Window(
-            axes, *config.window, config.k, Layer(config, axes).alpha, config.beta
+            axes, *config.window, config.k, LRNSetup(config, axes).alpha, config.beta
         )
         dy = inputs[1] if len(inputs) > 1 else None
         return kernel.lrn(window, x, dy, result, execution.threads)
@@ -213,10 +213,10 @@ def _compute(
     inner = math.prod(x.shape[axes[-1] + 1 :])
     folded = (-1, *x.shape[axes[0] : axes[-1] + 1], *([inner] if inner > 1 else []))
     *sources, target = [array.reshape(folded) for array in (*inputs, result)]
-    layer = Layer(config, tuple(range(1, len(axes) + 1)))
+    layer = LRNSetup(config, tuple(range(1, len(axes) + 1)))
     in_tensorflow(_by_ops, layer, sources, [], target, execution)
     return result
 
 
-def _by_ops(layer: Layer, jit: bool, x: Output, dy: Output | None = None) -> Output:
+def _by_ops(layer: LRNSetup, jit: bool, x: Output, dy: Output | None = None) -> Output:
     return lrn_ops.forward(layer, x) if dy is None else lrn_ops.backward(layer, x, dy)

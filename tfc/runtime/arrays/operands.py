@@ -115,15 +115,6 @@ def shape_of(x: Output | Array, ranks: Collection[int], wanted: str) -> tuple[in
     return shape
 
 
-def sizes_of(x: Output) -> list[Any]:
-    """Return each size of a tensor of known rank: an int, or else an int32 `Output`."""
-    static = x.shape or ()
-    if None not in static:
-        return list(static)
-    dynamic = x.graph.shape(x)
-    return [dynamic[axis] if size is None else size for axis, size in enumerate(static)]
-
-
 def cast(x: Output, dtype: Any) -> Output:
     """Return `x` as `dtype`, adding no op if it has that already."""
     return x if x.dtype == dtype else x.graph.cast(x, dtype)
