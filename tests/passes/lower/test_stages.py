@@ -122,7 +122,10 @@ def test_a_row_adds_an_engine(monkeypatch):
     [
         (lambda g, x: g.relu(x), None),
         (lambda g, x: g.relu(g.cast(x, tfc.float64)), "it computes in float64"),
-        (lambda g, x: g.conv2d(x, x, [1] * 4, "SAME"), "its filter is not constant"),
+        (
+            lambda g, x: g.conv2d(x, g.reshape(x[0], [16, 16, 16, 1]), [1] * 4, "SAME"),
+            "its filter is not constant",
+        ),
         (lambda g, x: g.reshape(x, g.cast(x[0, 0, 0, :2], tfc.int32)), "depends on values"),
         (lambda g, x: g.erf(x), "only within a GELU"),
         (lambda g, x: g.as_string(x), "no LiteRT form"),
