@@ -10,7 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 import tfc
-from tests.saving import LOCKS, break_locks
+from tests.saved import LOCKS, break_locks
 from tfc import files
 from tfc.cli.app import main
 
@@ -18,7 +18,7 @@ pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="needs modes, li
 
 WRITER = """
 import sys
-from tests.saving import break_locks
+from tests.saved import break_locks
 from tfc import files
 break_locks(setattr, sys.argv[2])
 with files.replacing(sys.argv[1]) as file, files.taking_turn(file.name.rpartition("/")[0]):

@@ -10,6 +10,7 @@ The `tensorflow` Python package is never imported, and libtensorflow opens at fi
 import importlib as _importlib
 import typing as _typing
 
+from tfc import serving as _serving
 from tfc.capi import library_path, library_version
 from tfc.errors import (
     AbortedError,
@@ -87,6 +88,7 @@ from tfc.runtime.session import Session
 if _typing.TYPE_CHECKING:
     from tfc import eager, image, io, nn, rnn, train, xp
     from tfc import torch as torch
+    from tfc.api import load, watch
     from tfc.checkpoint.reader import CheckpointReader
     from tfc.graph.function import Function
     from tfc.graph.gradients.registry import register_gradient
@@ -94,13 +96,9 @@ if _typing.TYPE_CHECKING:
     from tfc.graphdef.kernels import Kernel, kernels
     from tfc.handles.api_def_map import ApiDefMap
     from tfc.handles.library import Library
-    from tfc.models.batches import BatchResult
-    from tfc.models.editing import GraphEditor
-    from tfc.models.export.saved_model import export_saved_model
-    from tfc.models.freezing import freeze
-    from tfc.models.loading import load
+    from tfc.inputs.specs import TensorSpec
     from tfc.models.model import Model
-    from tfc.models.signature import TensorSpec
+    from tfc.programs.batches import BatchResult
     from tfc.runtime.arrays.tracing import traced
     from tfc.runtime.cluster.local import LocalCluster
     from tfc.runtime.cluster.server import Server
@@ -109,9 +107,12 @@ if _typing.TYPE_CHECKING:
     from tfc.runtime.eager.handle import TensorHandle
     from tfc.runtime.partial_run import PartialRun
     from tfc.runtime.profile import Profile
+    from tfc.saving.editing import GraphEditor
+    from tfc.saving.freezing import freeze
+    from tfc.saving.saved_model import export_saved_model
     from tfc.serving.batching import Batcher
     from tfc.serving.isolated import IsolatedModel
-    from tfc.serving.watching import Watcher, watch
+    from tfc.serving.watching import Watcher
 
 __version__ = "0.1.0"
 __all__ = [
@@ -229,12 +230,12 @@ __all__ = [
 _SUBPACKAGES = ("eager", "image", "io", "nn", "rnn", "train", "xp")
 _LAZY = {
     "ApiDefMap": "handles.api_def_map",
-    "BatchResult": "models.batches",
+    "BatchResult": "programs.batches",
     "Batcher": "serving.batching",
     "CheckpointReader": "checkpoint.reader",
     "Context": "runtime.eager.context",
     "Function": "graph.function",
-    "GraphEditor": "models.editing",
+    "GraphEditor": "saving.editing",
     "IsolatedModel": "serving.isolated",
     "Kernel": "graphdef.kernels",
     "Library": "handles.library",
@@ -244,18 +245,27 @@ _LAZY = {
     "Profile": "runtime.profile",
     "Server": "runtime.cluster.server",
     "TensorHandle": "runtime.eager.handle",
-    "TensorSpec": "models.signature",
+    "TensorSpec": "inputs.specs",
     "Watcher": "serving.watching",
     "WhileParams": "graph.while_params",
-    "export_saved_model": "models.export.saved_model",
-    "freeze": "models.freezing",
+    "export_saved_model": "saving.saved_model",
+    "freeze": "saving.freezing",
     "kernels": "graphdef.kernels",
     "list_devices": "runtime.devices",
-    "load": "models.loading",
+    "load": "api",
     "register_gradient": "graph.gradients.registry",
     "traced": "runtime.arrays.tracing",
-    "watch": "serving.watching",
+    "watch": "api",
 }
+
+
+def _load_hosted(*arguments: _typing.Any) -> object:
+    from tfc.api import load_hosted
+
+    return load_hosted(*arguments)
+
+
+_serving.load = _load_hosted
 
 
 def __dir__() -> list[str]:

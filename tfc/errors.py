@@ -9,7 +9,9 @@ import errno
 import os
 import sys
 import warnings
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import ClassVar
 
 __all__ = [
@@ -191,8 +193,25 @@ _BY_CODE = {kind.code: kind for kind in Error.__subclasses__() if kind is not Li
 _NO_ROOM = ("No space left on device", "Disk quota exceeded")
 
 
+Said = tuple[str, type[Warning]]
+_noted: ContextVar[list[Said] | None] = ContextVar("noted", default=None)
+
+
+@contextmanager
+def noting_warnings() -> Iterator[list[Said]]:
+    """Yield a list that gets the warnings which this thread gives in the block."""
+    noted: list[Said] = []
+    token = _noted.set(noted)
+    try:
+        yield noted
+    finally:
+        _noted.reset(token)
+
+
 def warn(message: str, category: type[Warning] = UserWarning) -> None:
     """Give a warning that points at the innermost caller outside tfc."""
+    if (noted := _noted.get()) is not None:
+        noted.append((message, category))
     frame, level = sys._getframe(1), 2
     while frame.f_back and frame.f_code.co_filename.startswith(PACKAGE_FOLDER):
         frame, level = frame.f_back, level + 1

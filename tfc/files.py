@@ -404,3 +404,10 @@ def _idle_seconds(path: str) -> float:
         return time.time() - max(map(os.path.getmtime, paths))
     except OSError:
         return 0.0
+
+
+def absolute_path(path: str | os.PathLike[str]) -> str:
+    """Return `path` as it is meant now, with "~" spelt out."""
+    expanded = os.path.expanduser(os.fsdecode(path))
+    # Not abspath, which drops the final slash that names a checkpoint's empty prefix.
+    return expanded if os.path.isabs(expanded) else os.path.join(os.getcwd(), expanded)

@@ -6,11 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from tfc.errors import CallError, GradientError
+from tfc.errors import GradientError
 from tfc.handles import dtypes
 from tfc.handles.convert import Array, to_array
-from tfc.models.front import ModelFront, runner_of
+from tfc.inputs.feeding import keyed
 from tfc.models.model import Model, graph_tensors
+from tfc.programs.front import Front, program_of
 from tfc.serving.differentiating import GraphFunction
 
 try:
@@ -28,9 +29,9 @@ class Module(torch.nn.Module):
     a watcher or an isolated model, but then no input may require a gradient.
     """
 
-    def __init__(self, model: ModelFront) -> None:
+    def __init__(self, model: Front) -> None:
         super().__init__()
-        if not isinstance(model, ModelFront):
+        if not isinstance(model, Front):
             raise TypeError(f"expected what tfc.load returns, got {type(model).__name__}")
         self.model = model
         self._functions: dict[tuple[str, ...], GraphFunction] = {}
@@ -41,10 +42,7 @@ class Module(torch.nn.Module):
         Text stays a NumPy array. Raises as the model does, and `backward` raises `GradientError`
         for an op without a gradient.
         """
-        keys = runner_of(self.model).positional_keys(len(values), named)
-        if twice := [key for key in keys if key in named]:
-            raise CallError(f"input {twice[0]!r} is fed twice; give it once")
-        feeds = {**dict(zip(keys, values, strict=True)), **named}
+        feeds = keyed(program_of(self.model), values, named)
         given = list(feeds.values())
         if torch.is_grad_enabled() and any(_is_tensor(x) and x.requires_grad for x in given):
             function = self._function(tuple(feeds))

@@ -8,7 +8,7 @@ import tempfile
 import pytest
 
 import tfc
-from tests.saving import table_model, vocabulary_model
+from tests.saved import table_model, vocabulary_model
 from tfc.train import restore_checkpoint, save_checkpoint
 
 NAMES = ["m[1] copy", *(["m*", "m?", "m\\1"] if sys.platform != "win32" else [])]

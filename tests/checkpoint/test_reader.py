@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import tfc
-from tests.saving import random_arrays
+from tests.saved import random_arrays
 from tests.support import Case, run_python
 
 

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import tfc
-from tests.saving import (
+from tests.saved import (
     LOCKS,
     break_locks,
     imported,

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import tfc
-from tests.saving import imported, session_of, table_model
+from tests.saved import imported, session_of, table_model
 from tests.support import Case
 from tfc.checkpoint import keys, restoring, state, table
 from tfc.graphdef import messages

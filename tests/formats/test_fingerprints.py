@@ -7,7 +7,7 @@ import pytest
 
 import tfc
 from tests.models.builders import dense_graph, write_v1
-from tests.saving import vocabulary_model
+from tests.saved import vocabulary_model
 from tests.serving.models import save_version
 from tests.support import ROOT
 from tfc.formats import fingerprints

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import tfc
-from tests.saving import session_of
+from tests.saved import session_of
 from tests.support import run_python
 from tfc import train
 

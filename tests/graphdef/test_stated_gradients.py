@@ -8,7 +8,7 @@ import pytest
 
 import tfc
 from tests.models.builders import saved_model_message
-from tests.saving import session_of
+from tests.saved import session_of
 
 X = np.float32([1, -2, 3])
 # Each forward pass is `2 * x`: its name, its stated gradient, and that gradient's value for dy = 1.
@@ -21,7 +21,7 @@ OWN = {
 def slope(source, **options):
     with warnings.catch_warnings(), tfc.load(source, **options) as model:
         warnings.simplefilter("error")
-        (x,), (y,) = model._input_tensors.values(), model._output_tensors.values()
+        (x,), (y,) = model._program.on_file.fed.values(), model._program.on_file.fetched.values()
         return model.session.run(model.graph.add_gradients(y, x), {x: X})
 
 

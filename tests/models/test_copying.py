@@ -11,7 +11,7 @@ import pytest
 
 import tfc
 from tests.models.builders import WEIGHTS, X, Y, dense_graph, write_v1
-from tests.saving import vocabulary_model
+from tests.saved import vocabulary_model
 from tests.serving.models import ONES, save_version
 
 COPIES = copy.copy, copy.deepcopy, lambda model: pickle.loads(pickle.dumps(model))
@@ -61,9 +61,10 @@ def test_an_optimised_model_its_copy_and_its_signatures_follow_a_write(tmp_path)
     model, ones = tfc.load(tmp_path), np.ones((1, 800), "f")
     assert len(pickle.dumps(model)) < 5000
     model.session.run(model.variables[0].assign(np.full((800, 800), 3, "f")))
-    for each in (copy.deepcopy(model), model.signatures["serving_default"]):
+    copied = copy.deepcopy(model)
+    for each in (copied, model.signatures["serving_default"]):
         assert each(ones)[0, 0] == 4800
-        assert not any("Went back" in sentence for sentence in each.optimizations)
+    assert not any("Went back" in sentence for sentence in copied.optimizations)
 
 
 def test_tables_and_random_initial_values_are_carried(tf):

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import tfc
-from tests.saving import session_of
+from tests.saved import session_of
 from tests.support import Case, corpus_names, evaluate
 from tfc import train
 
@@ -72,7 +72,7 @@ KINDS += ["objects", "keras", "keras export", "variables twice", "unfrozen"]
 
 
 def ends(model):
-    return *model._input_tensors.values(), *model._output_tensors.values()
+    return *model._program.on_file.fed.values(), *model._program.on_file.fetched.values()
 
 
 @pytest.mark.parametrize("kind", KINDS)

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import tfc
-from tfc.models.front import runner_of
+from tfc.programs.front import program_of
 
 X = np.arange(18, dtype="f").reshape(6, 3)
 
@@ -12,7 +12,7 @@ X = np.arange(18, dtype="f").reshape(6, 3)
 def results(g, items, batch_size):
     """Return the outputs, and how many runs succeeded."""
     with tfc.load(g.to_bytes(), outputs="y") as model:
-        runner, runs = runner_of(model), []
+        runner, runs = program_of(model), []
         run = runner.run
         runner.run = lambda *arguments: (run(*arguments), runs.append(1))[0]
         found = [r.outputs["y"] for r in model.run_batches(items, batch_size, errors="raise")]

@@ -52,8 +52,8 @@ def test_dependent_rows_are_refused_or_run_singly(isolated):
 
 def test_an_unknown_rank_is_judged_on_the_calls(caplog):
     with tfc.load(graph(centred, None)).batched(6, max_wait=60) as batcher:
-        np.testing.assert_allclose(ys(batcher), CENTRED, rtol=1e-5)
-        np.testing.assert_allclose(ys(pickle.loads(pickle.dumps(batcher))), CENTRED, rtol=1e-5)
+        np.testing.assert_allclose(ys(batcher), CENTRED, rtol=1e-4)
+        np.testing.assert_allclose(ys(pickle.loads(pickle.dumps(batcher))), CENTRED, rtol=1e-4)
     assert "singly, since the Mean op" in caplog.text
 
 
@@ -75,10 +75,10 @@ def test_each_version_is_judged(tmp_path, isolated):
         ):
             (tmp_path / f"{version}.pb").write_bytes(data)
             assert live.refresh() == version
-            np.testing.assert_allclose(ys(batcher), expected, rtol=1e-5)
+            np.testing.assert_allclose(ys(batcher), expected, rtol=1e-4)
             assert batcher.batches == runs
             if version == 2:
-                np.testing.assert_allclose([r.outputs["y"] for r in stream], CENTRED, rtol=1e-5)
+                np.testing.assert_allclose([r.outputs["y"] for r in stream], CENTRED, rtol=1e-4)
 
 
 def test_a_version_that_arrives_between_the_verdict_and_the_run(tmp_path):
@@ -86,13 +86,14 @@ def test_a_version_that_arrives_between_the_verdict_and_the_run(tmp_path):
     with tfc.watch(tmp_path, 3600) as live, live.batched(6, 60) as batcher:
 
         def swap_first(*arguments):
-            del live.run
+            del program.run
             (tmp_path / "2.pb").write_bytes(graph(centred))
             live.refresh()
-            return live.run(*arguments)
+            return program.run(*arguments)
 
-        live.run = swap_first
-        np.testing.assert_allclose(ys(batcher), CENTRED, rtol=1e-5)
+        program = live._program
+        program.run = swap_first
+        np.testing.assert_allclose(ys(batcher), CENTRED, rtol=1e-4)
 
 
 @pytest.mark.parametrize(

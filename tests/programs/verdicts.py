@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from tfc.models.front import runner_of
+from tfc.programs.front import program_of
 from tfc.programs.verdicts import Given, Question
 
 
@@ -11,7 +11,7 @@ def verdict_of(model, batch=None, **flags):
     stacked = [key for key in model.required_inputs if key not in flags]
     inputs = [Given(key, model.inputs[key].shape, True) for key in stacked]
     inputs += [Given(key, (), False, value) for key, value in flags.items()]
-    return runner_of(model).follow_rows(Question(tuple(inputs), tuple(model.outputs), batch))
+    return program_of(model).follow_rows(Question(tuple(inputs), tuple(model.outputs), batch))
 
 
 def check_own_results(model, rows, batch_size=8):

@@ -88,8 +88,10 @@ def test_an_op_without_a_gpu_kernel_runs_on_the_cpu(g, x):
 def test_a_loaded_model_has_a_placement_and_a_profile(name):
     case = Case(name)
     with case.load() as model:
-        fetches = list(model._output_tensors.values())
-        feeds = {model._input_tensors[key]: value for key, value in case.feed_values().items()}
+        fetches = list(model._program.on_file.fetched.values())
+        feeds = {
+            model._program.on_file.fed[key]: value for key, value in case.feed_values().items()
+        }
         placement = model.session.placement(fetches, feeds)
         profiled = {op.name for op in model.session.profile(fetches, feeds).ops}
     assert set(placement.values()) == {CPU0} and profiled <= placement.keys()

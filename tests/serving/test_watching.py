@@ -47,7 +47,7 @@ def test_a_run_on_the_old_version_goes_on_until_the_watcher_closes(tmp_path):
     (tmp_path / "1.pb").write_bytes(spinning())
     with tfc.watch(tmp_path, HOUR) as live:
         old, running = live.model, in_thread(live, FOREVER)
-        until(lambda: old._calls.running)
+        until(lambda: old._program.calls.running)
         (tmp_path / "2.pb").write_bytes(spinning(2.0))
         assert live.refresh() == 2 and live([1.0]) == 2 and not running.done()
     assert isinstance(running.exception(30), tfc.CancelledError)
@@ -135,7 +135,7 @@ def test_a_failure_that_may_pass_is_tried_again(base, monkeypatch, failures, ver
             raise errors.pop()
         return tfc.load(path)
 
-    monkeypatch.setattr("tfc.serving.watching.load", load)
+    monkeypatch.setattr(live, "_load", load)
     save_version(base / "2", 2)
     with pytest.warns(tfc.ModelWarning, match="killed"):
         assert [live.refresh() for _ in range(5)][-1] == version

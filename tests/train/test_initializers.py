@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import tfc
-from tests.saving import session_of
+from tests.saved import session_of
 from tfc.train import initializers as init
 
 RANDOM = {

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import tfc
-from tests.saving import session_of
+from tests.saved import session_of
 from tfc import train
 
 # Each optimiser, the name of TensorFlow 1's, and settings that both take by these keywords.

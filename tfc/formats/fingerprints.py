@@ -14,7 +14,8 @@ from contextvars import ContextVar
 from typing import Any, NamedTuple
 
 from tfc.checkpoint import finding
-from tfc.errors import Error
+from tfc.errors import Error, FailedPreconditionError
+from tfc.files import absolute_path
 from tfc.formats import folders
 from tfc.graphdef import sniffing
 
@@ -113,12 +114,22 @@ class Fingerprint(NamedTuple):
         return cls(tuple(File(*file) for file in files), tuple(map(tuple, choices)))
 
 
+def refuse_change(change: str | None, kind: type[Error] = FailedPreconditionError) -> None:
+    """Raise if a fingerprint has named a change."""
+    if change is not None:
+        raise kind(
+            f"this model cannot be opened a second time, as a pickle, a copy or a new process "
+            f"needs: {change} since it was loaded. Put the earlier file back, or use tfc.load for "
+            "what is there now."
+        ) from None
+
+
 class Recording:
     """Gathers the fingerprint of one load. `given` are the user's paths, and other sources."""
 
     def __init__(self, given: Iterable[object], is_temporary: Callable[[str], bool]) -> None:
         named = (os.fsdecode(path) for path in given if isinstance(path, str | os.PathLike))
-        paths = (_absolute(os.path.expanduser(path)) for path in named if "\0" not in path)
+        paths = (absolute_path(path) for path in named if "\0" not in path)
         self._choices = tuple((path, _surroundings(path)) for path in paths)
         self._files: dict[tuple[str, str], list[File]] = {}
         self._is_temporary = is_temporary
@@ -175,14 +186,9 @@ def _below(path: str) -> list[str]:
     return sorted(os.path.join(top, name) for top, _, names in os.walk(path) for name in names)
 
 
-def _absolute(path: str) -> str:
-    """Unlike `abspath`, it keeps a final slash, and ".." after a link."""
-    return path if os.path.isabs(path) else os.path.join(os.getcwd(), path)
-
-
 def _files(role: str, path: str, data: bytes | None = None) -> list[File]:
     found = []
-    for file in filter(os.path.isfile, _below(_absolute(path))):
+    for file in filter(os.path.isfile, _below(absolute_path(path))):
         with suppress(OSError):  # If the model needs it, its reader says so.
             real = os.path.realpath(file)
             status = os.stat(real)

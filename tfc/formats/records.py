@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
@@ -27,6 +28,8 @@ class Source:
 
     Closing it removes what was unpacked.
     """
+
+    is_record = True  # A cache entry may hold one.
 
     def __init__(self, label: str, kind: str, graph_def: protos.Message, *, is_text: bool) -> None:
         self.label = label  # What messages call it.
@@ -61,6 +64,12 @@ class Source:
             # A message's memory goes only with the whole of it.
             self.meta_graph = protos.parse(protos.MetaGraphDef, self.meta_graph)
         self.graph_def = self.data = None
+
+    def record(self) -> Source:
+        """Return a copy that can be stored, once the graph is forgotten."""
+        stored = copy.copy(self)
+        stored.cleanup = None
+        return stored
 
     def close(self) -> None:
         """Remove the temporary folder, if there is one."""

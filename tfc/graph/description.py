@@ -88,7 +88,7 @@ class OperationDescription(Pointer):
         return self
 
     def colocate_with(self, operations: Any) -> OperationDescription:
-        """Place this op on the same device as an op, or as a sequence of them."""
+        """ModelPlace this op on the same device as an op, or as a sequence of them."""
         self._colocated += building.own_operations(self.graph, as_operations(operations))
         return self
 

@@ -334,7 +334,7 @@ class Graph(GraphCore, Ops):
 
     @contextmanager
     def colocate_with(self, item: Operation | Output | Variable) -> Iterator[None]:
-        """Place new ops on whichever device `item` ends up on."""
+        """ModelPlace new ops on whichever device `item` ends up on."""
         (op,) = as_operations(item.resource if isinstance(item, Variable) else item)
         # A body cannot refer to an op outside it, so there the device alone is taken over.
         links = (op,) if op.graph is building.target(self) else ()

@@ -249,7 +249,6 @@ ON_EACH_IMAGE = (CONVOLUTIONS | POOLS | RESIZES) | Kind(
 # The first output has the shape of the first input.
 KEEPS_SHAPE = (_UNARY | COPIES | BATCH_NORMS) | Kind(
     "BiasAdd Softmax LogSoftmax LRN ClipByValue ZerosLike OnesLike AddN CheckNumerics"
-    " _Mkl(LayerNorm|Softmax|Swish|FusedMish)"
 )
 # Pure, and quick for their size, so they can be computed while loading.
 FOLDABLE = (
@@ -257,10 +256,6 @@ FOLDABLE = (
 ) | Kind(
     "Transpose ConcatV2 Pack Unpack Slice StridedSlice Split SplitV Gather GatherV2 ReverseV2"
     " ZerosLike OnesLike FloorDiv FloorMod Equal NotEqual Select ClipByValue InvertPermutation"
-)
-# A small graph of only these runs no faster for being optimised.
-LEAN = (PLACEHOLDERS | CONSTANTS | ADDITIONS) | Kind(
-    "Identity MatMul BiasAdd Relu Relu6 Tanh Sigmoid Softmax ArgMax"
 )
 # What a loss or a metric does to a prediction before it meets the labels.
 TOWARD_LOSS = Kind("Log LogSoftmax Reshape ArgMax Cast Maximum Minimum ClipByValue Neg")
@@ -272,11 +267,8 @@ CHEAP = (SHAPE_READS | ADDITIONS | COMPARISONS | LOGICAL) | Kind(
     r" FloorMod Neg Abs Square Floor Maximum Minimum Relu Relu6 \w+Grad Select SelectV2"
 )
 # The shapes of their inputs limit their time, whatever the values are.
-BOUNDED = (
-    (FOLDABLE - EXPANDING) | KEEPS_SHAPE | KEEPS_BATCH | LEAN | FEEDABLE | MATRIX_PRODUCTS
-) | Kind(
-    r"NoOp ArgMin VarHandleOp VariableV2 ReadVariableOp ImmutableConst"
-    r" _(Mkl\w*|Fused)(MatMul|Conv2D)"
+BOUNDED = ((FOLDABLE - EXPANDING) | KEEPS_SHAPE | KEEPS_BATCH | FEEDABLE | MATRIX_PRODUCTS) | Kind(
+    r"NoOp Const ArgMin ArgMax VarHandleOp VariableV2 ReadVariableOp ImmutableConst"
 )
 # Their own kernels do nothing: with oneDNN switched on, TensorFlow swaps them for others.
 ONEDNN_ONLY = Kind(r"Quantized(Conv2D|MatMul)\w+ QuantizedDepthwiseConv2D\w*")

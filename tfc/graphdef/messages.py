@@ -12,7 +12,7 @@ from tfc.graphdef.names import node_name, split_name, tensor_name
 from tfc.graphdef.walk import closure
 from tfc.handles import dtypes, shapes
 from tfc.handles.dtypes import DType
-from tfc.handles.shapes import Shape
+from tfc.handles.shapes import Shape, merged_shape
 
 Node: TypeAlias = protos.Message
 Nodes: TypeAlias = Mapping[str, Node]
@@ -198,3 +198,13 @@ def parameter_shapes(function: protos.Message) -> list[Shape]:
         if stated is not None and stated.list.shape:
             found[i] = shapes.from_proto(stated.list.shape[0])
     return found
+
+
+def stated_shape(node: Node, tensor: str, producer: int) -> Shape:
+    """Return what a node says of the shape of one of its tensors, as an import would read it."""
+    shape = attribute(node, "shape") if node.op.startswith("Placeholder") else None
+    if shape == () and node.op == "Placeholder" and producer < 22:
+        shape = None  # Old files wrote [] for unknown.
+    for recorded in _as_list(attribute(node, "_output_shapes"))[split_name(tensor)[1] :][:1]:
+        shape = merged_shape(shape, recorded) if isinstance(recorded, tuple) else shape
+    return shape

@@ -69,3 +69,10 @@ def to_proto(shape: Shape, proto: protos.Message) -> None:
     proto.unknown_rank = shape is None
     for size in shape or ():
         proto.dim.add().size = -1 if size is None else size
+
+
+def merged_shape(static: Shape, declared: Shape) -> Shape:
+    """Add what a file declares to a shape. It may know more, but old ones are also plain wrong."""
+    if static is None or declared is None or not compatible(static, declared):
+        return declared if static is None else static
+    return tuple(b if a is None else a for a, b in zip(static, declared, strict=True))

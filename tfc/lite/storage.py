@@ -145,11 +145,11 @@ class PackedWeights:
     def _label(self, held: Held) -> bytes:
         held.size = os.fstat(held.file.fileno()).st_size
         found = library.installation()
-        facts = (self._model.checksum(), held.checksum(), found and found.version, *_cpu())
+        facts = (self._model.checksum(), held.checksum(), found and found.version, *cpu_facts())
         return repr(facts).encode()
 
 
-def _cpu() -> list[str]:
+def cpu_facts() -> list[str]:
     """Weights are packed for the kernels that this CPU gets."""
     with suppress(OSError), open("/proc/cpuinfo", encoding="latin-1") as file:
         first = iter(file.readline, "\n")

@@ -1,111 +1,77 @@
-"""A model's inputs and outputs by key, and reading them from a SavedModel's signatures."""
+"""A SavedModel's signatures, each as a model of its own."""
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from collections.abc import Callable, Iterator, Mapping
+from functools import cached_property
+from typing import TypeVar
 
-from tfc.capi import protos
-from tfc.errors import ModelFormatError, NotFoundError, did_you_mean, listing
-from tfc.formats.meta_graph import key_order
-from tfc.graphdef.names import tensor_name
-from tfc.handles import shapes
-from tfc.handles.dtypes import DType
-from tfc.handles.shapes import Shape, shape_text
+from tfc.errors import NotFoundError, listing
+from tfc.graph import walk
+from tfc.graph.graph import Graph
+from tfc.inputs.specs import TensorSpec as TensorSpec  # Stored pickles look for it here.
+from tfc.loading.compiling import Optimized
+from tfc.models.routing import Router
+from tfc.programs.session import Signature
 
-DEFAULT = "serving_default"
-CALL = "__call__"  # The saved function that a SavedModel without signatures is called by.
-INIT_OP = "__saved_model_init_op"
-
-
-class TensorSpec(NamedTuple):
-    """An input or output: its key, dtype and shape. None is an unknown size, or unknown rank."""
-
-    name: str
-    dtype: DType
-    shape: Shape
-
-    def __str__(self) -> str:
-        return f"{self.name!r} ({self.dtype}, {shape_text(self.shape)})"
+_Model = TypeVar("_Model")
 
 
-class Signature(NamedTuple):
-    """Tensor names (as "op:0") by key, and the shapes that the file declares for them."""
+class Signatures(Mapping[str, _Model]):
+    """Only a name other than the `loaded` one needs the file's graph, and its use optimises it."""
 
-    inputs: dict[str, str]
-    outputs: dict[str, str]
-    shapes: dict[str, Shape]
+    def __init__(
+        self, router: Router, loaded: str | None, as_model: Callable[[Router, str], _Model]
+    ) -> None:
+        self._own, self._calls, self._as_model = router.own, router.calls, as_model
+        self._loaded = {loaded: router} if loaded else {}
+        self._made: dict[str, _Model] = {}
 
-    @property
-    def fed(self) -> set[str]:
-        """The input tensors."""
-        return set(self.inputs.values())
+    @cached_property
+    def _routers(self) -> dict[str, Router]:
+        """Those whose tensors the import has kept."""
+        own, found = self._own, {}
+        for name, declared in own.prepared.signatures.items():
+            if name in self._loaded:
+                found[name] = self._loaded[name]
+            elif all(x in own.session.graph for x in (*declared.fed, *declared.fetched)):
+                tensors = _without_unread_inputs(own.session.graph, declared)
+                found[name] = Router(own, tensors, declared, Optimized.none(None), self._calls)
+        return found
 
-    @property
-    def fetched(self) -> list[str]:
-        """The output tensors."""
-        return list(self.outputs.values())
-
-
-def read_signatures(meta_graph: protos.Message) -> dict[str, Signature]:
-    """Return the signatures that can be called, sorted, since protobuf's maps have no order."""
-    found = {}
-    for name in sorted(meta_graph.signature_def if meta_graph is not None else ()):
-        definition = meta_graph.signature_def[name]
-        if not name.startswith("__saved_model_") and definition.outputs:
-            declared: dict[str, Shape] = {}
-            inputs, outputs = (
-                _tensors(getattr(definition, side), key_order(meta_graph, name, side), declared)
-                for side in ("inputs", "outputs")
+    def __getitem__(self, name: str) -> _Model:
+        if name not in self:
+            raise NotFoundError(
+                f"the model has no signature {name!r}. It has: {listing(self, 30)}."
             )
-            found[name] = Signature(inputs, outputs, declared)
-    return found
+        if name not in self._made:
+            router = self._loaded.get(name) or self._routers[name]
+            if (
+                name not in self._loaded
+                and self._own.arguments.optimize
+                and not self._own.is_closed
+            ):
+                router.optimize()
+            self._made.setdefault(name, self._as_model(router, name))
+        return self._made[name]
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._loaded or name in self._routers
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._routers)
+
+    def __len__(self) -> int:
+        return len(self._routers)
+
+    def __repr__(self) -> str:
+        return repr(dict(self))
 
 
-def _tensors(infos: protos.Message, keys: list[str], declared: dict[str, Shape]) -> dict[str, str]:
-    """A sparse or ragged value gets one key for each of its dense parts."""
-    names = {}
-    pending = [(key, infos[key]) for key in reversed(keys)]
-    while pending:
-        key, info = pending.pop()
-        if info.HasField("coo_sparse"):
-            for part in ("indices", "values", "dense_shape"):
-                names[f"{key}/{part}"] = tensor_name(
-                    getattr(info.coo_sparse, f"{part}_tensor_name")
-                )
-        elif info.HasField("composite_tensor"):
-            parts = list(enumerate(info.composite_tensor.components))
-            pending += [(f"{key}/{position}", part) for position, part in reversed(parts)]
-        else:
-            names[key] = tensor_name(info.name)
-            # Old exports wrote an empty shape for an unknown one.
-            declared[names[key]] = shapes.from_proto(info.tensor_shape) or None
-    return names
-
-
-def choose_signature(
-    signatures: dict[str, Signature], wanted: str | None, label: str, required: bool
-) -> str | None:
-    """Return the signature that was asked for, or the one sensible choice."""
-    if wanted in signatures:
-        return wanted
-    if not signatures and (required or wanted is not None):
-        raise ModelFormatError(
-            f"{label} has no signature or saved function, so nothing says how to call it. Name "
-            "its tensors with inputs= and outputs=, or export it again with signatures= set."
-        )
-    if wanted is not None:
-        raise NotFoundError(
-            f"{label} has no signature {wanted!r}. It has: {listing(signatures, 30)}."
-            + did_you_mean(wanted, signatures)
-        )
-    for usual in (DEFAULT, CALL):
-        if usual in signatures:
-            return usual
-    if len(signatures) == 1:
-        return next(iter(signatures))
-    if required:
-        raise ModelFormatError(
-            f"{label} has several signatures and no default. "
-            f"Choose one with signature=: {listing(signatures, 30)}."
-        )
-    return None
+def _without_unread_inputs(graph: Graph, declared: Signature) -> Signature:
+    outputs = [graph.output(name) for name in declared.fetched]
+    fed = {graph.output(name) for name in declared.fed}
+    needed = walk.ancestors((output.operation for output in outputs if output not in fed), fed)
+    read = {tensor.name for op in needed for tensor in (*op.inputs, *op.outputs)}
+    read.update(declared.fetched)
+    return declared._replace(inputs={key: t for key, t in declared.inputs.items() if t in read})

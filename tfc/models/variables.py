@@ -10,33 +10,8 @@ from tfc.graph.graph import Graph
 from tfc.graph.imported_variables import variable_of
 from tfc.graph.operation import Operation
 from tfc.graph.variable import Variable
-from tfc.graphdef import kinds, stated_gradients, unfreezing
-from tfc.graphdef.editor import Editor
+from tfc.graphdef import kinds
 from tfc.graphdef.names import node_name
-from tfc.models.preparing import Prepared
-
-
-def make_trainable(prepared: Prepared, graph_def: protos.Message) -> Prepared:
-    """Ready a file's own graph for gradients, in place, and return the plan that goes with it.
-
-    Its weights become variables if they are constants, and its stored gradients become marks.
-    """
-    source, tensors = prepared.source, prepared.choice.tensors
-    if graph_def.library.registered_gradients:
-        stated_gradients.link(graph_def, source.meta_graph)
-    if not source.weights:
-        return prepared
-    editor, ends = Editor(graph_def), {*map(node_name, (*tensors.fed, *tensors.fetched))}
-    nodes = editor.main.nodes
-    chosen = {
-        name: trainable
-        for name, trainable in source.weights.items()
-        if name in nodes and nodes[name].op == "Const" and name not in ends
-    }
-    start = unfreezing.unfreeze(editor.main, chosen)
-    editor.save()
-    plan = prepared.restore
-    return prepared._replace(restore=plan._replace(given=(start, *plan.given)))
 
 
 def loaded_variables(

@@ -91,3 +91,10 @@ def drop_functions(graph_def: protos.Message, names: Collection[str]) -> None:
     editor = Editor(graph_def)
     editor.drop_functions(names)
     editor.save()
+
+
+def describe_left_out(count: int, cause: str) -> list[str]:
+    """Return the sentence for `Model.repairs`, if any nodes were left out."""
+    if not count:
+        return []
+    return [f"Left out {count} nodes that the outputs do not need, because of {cause}."]

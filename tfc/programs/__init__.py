@@ -1,1 +1,1 @@
-"""What a call runs, and the ways to call it."""
+"""What a call runs, the ways to call it, and whether its rows may share a run."""

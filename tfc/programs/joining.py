@@ -8,8 +8,9 @@ from contextlib import suppress
 
 from tfc.errors import Error, InvalidArgumentError
 from tfc.handles.convert import Array
-from tfc.programs.judging import Batchable, DependentRowsError, Run, report_singly, run_together
-from tfc.programs.parts import ABOUT_THE_MODEL, Part, Results
+from tfc.programs.judging import DependentRowsError, Run, report_singly, run_together
+from tfc.programs.parts import ABOUT_THE_MODEL, Part
+from tfc.programs.program import Program, Results
 from tfc.programs.trial import agree
 
 _LARGEST_GUESS = 1024
@@ -24,7 +25,7 @@ class Joiner:
 
     def __init__(
         self,
-        model: Batchable,
+        model: Program,
         run: Run,
         batch_size: int,
         fixed: Mapping[str, Array] | None = None,
@@ -88,9 +89,9 @@ class Joiner:
 
     def _refusal(self, size: int, error: Error) -> Error:
         return InvalidArgumentError(
-            f"{self._model.label} takes exactly {size} rows at a time, and other rows would change "
-            f"this item's result, since {error}. Give whole batches of {size} rows as items, and "
-            "leave the batch size out."
+            f"{self._model.traits.label} takes exactly {size} rows at a time, and other rows would "
+            f"change this item's result, since {error}. Give whole batches of {size} rows as "
+            "items, and leave the batch size out."
         )
 
     def _run_singly(self, group: list[Part], size: int | None) -> list[Outcome]:
@@ -116,7 +117,7 @@ class Joiner:
         self._has_run = self._has_run or self._succeeds(part)
         if self._has_run:
             return False
-        firsts = {spec.shape[0] for spec in self._model.output_specs.values() if spec.shape}
+        firsts = {spec.shape[0] for spec in self._model.outputs.values() if spec.shape}
         for size in sorted({*filter(None, firsts), self._batch_size} - {1})[:2]:
             if size > _LARGEST_GUESS:
                 break

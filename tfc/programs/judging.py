@@ -3,47 +3,22 @@
 from __future__ import annotations
 
 import logging
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
-from typing import Any, Protocol, TypeVar
+from typing import Any, TypeVar
 
 from tfc.errors import InvalidArgumentError
 from tfc.handles.convert import Array
-from tfc.handles.shapes import Shape
-from tfc.programs.parts import Part, Results, join, split
+from tfc.programs.parts import Part, join, split
+from tfc.programs.program import Program, Results
 from tfc.programs.trial import try_rows
-from tfc.programs.verdicts import Given, Question, Verdict
+from tfc.programs.verdicts import Findings, Given, Question, Verdict
 
 _T = TypeVar("_T")
 _MOST_REMEMBERED = 1024
 _TRIAL_SPACING = 4  # A way of calling is tried at its 1st, 4th, 16th, ... batch.
 # Runs feeds within a time-out, or with None within the caller's own.
 Run = Callable[[dict[str, Array], float | None], Results]
-
-
-class _Spec(Protocol):
-    @property
-    def shape(self) -> Shape: ...
-
-
-class _Traits(Protocol):
-    @property
-    def changes_state(self) -> bool: ...
-
-
-class Batchable(Protocol):
-    """What batching has to know of a model."""
-
-    @property
-    def label(self) -> str: ...
-    @property
-    def output_specs(self) -> Mapping[str, _Spec]: ...
-    @property
-    def traits(self) -> _Traits: ...
-    @property
-    def findings(self) -> Findings: ...
-    def spec(self, name: str) -> _Spec: ...
-    def follow_rows(self, question: Question) -> Verdict: ...
 
 
 class DependentRowsError(InvalidArgumentError):
@@ -62,17 +37,8 @@ class _Trials:
             self.verdict = found._replace(reason=f"{doubt}, and {found.reason}")
 
 
-class Findings:
-    """What has been found out about one version of a model."""
-
-    def __init__(self) -> None:
-        self.verdicts: dict[Question, Verdict] = {}
-        self.trials: dict[Hashable, _Trials] = {}
-        self.is_reported = False
-
-
 def run_together(
-    model: Batchable,
+    model: Program,
     run: Run,
     parts: Sequence[Part],
     *,
@@ -85,7 +51,7 @@ def run_together(
     Returns the outputs of each, and the keys of those that have no rows and are given whole.
     Raises `DependentRowsError` if a part might not get its own result, unless `check` is off.
     """
-    keys = outputs or tuple(model.output_specs)
+    keys = outputs or tuple(model.outputs)
 
     def attempt(some: Sequence[Part], timeout: float | None) -> list[Results]:
         spare = max((size or 0) - sum(part.rows for part in some), 0)
@@ -116,18 +82,20 @@ def run_together(
             return results, verdict.shared
 
 
-def ask(model: Batchable, question: Question, findings: Findings) -> Verdict:
+def ask(model: Program, question: Question, findings: Findings) -> Verdict:
     """Return what the graph says, which is worked out once."""
     known = findings.verdicts.get(question)
     return known or _remembered(findings.verdicts, question, model.follow_rows(question))
 
 
-def report_singly(model: Batchable, error: DependentRowsError) -> None:
+def report_singly(model: Program, error: DependentRowsError) -> None:
     """Log, once for each version, why its rows run one by one."""
     findings = model.findings
     if not findings.is_reported:
         findings.is_reported = True
-        logging.getLogger("tfc").warning("%s runs its items singly, since %s", model.label, error)
+        logging.getLogger("tfc").warning(
+            "%s runs its items singly, since %s", model.traits.label, error
+        )
 
 
 def _remembered(memory: dict[Any, _T], key: Hashable, value: _T) -> _T:
@@ -137,7 +105,7 @@ def _remembered(memory: dict[Any, _T], key: Hashable, value: _T) -> _T:
 
 
 def _question(
-    model: Batchable, part: Part, outputs: tuple[str, ...], size: int | None, *, is_exact: bool
+    model: Program, part: Part, outputs: tuple[str, ...], size: int | None, *, is_exact: bool
 ) -> Question:
     """Unless it `is_exact`, the question holds for all sizes that the inputs leave open."""
 

@@ -9,8 +9,8 @@ import numpy as np
 
 from tfc.errors import CancelledError, ClosedError, ForkError, InvalidArgumentError
 from tfc.handles.convert import Array
+from tfc.programs.program import Results
 
-Results = dict[str, Array]
 ABOUT_THE_MODEL = (CancelledError, ClosedError, ForkError)  # No input is to blame for these.
 
 

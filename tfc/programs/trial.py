@@ -9,7 +9,8 @@ import numpy as np
 
 from tfc.errors import DeadlineExceededError, Error, ResourceExhaustedError
 from tfc.handles.convert import Array
-from tfc.programs.parts import ABOUT_THE_MODEL, Part, Results
+from tfc.programs.parts import ABOUT_THE_MODEL, Part
+from tfc.programs.program import Results
 from tfc.programs.verdicts import Verdict
 
 _ROUNDING, _HALF_ROUNDING = 1e-3, 2e-2

@@ -1,8 +1,9 @@
-"""The question whether rows may share a run, and its answer. Both can be hashed and pickled."""
+"""The question whether rows may share a run, and its answer."""
 
 from __future__ import annotations
 
-from typing import Literal, NamedTuple
+from collections.abc import Hashable
+from typing import Any, Literal, NamedTuple
 
 from tfc.handles.shapes import Shape
 
@@ -30,3 +31,12 @@ class Verdict(NamedTuple):
     kind: Literal["independent", "dependent", "unknown"]
     reason: str = ""
     shared: frozenset[str] = frozenset()  # Outputs that no row changes, such as the classes' names.
+
+
+class Findings:
+    """What has been found out about one version of a model."""
+
+    def __init__(self) -> None:
+        self.verdicts: dict[Question, Verdict] = {}
+        self.trials: dict[Hashable, Any] = {}
+        self.is_reported = False

@@ -26,13 +26,13 @@ class Deadline:
         if timeout is not None:
             self.end = time.monotonic() + min(milliseconds(timeout) / 1000, threading.TIMEOUT_MAX)
 
-    def remaining(self) -> float | None:
+    def remaining(self, *, started: bool = False) -> float | None:
         """Return the seconds left, or None for no limit. Raises `DeadlineExceededError`."""
         if self.timeout is None:
             return None
         left = self.end - time.monotonic()
         if left <= 0:
-            raise self.error(started=False)
+            raise self.error(started=started)
         return left
 
     def error(self, *, started: bool) -> DeadlineExceededError:

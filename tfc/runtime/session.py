@@ -39,7 +39,7 @@ _Tensor = TypeVar("_Tensor", bound="Symbolic | str")
 _CACHED_SIGNATURES = 128
 
 
-class Watcher(Protocol):
+class StateCopy(Protocol):
     """What holds a copy of a session's state."""
 
     def session_changed(self) -> None:
@@ -54,7 +54,7 @@ class Session(Pointer):
 
     _saved_model: protos.Message = None  # A MetaGraphDef, less its graph.
     _remote: Remote | None = None
-    _watchers: Collection[Watcher] = ()
+    _watchers: Collection[StateCopy] = ()
 
     def __init__(
         self,
@@ -338,7 +338,7 @@ def set_saved_model(session: Session, meta_graph: protos.Message) -> None:
     session._saved_model = meta_graph
 
 
-def set_watchers(session: Session, watchers: Collection[Watcher]) -> None:
+def set_watchers(session: Session, watchers: Collection[StateCopy]) -> None:
     """Have `session` tell whatever is in `watchers` at the time. For tfc's other layers."""
     session._watchers = watchers
 

@@ -9,8 +9,9 @@ from concurrent.futures import Future
 from dataclasses import dataclass, field
 
 from tfc.errors import ResourceExhaustedError
-from tfc.models.base_runner import Keys, Results
+from tfc.inputs.specs import Keys
 from tfc.programs.parts import Part
+from tfc.programs.program import Results
 from tfc.runtime.deadline import Deadline
 
 

@@ -4,39 +4,49 @@ from __future__ import annotations
 
 import math
 import numbers
-import time
-import weakref
-from concurrent.futures import Future, InvalidStateError
-from contextlib import suppress
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from tfc.errors import CancelledError, ClosedError, Error, InvalidArgumentError, listing
-from tfc.handles.convert import Array
-from tfc.models.base_runner import Keys, Results
-from tfc.models.front import Calls, Forwarder, ModelFront
-from tfc.models.signature import TensorSpec
-from tfc.programs.judging import DependentRowsError, ask, report_singly, run_together
-from tfc.programs.parts import ABOUT_THE_MODEL, NoBatchAxisError, Part, join
-from tfc.programs.verdicts import Given, Question
-from tfc.runtime import workers
-from tfc.runtime.deadline import Deadline
-from tfc.runtime.feeds import accepted
-from tfc.runtime.switches import renew_after_fork
-from tfc.serving.batch_queue import BatchQueue, Request
+from tfc.errors import ClosedError, InvalidArgumentError
+from tfc.programs.front import Front, program_of
+
+if TYPE_CHECKING:
+    from tfc.serving.batch_runs import Batching
 
 
-class Batcher(ModelFront):
+class Batchable(Front):
+    """A front whose calls can be joined, as those of all four can."""
+
+    def batched(
+        self,
+        max_batch_size: int = 32,
+        max_wait: float = 0.002,
+        max_queue: int = 1024,
+        *,
+        check: bool = True,
+    ) -> Batcher:
+        """Return a `Batcher`, which is called as this model is and joins concurrent calls.
+
+        A batch has up to `max_batch_size` rows, and waits up to `max_wait` seconds to fill. A call
+        that finds `max_queue` others waiting raises `ResourceExhaustedError`. Raises
+        `InvalidArgumentError` if an output has no batch axis, or if the graph shows that a row's
+        result depends on the other rows. Where that shows only later, calls run singly.
+        `check=False` joins them all the same.
+        """
+        return Batcher(self, max_batch_size, max_wait, max_queue, check, not check)
+
+
+class Batcher(Batchable):
     """Joins concurrent calls along their first axis; `model.batched()` makes one.
 
     It is called as a `Model` is, from threads or asyncio, and each caller gets its own result or
     error. `model` is what it runs, which closing the batcher leaves open.
     """
 
-    _runner: _Joiner
+    _program: Batching
 
     def __init__(
         self,
-        model: ModelFront,
+        model: Front,
         max_batch_size: int,
         max_wait: float,
         max_queue: int,
@@ -51,13 +61,15 @@ class Batcher(ModelFront):
             raise InvalidArgumentError(f"max_wait is 0 or more seconds, got {max_wait!r}")
         if model.closed:
             raise ClosedError(f"{model!r} cannot be batched; load it again")
-        _require_batching(model, check=check)
-        self.model: ModelFront = model
+        from tfc.serving import batch_runs
+        from tfc.serving.batch_queue import BatchQueue
+
+        batch_runs.require_batching(program_of(model), check=check)
+        queue = BatchQueue(int(max_batch_size), float(max_wait), int(max_queue))
+        self.model: Front = model
         self._settings: tuple[int, float, int] = max_batch_size, max_wait, max_queue
-        self._queue: BatchQueue = BatchQueue(int(max_batch_size), float(max_wait), int(max_queue))
-        self._runner = _Joiner(model, self._queue, check=not joins_any)
+        self._program = batch_runs.Batching(program_of(model), queue, check=not joins_any)
         self._joins_any: bool = joins_any
-        self._calls = Calls()
 
     @property
     def path(self) -> str | None:
@@ -72,175 +84,12 @@ class Batcher(ModelFront):
     @property
     def waiting(self) -> int:
         """How many calls are in the queue."""
-        return len(self._queue)
+        return len(self._program.queue)
 
     @property
     def batches(self) -> int:
         """How many batches have been run, a trial's aside."""
-        return self._runner.batches
-
-    def close(self, wait: bool = False) -> None:
-        """Refuse new calls. Those made so far are cancelled, or with `wait` they finish first."""
-        if wait:
-            self._queue.hurry()
-        super().close(wait)
+        return self._program.batches
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Batcher, (self.model, *self._settings, False, self._joins_any)
-
-
-class _Joiner(Forwarder):
-    """Checks each call in its caller's thread, and runs the batches in one thread of its own."""
-
-    def __init__(self, model: ModelFront, queue: BatchQueue, *, check: bool) -> None:
-        super().__init__(model)
-        self.batches = 0
-        self._queue, self._server = queue, workers.Pool(limit=1)
-        self._batch: list[Request] = []
-        self._check = check
-        renew_after_fork(queue, BatchQueue.reset)
-
-    def run(
-        self, feeds: dict[str, Any], outputs: Keys | None = None, timeout: float | None = None
-    ) -> Results:
-        return self.run_in_time(feeds, outputs, Deadline(timeout))
-
-    def run_in_time(
-        self, feeds: dict[str, Any], outputs: Keys | None, deadline: Deadline
-    ) -> Results:
-        return deadline.wait(self.submit(feeds, outputs, deadline))
-
-    def submit(
-        self, feeds: dict[str, Any], outputs: Keys | None, deadline: Deadline
-    ) -> Future[Results]:
-        request = self._request(feeds, outputs, deadline)
-        queue, reference = self._queue, weakref.ref(request)
-
-        def leave_queue(future: Future[Results]) -> None:
-            if future.cancelled() and (cancelled := reference()):
-                queue.remove(cancelled)
-
-        request.future.add_done_callback(leave_queue)
-        if queue.add(request):
-            try:
-                workers.in_background(self._serve, self._server)
-            except RuntimeError as error:  # No thread can be started.
-                _fail(queue.abandon(), error)
-        return request.future
-
-    def release(self) -> None:
-        error = CancelledError("the batcher was closed before this call had its result")
-        _fail([*self._queue.abandon(), *self._batch], error)
-        self._server.dismiss()
-
-    def _request(self, feeds: dict[str, Any], outputs: Keys | None, deadline: Deadline) -> Request:
-        """An input without a batch axis, such as a flag, has to be the same throughout a batch."""
-        part = Part({}, {})
-        for key, value in feeds.items():
-            spec = self.spec(key)
-            array = accepted(value, spec.dtype, spec.shape, f"input {key!r}")
-            (part.stacked if array.ndim and _has_batch_axis(spec) else part.once)[key] = array
-        sizes = set(map(len, part.stacked.values()))
-        # Nothing is known of the rows of inner tensors, or of what running them does.
-        inner = feeds.keys() - self.input_specs or set(outputs or ()) - self.output_specs.keys()
-        if inner or len(sizes) != 1 or 0 in sizes:
-            return Request(part, outputs, deadline, rows=None, layout=None)
-        return Request(part, outputs, deadline, part.rows, (outputs, part.layout()))
-
-    def _serve(self) -> None:
-        while batch := self._queue.take():
-            self._batch = [each for each in batch if each.future.set_running_or_notify_cancel()]
-            try:
-                self._answer(self._batch)
-            except BaseException as error:  # Such as no memory for the batch. Nobody may hang.
-                _fail(self._batch, error)
-            self._batch = batch = []
-
-    def _answer(self, requests: list[Request], *, have_run: bool = False) -> None:
-        """Run the requests as one batch. If that fails, halve it until the bad one is alone."""
-        now = time.monotonic()
-        for request in requests:
-            if request.deadline.end <= now:
-                _fail([request], request.deadline.error(started=have_run))
-        requests = [request for request in requests if not request.future.done()]
-        if not requests:
-            return
-        try:
-            for request, own in zip(requests, self._run_joined(requests), strict=True):
-                with suppress(InvalidStateError):  # Closing has failed it meanwhile.
-                    request.future.set_result(own)
-        except DependentRowsError as error:
-            report_singly(self, error)
-            for request in requests:
-                self._answer([request], have_run=have_run)
-        except Error as error:
-            # A model with state must not see a request twice. It is joined only when unchecked.
-            is_final = self.traits.changes_state and not self._check
-            # A later batch could have the right number of rows by chance.
-            self._check = self._check or isinstance(error, NoBatchAxisError)
-            if is_final or isinstance(error, ABOUT_THE_MODEL) or len(requests) == 1:
-                return _fail(requests, error)
-            middle = len(requests) // 2
-            self._answer(requests[:middle], have_run=True)
-            self._answer(requests[middle:], have_run=True)
-
-    def _run_joined(self, requests: list[Request]) -> list[Results]:
-        first, traits = requests[0], self.traits
-        # One request could keep a loop going for good, so its deadline ends the run for a retry.
-        choose = min if traits.may_wait and (self._check or not traits.changes_state) else max
-        deadline = choose((request.deadline for request in requests), key=lambda each: each.end)
-
-        def run(feeds: dict[str, Array], timeout: float | None) -> Results:
-            return self.model.run(feeds, first.outputs, timeout or deadline.remaining())
-
-        self.batches += 1
-        if first.rows is None:
-            return [run(join([first.part]), None)]
-        parts = [request.part for request in requests]
-        try:
-            return run_together(self, run, parts, outputs=first.outputs, check=self._check)[0]
-        except DependentRowsError:
-            self.batches -= 1
-            raise
-
-
-def _has_batch_axis(spec: TensorSpec) -> bool:
-    return spec.shape is None or spec.shape[:1] == (None,)
-
-
-def _require_batching(model: ModelFront, *, check: bool) -> None:
-    """Raise `InvalidArgumentError` if no calls could ever be joined."""
-    runner = Forwarder(model)
-    refusal = f"{runner.label} cannot be batched, since"
-    if not any(map(_has_batch_axis, model.inputs.values())):
-        raise InvalidArgumentError(
-            f"{refusal} there is no batch axis (a first axis of any size) in its inputs: "
-            f"{listing(model.inputs.values())}. Use run_async."
-        )
-    if sparse := [key for key in model.inputs if key.endswith("/dense_shape")]:
-        raise InvalidArgumentError(
-            f"{refusal} the sparse input of {sparse[0]!r} has no batch axis along which to join "
-            "calls. Use run_async."
-        )
-    inputs = (Given(key, s.shape, _has_batch_axis(s)) for key, s in sorted(model.inputs.items()))
-    verdict = ask(runner, Question(tuple(inputs), tuple(model.outputs)), runner.findings)
-    rowed = (spec for key, spec in model.outputs.items() if key not in verdict.shared)
-    if fixed := [spec for spec in rowed if not _has_batch_axis(spec)]:
-        raise InvalidArgumentError(
-            f"{refusal} these outputs have no batch axis (a first axis of any size): "
-            f"{listing(fixed)}. Load it with outputs= that have one, or use run_async."
-        )
-    # A model with state still gains a queue, in which its calls run singly.
-    if check and verdict.kind == "dependent" and not runner.traits.changes_state:
-        raise InvalidArgumentError(
-            f"{refusal} a row's result depends on the other rows: {verdict.reason}. Use run_async, "
-            "or pass check=False if callers may change each other's results."
-        )
-
-
-def _fail(requests: list[Request], error: BaseException) -> None:
-    for request in requests:
-        # Raising changes an exception, so threads must not share one.
-        own = type(error)(*error.args) if isinstance(error, Error) else error
-        with suppress(InvalidStateError):
-            request.future.set_exception(own)

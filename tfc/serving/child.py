@@ -9,104 +9,95 @@ import socket
 import tempfile
 import traceback
 import warnings
+from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple
 
-from tfc.errors import Error, InternalError
+from tfc import serving
+from tfc.errors import Error, InternalError, Said
 from tfc.formats.fingerprints import Fingerprint
-from tfc.graphdef.features import Feature
-from tfc.models.arguments import check_arguments
-from tfc.models.base_runner import Keys, RunTraits
-from tfc.models.copying import State, own_state
-from tfc.models.front import runner_of
-from tfc.models.model import (
-    Model,
-    compile_model,
-    fingerprint_of,
-    load_again,
-    loaded_of,
-    place_of_model,
-)
-from tfc.models.signature import TensorSpec
-from tfc.models.versions import Place
+from tfc.formats.places import ModelPlace
+from tfc.handles.convert import Array
+from tfc.inputs.specs import Keys, TensorSpec, Traits
+from tfc.programs.program import Feeds, Program, Results
 from tfc.programs.verdicts import Question, Verdict
 from tfc.runtime.children import end_with_parent
 from tfc.runtime.switches import own_the_process
 from tfc.serving.channel import Channel
 
+State = dict[str, list[Array]]
+
+
+class Hosted(NamedTuple):
+    """What loading gives the child."""
+
+    program: Program
+    shown: dict[str, Any]  # The attributes that an `IsolatedModel` has in common with a `Model`.
+    place: ModelPlace
+    files: Fingerprint
+    writes: Callable[[], int]  # How many runs may have written to the state.
+    state: Callable[[], State]  # The variables and tables, unless the files give them.
+
 
 class Facts(NamedTuple):
     """All that a host knows of its model."""
 
-    label: str
     inputs: dict[str, TensorSpec]
     outputs: dict[str, TensorSpec]
-    required: Keys
-    traits: RunTraits
-    features: dict[str, tuple[Feature, ...]]
-    place: Place
+    traits: Traits
+    shown: dict[str, Any]
+    place: ModelPlace
     files: Fingerprint
     state: State  # What the load itself made up, such as random initial values.
-    signature: str | None
-    tags: list[str]
-    repairs: list[str]
-    optimizations: list[str]
-    warnings: list[tuple[str, type[Warning]]]
+    warnings: list[Said]
 
 
 class _Servant:
     """Each method is a request that the host can make."""
 
-    model: Model
+    _hosted: Hosted
     _first_writes: int | None = None
 
     @property
     def has_own_state(self) -> bool:
         """Whether a call has written to the state, so that a new child would not have the same."""
-        return self._first_writes is not None and loaded_of(self.model).writes > self._first_writes
+        return self._first_writes is not None and self._hosted.writes() > self._first_writes
 
     def load(
         self, source: str | bytes, arguments: bytes, files: Fingerprint | None, state: State
     ) -> Facts:
         with warnings.catch_warnings(record=True) as caught:
             warnings.simplefilter("always", UserWarning)
-            checked = check_arguments(**pickle.loads(arguments))
-            model = self.model = load_again(source, checked, files, state)
-        runner = runner_of(model)
+            hosted = self._hosted = serving.load(source, pickle.loads(arguments), files, state)
+        program = hosted.program
         # Else a time-out shorter than the first run's set-up would end one child after another.
-        compile_model(model)
-        self._first_writes = loaded_of(model).writes
+        program.prepare()
+        self._first_writes = hosted.writes()
         return Facts(
-            label=runner.label,
-            inputs=dict(model.inputs),
-            outputs=dict(model.outputs),
-            required=runner.required,
-            traits=runner.traits,
-            features=dict(runner.features),
-            place=place_of_model(model),
-            files=fingerprint_of(model),
-            state={} if state else self.state(),
-            signature=model.signature,
-            tags=model.tags,
-            repairs=model.repairs,
-            optimizations=model.optimizations,
+            inputs=dict(program.inputs),
+            outputs=dict(program.outputs),
+            traits=program.traits,
+            shown=hosted.shown,
+            place=hosted.place,
+            files=hosted.files,
+            state={} if state else hosted.state(),
             warnings=[(str(each.message), each.category) for each in caught],
         )
 
-    def run(self, feeds: dict[str, Any], outputs: Keys | None) -> object:
-        return self.model.run(feeds, outputs)
+    def run(self, feeds: Feeds, outputs: Keys | None) -> Results:
+        return self._hosted.program.run(feeds, outputs)
 
     def state(self) -> State:
-        return own_state(loaded_of(self.model))
+        return self._hosted.state()
 
     def spec(self, name: str) -> TensorSpec:
-        return runner_of(self.model).spec(name)
+        return self._hosted.program.spec(name)
 
     def follow_rows(self, question: Question) -> Verdict:
-        return runner_of(self.model).follow_rows(question)
+        return self._hosted.program.follow_rows(question)
 
-    def warm_up(self, example: dict[str, Any] | None) -> None:
-        self.model.warm_up(example)
+    def warm_up(self, example: Feeds | None) -> None:
+        self._hosted.program.warm_up(example)
 
 
 def serve(parent: str, connection: str, memory: str, scratch: str) -> None:

@@ -7,7 +7,6 @@ import os
 import pickle
 import threading
 import time
-from collections.abc import Mapping
 from concurrent import futures
 from contextlib import suppress
 from functools import partial
@@ -18,21 +17,18 @@ import numpy as np
 from tfc.errors import (
     AbortedError,
     CancelledError,
-    ClosedError,
     FailedPreconditionError,
     ResourceExhaustedError,
 )
-from tfc.formats.fingerprints import Fingerprint
-from tfc.graphdef.features import Feature
+from tfc.formats.fingerprints import Fingerprint, refuse_change
 from tfc.handles.convert import to_array
-from tfc.models.base_runner import BaseRunner, Keys, Results, RunTraits
-from tfc.models.copying import State, refuse_change
-from tfc.models.signature import TensorSpec
+from tfc.inputs.specs import Keys, TensorSpec
+from tfc.programs.program import Program, Results
 from tfc.programs.verdicts import Question, Verdict
 from tfc.runtime import workers
 from tfc.runtime.deadline import Deadline
 from tfc.runtime.switches import renew_after_fork
-from tfc.serving.child import Facts
+from tfc.serving.child import Facts, State
 from tfc.serving.process import ChildGone, ChildProcess
 
 _PLAIN_VALUES = (list, tuple, int, float, complex, str, bytes)
@@ -43,9 +39,10 @@ _RESET = (
 )
 
 
-class Supervisor(BaseRunner):
+class Supervisor(Program):
     """Loads `source` in a child. One call at a time means that a crash hits no other call."""
 
+    noun = "IsolatedModel"
     _child: ChildProcess | None = None
 
     def __init__(
@@ -55,6 +52,7 @@ class Supervisor(BaseRunner):
         files: Fingerprint | None,
         state: State,
     ) -> None:
+        super().__init__()
         self.source, self.arguments = source, arguments
         self._files, self._first_state = files, state
         self._state_is_lost = False
@@ -67,6 +65,7 @@ class Supervisor(BaseRunner):
         self._forget_child()
         child = self._child = ChildProcess(self._environment)
         self.facts = self._load(child)
+        self.inputs, self.outputs, self.traits = self.facts[:3]
         # A new child must get this very model, also after a newer one has appeared beside it.
         place = self.facts.place
         self.source = place.origin or source
@@ -87,32 +86,8 @@ class Supervisor(BaseRunner):
         child = self._child
         return None if child is None else child.pid
 
-    @property
-    def label(self) -> str:
-        return self.facts.label
-
-    @property
-    def input_specs(self) -> Mapping[str, TensorSpec]:
-        return self.facts.inputs
-
-    @property
-    def output_specs(self) -> Mapping[str, TensorSpec]:
-        return self.facts.outputs
-
-    @property
-    def required(self) -> Keys:
-        return self.facts.required
-
-    @property
-    def traits(self) -> RunTraits:
-        return self.facts.traits
-
-    @property
-    def features(self) -> Mapping[str, tuple[Feature, ...]]:
-        return self.facts.features
-
     def spec(self, name: str) -> TensorSpec:
-        spec = self.facts.inputs.get(name) or self._inner_specs.get(name)
+        spec = self.inputs.get(name) or self._inner_specs.get(name)
         if spec is None:
             spec = self._inner_specs[name] = self._ask(Deadline(), "spec", name)
         return spec
@@ -162,7 +137,7 @@ class Supervisor(BaseRunner):
                 self._child = None
             self._state_is_lost = False
 
-    def release(self) -> None:
+    def _release(self) -> None:
         self._is_closed = True
         child, self._child = self._child, None
         if child is not None:
@@ -174,7 +149,7 @@ class Supervisor(BaseRunner):
         """The child gets arrays, so that it need not import the library of a value's class."""
         portable = {}
         for key, value in feeds.items():
-            spec = self.facts.inputs.get(key)
+            spec = self.inputs.get(key)
             is_numeric = type(value) is np.ndarray and not value.dtype.hasobject
             if not is_numeric and (spec is not None or type(value) not in _PLAIN_VALUES):
                 value = to_array(value, spec and spec.dtype, f"input {key!r}")[0]
@@ -233,12 +208,14 @@ class Supervisor(BaseRunner):
             except ChildGone as gone:
                 self._replace(child)
                 if self._is_closed:
-                    raise CancelledError(f"{self.label} was closed during this call") from None
+                    raise CancelledError(
+                        f"{self.traits.label} was closed during this call"
+                    ) from None
                 if gone.took_request or not may_retry:
                     then = _RESET if self._state_is_lost else "The next call gets a new process."
                     raise AbortedError(
-                        f"the process that runs {self.label} {gone} during this call; its last "
-                        f"words are on standard error. {then}"
+                        f"the process that runs {self.traits.label} {gone} during this call; its "
+                        f"last words are on standard error. {then}"
                     ) from None
                 may_retry = False  # It was lost while idle, which is no fault of this call.
             except ResourceExhaustedError:
@@ -260,8 +237,8 @@ class Supervisor(BaseRunner):
     def _ready_child(self, deadline: Deadline, *, may_retry: bool = True) -> ChildProcess:
         if self._state_is_lost and not self._is_closed:
             raise FailedPreconditionError(
-                f"{self.label} has a new process, after a time-out, a crash, Ctrl-C or a fork. "
-                f"{_RESET}"
+                f"{self.traits.label} has a new process, after a time-out, a crash, Ctrl-C or a "
+                f"fork. {_RESET}"
             )
         if self._child is None and not self._is_closed:
             self._start()
@@ -276,7 +253,7 @@ class Supervisor(BaseRunner):
                     return self._ready_child(deadline, may_retry=False)
                 raise error
         if child is None or self._is_closed:
-            raise ClosedError(f"this IsolatedModel of {self.label} is closed; make a new one")
+            raise self.refusal()
         return child
 
     def _replace(self, child: ChildProcess) -> None:
@@ -293,7 +270,7 @@ class Supervisor(BaseRunner):
         self._loading = workers.in_background(partial(self._load_again, child))
         self._child = child
         if self._is_closed:  # Another thread has just closed the model.
-            self.release()
+            self._release()
 
     def _load_again(self, child: ChildProcess) -> None:
         try:

@@ -6,17 +6,17 @@ import numpy as np
 
 from tfc.errors import CancelledError, ClosedError, Error
 from tfc.handles.convert import Array
-from tfc.models.base_runner import Results
-from tfc.models.front import ModelFront, runner_of
+from tfc.programs.front import Front, program_of
+from tfc.programs.program import Results
 
 _OPEN_SIZE = 32  # For an axis of any size: enough for the strides of most networks.
 _MOST_VALUES = 2**24
 _LOOP_SECONDS = 5.0
 
 
-def made_up_feeds(model: ModelFront, rows: int) -> dict[str, Array] | None:
+def made_up_feeds(model: Front, rows: int) -> dict[str, Array] | None:
     """Return small numbers for the required inputs, or None if they could do harm or cannot fit."""
-    if runner_of(model).traits.changes_state:
+    if program_of(model).traits.changes_state:
         return None
     rng, feeds = np.random.default_rng(0), {}
     for key in model.required_inputs:
@@ -33,10 +33,10 @@ def made_up_feeds(model: ModelFront, rows: int) -> dict[str, Array] | None:
     return feeds
 
 
-def try_run(model: ModelFront, feeds: dict[str, Array]) -> Results | Error:
+def try_run(model: Front, feeds: dict[str, Array]) -> Results | Error:
     """Return the outputs or the error, since made-up values need not suit a model."""
     try:
-        timeout = _LOOP_SECONDS if runner_of(model).traits.may_wait else None
+        timeout = _LOOP_SECONDS if program_of(model).traits.may_wait else None
         return model.run(feeds, timeout=timeout)
     except (CancelledError, ClosedError):
         raise

@@ -13,7 +13,6 @@ from typing import Any, TypeVar
 
 from tfc.errors import (
     AbortedError,
-    ClosedError,
     Error,
     FailedPreconditionError,
     InvalidArgumentError,
@@ -24,69 +23,54 @@ from tfc.errors import (
     warn,
 )
 from tfc.formats.fingerprints import Listing, listing_of
+from tfc.formats.places import number_of
 from tfc.formats.source import PathLike
 from tfc.handles.shapes import compatible
-from tfc.models.arguments import reusable
-from tfc.models.base_runner import BaseRunner, Keys, Results, RunTraits
-from tfc.models.front import Calls, Forwarder, ModelFront, runner_of
-from tfc.models.loading import load
-from tfc.models.signature import TensorSpec
-from tfc.models.versions import number_of
+from tfc.inputs.specs import Keys, TensorSpec
+from tfc.programs.front import Front, program_of
 from tfc.programs.judging import ask
-from tfc.programs.verdicts import Question, Verdict
+from tfc.programs.program import Around, Feeds, Program, Results
 from tfc.runtime import workers
 from tfc.runtime.options import milliseconds
 from tfc.runtime.switches import renew_after_fork
 from tfc.serving import trials
+from tfc.serving.batching import Batchable
 
 _T = TypeVar("_T")
 _PASSING = (AbortedError, MemoryError, UnavailableError)  # The files need not be to blame.
 _ATTEMPTS = 3
 
 
-def watch(
-    folder: PathLike, interval: float = 1.0, *, same_interface: bool = True, **load_arguments: Any
-) -> Watcher:
-    """Return a `Watcher` that serves the highest good version in `folder`, such as "folder/7".
-
-    Every `interval` seconds it looks for a new one, which it loads with `tfc.load`'s
-    `load_arguments` and warms up before calls go there. With `same_interface`, it skips a version
-    whose inputs or outputs would break calls that work now. Raises `MissingFileError` if there is
-    no version, and the error of the highest one if none loads.
-    """
-    return Watcher(folder, interval, same_interface, load_arguments)
-
-
-class Watcher(ModelFront):
+class Watcher(Batchable):
     """Follows a folder of versions, and is called as a `Model` is; `tfc.watch` makes one.
 
     `skipped` maps each version that was passed over to the reason, an exception. A pickle holds the
     model of the version that is being served.
     """
 
+    _program: _Switch
+
     def __init__(
-        self, folder: PathLike, interval: float, same_interface: bool, arguments: dict[str, Any]
+        self, folder: PathLike, interval: float, same_interface: bool, load: Callable[[str], Front]
     ) -> None:
         self._interval = min(milliseconds(interval, "interval") / 1000, threading.TIMEOUT_MAX)
         self._folder = os.path.abspath(os.path.expanduser(os.fsdecode(folder)))
         self._same_interface = same_interface
-        self._arguments = reusable(arguments)
+        self._load = load
         self.skipped: dict[int, Exception] = {}
         self._refused: dict[int, Listing] = {}
         self._failures: Counter[int] = Counter()
         self._seen: dict[int, Listing] = {}  # At the last look.
-        self._retiring: list[ModelFront] = []
         self._folder_fault: str | None = None
-        self._calls = Calls()
         model, self._version, self._files = self._first_model()
-        self._runner = self._switch = _Switch(model)
+        self._program = _Switch(model)
         self._start()
         renew_after_fork(self, Watcher._resume_in_child)
 
     @property
-    def model(self) -> ModelFront:
+    def model(self) -> Front:
         """The model of the version that is being served. It is closed after the next switch."""
-        return self._switch.model
+        return self._program.model
 
     @property
     def path(self) -> str | None:
@@ -101,7 +85,7 @@ class Watcher(ModelFront):
     def refresh(self) -> int:
         """Look at the folder now, switch if there is a better version, and return the version."""
         if self.closed:
-            raise self._refusal()
+            raise self._program.refusal()
         self._look(patient=False)
         return self._version
 
@@ -109,20 +93,14 @@ class Watcher(ModelFront):
         return self.model.__reduce__()
 
     def _start(self) -> None:
-        self._looking, self._stop = threading.RLock(), threading.Event()
+        self._looking, self._program.stop = threading.RLock(), threading.Event()
         # The thread holds no reference, so a watcher that is dropped ends too.
-        workers.start_daemon(partial(_poll, weakref.ref(self), self._stop, self._interval))
+        workers.start_daemon(partial(_poll, weakref.ref(self), self._program.stop, self._interval))
 
     def _resume_in_child(self) -> None:
-        self._looking, self._stop = threading.RLock(), threading.Event()
+        self._looking, self._program.stop = threading.RLock(), threading.Event()
         # Only a child that calls the model should follow the folder; most are there for other work.
-        self._switch.before_next_call = self._start
-
-    def _release(self) -> None:
-        self._stop.set()
-        for model in (*self._retiring, self.model):
-            model.close()
-        self._switch.release()
+        self._program.before_next_call = self._start
 
     def _versions(self) -> list[tuple[int, str]]:
         """Return the numbers and paths, highest first."""
@@ -133,7 +111,7 @@ class Watcher(ModelFront):
         paths = {number_of(name): os.path.join(self._folder, name) for name in reversed(names)}
         return sorted(((n, path) for n, path in paths.items() if n is not None), reverse=True)
 
-    def _first_model(self) -> tuple[ModelFront, int, Listing]:
+    def _first_model(self) -> tuple[Front, int, Listing]:
         for number, path in self._versions():
             files = listing_of(path)
             try:
@@ -186,28 +164,24 @@ class Watcher(ModelFront):
                 self.skipped[number] = error.with_traceback(None)
                 self._report(f"version {number} is skipped, and {self._version} stays: {error}")
             return False
-        old = self.model
-        self._retiring.append(old)
-        self._switch.model, self._version, self._files = model, number, files
+        self._program.switch(model)
+        self._version, self._files = number, files
         self.skipped.pop(number, None)
         self._refused.pop(number, None)
-        if self._calls.cancelled:  # It was closed during the load.
-            self._release()
-        workers.start_daemon(partial(_retire, old, self._retiring))
         logging.getLogger("tfc").info("%s: serving version %d", self._folder, number)
         return True
 
-    def _open(self, path: str, files: Listing, old: ModelFront | None) -> ModelFront:
-        model: ModelFront = load(path, **self._arguments)
+    def _open(self, path: str, files: Listing, old: Front | None) -> Front:
+        model = self._load(path)
         try:
             if old is not None and self._same_interface:
                 _require_same_interface(old, model)
-            example = None if old is None else self._switch.example
+            example = None if old is None else self._program.example
             model.warm_up(example)
             if old is not None and example is None:
                 _require_running(old, model)
             if old is not None:
-                _ask_in_advance(runner_of(old), runner_of(model))
+                _ask_in_advance(program_of(old), program_of(model))
             if listing_of(path) != files:
                 raise FailedPreconditionError(f"{path} changed while it was being loaded")
         except BaseException:
@@ -232,50 +206,44 @@ class Watcher(ModelFront):
             logging.getLogger("tfc").warning("%s", message)
 
 
-class _Switch(Forwarder):
-    """Sends each call to the version of the moment."""
+class _Switch(Around):
+    """Sends each call to the version of the moment. `retiring` are those that calls still use."""
 
-    example: dict[str, Any] | None = None  # On which later versions are warmed up.
+    noun = "Watcher"
+    example: Feeds | None = None  # On which later versions are warmed up.
     before_next_call: Callable[[], None] | None = None
 
-    @property
-    def required(self) -> Keys:
-        return self._on_current(lambda: super(_Switch, self).required)
+    def __init__(self, model: Front) -> None:
+        super().__init__(program_of(model))
+        self.model, self.retiring, self.stop = model, list[Front](), threading.Event()
 
-    @property
-    def traits(self) -> RunTraits:
-        return self._on_current(lambda: super(_Switch, self).traits)
-
-    def spec(self, name: str) -> TensorSpec:
-        return self._on_current(partial(super().spec, name))
-
-    def follow_rows(self, question: Question) -> Verdict:
-        return self._on_current(partial(super().follow_rows, question))
-
-    def call(self, values: tuple[Any, ...], named: dict[str, Any]) -> Any:
-        return self._on_current(lambda: self.model(*values, **named))
+    def switch(self, model: Front) -> None:
+        old, self.model, self.inner = self.model, model, program_of(model)
+        self.retiring.append(old)
+        if self.calls.cancelled:  # It was closed during the load.
+            self._release()
+        workers.start_daemon(partial(_retire, old, self.retiring))
 
     def run(
-        self, feeds: dict[str, Any], outputs: Keys | None = None, timeout: float | None = None
+        self, feeds: Feeds, outputs: Keys | None = None, timeout: float | None = None
     ) -> Results:
-        return self._on_current(partial(super().run, feeds, outputs, timeout))
+        return self.run_inner(feeds, outputs, timeout)
 
-    def warm_up(self, example: dict[str, Any] | None) -> None:
-        self._on_current(partial(super().warm_up, example))
+    def warm_up(self, example: Feeds | None) -> None:
+        super().warm_up(example)
         self.example = example or self.example
 
-    def _on_current(self, job: Callable[[], _T]) -> _T:
-        """A version that has just been retired refuses a call before any of it has run."""
+    def on_inner(self, job: Callable[[Program], _T]) -> _T:
         if self.before_next_call is not None:
             resume, self.before_next_call = self.before_next_call, None
             resume()
-        while True:
-            model = self.model
-            try:
-                return job()
-            except ClosedError:
-                if self.model is model:
-                    raise
+        return super().on_inner(job)
+
+    def _release(self) -> None:
+        self.stop.set()
+        for model in (*self.retiring, self.model):
+            model.close()
+        super()._release()
 
 
 def _poll(reference: weakref.ref[Watcher], stop: threading.Event, interval: float) -> None:
@@ -288,12 +256,12 @@ def _size(files: Listing) -> int:
     return sum(file.size for file in files)
 
 
-def _retire(model: ModelFront, retiring: list[ModelFront]) -> None:
+def _retire(model: Front, retiring: list[Front]) -> None:
     model.close(wait=True)
     retiring.remove(model)
 
 
-def _require_same_interface(old: ModelFront, new: ModelFront) -> None:
+def _require_same_interface(old: Front, new: Front) -> None:
     """A graph file that is cut between two nodes loads, and shows only here."""
     changes = [
         f"it needs the input {key!r}"
@@ -316,7 +284,7 @@ def _require_same_interface(old: ModelFront, new: ModelFront) -> None:
         )
 
 
-def _ask_in_advance(old: BaseRunner, new: BaseRunner) -> None:
+def _ask_in_advance(old: Program, new: Program) -> None:
     """If calls are being batched, they should not have to wait while the new graph is read."""
     for question in list(old.findings.verdicts)[:2]:
         ask(new, question, new.findings)
@@ -329,7 +297,7 @@ def _accepts_all(new: TensorSpec, old: TensorSpec) -> bool:
     return compatible(new.shape, old.shape) and all(a is None or a == b for a, b in sizes)
 
 
-def _require_running(old: ModelFront, new: ModelFront) -> None:
+def _require_running(old: Front, new: Front) -> None:
     """Made-up values need not suit a model, so a failure counts only if they suit the old one."""
     feeds = trials.made_up_feeds(new, rows=1)
     if feeds is not None and isinstance(outcome := trials.try_run(new, feeds), Error):

@@ -5,7 +5,7 @@ import json
 import pytest
 
 import tfc
-from tests.models.test_columns import CSV, RECORDS, graph
+from tests.inputs.test_columns import CSV, RECORDS, graph
 
 EXPECTED = {"total": [32.5, 4], "place": ["Köln", "007"]}
 OWN = [{key: record[key] for key in ("age", "kids", "city")} for record in RECORDS]

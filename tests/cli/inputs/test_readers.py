@@ -8,7 +8,7 @@ import pytest
 import tfc
 from tfc.cli.inputs import readers
 from tfc.cli.inputs.labels import Labels
-from tfc.models.columns import Wanted
+from tfc.inputs.columns import Wanted
 
 PIECES = [*'0123,,;;..\n\n\n\t "[]{}:#-é', "x", '"x"', "nan", "1e999", "9" * 400, "true", "sep=;"]
 

@@ -4,34 +4,28 @@ import numpy as np
 import pytest
 
 import tfc
-from tfc.capi import protos
-from tfc.graphdef import messages, tensors
-from tfc.graphdef.editor import Changes, rewrite
 from tfc.graphdef.names import tensor_name
 from tfc.lite import library
 from tfc.lite.interpreter import Interpreter
 from tfc.passes.lower import stages
-from tfc.passes.optimize import cleanup, folding, layers, normalization, transposes, windows
-from tfc.passes.optimize.pipeline import Optimizer
-from tfc.passes.optimize.records import Endpoint
+from tfc.passes.optimize.pipeline import Endpoint, Optimizer
 
 needs_litert = pytest.mark.skipif(not library.installation(), reason="needs ai-edge-litert")
 
 
-def network_of(graph, inputs, outputs, simplify=True):
-    """Return the network between tensors of a frozen graph, and its shell."""
-    graph_def = graph.to_graph_def()
+def optimizer_of(graph, inputs, outputs, simplify=True):
+    """Return the optimiser of the network between tensors of a frozen graph."""
     ends = ([Endpoint(x.name, x.dtype, x.shape) for x in side] for side in (inputs, outputs))
-    optimizer = Optimizer(graph_def, *ends, {}, lambda body: [])
+    optimizer = Optimizer(graph.to_graph_def(), *ends, lambda nodes: {}, None)
     if simplify:
-        optimizer._fold_constants()
-        rules = [*cleanup.RULES, folding.CONSTANTS, *folding.SHAPES, cleanup.TRANSPOSES]
-        rules += [*transposes.RULES, windows.dilation(graph_def.versions.producer), windows.PADDING]
-        optimizer._settle([*rules, *normalization.RULES, *layers.RULES])
-        optimizer._rewrite([layers.INPUT_SCALE])
-    return optimizer._network, protos.GraphDef(
-        versions=graph_def.versions, library=graph_def.library
-    )
+        optimizer.simplify(on_cpu=True)
+    return optimizer
+
+
+def network_of(graph, inputs, outputs, simplify=True):
+    """Return that network, and its shell."""
+    optimizer = optimizer_of(graph, inputs, outputs, simplify)
+    return optimizer.network, optimizer.shell
 
 
 class Staged:
@@ -40,7 +34,8 @@ class Staged:
     def __init__(
         self, graph, inputs, outputs, simplify=True, quantize=None, kernels=None, threads=None
     ):
-        network, shell = network_of(graph, inputs, outputs, simplify)
+        optimizer = optimizer_of(graph, inputs, outputs, simplify)
+        network, shell = optimizer.network, optimizer.shell
         self.fed, self.fetched = list(network.arguments), list(network.results)
         self.stages = stages.lower(network, shell, quantize=quantize)
         self.engines = [stage.engine for stage in self.stages]
@@ -53,13 +48,8 @@ class Staged:
             interpreter.prepare()
         self.kernels = kernels
         if "tensorflow" in self.engines:
-            rewrite(network, [normalization.lowering(use_onednn=False)], Changes())
-            for name, array in network.arrays.items():
-                node = network.nodes[name]
-                tensors.fill(node.attr["value"].tensor, array, messages.attribute(node, "dtype"))
-            shell.node.extend(network.nodes.values())
             self.rest = tfc.Graph()
-            self.rest.import_graph_def(shell)
+            self.rest.import_graph_def(optimizer.as_stock_graph(feed_weights=False)[0])
             self.session = tfc.Session(self.rest)
 
     def __call__(self, *feeds):

@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 
 import tfc
-from tfc.passes.optimize import onednn
-
-needs_onednn = pytest.mark.skipif(not onednn.is_available(), reason="needs oneDNN's kernels")
+from tfc.handles.shapes import compatible
+from tfc.lite import library
+from tfc.programs.engines import StockGraph
 
 
 class Builder:
@@ -76,39 +76,45 @@ ACTIVATIONS = {
 }
 
 
+def load_stock(source, **options):
+    """Load as where LiteRT is not installed. Return the model, and a count of the ops it runs."""
+    ops, build = Counter(), StockGraph.__init__
+
+    def counting(self, graph_def, *rest):
+        ops.update(x.op for x in graph_def.node if x.op not in ("Const", "Placeholder", "Identity"))
+        build(self, graph_def, *rest)
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(library, "installation", lambda: None)
+        patch.setattr(StockGraph, "__init__", counting)
+        model = tfc.load(source, **options)
+    return model, ops or Counter(op.type for op in model.graph)
+
+
 def compare(builder, outputs, *shapes, tolerance=2e-5, **options):
-    """Check that both ways give the same for inputs of each shape; count the optimised ops."""
-    g = builder.g
+    """Check that all three ways give the same for inputs of each shape; count the optimised ops."""
+    data = builder.g.to_bytes()
     outputs = outputs if isinstance(outputs, list) else [outputs]
     names = list(dict.fromkeys(y.name for y in outputs))
+    stock, ops = load_stock(data, outputs=names, **options)
     with (
-        tfc.load(g.to_bytes(), outputs=names, **options) as fast,
-        tfc.load(g.to_bytes(), outputs=names, optimize=False) as plain,
+        stock,
+        tfc.load(data, outputs=names, **options) as lowered,
+        tfc.load(data, outputs=names, optimize=False) as plain,
     ):
-        assert fast.inputs == plain.inputs and fast.outputs == plain.outputs
         for shape in shapes:
             given = shape if isinstance(shape, dict) else {"x": shape}
             feeds = {key: builder.random(*dims) for key, dims in given.items()}
-            for found, wanted in zip(
-                fast.run(feeds).values(), plain.run(feeds).values(), strict=True
-            ):
-                limit = tolerance * np.abs(wanted).max(initial=1)
-                assert (found.shape, found.dtype) == (wanted.shape, wanted.dtype)
-                np.testing.assert_allclose(found, wanted, rtol=0, atol=limit)
-            if all(x.size for x in feeds.values()) and shape is shapes[0]:
+            expected = plain.run(feeds)
+            for fast in stock, lowered:
+                assert fast.inputs == plain.inputs and fast.outputs == plain.outputs
+                for key, found in fast.run(feeds).items():
+                    wanted = expected[key]
+                    if not wanted.size and not compatible(wanted.shape, plain.outputs[key].shape):
+                        continue  # With oneDNN, TensorFlow gives an empty result its input's shape.
+                    limit = tolerance * np.abs(wanted).max(initial=1)
+                    assert (found.shape, found.dtype) == (wanted.shape, wanted.dtype)
+                    np.testing.assert_allclose(found, wanted, rtol=0, atol=limit)
                 fallbacks = [said for said in fast.optimizations if "own graph" in said]
                 assert all("no rule applies" in said for said in fallbacks), fallbacks
-        return ops_of(fast)
-
-
-def ops_of(model):
-    """Count the ops that calls run, a fused one as "Conv+BiasAdd+Relu"."""
-    found = Counter()
-    for op in model._runner.session.graph:
-        if op.type.startswith("_MklNativeFused"):
-            found[
-                "+".join([op.type.removeprefix("_MklNativeFused"), *op.get_attr("fused_ops")])
-            ] += 1
-        elif op.type not in ("Const", "Placeholder", "Identity"):
-            found[op.type] += 1
-    return found
+    return ops

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import tfc
-from tests.passes.optimize.networks import ACTIVATIONS, Builder, compare, needs_onednn, ops_of
+from tests.passes.optimize.networks import ACTIVATIONS, Builder, compare, load_stock
 from tests.support import run_python
 
 IMAGES = (2, 24, 24, 16), (1, 9, 31, 16), (0, 8, 8, 16), (1, 0, 8, 16)
@@ -23,39 +23,26 @@ def test_batch_norm_goes_into_the_weights(layer, spelling):
     assert not ops.keys() & {"Mul", "AddV2", "Sub", "RealDiv", "FusedBatchNormV3", "Rsqrt"}
 
 
-@needs_onednn
 @pytest.mark.parametrize("name", ACTIVATIONS)
-def test_activations_are_known_by_their_values(name):
+def test_activations_after_layers(name):
     b = Builder()
     x, rows = b.input(None, None, None, 16), b.input(None, 64, 96, name="rows")
     image = b.activation(b.conv(x * 4.0, 16), name)
     dense = b.activation(b.g.batch_mat_mul_v2(rows, b.random(96, 48)) + b.random(48), name)
     ops = compare(b, [image, dense], *({"x": shape, "rows": (2, 64, 96)} for shape in IMAGES))
-    fused = {op.split("+")[0] for op in ops if op.count("+") == 2}
-    both = {"Conv2D", "MatMul"} if name.startswith(("relu", "elu")) or "leaky" in name else set()
-    only = {
-        "swish": "Conv2D",
-        "hard_swish": "Conv2D",
-        "tanh": "MatMul",
-        "gelu": "MatMul",
-        "gelu_tanh": "MatMul",
-    }
-    assert name != "relu6" or "Minimum" not in ops
-    assert fused == ({only[name]} if name in only else both)
+    assert ops["Conv2D"] == ops["MatMul"] == 1 and "BatchMatMulV2" not in ops
 
 
-@needs_onednn
-def test_a_sum_is_fused_only_where_no_broadcast_can_happen():
+def test_sums_that_may_broadcast():
     b = Builder()
     x, other = b.input(None, None, None, 16), b.input(None, None, None, 16, name="other")
     padded = b.g.pad(x, [[0, 0], [1, 1], [1, 1], [0, 0]])
     y = b.g.relu(b.conv(padded, 32, stride=2, padding="VALID") + b.conv(x, 32, size=1, stride=2))
     shapes = [{"x": shape, "other": (1, 1, 1, 16)} for shape in IMAGES]
     ops = compare(b, [y, b.conv(x, 16) + other], *shapes)
-    assert ops["Conv2D+BiasAdd+Add+Relu"] == 1 and ops["AddV2"] == 1 and "Pad" not in ops
+    assert ops["AddV2"] == 2 and "Pad" not in ops
 
 
-@needs_onednn
 def test_empty_results_have_the_right_shape():
     """With oneDNN switched on, TensorFlow's own run gets these wrong too."""
     code = """
@@ -76,9 +63,8 @@ def test_empty_results_have_the_right_shape():
     run_python(code, env={"TF_ENABLE_ONEDNN_OPTS": "0"})
 
 
-@needs_onednn
 @pytest.mark.parametrize("width", [1, None])
-def test_a_sequence_in_a_column_is_turned_into_a_row(width):
+def test_a_sequence_in_a_column(width):
     b = Builder()
     g, x = b.g, b.input(None, None, width, 64)
 
@@ -88,7 +74,7 @@ def test_a_sequence_in_a_column_is_turned_into_a_row(width):
     y = g.relu(layer(x, padding="SAME", dilations=[1, 2, 1, 1]) + x)
     y = layer(y, 2, padding="EXPLICIT", explicit_paddings=[0, 0, 4, 1, 0, 0, 0, 0])
     ops = compare(b, y, (2, 300, 1, 64), (1, 9, width or 3, 64), (0, 9, 1, 64))
-    assert ops["Conv2D+BiasAdd+Add+Relu"] == ops["Conv2D+BiasAdd"] == 1 and ops["Transpose"]
+    assert ops["Conv2D"] == 2
 
 
 def _model(b, y, **options):
@@ -133,25 +119,22 @@ def test_a_padded_depthwise_layer_survives_tensorflows_own_fusion():
     run_python(code, env={"TF_ENABLE_ONEDNN_OPTS": "1"})
 
 
-@needs_onednn
 def test_no_reference_convolution_with_onednn_switched_on(tmp_path):
     code = """
         import sys
-        from tests.passes.optimize.networks import Builder
+        from tests.passes.optimize.networks import Builder, load_stock
         b = Builder()
         g, x = b.g, b.input(None, 16, 16, 64)
         def conv(x, weights):
             return g.conv2d(x, weights, [1] * 4, "SAME")
         w, small = g.variable(b.random(3, 3, 64, 64)), g.variable(b.random(1, 1, 64, 8))
-        _, looped = g.while_loop(lambda i, y: i < 2, lambda i, y: (i + 1, conv(y, w)), (0, x))
-        changing = conv(x, g.reshape(x[:1], (2, 2, 64, 64)))
         large = conv(x, g.variable(b.random(3, 3, 64, 1024)))
         pooled = conv(g.mean(x, [1, 2], keep_dims=True), w)
         with tfc.Session(g) as session:
             session.run(g.initializer())
-            outputs = [conv(x, w), conv(x, small), looped, changing, large, pooled]
+            outputs = [conv(x, w), conv(x, small), large, pooled]
             tfc.export_saved_model(session, sys.argv[1], outputs=outputs)
-        model = tfc.load(sys.argv[1])
+        model, _ = load_stock(sys.argv[1])
         model(b.random(1, 16, 16, 64))
         assert not any("own graph" in said for said in model.optimizations), model.optimizations
     """
@@ -161,7 +144,7 @@ def test_no_reference_convolution_with_onednn_switched_on(tmp_path):
 
 
 @pytest.mark.parametrize("size", [23, None])
-@pytest.mark.parametrize("layer", ["conv", pytest.param("depthwise", marks=needs_onednn)])
+@pytest.mark.parametrize("layer", ["conv", "depthwise"])
 def test_space_to_batch_becomes_dilation(tf, layer, size):
     b = Builder()
     with tf.Graph().as_default() as graph:
@@ -175,7 +158,8 @@ def test_space_to_batch_becomes_dilation(tf, layer, size):
         tf.identity(tf.nn.with_space_to_batch(x, [3, 2], "SAME", inner, [3, 3]), name="y")
     b.g.import_graph_def(graph.as_graph_def())
     ops = compare(b, b.g.output("y"), (2, 23, 23, 16), (1, size or 8, size or 13, 16))
-    assert not ops.keys() & {"SpaceToBatchND", "BatchToSpaceND"}
+    # Only LiteRT dilates a depthwise one.
+    assert bool(ops.keys() & {"SpaceToBatchND", "BatchToSpaceND"}) == (layer == "depthwise")
 
 
 def _moments(g, x, axis):
@@ -199,10 +183,9 @@ def test_layer_norm(spelling, shape):
         y = (x - mean) / spread * gamma + beta
     ops = compare(b, y, tuple(size or 3 for size in shape), tuple(size or 0 for size in shape))
     recognised = spelling in ("tensorflow", "by_hand")
-    assert ("_MklLayerNorm" in ops or "Square" in ops) == recognised
+    assert ("Square" in ops) == recognised
 
 
-@needs_onednn
 @pytest.mark.parametrize("library", ["keras", "tf_keras"])
 def test_a_keras_transformer_block_of_any_length(tf, tmp_path, library):
     keras = pytest.importorskip(library)
@@ -217,10 +200,9 @@ def test_a_keras_transformer_block_of_any_length(tf, tmp_path, library):
         for shape in (2, 50, 64), (1, 1, 64):
             x = rng.standard_normal(shape).astype("f")
             np.testing.assert_allclose(loaded(x), model(x), atol=2e-4)
-        ops = ops_of(loaded)
+        said = " ".join(loaded.optimizations)
         assert not any("own graph" in said for said in loaded.optimizations)
-    assert ops["_MklLayerNorm"] == ops["MatMul+BiasAdd+GeluExact"] == 1
-    assert ops["MatMul+BiasAdd+Add"] == 2
+    assert "Recognised 1 layer norm" in said
 
 
 @pytest.mark.parametrize("spelling", ["fused", "keras"])
@@ -260,14 +242,14 @@ def test_a_training_flag_that_is_not_fed_takes_its_branch_along():
     no, yes = g.switch(y, training)
     y = g.merge([b.batch_norm(no, "keras"), yes * g.random_uniform([8], tfc.float32)])[0]
     y = g.cond(training, lambda: y * 2.0, lambda: y * 3.0)
-    with _model(b, y, inputs="x") as fast, _model(b, y, optimize=False) as plain:
+    fast, ops = load_stock(g.to_bytes(), outputs=y.name)
+    with fast, _model(b, y, optimize=False) as plain:
         x = b.random(2, 12, 12, 8)
         np.testing.assert_allclose(fast(x), plain(x), atol=1e-4)
-        assert not ops_of(fast).keys() & {"Switch", "Merge", "Mul", "RandomUniform", "StatelessIf"}
+        assert not ops.keys() & {"Switch", "Merge", "Mul", "RandomUniform", "StatelessIf"}
         assert not np.allclose(fast.run({"x": x, "training": True})[y.name], plain(x))
 
 
-@needs_onednn
 def test_weights_inside_a_branch_that_is_fed(tf):
     b, v1 = Builder(), tf.compat.v1
     v1.disable_control_flow_v2()
@@ -286,19 +268,22 @@ def test_weights_inside_a_branch_that_is_fed(tf):
         v1.enable_control_flow_v2()
     b.g.import_graph_def(graph.as_graph_def())
     ops = compare(b, b.g.output("y"), *[(2, 40, 40, 16)] * 8)
-    assert ops["Conv2D+BiasAdd+Relu"] == ops["Conv2D+BiasAdd"] == 1
+    assert ops["Conv2D"] == 2 and "Mul" not in ops
 
 
 def test_a_small_graph_that_no_rule_changes_gets_no_second_session():
     b = Builder()
-    with _model(b, b.g.lrn(b.input(1, 4, 4, 8))) as model:
+    with _model(b, b.g.as_string(b.input(1, 4, 4, 8))) as model:
         assert model.optimizations == ["Ran the file's own graph, since no rule applies to it."]
-        assert model._runner.session is model.session
+        assert model._program.optimized.program is None
 
 
 def test_a_softmax_of_two_classes():
     b = Builder()
-    assert "Sigmoid" in compare(b, b.g.softmax(b.input(None, 30, 30, 2) * 20.0), (2, 30, 30, 2))
+    y = b.g.softmax(b.input(None, 30, 30, 2) * 20.0)
+    compare(b, y, (2, 30, 30, 2))
+    x = np.full((1, 30, 30, 2), [np.inf, 0], "f")
+    assert np.isnan(_model(b, y)(x)[..., 0]).all()
 
 
 def test_a_reshape_still_refuses_a_wrong_size():

@@ -22,7 +22,7 @@ from tfc.handles.convert import Array
 from tfc.handles.shapes import shape_text
 
 if TYPE_CHECKING:
-    from tfc.models.signature import TensorSpec
+    from tfc.inputs.specs import TensorSpec
 
 _WARM_UP_SECONDS = 0.2
 

@@ -9,12 +9,14 @@ from typing import Any
 
 from tfc.capi import protos
 from tfc.errors import ModelFormatError
-from tfc.formats.source import Source
+from tfc.formats.records import Source
 from tfc.graphdef import kinds, messages
 from tfc.graphdef.features import Feature
 from tfc.handles import dtypes
-from tfc.models.choosing import choose_tensors, declared_specs, stored_shape
-from tfc.models.signature import Signature, TensorSpec, choose_signature, read_signatures
+from tfc.inputs.specs import TensorSpec
+from tfc.loading.endpoints import choose_tensors, declared_specs, stored_shape
+from tfc.loading.signatures import choose_signature, read_signatures
+from tfc.programs.session import Signature
 
 
 def of_source(source: Source) -> dict[str, Any]:

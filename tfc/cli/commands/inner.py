@@ -7,11 +7,11 @@ from typing import Any
 
 from tfc.capi import protos
 from tfc.errors import Error
-from tfc.formats.source import Source
+from tfc.formats.records import Source
 from tfc.graph.graph import Graph
 from tfc.graphdef import messages
 from tfc.graphdef.names import node_name
-from tfc.models.layers import Layers
+from tfc.loading.layers import Layers
 
 
 def described(source: Source, roots: list[str]) -> list[dict[str, Any]]:

@@ -12,18 +12,17 @@ from tfc.cli.commands.outside_effects import Finding, findings
 from tfc.cli.outputs import inspection
 from tfc.cli.outputs.console import complain, one_line
 from tfc.errors import Error, listing
-from tfc.formats.source import Source
-from tfc.graph.graph import Graph
+from tfc.formats.records import Source
 from tfc.graphdef import messages
 from tfc.graphdef.features import parsed_features
-from tfc.models import preparing, steps
-from tfc.models.arguments import LoadArguments, check_arguments
-from tfc.models.importing import import_and_restore
-from tfc.models.model import Model
-from tfc.models.preparing import Prepared
-from tfc.models.signature import CALL, DEFAULT, Signature, read_signatures
-from tfc.models.state import plan_restore
-from tfc.runtime.session import Session
+from tfc.loading import preparing, steps
+from tfc.loading.arguments import LoadArguments
+from tfc.loading.compiling import Optimized
+from tfc.loading.own_graph import OwnGraph
+from tfc.loading.restoring import Prepared, plan_restore
+from tfc.loading.signatures import CALL, DEFAULT, read_signatures
+from tfc.models.model import Model, model_of
+from tfc.programs.session import Signature
 
 _HARMLESS_ON_LOAD = (outside_effects.READS, outside_effects.PRINTS)
 
@@ -42,7 +41,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def execute(args: argparse.Namespace) -> int:
     """Describe the model. The exit code is 1 if it was to be loaded and could not be."""
-    arguments = check_arguments(**flags.load_keywords(args))
+    arguments = LoadArguments.checked(**flags.load_keywords(args))
+    steps.open_libraries(arguments)
     with steps.read(args.model, arguments) as source:
         report = _examine(source, arguments, load=not args.no_load, tensors=args.tensors)
     text = json.dumps(report, indent=2) if args.json else "\n".join(inspection.lines(report))
@@ -79,7 +79,7 @@ def _examine(
         names = listing(sorted(f"{found.node!r} ({found.effect})" for found in risky))
         complain(f"warning: the model was not loaded, since that would run {names}")
     elif load and prepared:
-        report.update(_facts_of_loading(prepared, report["signatures"]))
+        report.update(_facts_of_loading(prepared, arguments, report["signatures"]))
     for described in (report, *report["signatures"].values()):
         for each in described["inputs"]:
             if each["tensor"] in features:
@@ -117,23 +117,22 @@ def _prepare(source: Source, arguments: LoadArguments) -> Prepared:
     if undecided and signatures and signatures.keys().isdisjoint((DEFAULT, CALL)):
         # Looking is how one chooses, so any signature will do for seeing whether it loads.
         arguments = arguments._replace(signature=next(iter(signatures)))
-    choice = preparing.choose(source, arguments)
-    with Session(Graph(), choice.options) as session:
-        repairs = preparing.repair(source, arguments, choice, session)
-    return preparing.check(source, arguments, choice, repairs)
+    return preparing.prepare(source, None, arguments)
 
 
-def _facts_of_loading(prepared: Prepared, declared: dict[str, Any]) -> dict[str, Any]:
+def _facts_of_loading(
+    prepared: Prepared, arguments: LoadArguments, declared: dict[str, Any]
+) -> dict[str, Any]:
     """Return what loading adds: inferred shapes, and repairs."""
-    choice = prepared.choice
+    own = OwnGraph(prepared, arguments._replace(optimize=False))
     try:
-        with Model(import_and_restore(prepared)) as model:
+        with model_of(own, Optimized.none(None)) as model:
             signatures = {
-                name: _tensors_of(each, choice.signatures[name])
+                name: _tensors_of(each, prepared.signatures[name])
                 for name, each in model.signatures.items()
             }
             return {
-                **_tensors_of(model, choice.tensors),
+                **_tensors_of(model, prepared.tensors),
                 "signatures": {**declared, **signatures},
                 "loaded": True,
                 "repairs": list(model.repairs),

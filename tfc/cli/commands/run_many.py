@@ -20,8 +20,8 @@ from tfc.cli.outputs.recording import Recorder, holds_results
 from tfc.cli.outputs.results import Outputs, Report
 from tfc.cli.outputs.sparing import Spared
 from tfc.errors import CallError, Error, InvalidArgumentError, MissingFileError, warn
-from tfc.models.front import runner_of
 from tfc.models.model import fingerprint_of
+from tfc.programs.front import program_of
 from tfc.programs.joining import Joiner
 from tfc.programs.parts import NoBatchAxisError, Part
 
@@ -107,7 +107,7 @@ class _Runs:
         self._model, self._given, self._args = model, given, args
         self._wanted = feeds.wanted_of(model, model.inputs.keys() - given.fixed.keys())
         self._size = args.batch or 1
-        self._joiner = Joiner(runner_of(model), self._run, self._size, given.fixed)
+        self._joiner = Joiner(program_of(model), self._run, self._size, given.fixed)
 
     def outcomes(self, paths: Iterator[str]) -> Iterator[tuple[str, _Outcome]]:
         while chunk := list(itertools.islice(paths, self._size)):
@@ -148,7 +148,7 @@ class _Runs:
                     parts[index] = Part(stacked, {k: x for k, x in value.items() if not x.ndim})
         outcomes = dict(zip(parts, self._joiner.run(list(parts.values())), strict=True))
         unsplit = [i for i, outcome in outcomes.items() if isinstance(outcome, NoBatchAxisError)]
-        if unsplit and runner_of(self._model).traits.changes_state:
+        if unsplit and program_of(self._model).traits.changes_state:
             raise InvalidArgumentError("the outputs have no batch axis; leave --batch out")
         if unsplit or (not parts and not all(isinstance(x, Exception) for x in values)):
             self._size = 1

@@ -17,9 +17,9 @@ from tfc.files import read_bytes
 from tfc.handles import dtypes
 from tfc.handles.convert import Array
 from tfc.handles.shapes import shape_text
-from tfc.models.columns import Wanted
-from tfc.models.front import runner_of
+from tfc.inputs.columns import Wanted
 from tfc.models.model import Model
+from tfc.programs.front import program_of
 
 
 class Feeds(NamedTuple):
@@ -47,7 +47,9 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
 def gather(model: Model, args: argparse.Namespace) -> Feeds:
     """Read what the command line gives. Inputs that it leaves out are left out."""
     # Words without a name go first to the inputs that have no default.
-    required = [key for key in model.required_inputs if key not in runner_of(model).training_flags]
+    required = [
+        key for key in model.required_inputs if key not in program_of(model).traits.training_flags
+    ]
     specs = {key: model.inputs[key] for key in (*required, *model.inputs)}
     fixed: dict[str, Array] = {}
     named: dict[str, str] = {}
@@ -129,7 +131,7 @@ def _kinds(
 
 def wanted_of(model: Model, keys: Collection[str]) -> Wanted:
     """Return what a file may give, of the inputs with these keys."""
-    return Wanted.of(runner_of(model), model.inputs.keys() - set(keys))
+    return Wanted.of(program_of(model), model.inputs.keys() - set(keys))
 
 
 def _split(word: str, specs: Specs) -> tuple[str | None, str]:

@@ -11,7 +11,7 @@ from tfc.handles.shapes import compatible, shape_text
 from tfc.io import numerals
 
 if TYPE_CHECKING:
-    from tfc.models.signature import TensorSpec
+    from tfc.inputs.specs import TensorSpec
 
 
 def from_written(value: Any, spec: TensorSpec, origin: str) -> Array:

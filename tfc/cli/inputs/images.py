@@ -20,8 +20,8 @@ from tfc.handles.convert import Array
 from tfc.handles.shapes import compatible, shape_text
 
 if TYPE_CHECKING:
+    from tfc.inputs.specs import TensorSpec
     from tfc.models.model import Model
-    from tfc.models.signature import TensorSpec
 
 _SIGNATURES = (b"\x89PNG", b"\xff\xd8\xff", b"GIF87a", b"GIF89a", b"II*\0", b"MM\0*")
 _SUFFIXES = (".png", ".jpg", ".jpeg", ".bmp", ".gif", ".webp", ".tif", ".tiff", ".avif", ".heic")

@@ -12,9 +12,9 @@ from tfc.cli.inputs import images, sounds
 from tfc.errors import InvalidArgumentError
 from tfc.graphdef import sniffing
 from tfc.handles import dtypes
+from tfc.inputs import columns
+from tfc.inputs.columns import Wanted
 from tfc.io import audio
-from tfc.models import columns
-from tfc.models.columns import Wanted
 
 # "wav" is a sound for a graph that decodes it itself, and "texts" a table of strings.
 Kind = Literal["records", "bytes", "wav", "numpy", "json", "image", "sound", "table", "texts"]

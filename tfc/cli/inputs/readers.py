@@ -21,12 +21,12 @@ from tfc.errors import CallError, InvalidArgumentError, MissingFileError, did_yo
 from tfc.files import codec, read_bytes
 from tfc.handles import dtypes
 from tfc.handles.convert import Array
+from tfc.inputs import columns, example_dicts, table_files
+from tfc.inputs.columns import Bound, Wanted
+from tfc.inputs.specs import TensorSpec
 from tfc.io import byte_arrays, frames, numerals, records
 from tfc.io.table_layout import TableOptions
 from tfc.io.text import as_text, match_names, parse_json
-from tfc.models import columns, example_dicts, table_files
-from tfc.models.columns import Bound, Wanted
-from tfc.models.signature import TensorSpec
 
 Specs = Mapping[str, TensorSpec]
 

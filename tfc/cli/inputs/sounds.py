@@ -15,7 +15,7 @@ from tfc.handles.shapes import shape_text
 from tfc.io import audio
 
 if TYPE_CHECKING:
-    from tfc.models.signature import TensorSpec
+    from tfc.inputs.specs import TensorSpec
 
 _MOST_CHANNELS = 8  # A longer axis is time.
 _AXES = ("T", "NT", "TC", "CT", "NTC", "NCT")  # The batch, time and channels.

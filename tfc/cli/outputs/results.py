@@ -17,7 +17,7 @@ from tfc.errors import InvalidArgumentError, listing
 from tfc.handles import dtypes
 from tfc.handles.convert import Array
 from tfc.handles.shapes import shape_text
-from tfc.models.signature import TensorSpec
+from tfc.inputs.specs import TensorSpec
 
 Outputs = Mapping[str, Array]
 

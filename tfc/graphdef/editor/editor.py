@@ -38,11 +38,14 @@ class Editor:
 
     def extract(self, into: protos.Message) -> None:
         """Copy the main body, in order, and the functions that it needs into an empty GraphDef."""
-        nodes = list(self.main.nodes.values())
         into.versions.CopyFrom(self.graph_def.versions)
-        into.node.extend(nodes)
-        used = sorted(walk.called_functions(nodes, self.functions.defs))
-        into.library.function.extend(self.functions.defs[name] for name in used)
+        into.node.extend(self.main.nodes.values())
+        into.library.function.extend(self.called_functions())
+
+    def called_functions(self) -> list[protos.Message]:
+        """Return the FunctionDefs that the main body needs."""
+        used = walk.called_functions(self.main.nodes.values(), self.functions.defs)
+        return [self.functions.defs[name] for name in sorted(used)]
 
 
 def _update(field: protos.Message, wanted: Collection[protos.Message]) -> None:

@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 from tfc.capi import protos
 from tfc.checkpoint.state import identity
-from tfc.errors import FailedPreconditionError, UnimplementedError
+from tfc.errors import FailedPreconditionError, NotFoundError, UnimplementedError
 from tfc.graphdef import kinds
 from tfc.graphdef.editor import Body, Functions, Inliner
 from tfc.graphdef.messages import attribute, control_inputs, data_inputs, drop_attributes
@@ -188,6 +188,8 @@ class Freezer:
                 f"cannot freeze {caller.name!r}: it passes variables to {name!r}, which calls "
                 "itself. Use tfc.export_saved_model, which keeps variables."
             )
+        if name not in self._functions.defs:
+            raise NotFoundError(f"{caller.name!r} calls {name!r}, which the graph does not hold")
         if key not in self._copies:
             self._copies[key] = name, {}  # What a recursive call finds.
             if given or not self._functions.defs[name].signature.attr:

@@ -58,6 +58,7 @@ def lower(network: Network, shell: protos.Message, *, quantize: str | None = Non
     cutting = Cutting(Support(network, shell))
     cutting.settle()
     stages = [cutting.stage(index, quantize) for index in range(len(cutting.parts))]
+    cutting.support.taken.clear()  # They refer back to it, and would keep the weights in memory.
     return _leave_rest(cutting.support, stages)
 
 
@@ -289,7 +290,9 @@ def _leave_rest(support: Support, stages: list[Stage]) -> list[Stage]:
         shape = support.facts[edge].shape
         declared = {
             "dtype": support.types[edge],
-            "shape": shape and tuple(n if isinstance(n, int) else None for n in shape),
+            "shape": None
+            if shape is None
+            else tuple(n if isinstance(n, int) else None for n in shape),
         }
         if edge in network.nodes:
             network.nodes[edge] = protos.NodeDef(name=edge, op="Placeholder")

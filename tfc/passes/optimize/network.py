@@ -15,6 +15,7 @@ from tfc.graphdef.walk import post_order
 from tfc.handles import dtypes
 from tfc.handles.convert import Array
 from tfc.handles.dtypes import DType
+from tfc.handles.shapes import Shape
 from tfc.passes.optimize import inference, sizes
 from tfc.passes.optimize.inference import Facts
 from tfc.passes.optimize.sizes import Dim, Dims
@@ -73,6 +74,11 @@ class Network(Body):
 
     def shape(self, edge: str) -> Dims | None:
         return self.facts(edge).shape
+
+    def static_shape(self, edge: str) -> Shape:
+        """Return a shape with None for each size that is no number."""
+        shape = self.shape(edge)
+        return None if shape is None else tuple(n if isinstance(n, int) else None for n in shape)
 
     def forget_facts(self) -> None:
         """Work shapes out afresh, since more is constant now."""

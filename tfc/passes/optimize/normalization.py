@@ -1,7 +1,4 @@
-"""Normalising rows: layer norm and softmax.
-
-A layer norm is found in any spelling, held as one node while scales fold in, then spelt leanly.
-"""
+"""A layer norm is found in any spelling, and held as one node while scales fold in."""
 
 from __future__ import annotations
 
@@ -11,12 +8,9 @@ from tfc.graphdef import kinds
 from tfc.graphdef.editor import Rule
 from tfc.graphdef.messages import Node, attribute
 from tfc.handles import dtypes
-from tfc.passes.optimize import evaluation, layers, onednn, recognition, sizes
+from tfc.passes.optimize import evaluation, layers, recognition
 from tfc.passes.optimize.layers import LAYER_NORM
 from tfc.passes.optimize.network import Network
-
-_KERNEL = "_MklLayerNorm"
-_LEAST_ELEMENTS = 2**17  # oneDNN sets this kernel up anew in every run, which takes some 40 µs.
 
 
 def _replace(network: Network, node: Node, found: recognition.LayerNorm) -> str:
@@ -66,37 +60,12 @@ def _as_stock_ops(network: Network, node: Node) -> str:
     return apply("AddV2", apply("Mul", normal, scale), shift)
 
 
-def lowering(*, use_onednn: bool) -> Rule[Network]:
-    """Return the rule that gives each layer norm its kernel."""
-
-    def lower(network: Network, node: Node) -> str:
-        x, scale, shift = node.input[:3]
-        shape = network.shape(x) or ()
-        is_large = sizes.estimate(shape) >= _LEAST_ELEMENTS
-        if not (use_onednn and is_large and onednn.can_run(node, _KERNEL)):
-            network.replace(node, _as_stock_ops(network, node))
-            return "Wrote {nodes:layer norm} with fewer ops."
-        rows = network.reshape(node, x, (sizes.product(shape[:-1]), shape[-1]))
-        norm = network.copy(node, [rows, scale, shift], _KERNEL)
-        network.replace(node, network.reshape(node, norm, shape, x))
-        return "Chose oneDNN's kernel for {nodes:layer norm}."
-
-    return Rule({LAYER_NORM}, lower)
+def _spell_out(network: Network, node: Node) -> str:
+    network.replace(node, _as_stock_ops(network, node))
+    return "Wrote {nodes:layer norm} with fewer ops."
 
 
-def _softmax_of_two(network: Network, node: Node) -> str | None:
-    """The kernels work row by row, which is slow for the two classes of each pixel of a mask."""
-    x, shape = node.input[0], network.shape(node.name)
-    if not shape or shape[-1] != 2 or sizes.estimate(shape) < 512 or network.is_framed:
-        return None
-    if not layers.computes_in_floats(node):
-        return None
-    other = network.apply(node, "ReverseV2", x, network.constant(node, [-1], dtypes.int32))
-    network.replace(node, network.apply(node, "Sigmoid", network.apply(node, "Sub", x, other)))
-    return "Wrote {nodes:softmax op} of two classes as a sigmoid."
-
-
-TWO_CLASSES = Rule({"Softmax"}, _softmax_of_two)
+AS_STOCK_OPS = Rule({LAYER_NORM}, _spell_out)
 RULES = [
     Rule({"Rsqrt", "Sqrt", "Pow"}, _from_arithmetic),
     Rule(kinds.BATCH_NORMS, _from_batch_norm),

@@ -1,42 +1,52 @@
-"""The optimiser from top to bottom: cut out, inline and freeze, simplify, choose kernels."""
+"""The optimiser from top to bottom: cut out and freeze, fold, simplify."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 from tfc.capi import protos
 from tfc.errors import UnimplementedError
 from tfc.graphdef import kinds, messages, tensors
-from tfc.graphdef.editor import Body, Changes, Editor, Inliner, Rule, rewrite, rewrite_functions
+from tfc.graphdef.editor import Changes, Editor, Inliner, Rule, rewrite
+from tfc.graphdef.messages import Node
 from tfc.graphdef.names import edge_to, split_name
 from tfc.handles import dtypes
 from tfc.handles.convert import Array
+from tfc.handles.dtypes import DType
 from tfc.handles.shapes import Shape
-from tfc.passes.freeze.variables import Freezer, drop_needless_waits
+from tfc.passes.freeze.driver import Values, freeze
+from tfc.passes.freeze.variables import drop_needless_waits
 from tfc.passes.optimize import (
-    batch_of_one,
     branches,
     cleanup,
     folding,
     layers,
     normalization,
-    onednn,
     transposes,
     windows,
 )
 from tfc.passes.optimize.network import Network
-from tfc.passes.optimize.records import Endpoint, Host, Optimized
+from tfc.runtime.session import Session
 
 _MOST_ROUNDS = 12
-_LEAST_FED_BYTES = 2**14  # A smaller constant costs less in the graph than as a feed.
+_LEAST_FED_BYTES = 2**17  # A smaller constant costs less in the graph than as a feed.
 _HINTS = ("_class", "_output_shapes")
 
 
-class Optimizer:
-    """Takes what it needs out of a GraphDef, which is changed and can be freed before `finish`.
+class Endpoint(NamedTuple):
+    """An input or output."""
 
-    `variables` has the value of each by its `state.identity`. `fill_tables` adds the ops that fill
-    a body's tables, and names them.
+    tensor: str
+    dtype: DType
+    shape: Shape
+
+
+class Optimizer:
+    """Takes what it needs out of a GraphDef, which is changed and can be freed before `simplify`.
+
+    `read` and `session` give the state, as for `freeze`. The inputs become the `arguments` of
+    `network` and the outputs its `results`, in order. Its `effects` are to be run once.
     """
 
     def __init__(
@@ -44,166 +54,149 @@ class Optimizer:
         graph_def: protos.Message,
         inputs: Sequence[Endpoint],
         outputs: Sequence[Endpoint],
-        variables: Mapping[tuple[bytes, bytes], Array],
-        fill_tables: Callable[[Body], list[str]],
+        read: Callable[[list[Node]], Values],
+        session: Callable[[], Session],
     ) -> None:
         self._editor = Editor(
             protos.GraphDef(versions=graph_def.versions, library=graph_def.library)
         )
         self._producer = graph_def.versions.producer
-        self._changes = Changes()
-        self._inputs, self._outputs = inputs, outputs
-        network = self._network = self._editor.main = Network(graph_def.node)
+        self.changes = Changes()
+        network = self.network = self._editor.main = Network(graph_def.node)
         network.results = [self._mark(output) for output in outputs]
         network.arguments = [self._cut(one) for one in inputs]
-        network.prune()
-        self._inliner = Inliner(self._editor.functions)
-        self._inline()
-        for node in self._editor.functions.called(network.nodes.values()):
-            if node.op in kinds.TABLES:
-                raise UnimplementedError(f"the table {node.name!r} is made inside a function")
-        network.effects = fill_tables(network)
-        network.replace_nodes({name: self._detached(node) for name, node in network.nodes.items()})
-        if variables:
-            Freezer(self._editor.functions, self._inliner, variables).freeze(network)
-            for _, name in variables:
-                self._changes.note(
-                    "Took {nodes:variable} as constants.", name.decode(errors="replace")
-                )
+        calls = self._calls()
 
-    def finish(self, host: Host, *, feed_weights: bool) -> Optimized:
-        """Apply the rules. With `feed_weights`, large constants leave the graph."""
-        network, use_onednn = self._network, host.on_cpu and onednn.is_available()
+        def noting(nodes: list[Node]) -> Values:
+            for node in nodes[len(network.nodes) :]:
+                if node.op in kinds.TABLES:
+                    raise UnimplementedError(f"the table {node.name!r} is made inside a function")
+            self._note_inlined(calls)
+            values = read(nodes)
+            for name in (name.decode(errors="replace") for _, name in values):
+                self.changes.note("Took {nodes:variable} as constants.", name)
+            return values
+
+        freeze(self._editor, noting, session)
+        self._detach()
+
+    @property
+    def shell(self) -> protos.Message:
+        """A GraphDef with the network's versions and functions, and no nodes."""
+        shell = protos.GraphDef(versions=self._editor.graph_def.versions)
+        shell.library.function.extend(self._editor.called_functions())
+        return shell
+
+    def simplify(self, *, on_cpu: bool) -> None:
+        """Apply the rules. Unless it is `on_cpu`, the layout of images stays as it is."""
         self._fold_constants()
-        simplifying = [
+        rules = [
             *cleanup.RULES,
             folding.CONSTANTS,
             *folding.SHAPES,
             cleanup.TRANSPOSES,
-            *(transposes.RULES if host.on_cpu else ()),
-            windows.dilation(self._producer, depthwise=use_onednn),
+            *(transposes.RULES if on_cpu else ()),
+            windows.dilation(self._producer),
             windows.PADDING,
             *normalization.RULES,
             *layers.RULES,
         ]
-        self._settle(simplifying)
-        self._rewrite([layers.INPUT_SCALE, normalization.TWO_CLASSES])
-        if use_onednn:
-            if self._rewrite([onednn.LONE_SCALES]):
-                self._rewrite(layers.RULES)
-            self._rewrite(onednn.KERNELS)
-        self._rewrite([normalization.lowering(use_onednn=use_onednn)])
-        self._rewrite(folding.SHAPES)
-        shapes = {f"{name}:0": _static(network, name) for name in network.results}
-        if use_onednn:
-            self._rewrite([onednn.columns(network)])
-            self._rewrite([batch_of_one.rule(network)])
-        if use_onednn and host.onednn_forced:
-            self._rewrite([onednn.CHANGING_WEIGHTS])
-            rewrite_functions(self._editor, [onednn.CHANGING_WEIGHTS], self._changes)
+        for _ in range(_MOST_ROUNDS):
+            changed = self._rewrite(rules)
+            if not (folding.fold_in_session(self.network, self._producer, self.changes) or changed):
+                break
+        self._rewrite([layers.INPUT_SCALE])
+
+    def as_stock_graph(self, *, feed_weights: bool) -> tuple[protos.Message, dict[str, Array]]:
+        """Return the network as a GraphDef, and its large constants if they are to be fed."""
+        self._rewrite([normalization.AS_STOCK_OPS])
         weights = self._take_weights() if feed_weights else {}
-        for name, array in network.arrays.items():
-            node = network.nodes[name]
+        for name, array in self.network.arrays.items():
+            node = self.network.nodes[name]
             tensors.fill(node.attr["value"].tensor, array, messages.attribute(node, "dtype"))
         graph_def = protos.GraphDef()
         self._editor.extract(graph_def)
-        return Optimized(
-            graph_def=graph_def,
-            weights=weights,
-            inputs={
-                x.tensor: f"{n}:0" for x, n in zip(self._inputs, network.arguments, strict=True)
-            },
-            outputs={
-                x.tensor: f"{n}:0" for x, n in zip(self._outputs, network.results, strict=True)
-            },
-            shapes=shapes,
-            initializers=network.effects,
-            sentences=self._changes.sentences(),
-        )
+        return graph_def, weights
 
     def _mark(self, output: Endpoint) -> str:
         edge = edge_to(*split_name(output.tensor))
-        return str(self._network.add("output", "Identity", [edge], T=output.dtype).name)
+        return str(self.network.add("output", "Identity", [edge], T=output.dtype).name)
 
     def _cut(self, fed: Endpoint) -> str:
-        network, edge = self._network, edge_to(*split_name(fed.tensor))
+        network, edge = self.network, edge_to(*split_name(fed.tensor))
         node = network.nodes.get(edge)
         if node is None or node.op not in kinds.FEEDABLE:
             node = network.add("input", "Placeholder")
             network.rewire({edge: node.name})
-        kept = {key: node.attr[key] for key in node.attr if key == kinds.FOR_INFERENCE}
-        inputs = messages.data_inputs(node)
-        network.become(node, node.op, inputs, dtype=fed.dtype, shape=fed.shape, **kept)
+        del node.input[:]
+        network.become(node, "Placeholder", dtype=fed.dtype, shape=fed.shape)
         return str(node.name)
 
-    def _detached(self, node: messages.Node) -> messages.Node:
-        """Return a copy of a node that shares no memory with the file's message."""
-        if node.op == "Const" and "value" in node.attr and _is_numeric(node.attr["value"].tensor):
-            tensor = node.attr["value"].tensor
-            self._network.arrays[node.name] = tensors.to_array(tensor)
-            copy = protos.NodeDef(name=node.name, op="Const", input=node.input, device=node.device)
-            copy.attr["dtype"].type = tensor.dtype
-            return copy
-        copy = protos.NodeDef()
-        copy.CopyFrom(node)
-        messages.drop_attributes(copy, _HINTS)
-        return copy
+    def _detach(self) -> None:
+        """Copy the nodes, so that they share no memory with the file's message."""
+        network, copies = self.network, {}
+        for name, node in network.nodes.items():
+            copy = copies[name] = protos.NodeDef()
+            tensor = (
+                node.attr["value"].tensor if node.op == "Const" and "value" in node.attr else None
+            )
+            if tensor is not None and _is_numeric(tensor):
+                network.arrays[name] = tensors.to_array(tensor)
+                copy.name, copy.op, copy.device = name, "Const", node.device
+                copy.input.extend(node.input[:])
+                copy.attr["dtype"].type = tensor.dtype
+            else:
+                copy.CopyFrom(node)
+                messages.drop_attributes(copy, _HINTS)
+        network.replace_nodes(copies)
 
-    def _inline(self) -> bool:
-        network, functions = self._network, self._editor.functions.defs
-        calls = [n for n in network.nodes.values() if n.op in kinds.INLINED or n.op in functions]
-        if not calls:
-            return False
-        self._inliner.inline(network)
+    def _calls(self) -> list[Node]:
+        functions = self._editor.functions.defs
+        nodes = self.network.nodes.values() if functions else ()
+        return [node for node in nodes if node.op in kinds.INLINED or node.op in functions]
+
+    def _note_inlined(self, calls: list[Node]) -> bool:
         inlined = [call.name for call in calls if call.op in ("IdentityN", "NoOp")]
         for name in inlined:
-            self._changes.note("Inlined {nodes:call}.", name)
-        network.prune()
+            self.changes.note("Inlined {nodes:call}.", name)
         return bool(inlined)
 
     def _rewrite(self, rules: Sequence[Rule[Network]]) -> bool:
-        if changed := rewrite(self._network, rules, self._changes):
-            self._network.prune()
+        if changed := rewrite(self.network, rules, self.changes):
+            self.network.prune()
         return changed
 
     def _fold_constants(self) -> None:
         """Go on until no more is constant: a dropped branch or an inlined call may show more."""
-        network = self._network
+        network, inliner = self.network, Inliner(self._editor.functions)
         for _ in range(_MOST_ROUNDS):
             drop_needless_waits(network, self._editor.functions)
             self._rewrite([*cleanup.RULES, folding.CONSTANTS])
-            folding.fold_in_session(network, self._producer, self._changes)
-            changed = branches.drop_untaken_branches(network, self._changes)
+            folding.fold_in_session(network, self._producer, self.changes)
+            changed = branches.drop_untaken_branches(network, self.changes)
             changed |= self._rewrite([branches.CONSTANT_IFS])
-            if self._inline():
-                fresh = {n: x for n, x in network.nodes.items() if n not in network.arrays}
-                network.replace_nodes(
-                    {**network.nodes, **{n: self._detached(x) for n, x in fresh.items()}}
-                )
+            if calls := self._calls():
+                inliner.inline(network)
+                network.prune()
+            if self._note_inlined(calls):
+                self._detach()
             elif not changed:
                 break
         if network.is_framed:
             branches.free_constants(network)
-        cleanup.merge_repeats(network, self._changes)
-
-    def _settle(self, rules: Sequence[Rule[Network]]) -> None:
-        for _ in range(_MOST_ROUNDS):
-            changed = self._rewrite(rules)
-            if not (
-                folding.fold_in_session(self._network, self._producer, self._changes) or changed
-            ):
-                break
+        cleanup.merge_repeats(network, self.changes)
 
     def _take_weights(self) -> dict[str, Array]:
-        network, weights = self._network, {}
+        network, weights = self.network, {}
         for name, array in list(network.arrays.items()):
             node = network.nodes[name]
-            dtype = messages.attribute(node, "dtype")
             is_stored = 0 not in array.strides or array.size < 2  # Else it is one repeated value.
+            if array.nbytes < _LEAST_FED_BYTES or not is_stored or node.input:
+                continue
+            # Where TensorFlow uses oneDNN, a filter that is fed gets the reference convolution.
             is_filter = any(reader.op in kinds.CONVOLUTIONS for reader in network.readers(name))
-            least = onednn.LEAST_FED_FILTER_BYTES if is_filter else _LEAST_FED_BYTES
-            if array.nbytes >= least and dtype.size and is_stored and not node.input:
-                weights[f"{name}:0"] = network.arrays.pop(name)
+            if (dtype := messages.attribute(node, "dtype")).size and not is_filter:
+                weights[name] = network.arrays.pop(name)
                 network.become(node, "Placeholder", dtype=dtype, shape=array.shape)
         return weights
 
@@ -215,8 +208,3 @@ def _is_numeric(tensor: protos.Message) -> bool:
     listed = sum(map(len, lists))
     is_padded = listed > 1 and tensors.size_of(tensor) > max(16 * listed, 2**20)
     return dtypes.is_known(dtype) and bool(dtype.size) and not is_padded
-
-
-def _static(network: Network, name: str) -> Shape:
-    shape = network.shape(name)
-    return None if shape is None else tuple(dim if isinstance(dim, int) else None for dim in shape)

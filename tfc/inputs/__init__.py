@@ -1,0 +1,1 @@
+"""From what a caller has (tables, Examples, dicts) to arrays."""

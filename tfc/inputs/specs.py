@@ -1,0 +1,64 @@
+"""What a model takes and gives, and recognising tables without importing their libraries."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
+
+from tfc.handles.dtypes import DType
+from tfc.handles.shapes import Shape, shape_text
+
+if TYPE_CHECKING:
+    from tfc.graphdef.features import Feature
+
+Keys = tuple[str, ...]
+_FRAME_LIBRARIES = ("pandas", "polars", "pyarrow", "geopandas")
+
+
+class TensorSpec(NamedTuple):
+    """An input or output: its key, dtype and shape. None is an unknown size, or unknown rank."""
+
+    name: str
+    dtype: DType
+    shape: Shape
+
+    def __str__(self) -> str:
+        return f"{self.name!r} ({self.dtype}, {shape_text(self.shape)})"
+
+
+class Traits(NamedTuple):
+    """What a caller has to know of a model, beside its inputs and outputs."""
+
+    label: str  # What errors call it.
+    required: Keys  # The inputs that have no default.
+    changes_state: bool  # So a run must not be made twice, or on made-up values.
+    may_wait: bool  # It loops, blocks or is remote, so a run may never end.
+    features: Mapping[str, tuple[Feature, ...]] = {}  # For each input that takes Examples.
+    # The inputs whose default meant training, each with its value for inference.
+    training_flags: Mapping[str, str] = {}
+
+
+class Interface(Protocol):
+    """The side of a Program that takes inputs."""
+
+    @property
+    def inputs(self) -> Mapping[str, TensorSpec]: ...
+    @property
+    def traits(self) -> Traits: ...
+    def spec(self, name: str) -> TensorSpec: ...
+
+
+def is_frame(item: Any) -> bool:
+    """Whether `item` is a DataFrame or an Arrow table."""
+    libraries = (kind.__module__.partition(".")[0] for kind in type(item).__mro__)
+    return hasattr(type(item), "columns") and any(name in _FRAME_LIBRARIES for name in libraries)
+
+
+def is_records(item: Any) -> bool:
+    """Whether `item` is a list of dicts."""
+    return isinstance(item, list | tuple) and bool(item) and isinstance(item[0], Mapping)
+
+
+def has_column_shape(spec: TensorSpec) -> bool:
+    """Whether an input takes one value a row, but with more axes than a column has."""
+    return spec.shape is not None and len(spec.shape) > 1 and set(spec.shape[1:]) == {1}

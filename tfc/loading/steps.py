@@ -1,0 +1,104 @@
+"""A load from top to bottom, for every size and kind of model."""
+
+from __future__ import annotations
+
+import os
+from contextlib import nullcontext
+from typing import TYPE_CHECKING, NamedTuple
+
+from tfc.errors import Said, noting_warnings, warn
+from tfc.formats.fingerprints import LIBRARY
+from tfc.formats.places import portable
+from tfc.formats.records import Source
+from tfc.loading.arguments import LoadArguments
+from tfc.loading.compiling import Compiled, Optimized, compile_part, start
+from tfc.loading.own_graph import OwnGraph, Snapshot
+from tfc.loading.restoring import Prepared
+from tfc.runtime import process
+
+if TYPE_CHECKING:
+    from tfc.formats.source import SourceLike
+    from tfc.loading.cache import Entry
+
+
+class _Stored(NamedTuple):
+    """All that a cache entry holds."""
+
+    prepared: Prepared
+    snapshot: Snapshot
+    compiled: Compiled
+    warnings: list[Said]
+
+
+def load(given: SourceLike, arguments: LoadArguments) -> tuple[OwnGraph, Optimized]:
+    """Return the file's own graph, and what calls run in its place. Raises as `tfc.load` does."""
+    open_libraries(arguments)
+    entry = None
+    if arguments.cache and not arguments.custom_layers:  # No key can stand for a function.
+        from tfc.loading.cache import Entry
+
+        given = portable(given)
+        entry = Entry(arguments.cache, given, arguments)
+        if (stored := entry.read()) and stored.prepared.source.fingerprint.is_current():
+            for message, category in stored.warnings:
+                warn(message, category)
+            own = OwnGraph(stored.prepared, arguments, stored.snapshot)
+            return own, _started(
+                own, stored.compiled, entry, f"Mapped the prepared model from {entry.path}."
+            )
+
+    from tfc.loading.preparing import prepare
+
+    with noting_warnings() as warnings:
+        source = read(given, arguments)
+        try:
+            own = OwnGraph(prepare(source, given, arguments), arguments)
+            # Nothing of the file has been imported or run up to here.
+            compiled, snapshot = own.optimized(compile_part) if arguments.optimize else (None, None)
+            if not isinstance(compiled, Compiled):
+                own.import_and_restore()
+                return own, Optimized.none(compiled)
+            if entry and snapshot and _comes_from_its_files(own.prepared):
+                stored = _Stored(
+                    own.prepared._replace(source=source.record()), snapshot, compiled, warnings
+                )
+                if (stored := entry.write(stored)) is not None:
+                    own.read_from(stored.snapshot)
+                    return own, _started(own, stored.compiled, entry)
+            return own, start(own, compiled)
+        except BaseException:
+            source.close()
+            raise
+
+
+def open_libraries(arguments: LoadArguments) -> None:
+    """Open the libraries of custom ops."""
+    if arguments.op_libraries:
+        from tfc.handles.library import Library
+
+        for path in arguments.op_libraries:
+            Library(path)
+
+
+def read(given: SourceLike, arguments: LoadArguments) -> Source:
+    """Open the model's file, while another core opens libtensorflow."""
+    from tfc.formats.source import open_source
+
+    is_file = isinstance(given, str | os.PathLike) and os.path.exists(given)
+    with process.opening_library() if is_file and not arguments.custom_layers else nullcontext():
+        source = open_source(given, arguments.tags, arguments.checkpoint, arguments.custom_layers)
+    source.fingerprint = source.fingerprint.plus(LIBRARY, arguments.op_libraries)
+    return source
+
+
+def _started(own: OwnGraph, compiled: Compiled, entry: Entry, *notes: str) -> Optimized:
+    optimized = start(own, compiled, entry.path)
+    entry.make_room()
+    return optimized._replace(sentences=[*optimized.sentences, *notes])
+
+
+def _comes_from_its_files(prepared: Prepared) -> bool:
+    """Whether a later load would get the same state, and find the assets where they are now."""
+    files, plan = prepared.source.fingerprint, prepared.restore
+    has_assets = all(os.path.abspath(path) in files.paths for path in plan.assets.values())
+    return has_assets and not plan.varies and files.change() is None

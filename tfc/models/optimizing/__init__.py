@@ -1,1 +1,0 @@
-"""Running a model on an optimised graph of its own, beside the file's."""

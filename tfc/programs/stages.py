@@ -1,0 +1,146 @@
+"""Running an optimised graph: a few stages in turn, each on the engine that takes its ops."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import partial
+from typing import Any, NamedTuple
+
+from numpy import ndarray
+
+from tfc.errors import InvalidArgumentError
+from tfc.handles.convert import Array
+from tfc.handles.shapes import compatible
+from tfc.inputs.specs import Keys, TensorSpec, Traits
+from tfc.programs.program import Feeds, Program, Results
+from tfc.runtime.deadline import Deadline
+from tfc.runtime.feeds import accepted
+
+LITERT, KERNEL, TENSORFLOW = "litert", "kernel", "tensorflow"
+_Run = Callable[[Sequence[Any], float | None], list[Array]]  # On inputs, with a time-out.
+
+
+class Stage(NamedTuple):
+    """A part of what calls run. `engine` is "litert", "kernel" or "tensorflow".
+
+    `ops` counts the graph's ops in it. `cause` says which op kept it from LiteRT, and why.
+    """
+
+    engine: str
+    ops: int
+    cause: str | None = None
+
+    def __str__(self) -> str:
+        ops = f"{self.ops} op{'' if self.ops == 1 else 's'}"
+        return f"{self.engine}: {ops}" + (f", since {self.cause}" if self.cause else "")
+
+
+class Engine(NamedTuple):
+    """A stage that is ready to run. It reads and gives tensors by name."""
+
+    inputs: Sequence[str]
+    outputs: Sequence[str]
+    run: _Run
+    close: Callable[[], None]
+    prepare: Callable[[], None]
+    is_bounded: bool
+    # One that converts and checks its inputs by itself, for one input and one output.
+    run_one: Callable[[Any], Array] | None = None
+
+
+class Stages(Program):
+    """Takes all its inputs, and computes all its outputs. `ends` has the tensor of each key."""
+
+    def __init__(
+        self,
+        inputs: Mapping[str, TensorSpec],
+        outputs: Mapping[str, TensorSpec],
+        traits: Traits,
+        ends: tuple[Sequence[str], Sequence[str]],
+        engines: Sequence[Engine],
+    ) -> None:
+        super().__init__()
+        self.inputs, self.outputs, self.traits = inputs, outputs, traits
+        self.engines, self._keys = engines, tuple(outputs)
+        self._types = [(key, spec.dtype.numpy) for key, spec in inputs.items()]
+        first = engines[0]
+        is_direct = len(engines) == 1 and (first.inputs, first.outputs) == ends
+        # No method, which would keep the weights until the next garbage collection.
+        self._compute = first.run if is_direct else partial(_in_turn, inputs, engines, *ends)
+        if len(inputs) == len(outputs) == 1:
+            (spec,) = inputs.values()
+            self.unary = (is_direct and first.run_one) or partial(
+                _one, self._compute, spec, spec.dtype.numpy
+            )
+
+    def run(
+        self, feeds: Feeds, outputs: Keys | None = None, timeout: float | None = None
+    ) -> Results:
+        values = [
+            x
+            if type(x := feeds[key]) is ndarray and x.dtype is dtype
+            else _accept(self.inputs[key], x)
+            for key, dtype in self._types
+        ]
+        try:
+            results = self._compute(values, timeout)
+        except InvalidArgumentError:
+            _name_misfit(self.inputs.values(), values)
+            raise
+        if len(results) == 1:  # `zip` would add a twentieth to a small model's call.
+            return {self._keys[0]: results[0]}
+        found = dict(zip(self._keys, results, strict=True))
+        return found if outputs is None else {key: found[key] for key in outputs}
+
+    def prepare(self, inputs: Keys | None = None) -> None:
+        for engine in self.engines:
+            engine.prepare()
+
+    def is_bounded(self, inputs: Keys, outputs: Keys | None) -> bool:
+        return all(engine.is_bounded for engine in self.engines)
+
+    def _release(self) -> None:
+        super()._release()
+        for engine in self.engines:
+            engine.close()
+
+
+def _one(compute: _Run, spec: TensorSpec, dtype: Any, value: Array) -> Array:
+    values = (value if value.dtype is dtype else _accept(spec, value),)
+    try:
+        return compute(values, None)[0]
+    except InvalidArgumentError:
+        _name_misfit([spec], values)
+        raise
+
+
+def _in_turn(
+    inputs: Mapping[str, TensorSpec],
+    engines: Sequence[Engine],
+    fed: Sequence[str],
+    fetched: Sequence[str],
+    values: Sequence[Any],
+    timeout: float | None,
+) -> list[Array]:
+    _name_misfit(inputs.values(), values)
+    deadline, known = Deadline(timeout), dict(zip(fed, values, strict=True))
+    for engine in engines:
+        given = [known[name] for name in engine.inputs]
+        known.update(
+            zip(engine.outputs, engine.run(given, deadline.remaining(started=True)), strict=True)
+        )
+    return [known[name] for name in fetched]
+
+
+def _accept(spec: TensorSpec, value: Any) -> Array:
+    return accepted(value, spec.dtype, spec.shape, f"input {spec.name!r}")
+
+
+def _name_misfit(specs: Iterable[TensorSpec], values: Sequence[Array]) -> None:
+    """A wrong shape gets the same words on every engine, and a right one pays for no check."""
+    try:
+        for spec, value in zip(specs, values, strict=True):
+            if not compatible(value.shape, spec.shape):
+                _accept(spec, value)
+    except InvalidArgumentError as error:
+        raise error from None

@@ -1,0 +1,1 @@
+"""Writing models: frozen graphs, SavedModels, and graphs that were edited."""
