@@ -7,6 +7,8 @@
 #include <float.h>
 #include <math.h>
 
+enum { USUAL_COUNT = 5 };
+
 typedef struct {
     const Lrn *job;
     int64_t lines, length;
@@ -86,12 +88,29 @@ INLINE Window window_of(Block block, const float *values, int64_t line, bool mir
 INLINE Floats window_sum(Window window, int64_t at, int64_t n) {
     const float *first = window.first + at;
     Floats sum = load(first, n);
-    if (window.count == 5) // The usual width.
-        UNROLLED for (int i = 1; i < 5; i++) sum += load(first + i * window.step, n);
-    else
-        for (int64_t i = 1; i < window.count; i++)
-            sum += load(first + i * window.step, n);
+    for (int64_t i = 1; i < window.count; i++)
+        sum += load(first + i * window.step, n);
     return sum;
+}
+
+// Along a line: to = sums * alpha + k.
+INLINE void scale_line(float *to, Window window, int64_t length, Floats alpha, Floats k) {
+    EACH_VECTOR(i, n, length, store(to + i, multiply_add(window_sum(window, i, n), alpha, k), n));
+}
+
+// Along a line: dx = x * sums * factor + direct.
+INLINE void gradient_line(float *dx, const float *x, const float *direct, Window window,
+                          Block block, Floats factor) {
+    EACH_VECTOR(i, n, block.length, {
+        Floats shared = load(x + i, n) * window_sum(window, i, n);
+        prefetch(dx + i, block.ahead);
+        store(dx + i, multiply_add(shared, factor, load(direct + i, n)), n);
+    });
+}
+
+// The same window, with a count that the compiler can unroll.
+INLINE Window usual(Window window) {
+    return (Window){window.first, USUAL_COUNT, window.step};
 }
 
 // Sum along all but the last of the window's axes. Gives the one of the two that has the sums.
@@ -132,8 +151,10 @@ static void find_scales(Block block, float *scales, int seat) {
     const Floats alpha = all(job->alpha), k = all(job->k);
     for (int64_t line = 0; line < block.lines; line++, scales += block.length) {
         Window window = window_of(block, squares, line, false);
-        EACH_VECTOR(i, n, block.length,
-                    store(scales + i, multiply_add(window_sum(window, i, n), alpha, k), n));
+        if (window.count == USUAL_COUNT)
+            scale_line(scales, usual(window), block.length, alpha, k);
+        else
+            scale_line(scales, window, block.length, alpha, k);
     }
 }
 
@@ -167,11 +188,10 @@ static void backward(Block block, const float *scales, int seat) {
         const float *x = job->x + block.start + line * block.stride;
         float *dx = job->result + block.start + line * block.stride;
         Window window = window_of(block, terms, line, true);
-        EACH_VECTOR(i, n, block.length, {
-            Floats shared = load(x + i, n) * window_sum(window, i, n);
-            prefetch(dx + i, block.ahead);
-            store(dx + i, multiply_add(shared, factor, load(directs + i, n)), n);
-        });
+        if (window.count == USUAL_COUNT)
+            gradient_line(dx, x, directs, usual(window), block, factor);
+        else
+            gradient_line(dx, x, directs, window, block, factor);
     }
 }
 
