@@ -1,8 +1,10 @@
 """An optimised model stays the same model."""
 
+import gc
 import pickle
 import shutil
 import sys
+import weakref
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -202,3 +204,38 @@ def test_memory_comes_back_and_nothing_stays_on_disk(tmp_path):
         assert psutil.Process().memory_info().rss - before < 30e6
     """
     run_python(code, scratch, env={"TMPDIR": str(scratch)})
+
+
+def two_networks():
+    g = tfc.Graph()
+    a, b = (g.placeholder(tfc.float32, (None, 3), name=name) for name in "ab")
+    factor = g.placeholder_with_default(2.0, (), name="factor")
+    g.identity(a @ W[:3, :2] * factor, name="p"), g.identity(g.tanh(b @ W[:3, :4]), name="q")
+    return tfc.load(g.to_bytes(), outputs=["p", "q"])
+
+
+def test_other_inputs_than_the_usual_ones_get_a_program_of_their_own():
+    x = X[:, :3]
+    with two_networks() as model:
+        assert model.required_inputs == ("a", "b")
+        close(model(x, x)[0], x @ W[:3, :2] * 2)
+        close(model(a=x, b=x, factor=3.0)[0], x @ W[:3, :2] * 3)
+        close(model.run({"b:0": x}, "q:0")["q:0"], np.tanh(x @ W[:3, :4]))
+        assert list(model.run({"b": x, "a": x}, ["q", "p"])) == ["q", "p"]
+        with pytest.raises(tfc.CallError, match="need a value for 'b'"):
+            model.run({"a": x})
+        assert not model._own.is_imported
+        with pytest.raises(tfc.CallError, match="need a value for 'b'"):
+            model.run({"a": x}, "q")
+
+
+def test_a_model_that_is_dropped_goes_without_a_garbage_collection(path):
+    gc.disable()
+    try:
+        model = tfc.load(path)
+        model(X), model(X)
+        program = weakref.ref(model._program.optimized.program)
+        del model
+        assert program() is None
+    finally:
+        gc.enable()

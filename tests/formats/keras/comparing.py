@@ -70,6 +70,7 @@ def save(model, folder, form):
 def run(path, *feeds, **arguments):
     """Load a file with tfc and return its results as a list, feeding by position."""
     with tfc.load(path, **arguments) as model:
+        assert "could not be optimised" not in " ".join(model.optimizations)
         return nest.flatten(model(*feeds))
 
 
