@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 from tfc.capi import protos
 from tfc.formats.fingerprints import Fingerprint
+from tfc.graphdef.structure import Structure
 
 
 class ModelFile(NamedTuple):
@@ -47,6 +48,9 @@ class Source:
         # The tensor of each key, in the model's own order, for a file that has no signatures.
         self.inputs: dict[str, str] = {}
         self.outputs: dict[str, str] = {}
+        # By signature, or under None for those keys, where a call has more than plain tensors.
+        self.structures: dict[str | None, Structure] = {}
+        self.package_ops: dict[str, str | None] = {}  # For each op of a package, why it is lacking.
         self.layers: dict[str, str] = {}  # The result of each layer, by its name.
         self.weights: dict[str, bool] = {}  # The node of each of its weights, and if that trains.
         self.init_ops: list[str] = []  # What gives its other variables their first values.
