@@ -3,6 +3,7 @@
 Give words to run only the jobs whose names hold one: `python -m benchmarks.builders LRN`.
 """
 
+import gc
 import sys
 import time
 from functools import partial
@@ -11,6 +12,8 @@ from typing import NamedTuple
 import numpy as np
 
 import tfc
+import tfc.image  # Importing is no part of a first call.
+import tfc.nn
 from benchmarks.harness import duration, print_table
 from tfc.native import recurrent
 
@@ -198,6 +201,7 @@ def main(words=()):
     import tensorflow as tf
     import torch
 
+    gc.freeze()  # Or a collection of their objects would count as a slow call.
     rng = np.random.default_rng(0)
     rows = [
         measure(job)

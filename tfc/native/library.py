@@ -15,6 +15,7 @@ import numpy.typing as npt
 
 from tfc.cores import usable_cores
 from tfc.errors import InvalidArgumentError, LibraryError, ResourceExhaustedError
+from tfc.native._ffi import ffi
 
 Array: TypeAlias = npt.NDArray[Any]
 # The members of a struct in src/kernels.h, with an array for a pointer and a dict for a struct.
@@ -46,11 +47,9 @@ def opened(variant: str | None = None) -> Build:
         return opened("avx2" if opened("baseline").lib.tfc_has_avx2() else "baseline")
     path = FOLDER / f"{variant}.{'dll' if sys.platform == 'win32' else 'so'}"
     try:
-        from tfc.native._ffi import ffi
-
         # cffi closes a library at exit, under the helper threads in it. ctypes holds it for good.
         ctypes.CDLL(str(path))
-    except (ImportError, OSError) as error:
+    except OSError as error:
         raise LibraryError(
             f"tfc's kernels are not built for this machine: {error}. Install tfc again with pip; "
             "in a checkout, run 'pip install --editable .'."
