@@ -22,6 +22,7 @@ class ModelFile(NamedTuple):
     location: str | None = None  # The path of an HDF5 file, of which `data` is only the start.
     weights: str | None = None  # What `checkpoint=` names, unpacked, if it is Keras's.
     custom_layers: Mapping[str, Callable[..., Any]] | None = None
+    outputs: list[str] | None = None  # A Keras layer that these do not need may be left out.
 
 
 class Source:

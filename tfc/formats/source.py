@@ -58,13 +58,15 @@ def open_source(
     tags: list[str] | None = None,
     checkpoint: PathLike | None = None,
     custom_layers: Mapping[str, Callable[..., Any]] | None = None,
+    outputs: list[str] | None = None,
 ) -> Source:
     """Find and parse the graph. Raises `ModelFormatError` or `MissingFileError`."""
     locator = Locator()
     try:
         recording = fingerprints.Recording((given, checkpoint), locator.is_temporary)
         with recording.listening():
-            file = locator.find_graph(given, tags)._replace(custom_layers=custom_layers)
+            file = locator.find_graph(given, tags)
+            file = file._replace(custom_layers=custom_layers, outputs=outputs)
             source = _with_weights(file, checkpoint, locator)
         source.fingerprint = recording.finish()
     except BaseException as error:

@@ -60,7 +60,7 @@ def save(model, folder, form):
         warnings.simplefilter("ignore")
         if form == "json":
             path.write_text(model.to_json())
-            is_old = type(model).__module__.startswith("tf_keras")
+            is_old = any(kind.__module__.startswith("tf_keras") for kind in type(model).__mro__)
             model.save_weights(str(folder / ("net.h5" if is_old else "net.weights.h5")))
         else:
             model.save(str(path))

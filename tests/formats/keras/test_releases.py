@@ -122,12 +122,42 @@ def test_output_padding_follows_from_the_recorded_shapes(
 
 
 @pytest.mark.filterwarnings("ignore:.*rms_scaling")
-@pytest.mark.parametrize(
-    "options", [{}, {"center": False}, {"scale": False}, {"rms_scaling": True}]
-)
+@pytest.mark.parametrize("options", [{}, {"center": False, "scale": False}, {"rms_scaling": True}])
 def test_rms_scaling_follows_from_the_weights(keras3, tmp_path, options):
     model = model_of(keras3, keras3.layers.LayerNormalization(**options), MASKED)
     assert_gives(model(MASKED), saved_without(model, tmp_path, "rms_scaling"), MASKED)
+
+
+@pytest.mark.filterwarnings("ignore:.*rms_scaling")
+@pytest.mark.parametrize("is_rms", [False, True])
+@pytest.mark.parametrize("without", ["center", "scale"])
+def test_rms_scaling_is_asked_for_where_the_weights_fit_both(keras3, tmp_path, without, is_rms):
+    step = keras3.layers.LayerNormalization(**{without: False}, rms_scaling=is_rms)
+    model = model_of(keras3, step, MASKED)
+    folder = saved_without(model, tmp_path, "rms_scaling")
+    refused(folder, "rms_scaling=False or True")
+    (result,) = run(folder, MASKED, custom_layers={step.name: {"rms_scaling": is_rms}})
+    np.testing.assert_allclose(result, model(MASKED), atol=1e-5)
+
+
+@pytest.mark.parametrize("layout", ["channels_last", "channels_first"])
+def test_the_layout_of_a_scale_for_each_channel(keras3, tmp_path, layout):
+    def rescale(x):
+        return keras3.layers.Rescaling([1.0, 2.0, 3.0])(x)
+
+    x, is_first = values(2, 3, 3, 3), layout == "channels_first"
+    keras3.config.set_image_data_format(layout)
+    try:
+        open_sizes = (3, None, None) if is_first else (None, None, 3)
+        check(keras3, tmp_path, rescale, x, shapes=[open_sizes])
+        check(keras3, tmp_path, lambda x: keras3.layers.ZeroPadding2D()(rescale(x)), x)
+        model = model_of(keras3, rescale, x)
+        path, expected = save(model, tmp_path, "keras"), model(x)
+    finally:
+        keras3.config.set_image_data_format("channels_last")
+    refused(path, "data_format='channels_last' or 'channels_first'")
+    (result,) = run(path, x, custom_layers={"Rescaling": {"data_format": layout}})
+    np.testing.assert_allclose(result, expected, atol=1e-5)
 
 
 @pytest.mark.parametrize(

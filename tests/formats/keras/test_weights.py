@@ -144,10 +144,27 @@ def test_lora(keras3, tmp_path):
 
 @pytest.mark.filterwarnings("ignore:.*were skipped")
 @pytest.mark.parametrize("form", VERSIONED)
-@pytest.mark.parametrize("mode", ["float8", "int8"])
-def test_quantised_attention_is_refused(keras3, tmp_path, mode, form):
+@pytest.mark.parametrize("mode", ["float8", "int4"])
+def test_attention_quantised_other_than_to_int8_is_refused(keras3, tmp_path, mode, form):
     attention = keras3.layers.MultiHeadAttention(2, 3)
     model = model_of(keras3, lambda x: attention(x, x), values(2, 4, 6))
     model.quantize(mode)
     with pytest.raises(tfc.ModelFormatError, match="is quantised"):
         tfc.load(save(model, tmp_path, form))
+
+
+@pytest.mark.filterwarnings("ignore:.*were skipped")
+@pytest.mark.parametrize("use_bias", [True, False])
+def test_int8_attention(keras3, tmp_path, use_bias):
+    layers, x = keras3.layers, values(2, 4, 6)
+
+    def function(x):
+        x = layers.MultiHeadAttention(2, 3, use_bias=use_bias)(x, x)
+        x = layers.GroupQueryAttention(3, 4, 2, use_bias=use_bias)(x, x)
+        x = layers.EinsumDense("abc,cde->abde", (4, 2, 3), "relu", "de" if use_bias else None)(x)
+        x = layers.EinsumDense("abcd,cde->aeb", (5, 4))(x)
+        return layers.EinsumDense("...b,bc->...c", 3)(x)
+
+    model = model_of(keras3, function, x)
+    model.quantize("int8")
+    compare(model, tmp_path, x, formats=VERSIONED, atol=1e-4)

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from tfc.capi import protos
 from tfc.errors import Error, ModelFormatError, listing
-from tfc.formats.keras import configs, keras_1, topology
+from tfc.formats.keras import configs, custom, keras_1, topology
 from tfc.formats.keras.layer import MALFORMED, Build, CustomLayers, Layer
+from tfc.formats.keras.layers.models import Unbuilt
 from tfc.formats.keras.releases import Release
 from tfc.formats.keras.weights import Weights
 from tfc.formats.records import Source
@@ -27,22 +28,22 @@ class Saved(NamedTuple):
     writers: list[Release]
 
 
-def assemble(saved: Saved, label: str, kind: str, custom: CustomLayers) -> Source:
-    """Build the graph for inference. Raises `ModelFormatError`."""
-    build = Build(label, saved.writers, custom)
+def assemble(
+    saved: Saved, label: str, kind: str, given: CustomLayers, wanted: Sequence[str] | None = None
+) -> Source:
+    """Build the graph for inference, less any refused layer that the `wanted` outputs do not need.
+
+    Raises `ModelFormatError`.
+    """
+    build = Build(label, saved.writers, given)
+    build.unbuilt = {} if wanted else None
     with build.graph:
         try:
+            entries = configs.entries_in(saved.entry)
             if build.version < (2, 1):
-                keras_1.state_layouts(configs.entries_in(saved.entry))
-            spec = configs.spec_of(saved.entry, build.version)
-            if spec.class_name not in configs.MODELS:
-                raise ModelFormatError(
-                    f"{label} holds a {spec.saved_class}, not a Sequential or functional model, so "
-                    "what it computes is in Python code. With that code, export it from Keras as a "
-                    "SavedModel, and load that."
-                )
-            model = Layer(build, spec, saved.weights)
-            model.path = ""
+                keras_1.state_layouts(entries)
+            build.layouts = {str(entry["config"].get("data_format")) for entry in entries}
+            model = _model(build, saved)
             inputs, x = _inputs(model, saved.entry)
             build.has_masked_branches = len(inputs) > 1 and configs.makes_masks(saved.entry)
             outputs = _outputs(model, model(x))
@@ -52,6 +53,7 @@ def assemble(saved: Saved, label: str, kind: str, custom: CustomLayers) -> Sourc
             raise ModelFormatError(
                 f"{label} has a config that Keras does not write ({type(error).__name__}: {error})"
             ) from error
+        _check_built(build, wanted or (), outputs)
         _check_all_used(build)
         if states := build.graph.variables:
             build.graph.group([state.initializer for state in states], name="reset_states")
@@ -65,6 +67,8 @@ def assemble(saved: Saved, label: str, kind: str, custom: CustomLayers) -> Sourc
         source.inputs = {key: final(tensor) for key, tensor in inputs.items()}
         source.init_ops = [variable.initializer.name for variable in build.graph.variables]
         source.outputs = {key: final(tensor) for key, tensor in outputs.items()}
+        if not outputs:  # All were left out, but without any the inputs would lose their keys.
+            source.outputs = dict(source.inputs)
     source.layers = {name: f"{node}:0" for name, node in build.named.items()}
     source.weights = {renamed.get(name, name): trains for name, (_, trains) in build.arrays.items()}
     for layer in build.layers:
@@ -73,17 +77,35 @@ def assemble(saved: Saved, label: str, kind: str, custom: CustomLayers) -> Sourc
     return source
 
 
+def _model(build: Build, saved: Saved) -> Layer:
+    spec = configs.spec_of(saved.entry, build.version)
+    is_supplied = build.custom.keys() & {spec.name, spec.saved_class}
+    if spec.class_name not in configs.MODELS and not is_supplied:
+        raise ModelFormatError(
+            f"{build.label} holds a {spec.saved_class}, not a Sequential or functional model, so "
+            "what it computes is in Python code. With that code, export it from Keras as a "
+            f"SavedModel. Or say what it computes: custom_layers={{{spec.saved_class!r}: lambda x, "
+            f"config, weights: ...}}. {custom.describe(spec, saved.weights)}"
+        )
+    model = Layer(build, spec, saved.weights)
+    model.path = ""
+    return model
+
+
 def _inputs(model: Layer, entry: Mapping[str, Any]) -> tuple[dict[str, Output], Any]:
     """Return the placeholders by key, and in the form that the model takes."""
+    if model.class_name not in configs.MODELS:
+        return _recorded_inputs(model, entry)
+    layers = model.config["layers"]
     if model.class_name == "Functional":
-        wanted = topology.decode(model["input_layers"])
-        entries = {item.get("name") or item["config"]["name"]: item for item in model["layers"]}
+        wanted = topology.decode(model.config["input_layers"])
+        entries = {item.get("name") or item["config"]["name"]: item for item in layers}
         found = {}
         for key, reference in _keyed(wanted):
             spec = configs.spec_of(entries[reference.layer], model.version)
             found[key] = _placeholder(model, reference.layer, spec.config)
         return found, nest.pack_like(wanted, found.values())
-    first = configs.spec_of(model["layers"][0], model.version)
+    first = configs.spec_of(layers[0], model.version)
     if first.class_name == "DenseFeatures":
         from tfc.formats.keras.layers import feature_columns
 
@@ -94,6 +116,36 @@ def _inputs(model: Layer, entry: Mapping[str, Any]) -> tuple[dict[str, Output], 
     name, config = _first_input(model, entry)
     x = _placeholder(model, name, config)
     return {name: x}, x
+
+
+def _recorded_inputs(model: Layer, entry: Mapping[str, Any]) -> tuple[dict[str, Output], Any]:
+    """A subclassed model may record the shapes that built it, though never their dtypes."""
+    built = configs.plain(entry.get("build_config") or {})
+    several = list(built.get("shapes_dict", {}).values())
+    shapes = built.get("input_shape") or (several[0] if len(several) == 1 else several)
+    shapes = model.build.config_of(_input_spec("input", {})).get("batch_shape") or shapes
+    if not shapes:
+        raise ModelFormatError(
+            f"{model.build.label} does not state the shape of its input. Add that, as in "
+            "custom_layers={'input': {'batch_shape': [None, 28, 28], 'dtype': 'float32'}}; for "
+            "several inputs, give a list or dict of shapes."
+        )
+    found: dict[str, Output] = {}
+
+    def made(item: Any, key: str) -> Any:
+        if isinstance(item, Mapping):
+            return {name: made(part, name) for name, part in item.items()}
+        if any(isinstance(part, list | tuple | Mapping) for part in item):
+            return [made(part, f"{key}_{i}") for i, part in enumerate(item)]
+        config = model.build.config_of(_input_spec(key, {"batch_shape": [None, *item[1:]]}))
+        found[key] = _placeholder(model, key, config)
+        return found[key]
+
+    return found, made(shapes, "input")
+
+
+def _input_spec(name: str, config: Mapping[str, Any]) -> configs.Spec:
+    return configs.Spec("InputLayer", {**config, "name": name}, "InputLayer", "", (), None)
 
 
 def _first_input(model: Layer, entry: Mapping[str, Any]) -> tuple[str, Mapping[str, Any]]:
@@ -161,18 +213,32 @@ def _distinct(keys: list[str]) -> list[str]:
 
 def _outputs(model: Layer, result: Any) -> dict[str, Output]:
     leaves = nest.flatten(result)
-    if model.class_name == "Functional":
-        keys = [key for key, _ in _keyed(topology.decode(model["output_layers"]))]
+    ends = topology.decode(model.config.get("output_layers", []))
+    if len(nest.flatten(ends)) == len(leaves):
+        keys = [key for key, _ in _keyed(ends)]
     elif isinstance(result, dict) and len(result) == len(leaves):
         keys = list(result)
     else:
-        keys = _distinct([[*model.cache["layers"]][-1]] * len(leaves))
-    halves, graph = model.build.halves, model.graph
-    leaves = [
-        graph.cast(x, dtypes.float16, name=f"{x.operation.name}/half") if x in halves else x
-        for x in leaves
-    ]
-    return dict(zip(keys, leaves, strict=True))
+        keys = _distinct([[*model.cache.get("shares", ["output"])][-1]] * len(leaves))
+    build, found = model.build, {}
+    for key, y in zip(keys, leaves, strict=True):
+        if isinstance(y, Unbuilt):
+            build.unbuilt = {**(build.unbuilt or {}), key: y.error}
+        elif y in build.halves:
+            found[key] = model.graph.cast(y, dtypes.float16, name=f"{y.operation.name}/half")
+        else:
+            found[key] = y
+    return found
+
+
+def _check_built(build: Build, wanted: Sequence[str], outputs: Mapping[str, Output]) -> None:
+    """Raise the refusal of a layer that a wanted output needs."""
+    for name in wanted:
+        name = name.partition(":")[0]
+        for key, error in (build.unbuilt or {}).items():
+            is_meant = key == name or (key.endswith(f"/{name}") and name not in build.named)
+            if is_meant and name not in outputs:
+                raise error
 
 
 def _check_all_used(build: Build) -> None:

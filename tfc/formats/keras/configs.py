@@ -26,6 +26,20 @@ _CLASSES = {
 
 # The layers of keras.applications, which Keras 2 registers as a user's would be.
 _APPLICATIONS = ("CustomScaleLayer", "LayerScale", "StochasticDepth")
+# The layers of tensorflow-model-optimization, each with the option that tells it from a namesake.
+_OPTIMIZATION = {
+    "PruneLowMagnitude": "pruning_schedule",
+    "QuantizeAnnotate": "quantize_config",
+    "QuantizeLayer": "quantizer",
+    "QuantizeWrapper": "quantize_config",
+    "QuantizeWrapperV2": "quantize_config",
+}
+_TFMOT = "tensorflow_model_optimization"
+_OF_MODELS = (
+    *("name", "trainable", "dtype", "layers", "input_layers", "output_layers"),
+    "build_input_shape",
+)
+_DROPOUT = {"name", "trainable", "dtype", "rate", "noise_shape", "seed"}
 _OPERATIONS = re.compile(r"keras(_core)?(\.src)?\.(ops|operations|activations|quantizers)\b")
 
 
@@ -52,7 +66,10 @@ def spec_of(entry: Mapping[str, Any], version: tuple[int, ...]) -> Spec:
     config = entry.get("config") or {}
     if isinstance(config, list):  # A Sequential before Keras 2.2.3.
         config = {"layers": config, "name": entry.get("name") or "sequential"}
-    class_name = _CLASSES.get(saved, saved)
+    is_subclass = saved == "Model" and "layers" not in config
+    class_name = saved if is_subclass else _CLASSES.get(saved, saved)
+    if class_name not in (*MODELS, "Pipeline") and (kind := _kind_of_model(config)):
+        class_name, config = kind, {key: config[key] for key in config if key in _OF_MODELS}
     if class_name == "Sequential" and keras_1.begins_with_merge(config["layers"]):
         config = {"name": config.get("name"), **keras_1.as_functional(config["layers"])}
         class_name = "Functional"
@@ -61,6 +78,10 @@ def spec_of(entry: Mapping[str, Any], version: tuple[int, ...]) -> Spec:
     config = {key: plain(value) for key, value in config.items()}
     if _is_operation(entry, version):
         class_name = f"ops.{saved}"
+    elif saved == "FixedDropout" and config.keys() == _DROPOUT:  # The efficientnet package's.
+        class_name = "Dropout"
+    elif _OPTIMIZATION.get(saved) in config and module.partition(".")[0] in ("", _TFMOT):
+        class_name = f"tfmot>{saved}"
     elif _is_foreign(entry) and not _is_of_applications(entry):
         class_name = str(entry.get("registered_name") or entry["class_name"])
         class_name = class_name if ">" in class_name else f"{module}>{class_name}"
@@ -113,6 +134,16 @@ def makes_masks(entry: Mapping[str, Any]) -> bool:
     """Whether a model has a layer that starts a mask."""
     entries = entries_in(entry)
     return any(e["class_name"] == "Masking" or e["config"].get("mask_zero") for e in entries)
+
+
+def _kind_of_model(config: Mapping[str, Any]) -> str | None:
+    """A subclass that Keras saves with its layers was made of them, to train in its own way."""
+    layers = config.get("layers")
+    if not (isinstance(layers, list) and layers and all(isinstance(e, dict) for e in layers)):
+        return None
+    if config.keys() >= {"input_layers", "output_layers"}:
+        return "Functional"
+    return "Sequential" if layers[0].get("class_name") == "InputLayer" else None
 
 
 def _is_foreign(entry: Mapping[str, Any]) -> bool:

@@ -23,6 +23,7 @@ from tfc.graphdef import limits, sniffing
 
 # The state of a random generator, which Keras 2 lists among the weights of augmentation layers.
 _RANDOM_STATE = re.compile(r"(.*/)?(StateVar(_\d+)?|random_\w+/(.*/)?Variable(_\d+)?):0")
+_TOP_LEVEL = "top_level_model_weights"
 
 
 def read_hdf5(file: ModelFile) -> Source:
@@ -31,7 +32,7 @@ def read_hdf5(file: ModelFile) -> Source:
         opened = stack.enter_context(closing(hdf5.File(file.location or file.data, file.label)))
         config = opened.text("", "model_config")
         if config is None:
-            raise _no_architecture(opened, file.label)
+            return _supplied(file, opened)
         entry = parse_json(config, file.label)
         if file.weights is not None:
             weights = _weights_in(stack, file.weights, file.weights)
@@ -105,7 +106,7 @@ def _assemble(
     version = stated.get("keras_version") or entry.get("keras_version")
     writers = releases.writers(version, entry, weights.backend or stated.get("backend"))
     saved = Saved(entry, weights, writers)
-    return assemble(saved, file.label, kind, file.custom_layers or {})
+    return assemble(saved, file.label, kind, file.custom_layers or {}, file.outputs)
 
 
 def _check_depth(entry: Any, label: str) -> None:
@@ -119,17 +120,24 @@ def _check_depth(entry: Any, label: str) -> None:
         )
 
 
-def _no_architecture(opened: hdf5.File, label: str) -> ModelFormatError:
-    if _lists_layers(opened) is None and not any(map(_is_variable, opened.paths)):
-        return ModelFormatError(
+def _supplied(file: ModelFile, opened: hdf5.File) -> Source:
+    """Return the model of weights alone, if `custom_layers=` has a function for it."""
+    label, is_listed = file.label, _lists_layers(opened) is not None
+    if not is_listed and not any(map(_is_variable, opened.paths)):
+        raise ModelFormatError(
             f"{label} is an HDF5 file, but no Keras model. It holds: "
             f"{listing(path for path in opened.paths if '/' not in path)}."
         )
-    return ModelFormatError(
-        f"{label} holds Keras weights alone, as save_weights writes them, and no architecture. "
-        "Load the architecture (the JSON of to_json) and pass this file as checkpoint=, or save "
-        "the whole model with model.save."
-    )
+    if not callable((file.custom_layers or {}).get("Model")) or file.weights is not None:
+        raise ModelFormatError(
+            f"{label} holds Keras weights alone, as save_weights writes them, and no architecture. "
+            "Load the architecture (the JSON of to_json) and pass this file as checkpoint=, or "
+            "save the whole model with model.save. Or say what it computes: "
+            "custom_layers={'Model': lambda x, config, weights: ...}."
+        )
+    weights = _weights_of(opened, label) if is_listed else Tree(_archive([opened], label))
+    stated = {"keras_version": opened.text("", "keras_version") or releases.NEWEST}
+    return _assemble(file, "Keras", {"class_name": "Model", "config": {}}, weights, stated)
 
 
 def _open(stack: ExitStack, path: str, label: str | None = None) -> hdf5.File:
@@ -162,6 +170,12 @@ def _weights_in(stack: ExitStack, path: str, label: str) -> Weights:
         files = [_open(stack, path, label)]
         if _lists_layers(files[0]) is not None:
             return _weights_of(files[0], label)
+    archive = _archive(files, label)
+    archive.asset = partial(_asset, path, label)
+    return Tree(archive)
+
+
+def _archive(files: list[hdf5.File], label: str) -> Archive:
     arrays, groups = {}, []
     for file in files:
         for stored in file.paths:
@@ -170,9 +184,7 @@ def _weights_in(stack: ExitStack, path: str, label: str) -> Weights:
                 arrays[name] = file.stored(stored, name)
             else:
                 groups.append(name)
-    archive = Archive(arrays, groups, label)
-    archive.asset = partial(_asset, path, label)
-    return Tree(archive)
+    return Archive(arrays, groups, label)
 
 
 def _is_variable(path: str) -> bool:
@@ -192,7 +204,7 @@ def _weights_of(opened: hdf5.File, label: str) -> Weights:
     root, layers = _lists_layers(opened) or ("", [])
     parents = {path.rpartition("/")[0] for path in opened.paths}
     groups: dict[str, list[Stored]] = {}
-    for layer in layers:
+    for layer in (*layers, _TOP_LEVEL):
         group = f"{root}/{layer}" if root else layer
         names = opened.names(group, "weight_names") if group in parents else []
         if names is None:  # The earliest files only number them.
@@ -201,7 +213,8 @@ def _weights_of(opened: hdf5.File, label: str) -> Weights:
                 names.append(f"param_{len(names)}")
         kept = (name for name in names if not _RANDOM_STATE.fullmatch(name))
         groups[layer] = [opened.stored(f"{group}/{name}", name) for name in kept]
-    weights = Groups(groups)
+    own = groups.pop(_TOP_LEVEL)
+    weights = Groups(groups, own)
     weights.backend = opened.text(root, "backend")
     # Keras 1 does not say, but only TensorFlow ends a weight's name in ":0".
     if not weights.backend and weights.left:
@@ -238,6 +251,9 @@ class _Absent(Weights):
             f"{self._label} is a Keras architecture, and its weights are not beside it under a "
             "name like its own. Name their file with checkpoint=."
         )
+
+    def part(self, path: str, stored: Any) -> Weights:
+        return self
 
     def of_layers(self, specs: Any) -> list[Weights]:
         return [self] * len(specs)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NoReturn, TypeAlias
 
 import numpy as np
@@ -10,11 +10,13 @@ import numpy as np
 from tfc.errors import Error, ModelFormatError, listing
 from tfc.formats.keras import configs, releases, rules
 from tfc.formats.keras.configs import Spec
+from tfc.formats.keras.topology import flatten
 from tfc.formats.keras.weights import Sizes, Weights
 from tfc.graph import building, nest
 from tfc.graph.graph import Graph
 from tfc.graph.operation import Output
 from tfc.graph.scopes import as_name
+from tfc.graphdef import limits
 from tfc.handles import dtypes, shapes
 from tfc.handles.convert import Array
 from tfc.handles.dtypes import DType
@@ -35,39 +37,56 @@ class Build:
         self.graph = Graph()
         self.masks: dict[Output, Output] = {}
         self.arrays: dict[str, tuple[Array, bool]] = {}  # By node: the value, and if it trains.
+        self.stand_ins: dict[int, tuple[Array, Output]] = {}  # Of what `custom_layers=` is given.
         self.results: dict[str, list[Output]] = {}  # By the name that their node will have.
         self.named: dict[str, str] = {}  # The node of each layer, as in "model/layer".
         self.layers: list[Layer] = []
+        # Why each layer was left out, by its names; None where every layer must be built.
+        self.unbuilt: dict[str, ModelFormatError] | None = None
+        self.layouts: set[str] = set()  # Each `data_format` that the file states.
         self.halves: set[Output] = set()  # The results that Keras has in float16.
         self.calls = 0
         self.last_mask: Output | None = None  # That a layer was called with.
         self.has_masked_branches = False
+
+    def config_of(self, spec: Spec) -> dict[str, Any]:
+        """Return a layer's config, with the options that the user states for it."""
+        config = dict(spec.config)
+        for key in (spec.saved_class, spec.class_name, spec.name):
+            if isinstance(options := self.given.get(key), Mapping):
+                config.update(options)
+        return config
 
 
 class Layer:
     """One layer of a file. `layer[key]` is an option, and calling it adds its ops."""
 
     def __init__(
-        self, build: Build, spec: Spec, weights: Weights, parent: Layer | None = None
+        self,
+        build: Build,
+        spec: Spec,
+        weights: Weights,
+        parent: Layer | None = None,
+        rule: rules.Rule | None = None,
     ) -> None:
         self.build, self.spec, self.weights = build, spec, weights
         self.graph = build.graph
         self.version = build.version  # Of the Keras that wrote the file, such as (2, 2, 4).
-        self.name, self.class_name, self.config = spec.name, spec.class_name, dict(spec.config)
-        for key in (spec.saved_class, self.class_name, self.name):
-            if isinstance(options := build.given.get(key), Mapping):
-                self.config.update(options)
+        self.name, self.class_name = spec.name, spec.class_name
+        self.config = dict(spec.config) if rule else build.config_of(spec)
         self.subject = f"the {spec.saved_class} layer {self.name!r} in {build.label}"
         self.recorded: Sizes | None = None  # The shape of this call's result, if the file has it.
         self.trainable: bool = spec.config.get("trainable") is not False
         self.path = as_name(self.name)  # Where its weights lie in the graph.
         self.full_name = self.name
+        # What a wrapper does to each weight of this layer, given with its name.
+        self.adjust: Callable[[str, Output], Output] | None = None
         if parent is not None:
-            self.full_name = f"{parent.full_name}/{self.name}" if parent.path else self.name
+            self.full_name, self.adjust = parent.name_within(self.name), parent.adjust
             self.trainable &= parent.trainable
             self.path = f"{parent.path}/{self.path}" if parent.path else self.path
         self.cache: dict[Any, Any] = {}  # What a rule keeps for a shared layer's next call.
-        self.rule = self._find_rule()
+        self.rule = rule or self._find_rule()
         if unknown := self.rule.not_understood(self.config):
             stated = listing(f"{key}={self.config[key]!r:.80}" for key in unknown)
             self.refuse(f"has options that tfc does not understand: {stated}")
@@ -92,6 +111,39 @@ class Layer:
         except (Error, *MALFORMED) as error:
             cause = error if isinstance(error, Error) else f"{type(error).__name__}: {error}"
             raise ModelFormatError(f"{self.subject} cannot be built: {cause}") from error
+
+    def name_within(self, name: str) -> str:
+        """Return the full name of a layer in this one."""
+        return f"{self.full_name}/{name}" if self.path else name
+
+    def next_node(self, name: str) -> str:
+        """Return the name of the node for the next call of a layer in this one."""
+        build, prefix = self.build, building.scope(self.graph).prefix
+        build.calls += 1
+        if build.calls > limits.LAYER_CALLS:
+            raise ModelFormatError(
+                f"{build.label} calls layers more than {limits.LAYER_CALLS} times, the limit"
+            )
+        nodes: list[str] = self.cache.setdefault(("calls", prefix, name), [])
+        if nodes:
+            nodes.append(f"{nodes[0]}/call_{len(nodes) + 1}")
+        else:
+            nodes.append(prefix + building.unique_name(self.graph, as_name(name)))
+        return nodes[-1]
+
+    def call_as(self, node: str, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+        """Call the layer in a scope of its own, and note its results under that name."""
+        build, graph = self.build, self.graph
+        with building.scoped(graph, prefix=f"{node}/"):
+            result = self(*args, **kwargs)
+        tensors = [x for x in flatten(result) if isinstance(x, Output)]
+        if tensors and building.target(graph) is graph:
+            build.results[node] = tensors
+            is_taken = self.full_name in build.named or self.full_name in (build.unbuilt or ())
+            build.named[node if is_taken else self.full_name] = node
+        if configs.policy_of(self.config) in ("float16", "mixed_float16"):
+            build.halves.update(x for x in tensors if x.dtype is dtypes.float32)
+        return result
 
     def has(self, habit: releases.Habit) -> bool:
         """Whether the Keras that wrote the file does this. Ask only where the answer matters."""
@@ -167,12 +219,15 @@ class Layer:
             if array.dtype.kind not in "fiub":
                 self.refuse(f"has a weight {name!r} of {array.dtype}, not of numbers")
             dtype = self.dtype if array.dtype.kind == "f" else dtypes.as_dtype(array.dtype)
-            # A stand-in: the array goes straight into the message, and so is copied only once.
+            _, tensor = self.build.stand_ins.get(id(array), (None, None))
             with building.outermost(self.graph), building.scoped(self.graph, prefix=""):
-                tensor = self.graph.placeholder(dtype, array.shape, as_name(f"{self.path}/{name}"))
+                if tensor is None or tensor.dtype is not dtype:
+                    # A stand-in: the array goes straight into the message, and so is copied once.
+                    node = as_name(f"{self.path}/{name}".lstrip("/"))
+                    tensor = self.graph.placeholder(dtype, array.shape, node)
+                self.cache["weight", name] = self.adjust(name, tensor) if self.adjust else tensor
             trains = trainable and self.trainable and dtype.is_floating
             self.build.arrays[tensor.operation.name] = np.asarray(array, dtype.numpy), trains
-            self.cache["weight", name] = tensor
         weight: Output = self.cache["weight", name]
         return weight
 
@@ -221,7 +276,10 @@ class Layer:
     def _find_rule(self) -> rules.Rule:
         from tfc.formats.keras import custom
 
-        return custom.rule_for(self) or rules.find(self.class_name) or custom.refuse(self)
+        if own := custom.rule_for(self):
+            return own
+        is_namesake = releases.is_namesake(self.spec, self.build.writers[-1])
+        return (None if is_namesake else rules.find(self.class_name)) or custom.refuse(self)
 
     def _apply(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         rule = self.rule

@@ -101,6 +101,29 @@ STARTS_AT_ZERO = Habit(
     lambda r: r.on_theano or r.version >= (2, 2, 5) or _is_tf_keras(r, (2, 2, 4))
 )
 
+# What the constructors do unless told otherwise, which matters for `weights.layer`.
+GATES_BY_SIGMOID = Habit(lambda r: r.version >= (2, 3) or FREEZES_STATISTICS.of(r))
+GATES_IMAGES_BY_SIGMOID = _since(3)
+RESETS_AFTER = Habit(lambda r: r.version >= (3,) or FREEZES_STATISTICS.of(r))
+
+# Names that people also give to layers of their own. For each, the release of tf.keras or Keras 3
+# that brought it, and an option that Keras always saves.
+_COMMON_NAMES = {
+    "Attention": ((2, 2, 4), "use_scale"),
+    "AdditiveAttention": ((2, 2, 4), "use_scale"),
+    "GroupNormalization": ((2, 11), "groups"),
+    "GroupedQueryAttention": ((3,), "head_dim"),
+    "GroupQueryAttention": ((3,), "head_dim"),
+    "LayerNormalization": ((2, 2, 4), "axis"),
+    "MultiHeadAttention": ((2, 4), "key_dim"),
+    "Normalization": ((2, 2, 4), "axis"),
+    "RMSNormalization": ((3, 9), "axis"),
+    "SpectralNormalization": ((2, 13), "power_iterations"),
+    "StochasticDepth": ((2, 9), "drop_path_rate"),
+    "UnitNormalization": ((2, 9), "axis"),
+}
+
+NEWEST = "3.16.0"
 # The first release of each run of Keras 3 within which no habit changes.
 _KERAS_3 = (0, 1, 4, 6, 8, 10, 12, 16)
 
@@ -131,6 +154,17 @@ def writers(stated: Any, entry: Mapping[str, Any], backend: str | None) -> list[
     # Where no weights tell, it is the default of the time.
     is_theano = backend in ("theano", "not tensorflow") if backend else version < (1, 1)
     return [Release(version, "keras", is_theano)]
+
+
+def is_namesake(spec: configs.Spec, writer: Release) -> bool:
+    """Whether a class that is named like one of Keras's cannot be that. HDF5 has no modules."""
+    if spec.module or spec.class_name not in _COMMON_NAMES:
+        return False
+    first, option = _COMMON_NAMES[spec.class_name]
+    if writer.version < first or (writer.family == "keras" and writer.version < (3,)):
+        return True
+    is_omitted = option == "use_scale" and _is_early_tf_keras(writer)
+    return option not in spec.config and not is_omitted
 
 
 def _spelled_like(text: str) -> list[int]:

@@ -80,6 +80,8 @@ _MODULES = (
     "text",
     "audio",
     "feature_columns",
+    "addons",
+    "compression",
 )
 _RULES: dict[str, Rule] = {}
 _SIGNATURES: dict[Callable[..., Any], inspect.Signature] = {}

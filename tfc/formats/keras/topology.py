@@ -33,6 +33,15 @@ def references_in(value: Any) -> list[Reference]:
     return [leaf for leaf in nest.flatten(value) if isinstance(leaf, Reference)]
 
 
+def flatten(value: Any) -> list[Any]:
+    """Return the leaves of a nest as Keras numbers them: a dict's by sorted key."""
+    if isinstance(value, dict):
+        value = [value[key] for key in sorted(value)]
+    if isinstance(value, list | tuple):
+        return [leaf for item in value for leaf in flatten(item)]
+    return [value]
+
+
 def calls_of(entry: Mapping[str, Any], spec: configs.Spec) -> list[Call]:
     """Return the calls of a layer, from its `inbound_nodes`."""
     calls = []

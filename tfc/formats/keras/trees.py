@@ -17,7 +17,7 @@ class Archive:
     """What a .keras file holds beside its config, by path."""
 
     def __init__(self, arrays: Mapping[str, Stored], groups: Sequence[str], label: str) -> None:
-        self.arrays, self.label = arrays, label
+        self.arrays, self.label = dict(arrays), label
         self.asset: Callable[[str], bytes | None] = lambda path: None
         self.children: dict[str, dict[str, None]] = defaultdict(dict)
         self.wrapped: dict[str, str] = {}  # Where a wrapper's layer is, which may be elsewhere.
@@ -150,9 +150,11 @@ class Tree(Weights):
         return [*self.left, *(item for tree in self._children.values() for item in tree.unused())]
 
     def everything(self, layer: str) -> tuple[list[tuple[str, Stored]], bool]:
-        found, self.left = [("", item) for item in self.left], []
+        found, self.left = [("", item.kept()) for item in self.left], []
+        self._archive.arrays.update({item.name: item for _, item in found})
         children, holders, is_ordered = self._archive.children.get(self._path, {}), [], True
-        for name in sorted(children.keys() - {"vars"}, key=_natural_order):
+        others = {"vars"} if self._path else {"vars", *_FOR_TRAINING}
+        for name in sorted(children.keys() - others, key=_natural_order):
             inner, has_order = Tree(self._archive, self._below(name)).everything(name)
             found += [(f"{name}/{path}".rstrip("/"), item) for path, item in inner]
             holders += [name] if inner else []
@@ -164,6 +166,9 @@ class Tree(Weights):
             is_ordered &= is_list and not any("batch_normalization" in path for path, _ in found)
         return found, is_ordered
 
+    def part(self, path: str, stored: Sequence[Stored]) -> Weights:
+        return Tree(self._archive, self._below(path).rstrip("/"))
+
     def of_layers(self, specs: Sequence[Spec]) -> list[Weights] | None:
         archive, paths = self._archive, self._archive.layers_of(self._path, specs)
         return [Tree(archive, paths[s.name]) if s.name in paths else Weights() for s in specs]
@@ -174,6 +179,7 @@ class Tree(Weights):
 
 # A config may have a class's public name, while its weights go by the name in Keras's source.
 _OWN_NAMES = {"GroupQueryAttention": "GroupedQueryAttention"}
+_FOR_TRAINING = ("optimizer", "metrics", "_metrics", "compiled_metrics", "compiled_loss")
 _LAYER_LISTS = ("layers", "_layer_checkpoint_dependencies", "_layers", "_pipeline_layers")
 
 

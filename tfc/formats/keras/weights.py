@@ -5,10 +5,12 @@ from __future__ import annotations
 import re
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
+from functools import cache
 from typing import NamedTuple
 
 import numpy as np
 
+from tfc.formats.keras import rules
 from tfc.formats.keras.configs import Spec, entries_in
 from tfc.handles.convert import Array
 
@@ -20,6 +22,10 @@ class Stored(NamedTuple):
 
     name: str
     read: Callable[[], Array]
+
+    def kept(self) -> Stored:
+        """Return the same, but every read gives one array."""
+        return Stored(self.name, cache(self.read))
 
 
 class Weights:
@@ -40,7 +46,7 @@ class Weights:
     def pop(self, name: str) -> Array | None:
         """Return the next array whose name ends so, if there is one."""
         for index, item in enumerate(self.left):
-            if item.name.endswith((f"/{name}", f"/{name}:0")):
+            if f"/{item.name}".endswith((f"/{name}", f"/{name}:0")):
                 return self.left.pop(index).read()
         return None
 
@@ -50,14 +56,12 @@ class Weights:
 
     def everything(self, layer: str) -> tuple[list[tuple[str, Stored]], bool]:
         """Take all arrays, each with the path of its sublayer; and say if this is Keras's order."""
-        found = []
-        for item in self.left:
-            scopes, name = item.name.rpartition("/")[0] + "/", re.escape(layer)
-            # TensorFlow 1 numbers a scope whose name is taken.
-            own = re.search(rf"(^|/){name}/", scopes) or re.search(rf"(^|/){name}_\d+/", scopes)
-            found.append((scopes[own.end() if own else 0 :].rstrip("/"), item))
-        self.left = []
+        found, self.left = [(_path(item, layer), item.kept()) for item in self.left], []
         return found, True
+
+    def part(self, path: str, stored: Sequence[Stored]) -> Weights:
+        """Return those of one sublayer, given what `everything` found at its path."""
+        return Weights(stored)
 
     def named(self, key: str) -> Array | None:
         """Return an array that a .keras file keeps by name, not by number, if it is there."""
@@ -80,13 +84,38 @@ class Weights:
                 holders[name].append(spec.name)
         owners = {name: found[0] for name, found in holders.items() if len(found) == 1}
         owners.update({name: name for name in shares})
-        for item in self.left:
-            owner = next((owners[part] for part in _scopes(item.name) if part in owners), None)
-            if owner is None:
+        names = [
+            next((owners[part] for part in _scopes(item.name) if part in owners), "")
+            for item in self.left
+        ]
+        for item, owner in zip(self.left, _within_blocks(names, specs), strict=True):
+            if not owner:
                 return None
             shares[owner].append(item)
         self.left = []
         return [Weights(shares[spec.name]) for spec in specs]
+
+
+def _path(item: Stored, layer: str) -> str:
+    """Return the scopes of a weight's name that follow its layer's."""
+    scopes, name = item.name.rpartition("/")[0] + "/", re.escape(layer)
+    # TensorFlow 1 numbers a scope whose name is taken.
+    own = re.search(rf"(^|/){name}/", scopes) or re.search(rf"(^|/){name}_\d+/", scopes)
+    return scopes[own.end() if own else 0 :].rstrip("/")
+
+
+def _within_blocks(owners: list[str], specs: Sequence[Spec]) -> list[str]:
+    """In Keras 2 a Sequential drops the scope of a user's layer, amid whose weights it lies."""
+    if all(owners):
+        return owners
+    owners, start = list(owners), 0
+    classes = {spec.name: spec.class_name for spec in specs}
+    for end, owner in enumerate(owners):
+        if owner:
+            if end > start + 1 and owners[start] == owner and not rules.find(classes[owner]):
+                owners[start:end] = [owner] * (end - start)
+            start = end
+    return owners
 
 
 def _inner_names(spec: Spec) -> set[str]:
@@ -105,9 +134,18 @@ def _scopes(name: str) -> list[str]:
 class Groups(Weights):
     """The arrays of a whole HDF5 model: a group for each of its layers."""
 
-    def __init__(self, groups: Mapping[str, Sequence[Stored]]) -> None:
+    def __init__(self, groups: Mapping[str, Sequence[Stored]], own: Sequence[Stored] = ()) -> None:
         super().__init__([item for group in groups.values() for item in group])
-        self._groups = groups
+        self._groups, self._own = groups, own  # Only a subclassed model has weights of its own.
+
+    def everything(self, layer: str) -> tuple[list[tuple[str, Stored]], bool]:
+        self.left = []
+        found = [
+            (f"{name}/{_path(item, name)}".rstrip("/"), item.kept())
+            for name, group in self._groups.items()
+            for item in group
+        ]
+        return [*(("", item.kept()) for item in self._own), *found], True
 
     def of_layers(self, specs: Sequence[Spec]) -> list[Weights] | None:
         filled = [name for name, group in self._groups.items() if group]

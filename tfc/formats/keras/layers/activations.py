@@ -41,6 +41,11 @@ def log_softmax(x: Output, axis: Any = -1) -> Output:
     return softmax(x, axis, log=True)
 
 
+def snake(x: Output, frequency: Output | float) -> Output:
+    """Return `x` plus the square of a sine."""
+    return x + (1 - x.graph.cos(2 * frequency * x)) / (2 * frequency)
+
+
 def _where(condition: Output, x: Any, y: Any) -> Output:
     return condition.graph.select_v2(condition, x, y)
 
@@ -93,6 +98,13 @@ _FUNCTIONS: dict[str, Callable[[Output], Output]] = {
     "squareplus": lambda x: (x + x.graph.sqrt(x * x + 4)) / 2,
     "tanhshrink": lambda x: x - x.graph.tanh(x),
 }
+_ADDONS: dict[str, Callable[[Output], Output]] = {
+    **{k: _FUNCTIONS[k] for k in ("hardshrink", "mish", "softshrink", "sparsemax", "tanhshrink")},
+    "gelu": _FUNCTIONS["gelunew"],
+    "lisht": lambda x: x * x.graph.tanh(x),
+    "rrelu": lambda x: x.graph.leaky_relu(x, alpha=(1 / 8 + 1 / 3) / 2),
+    "snake": lambda x: snake(x, 1.0),
+}
 _SYNONYMS = {"swish": "silu", "hardswish": "hardsilu", "exp": "exponential"}
 
 
@@ -100,19 +112,27 @@ def activate(layer: Layer, activation: Any, x: Output) -> Output:
     """Apply an option that names an activation, as the Keras that wrote the file did."""
     if activation is None:
         return x
+    if callable(activation):
+        given: Output = activation(x)
+        return given
     name, is_builtin = activation, True
     if isinstance(activation, dict):
         if activation["class_name"] not in ("function", "__lambda__"):
             result: Output = layer.inner(activation, "activation")(x)
             return result
         name = activation["config"] if activation["class_name"] == "function" else "<lambda>"
-        is_builtin = (
-            re.match(r"(tf_)?keras\b|tensorflow\b", activation.get("module") or "") is not None
-        )
-    name = str(name).rpartition(">")[2]
-    if name in layer.build.custom:
-        own: Output = layer.build.custom[name](x, {}, [])
-        return own
+        module = activation.get("module") or ""
+        is_builtin = re.match(r"(tf_)?keras\b|tensorflow\b", module) is not None
+        if module.startswith("tensorflow_addons."):
+            name = f"Addons>{str(name).rpartition('>')[2]}"
+    package, _, name = str(name).rpartition(">")
+    for key in (f"{package}>{name}", name):
+        if key in layer.build.custom:
+            own: Output = layer.build.custom[key](x, {}, [])
+            return own
+    if package == "Addons" and name.lower() in _ADDONS:
+        return _ADDONS[name.lower()](x)
+    is_builtin &= not package  # Whoever registered it may mean anything by that name.
     key = re.sub(r"_v2$|_", "", name).lower()
     key = _SYNONYMS.get(key, key)
     if not is_builtin or key not in _FUNCTIONS:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import re
 from collections.abc import Sequence
 from functools import reduce
 from string import ascii_lowercase, ascii_uppercase
@@ -12,7 +13,7 @@ from tfc.arrays.sizes import dim, dims
 from tfc.formats.keras import releases
 from tfc.formats.keras.layer import Layer
 from tfc.formats.keras.layers.activations import activate, softmax
-from tfc.formats.keras.layers.core import LORA, project
+from tfc.formats.keras.layers.core import LORA, is_int8, project, project_int8, quantized_input
 from tfc.formats.keras.layers.shaping import rank_of, reshape, shape_of
 from tfc.formats.keras.rules import REQUIRED, rule
 from tfc.graph import nest
@@ -20,13 +21,20 @@ from tfc.graph.operation import Output
 from tfc.handles import dtypes
 
 _HEADS = {"use_bias": True, "use_gate": False, "sliding_window": None, "dropout": 0}
+# Keras saves none for attention, so only the user can say that the inputs were left as they are.
+_QUANTIZING = {"quantization_config": None}
 _UNUSED = ("flash_attention", "query_shape", "key_shape", "value_shape")
 
 
 @rule(
     "EinsumDense",
-    options={"equation": REQUIRED, "output_shape": REQUIRED, "bias_axes": None, "activation": None},
+    options={
+        **_QUANTIZING,
+        **dict.fromkeys(("equation", "output_shape"), REQUIRED),
+        **dict.fromkeys(("bias_axes", "activation")),
+    },
     ignored=LORA,
+    quantized=["int8"],
 )
 def einsum_dense(layer: Layer, x: Output) -> Output:
     equation = layer["equation"].replace(" ", "")
@@ -40,12 +48,23 @@ def einsum_dense(layer: Layer, x: Output) -> Output:
         **dict(zip(tail[::-1], shape_of(x)[::-1], strict=False)),
     }
     kernel = layer.weight("kernel", [known[letter] for letter in letters])
-    y = layer.graph.einsum([layer.floats(x), kernel], equation)
+    x, steps, bias = layer.floats(x), None, None
+    if is_int8(layer):
+        places = {**{a: i for i, a in enumerate(head)}, **{a: ~i for i, a in enumerate(tail[::-1])}}
+        x, steps = quantized_input(layer, x, [i for a, i in places.items() if a not in kept])
+    y = layer.graph.einsum([x, layer.floats(kernel)], equation)
     if axes := layer["bias_axes"]:
         shape = [known[a] if a in axes else 1 for a in kept[min(map(kept.index, axes)) :]]
         if result.endswith("..."):
             shape += [1] * (rank_of(y) - len(kept))
-        y += layer.weight("bias", shape)
+        bias = layer.weight("bias", shape)
+    if is_int8(layer):
+        scale = layer.weight("kernel_scale", [None] * rank_of(y), trainable=False)
+        if steps is not None:  # The same equation lays them out as the result is.
+            one = layer.graph.fill([1] * len(letters), layer.graph.constant(1, x.dtype))
+            scale = scale * layer.graph.einsum([steps, one], equation)
+        y /= scale
+    y = y if bias is None else y + bias
     return activate(layer, layer["activation"], y)
 
 
@@ -102,6 +121,7 @@ def _scores(layer: Layer, query: Output, key: Output) -> Output:
     "MultiHeadAttention",
     options={
         **_HEADS,
+        **_QUANTIZING,
         "num_heads": REQUIRED,
         "key_dim": REQUIRED,
         "value_dim": None,
@@ -116,6 +136,7 @@ def _scores(layer: Layer, query: Output, key: Output) -> Output:
     "GroupedQueryAttention",
     options={
         **_HEADS,
+        **_QUANTIZING,
         **dict.fromkeys(("head_dim", "num_query_heads", "num_key_value_heads"), REQUIRED),
         "output_shape": None,
         "attention_axes": None,
@@ -244,15 +265,21 @@ def _project(layer: Layer, name: str, x: Output, made: list[Any], bound: int = 1
     """Replace the last `bound` axes by those of `made`, with one product of matrices."""
     at = layer.weights.child(f"{name}_dense", f"_{name}_dense")
     name = "attention_output" if name == "output" else name
+    # The config does not say that it is quantised: only the weights do.
+    has_more = at is not layer.weights and len(at.left) > 2 + layer["use_bias"]
+    if has_more or any(re.search("amax|kernel_zero|g_idx", item.name) for item in at.left):
+        layer.refuse("is quantised other than to int8, which tfc does not build")
     kernel = layer.weight(f"{name}/kernel", [*shape_of(x)[-bound:], *made], at=at)
     shape: Any = shape_of(kernel)
     rows, columns = math.prod(shape[:bound]), math.prod(shape[bound:])
     bias = None
     if layer["use_bias"]:
         bias = reshape(layer.weight(f"{name}/bias", made, at=at), [columns])
-    # The config does not say that it is quantised: only the weights do.
-    has_scales = any(at is not layer.weights or "amax" in item.name for item in at.left)
-    if has_scales or not kernel.dtype.is_floating:
-        layer.refuse("is quantised, which tfc does not build in attention")
-    y = project(reshape(layer.floats(x), [-1, rows]), reshape(kernel, [rows, columns]), bias)
+    flat, matrix = reshape(layer.floats(x), [-1, rows]), reshape(kernel, [rows, columns])
+    if kernel.dtype.is_floating:
+        y = project(flat, matrix, bias)
+    else:
+        scale = layer.weight(f"{name}/kernel_scale", at=at, trainable=False)
+        y = project_int8(layer, flat, matrix, reshape(scale, [columns]))
+        y = y if bias is None else y + bias
     return reshape(y, [*dims(x)[:-bound], *shape[bound:]])

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 from tfc.arrays.sizes import dims
 from tfc.formats.keras import configs, releases
 from tfc.formats.keras.layer import Layer
@@ -32,7 +34,22 @@ def _bias(layer: Layer, name: str = "bias") -> Output | None:
     return layer.weight(name, (layer["units"],)) if layer["use_bias"] else None
 
 
-def _is_int8(layer: Layer) -> bool:
+def quantized_input(layer: Layer, x: Output, axes: Any) -> tuple[Output, Output | None]:
+    """Return the input of an int8 product in whole steps, and how many steps make a unit."""
+    stated = (layer["quantization_config"] or {}).get("config", {})
+    if stated.get("activation_quantizer", "default") is None:
+        return x, None
+    steps = 127 / (layer.graph.max(abs(x), axes, keep_dims=True) + 1e-7)
+    return layer.graph.round(x * steps), steps
+
+
+def project_int8(layer: Layer, x: Output, kernel: Output, scale: Output) -> Output:
+    """Multiply the last axis of `x` by a matrix that Keras 3 quantised."""
+    x, steps = quantized_input(layer, x, -1)
+    return project(x, layer.floats(kernel)) / (scale if steps is None else scale * steps)
+
+
+def is_int8(layer: Layer) -> bool:
     """Whether Keras 3 quantised the layer, with the quantisers that it has by default."""
     stated = (layer["quantization_config"] or {}).get("config", {})
     for key, item in stated.items():
@@ -53,14 +70,10 @@ def _is_int8(layer: Layer) -> bool:
 def dense(layer: Layer, x: Output) -> Output:
     x = layer.floats(x)
     kernel, bias = layer.weight("kernel", (shape_of(x)[-1], layer["units"])), _bias(layer)
-    if not _is_int8(layer):
+    if not is_int8(layer):
         return activate(layer, layer["activation"], project(x, kernel, bias))
-    graph, scale = layer.graph, layer.weight("kernel_scale", (layer["units"],), trainable=False)
-    stated = (layer["quantization_config"] or {}).get("config", {})
-    if stated.get("activation_quantizer", "default") is not None:
-        steps = 127 / (graph.max(abs(x), -1, keep_dims=True) + 1e-7)
-        x, scale = graph.round(x * steps), scale * steps
-    y = project(x, layer.floats(kernel)) / scale
+    scale = layer.weight("kernel_scale", (layer["units"],), trainable=False)
+    y = project_int8(layer, x, kernel, scale)
     return activate(layer, layer["activation"], y if bias is None else y + bias)
 
 
@@ -127,7 +140,7 @@ def _look_up(layer: Layer, x: Output, scale: Output | None = None) -> Output:
     quantized=["int8"],
 )
 def embedding(layer: Layer, x: Output) -> Output:
-    if not _is_int8(layer):
+    if not is_int8(layer):
         return _look_up(layer, x)
     _table(layer)
     return _look_up(layer, x, layer.weight("scale", (layer["input_dim"],), trainable=False))

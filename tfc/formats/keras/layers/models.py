@@ -11,15 +11,19 @@ from tfc.formats.keras import configs, topology
 from tfc.formats.keras.configs import Spec
 from tfc.formats.keras.layer import Build, Layer
 from tfc.formats.keras.rules import REQUIRED, rule
-from tfc.formats.keras.topology import Reference
+from tfc.formats.keras.topology import Reference, flatten
 from tfc.formats.keras.weights import Groups, Sizes, Trial, Weights
-from tfc.graph import building, nest
+from tfc.graph import nest
 from tfc.graph.operation import Output
-from tfc.graph.scopes import as_name
-from tfc.graphdef import limits
-from tfc.handles import dtypes
 
 _KEEPS_SHAPE = re.compile(r"Activation|Softmax|ELU|(Leaky)?ReLU|\w*Dropout(\dD)?|\w+Normalization")
+
+
+class Unbuilt:
+    """Stands for the results of a layer that was refused, and for all that follows from them."""
+
+    def __init__(self, error: ModelFormatError) -> None:
+        self.error = error
 
 
 @rule(
@@ -30,11 +34,10 @@ _KEEPS_SHAPE = re.compile(r"Activation|Softmax|ELU|(Leaky)?ReLU|\w*Dropout(\dD)?
 )
 def sequential(model: Layer, x: Any, mask: Any = None) -> Any:
     x, specs = _with_masks(model, x, mask), _specs(model)
-    layers = _layers(model, specs, {spec.name for spec in specs}, x).values()
-    for layer, shape in zip(layers, _results_in_row(model), strict=True):
-        if layer.class_name != "InputLayer":
-            layer.recorded = shape
-            x = _call(model, layer, [x], {})
+    shares = _shares(model, specs, x)
+    for spec, shape in zip(specs, _results_in_row(model), strict=True):
+        if spec.class_name != "InputLayer":
+            x = _call(model, spec, shares, [x], {}, shape)
     return x
 
 
@@ -52,19 +55,22 @@ def functional(model: Layer, x: Any, mask: Any = None) -> Any:
     ends = topology.decode(model["output_layers"])
     topology.count_from_zero(specs, calls, ends, model.version)
     pending, given = topology.needed_calls(calls, ends), _match_inputs(model, x)
-    layers = _layers(model, specs, {*given, *(name for name, _ in pending)}, x)
+    shares, by_name = _shares(model, specs, x), {spec.name: spec for spec in specs}
     last = topology.references_in(ends)
     recorded = {(r.layer, r.call): model.recorded for r in last if len(last) == 1}
     used = (r for found in calls.values() for call in found for r in call.references())
     recorded.update({(r.layer, r.call): r.shape for r in used})
-    results = {(name, 0): [layers[name](tensor)] for name, tensor in given.items()}
+    results: dict[tuple[str, int], Any] = {
+        (name, 0): [_layer(model, by_name[name], shares)(tensor)] for name, tensor in given.items()
+    }
 
     def resolve(value: Any) -> Any:
         if isinstance(value, slice):
             return slice(*map(resolve, (value.start, value.stop, value.step)))
-        return (
-            results[value.layer, value.call][value.index] if isinstance(value, Reference) else value
-        )
+        if not isinstance(value, Reference):
+            return value
+        found = results[value.layer, value.call]
+        return found if isinstance(found, Unbuilt) else found[value.index]
 
     # Layers are listed in order, but the later calls of a shared one may have to wait.
     while pending:
@@ -73,8 +79,8 @@ def functional(model: Layer, x: Any, mask: Any = None) -> Any:
             call = calls[name][number]
             if all((r.layer, r.call) in results for r in call.references()):
                 args, kwargs = nest.map_leaves(resolve, (call.args, call.kwargs))
-                layers[name].recorded = recorded.get((name, number))
-                results[name, number] = flatten(_call(model, layers[name], args, kwargs))
+                y = _call(model, by_name[name], shares, args, kwargs, recorded.get((name, number)))
+                results[name, number] = y if isinstance(y, Unbuilt) else flatten(y)
             else:
                 waiting.append((name, number))
         if len(waiting) == len(pending):
@@ -100,15 +106,6 @@ def input_layer(layer: Layer, x: Output) -> Output:
         elif len(given) == len(shape) - 1 and shape[-1] == 1:
             x = layer.graph.expand_dims(x, -1)
     return x if dtype in (x.dtype.name, "string") else layer.graph.cast(x, dtype)
-
-
-def flatten(value: Any) -> list[Any]:
-    """Return the leaves of a nest as Keras numbers them: a dict's by sorted key."""
-    if isinstance(value, dict):
-        value = [value[key] for key in sorted(value)]
-    if isinstance(value, list | tuple):
-        return [leaf for item in value for leaf in flatten(item)]
-    return [value]
 
 
 def _results_in_row(model: Layer) -> list[Sizes | None]:
@@ -139,30 +136,38 @@ def _match_inputs(model: Layer, x: Any) -> dict[str, Output]:
     return {r.layer: tensor for r, tensor in zip(references, flatten(x), strict=True)}
 
 
-def _call(model: Layer, layer: Layer, args: list[Any], kwargs: dict[str, Any]) -> Any:
-    """Call a layer in a scope of its own, and note its results under its name."""
-    build, graph = model.build, model.graph
-    build.calls += 1
-    if build.calls > limits.LAYER_CALLS:
-        raise ModelFormatError(
-            f"{build.label} calls layers more than {limits.LAYER_CALLS} times, the limit"
-        )
-    prefix = building.scope(graph).prefix
-    nodes = layer.cache.setdefault(("calls", prefix), [])
-    if nodes:
-        node = f"{nodes[0]}/call_{len(nodes) + 1}"
-    else:
-        node = prefix + building.unique_name(graph, as_name(layer.name))
-    nodes.append(node)
-    with building.scoped(graph, prefix=f"{node}/"):
-        result = layer(*args, **kwargs)
-    tensors = [x for x in flatten(result) if isinstance(x, Output)]
-    if tensors and building.target(graph) is graph:
-        build.results[node] = tensors
-        build.named[node if layer.full_name in build.named else layer.full_name] = node
-    if configs.policy_of(layer.config) in ("float16", "mixed_float16"):
-        build.halves.update(x for x in tensors if x.dtype is dtypes.float32)
-    return result
+def _call(
+    model: Layer,
+    spec: Spec,
+    shares: dict[str, Weights],
+    args: list[Any],
+    kwargs: dict[str, Any],
+    recorded: Sizes | None,
+) -> Any:
+    """Call a layer of a model. Where the user has chosen the outputs, a refusal may not matter."""
+    build, node = model.build, model.next_node(spec.name)
+    count, leaves = len(build.layers), nest.flatten([args, kwargs])
+    failure = next((leaf for leaf in leaves if isinstance(leaf, Unbuilt)), None)
+    if failure is None:
+        try:
+            layer = _layer(model, spec, shares)
+            layer.recorded = recorded
+            result = layer.call_as(node, args, kwargs)
+        except ModelFormatError as error:
+            if build.unbuilt is None:
+                raise
+            del build.layers[count:]  # Their weights are rightly unused.
+            result = Unbuilt(error)
+        if not isinstance(result, Unbuilt):
+            return result
+        failure = result
+    assert build.unbuilt is not None
+    name = model.name_within(spec.name)
+    inner = (f"{name}/{entry['config'].get('name')}" for entry in configs.entries_in(spec.config))
+    for key in (node, name, *inner):
+        if key not in build.named:
+            build.unbuilt.setdefault(key, failure.error)
+    return failure
 
 
 def _specs(model: Layer) -> list[Spec]:
@@ -173,17 +178,20 @@ def _specs(model: Layer) -> list[Spec]:
     return specs
 
 
-def _layers(model: Layer, specs: list[Spec], needed: set[str], x: Any) -> dict[str, Layer]:
-    """Return the needed layers by name, each with its share of the weights."""
-    if "layers" not in model.cache:
-        shares = model.weights.of_layers(specs) or _shares_by_position(model, specs, x)
-        model.cache["layers"] = {
-            spec.name: Layer(model.build, spec, share, model)
-            for spec, share in zip(specs, shares, strict=True)
-            if spec.name in needed
-        }
-    layers: dict[str, Layer] = model.cache["layers"]
-    return layers
+def _shares(model: Layer, specs: list[Spec], x: Any) -> dict[str, Weights]:
+    """Return the weights of each layer, by its name."""
+    if "shares" not in model.cache:
+        found = model.weights.of_layers(specs) or _shares_by_position(model, specs, x)
+        model.cache["shares"] = {spec.name: own for spec, own in zip(specs, found, strict=True)}
+    shares: dict[str, Weights] = model.cache["shares"]
+    return shares
+
+
+def _layer(model: Layer, spec: Spec, shares: dict[str, Weights]) -> Layer:
+    if ("layer", spec.name) not in model.cache:
+        model.cache["layer", spec.name] = Layer(model.build, spec, shares[spec.name], model)
+    layer: Layer = model.cache["layer", spec.name]
+    return layer
 
 
 def _shares_by_position(model: Layer, specs: list[Spec], x: Any) -> list[Weights]:

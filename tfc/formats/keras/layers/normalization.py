@@ -16,6 +16,7 @@ from tfc.graph.operation import Output
 from tfc.handles import dtypes
 
 _AFFINE = {"axis": -1, "epsilon": 1e-3, "center": True, "scale": True}
+GROUPS = {**_AFFINE, "groups": 32}
 
 
 def moments(x: Output, axes: Sequence[int]) -> tuple[Output, Output]:
@@ -110,15 +111,16 @@ def layer_normalization(layer: Layer, x: Output) -> Output:
     if layer.version >= (3,) and "rms_scaling" not in layer.config:
         # Early Keras 3 omits it. With it there is a gamma and no beta, whatever the config says.
         stored, stated = layer.weights.left, layer["scale"] + layer["center"]
-        layer.config["rms_scaling"] = len(stored) == 1 and (
-            stated != 1 or (layer["center"] and stored[0].name.endswith("gamma"))
-        )
+        is_named = len(stored) == 1 and stored[0].name.endswith(("gamma", "beta"))
+        if len(stored) == stated == 1 and (layer["scale"] or not is_named):
+            layer.ask("rms_scaling", False, True)
+        layer.config["rms_scaling"] = len(stored) == 1 and not stored[0].name.endswith("beta")
     if layer["rms_scaling"]:
         return x * layer.graph.rsqrt(moments(x, axes)[1] + epsilon) * _along(layer, "gamma", x)
     return layer_norm(x, *_affine(layer, x), axes, epsilon)
 
 
-@rule("GroupNormalization", options={**_AFFINE, "groups": 32}, keeps_mask=True)
+@rule("GroupNormalization", options=GROUPS, keeps_mask=True)
 def group_normalization(layer: Layer, x: Output, mask: Output | None = None) -> Output:
     if mask is not None and layer.version < (3,):
         layer.refuse("has a masked input")

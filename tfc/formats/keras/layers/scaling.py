@@ -2,29 +2,47 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
 import numpy as np
 
 from tfc.formats.keras import releases
 from tfc.formats.keras.layer import Layer
-from tfc.formats.keras.layers.shaping import shape_of
+from tfc.formats.keras.layers.shaping import is_channels_first, shape_of
 from tfc.formats.keras.rules import REQUIRED, rule
+from tfc.formats.keras.weights import Sizes
 from tfc.graph import nest
 from tfc.graph.operation import Output
+from tfc.handles import shapes
 
 EPSILON = 1e-7  # Keras's own, which no file states.
 
 
-@rule("Rescaling", options={"scale": REQUIRED, "offset": 0.0})
+@rule("Rescaling", options={"scale": REQUIRED, "offset": 0.0, "data_format": None})
 def rescaling(layer: Layer, x: Output, mask: Output | None = None) -> Output:
     scale, offset = (np.asarray(layer[key], layer.dtype.numpy) for key in ("scale", "offset"))
-    shape = x.shape or ()
-    # Keras takes the layout from a global setting, so here only the sizes can tell it.
-    if scale.ndim == 1 and len(shape) == 4 and shape[1] == len(scale) != shape[3]:
-        scale = scale[:, None, None]
+    if _scales_channels_first(layer, scale.shape, x.shape or ()):
+        scale = scale.reshape(*scale.shape, *[1] * (3 - scale.ndim))
     y = layer.floats(x) * scale
     return _with_mask(layer, y + offset if offset.ndim or offset else y, mask)
+
+
+def _scales_channels_first(layer: Layer, scale: tuple[int, ...], shape: Sizes) -> bool:
+    """Keras 3 aligns the scale by a global setting, which no file states."""
+    if layer["data_format"] is not None:
+        return is_channels_first(layer)
+    if layer.version < (3,) or len(scale) > 2 or math.prod(scale) == 1 or len(shape) < 4:
+        return False
+    last, first = (tuple(shape[start:][: len(scale)]) for start in (-len(scale), -3))
+    # A size that is stated counts for more than one that is open.
+    fits = [(sizes == scale, shapes.compatible(sizes, scale)) for sizes in (last, first)]
+    if fits[0] != fits[1] or not fits[0][1]:
+        return fits[1] > fits[0]
+    layouts = layer.build.layouts & {"channels_last", "channels_first"}
+    if len(layouts) != 1:
+        layer.ask("data_format", "channels_last", "channels_first")
+    return "channels_first" in layouts
 
 
 @rule("Normalization", options={"axis": -1, "mean": None, "variance": None, "invert": False})
