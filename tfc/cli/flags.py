@@ -55,6 +55,9 @@ def add_source(parser: argparse.ArgumentParser) -> argparse._ArgumentGroup:
         metavar="FILE",
         help="a library of custom ops; may be repeated",
     )
+    group.add_argument(
+        "--custom-layers", metavar="FILE", help="Python for a Keras file's own layers"
+    )
     return group
 
 
@@ -97,7 +100,35 @@ def load_keywords(args: argparse.Namespace) -> dict[str, Any]:
         "repair": not args.no_repair,
         "optimize": not args.no_optimize,
         "cache": args.cache,
+        "custom_layers": custom_layers(args.custom_layers),
     }
+
+
+def custom_layers(path: str | None) -> dict[str, Any] | None:
+    """Run a Python file. Return its dict `custom_layers`, or else its functions and dicts."""
+    if path is None:
+        return None
+    source = read_bytes(path)
+    names: dict[str, Any] = {"__name__": "custom_layers", "__file__": path}
+    try:
+        exec(compile(source, path, "exec"), names)
+    except Exception as error:  # Whatever the user's own code raises.
+        cause = f"{type(error).__name__}: {error}"
+        raise InvalidArgumentError(f"--custom-layers {path} does not run: {cause}") from error
+    own = {
+        name: item
+        for name, item in names.items()
+        if isinstance(item, dict) or getattr(item, "__module__", None) == "custom_layers"
+        if not name.startswith("_")
+    }
+    found = names.get("custom_layers", own)
+    is_dict = isinstance(found, dict) and found and all(isinstance(key, str) for key in found)
+    if not is_dict or not all(callable(item) or isinstance(item, dict) for item in found.values()):
+        raise InvalidArgumentError(
+            f"--custom-layers {path} must define functions or dicts of options, named after "
+            "layers or their classes, or a dict of those named custom_layers"
+        )
+    return dict(found)
 
 
 def _config(path: str) -> protos.Message:

@@ -86,7 +86,9 @@ def read(given: SourceLike, arguments: LoadArguments) -> Source:
 
     is_file = isinstance(given, str | os.PathLike) and os.path.exists(given)
     with process.opening_library() if is_file and not arguments.custom_layers else nullcontext():
-        source = open_source(given, arguments.tags, arguments.checkpoint, arguments.custom_layers)
+        source = open_source(
+            given, arguments.tags, arguments.checkpoint, arguments.custom_layers, arguments.outputs
+        )
     source.fingerprint = source.fingerprint.plus(LIBRARY, arguments.op_libraries)
     return source
 

@@ -52,7 +52,9 @@ def execute(args: argparse.Namespace) -> int:
         raise InvalidArgumentError(f"--save {args.save}: the name must end in one of {endings}")
     for path in args.op_libraries or ():
         tfc.Library(path)
-    with open_source(args.model, args.tags, args.checkpoint) as source, tfc.Graph() as graph:
+    layers = flags.custom_layers(args.custom_layers)
+    source = open_source(args.model, args.tags, args.checkpoint, layers, args.outputs)
+    with source, tfc.Graph() as graph:
         if args.save:
             Spared(args, source.fingerprint.paths).check(args.save)
         roots, fed = [], set()

@@ -10,6 +10,7 @@ from collections.abc import Iterable, Sequence
 _FLAGS = {
     "repair=False": "--no-repair",
     "op_libraries=": "--op-library",
+    "custom_layers=": "--custom-layers",
     "init_ops=": "--init-ops",
     "bits=8": "--bits 8",
     **{f"{name}=": f"--{name}" for name in ("inputs", "outputs", "signature", "tags")},
@@ -22,7 +23,9 @@ _KEYWORD = re.compile(
 
 def one_line(problem: object) -> str:
     """Return an error's message on one line, with flags in place of Python keywords."""
-    return printable(_KEYWORD.sub(_as_flag, " ".join(str(problem).split())) or repr(problem))
+    text = " ".join(str(problem).split())
+    text = text.replace("custom_layers={", "--custom-layers FILE.py, with custom_layers = {")
+    return printable(_KEYWORD.sub(_as_flag, text) or repr(problem))
 
 
 def _as_flag(match: re.Match[str]) -> str:

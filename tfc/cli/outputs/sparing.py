@@ -26,7 +26,8 @@ class Spared:
         if any("-" in (word, word.partition("=")[2]) for word in given.get("values", ())):
             self.add(["/dev/stdin"], "an input")  # The shell may have opened a file there.
         self.add([given.get("labels")], "the labels")
-        self.add([given.get("config"), *(args.op_libraries or ())], "a file that the load reads")
+        read = [given.get("config"), args.custom_layers, *(args.op_libraries or ())]
+        self.add(read, "a file that the load reads")
         self.add([args.checkpoint, *model_files], "part of the model")
         self.add([args.model, os.path.join(args.model, "saved_model.pb")], "the model itself")
 
