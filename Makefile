@@ -5,6 +5,7 @@ OLDEST := .venv-oldest
 LOWEST := .venv-lowest
 STANDALONE := .venv-standalone
 CONDA ?= micromamba
+ALL_CORES := --numprocesses auto --dist worksteal
 BUILT := tfc/native/lib/baseline.so
 
 .PHONY: demo test lint generate bench matrix
@@ -13,7 +14,7 @@ demo: $(VENV)/.base $(BUILT)
 	$(BIN)/tfc run examples/digits.pb examples/digit.png --scale unit --top 3 --labels examples/digit_labels.txt
 
 test: $(VENV)/.test $(BUILT)
-	$(BIN)/python -m pytest $(ARGS)
+	$(BIN)/python -m pytest $(ALL_CORES) $(ARGS)
 
 lint: $(VENV)/.lint $(BUILT)
 	$(BIN)/ruff check .
@@ -34,12 +35,12 @@ bench: $(VENV)/.test $(BUILT)
 # The newest wheel with both kinds of CPU kernels, the oldest supported wheel, the lowest version of
 # everything, and conda-forge's library without Python TensorFlow.
 matrix: $(VENV)/.test $(BUILT) $(OLDEST)/.ready $(LOWEST)/.ready $(STANDALONE)/lib
-	TF_ENABLE_ONEDNN_OPTS=0 $(BIN)/python -m pytest $(ARGS)
-	TF_ENABLE_ONEDNN_OPTS=1 $(BIN)/python -m pytest $(ARGS)
-	$(OLDEST)/bin/python -m pytest $(ARGS)
-	$(LOWEST)/bin/python -m pytest $(ARGS)
+	TF_ENABLE_ONEDNN_OPTS=0 $(BIN)/python -m pytest $(ALL_CORES) $(ARGS)
+	TF_ENABLE_ONEDNN_OPTS=1 $(BIN)/python -m pytest $(ALL_CORES) $(ARGS)
+	$(OLDEST)/bin/python -m pytest $(ALL_CORES) $(ARGS)
+	$(LOWEST)/bin/python -m pytest $(ALL_CORES) $(ARGS)
 	TFC_LIBRARY=$(abspath $(STANDALONE)) LD_LIBRARY_PATH=$(abspath $(STANDALONE))/lib \
-		$(BIN)/python -m pytest $(ARGS)
+		$(BIN)/python -m pytest $(ALL_CORES) $(ARGS)
 
 $(VENV)/.base: pyproject.toml
 	$(PYTHON) -m venv $(VENV)
@@ -60,7 +61,7 @@ $(OLDEST)/.ready: pyproject.toml
 	$(PYTHON) -m venv $(OLDEST)
 	$(OLDEST)/bin/python -m pip install --quiet 'tensorflow-cpu==2.16.*' 'keras<3.16' \
 		array-api-strict cffi filelock google-crc32c hypothesis matplotlib pillow psutil pytest \
-		pytest-timeout scikit-learn tqdm webencodings
+		pytest-timeout pytest-xdist scikit-learn tqdm webencodings
 	$(OLDEST)/bin/python -m pip install --quiet --no-deps --editable .
 	touch $@
 

@@ -36,3 +36,8 @@ def pytest_runtest_setup(item):
         with tfc.Session(tfc.Graph()) as session:
             if "gpu" not in session.list_devices():
                 pytest.skip("this machine has no GPU")
+
+
+def pytest_make_parametrize_id(val, argname):
+    """Bytes may hold a time, as an archive does, and all workers must name a test alike."""
+    return argname if isinstance(val, bytes) else None

@@ -1,4 +1,4 @@
-"""docs/c-api.md against the code, and against the library's own header."""
+"""The C API in docs/contributing.md against the code, and against the library's own header."""
 
 import re
 from fnmatch import fnmatchcase
@@ -9,7 +9,8 @@ import pytest
 import tfc
 from tests.support import ROOT
 
-CLASSES, UNWRAPPED = (ROOT / "docs" / "c-api.md").read_text().split("## Functions that")
+PAGE = (ROOT / "docs" / "contributing.md").read_text()
+CLASSES, UNWRAPPED = PAGE.split("## C handles")[1].split("## C functions that")
 
 
 def first_column(section):

@@ -22,7 +22,7 @@ def files_with(pattern):
 
 
 def test_the_manual_lists_the_switches():
-    page = (ROOT / "docs/embedding.md").read_text()
+    page = (ROOT / "docs/serving.md").read_text()
     section = page.split("## Process-wide effects")[1].split("\n## ")[0]
     rows = re.findall(r"^\| `?([\w ]+?)`? \|", section, re.MULTILINE)
     assert tuple(rows[1:]) == switches.SWITCHES

@@ -1,4 +1,4 @@
-"""Everything that tfc does to the process as a whole. docs/embedding.md has the same list."""
+"""Everything that tfc does to the process as a whole. docs/serving.md has the same list."""
 
 from __future__ import annotations
 
