@@ -12,7 +12,7 @@ from tests.formats.keras.comparing import (
     run,
     values,
 )
-from tests.formats.keras.test_files import dense, refused, write
+from tests.formats.keras.test_files import dense, layer, refused, sequential, write
 from tests.support import python_tensorflow
 
 X = values(4, 6, 6, 2)
@@ -46,6 +46,30 @@ def test_the_activations_of_addons(keras2, tmp_path):
             keras2.utils.register_keras_serializable("Addons")(function)
         layers = [keras2.layers.Activation(function) for function in functions.values()]
         check(keras2, tmp_path, lambda x: [step(x) for step in layers], X, atol=1e-6)
+
+
+def standardized(x, axes):
+    return (x - x.mean(axes, keepdims=True)) / np.sqrt(x.var(axes, keepdims=True) + 1e-3)
+
+
+_PLAIN = {"groups": -1, "center": False, "scale": False}
+
+
+@pytest.mark.parametrize(
+    ("name", "config", "stored", "function"),
+    [
+        ("Mish", {}, {}, lambda x: x * np.tanh(np.log1p(np.exp(x)))),
+        ("Snake", {}, {"Variable:0": np.float32(2)}, lambda x: x + np.sin(2 * x) ** 2 / 2),
+        ("Maxout", {"num_units": 3, "axis": 1}, {}, lambda x: np.maximum(x[:, :3], x[:, 3:])),
+        ("TLU", {}, {"tau:0": X[0]}, lambda x: np.maximum(x, X[0])),
+        ("InstanceNormalization", _PLAIN, {}, lambda x: standardized(x, (1, 2))),
+        ("Sparsemax", {}, {}, lambda x: np.clip((1 + x - x[..., ::-1]) / 2, 0, 1)),
+    ],
+)
+def test_the_layers_of_addons(tmp_path, name, config, stored, function):
+    entry = sequential(layer(f"Addons>{name}", "own", **config), shape=X.shape[1:])
+    path = write(tmp_path / "net.h5", entry, {"own": stored})
+    np.testing.assert_allclose(*run(path, X), function(X), atol=1e-5)
 
 
 def test_an_activation_of_another_package_is_not_taken_for_its_namesake(tmp_path):

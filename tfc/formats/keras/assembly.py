@@ -57,6 +57,9 @@ def assemble(
         _check_all_used(build)
         if states := build.graph.variables:
             build.graph.group([state.initializer for state in states], name="reset_states")
+        ends = [*inputs.items(), *outputs.items()]
+        kinds = {key: build.forms[x].kind for key, x in ends if x in build.forms}
+        inputs, outputs = _in_parts(build, inputs), _in_parts(build, outputs)
         renamed = _name_results(build)
         graph_def = build.graph.to_graph_def()
 
@@ -69,6 +72,7 @@ def assemble(
         source.outputs = {key: final(tensor) for key, tensor in outputs.items()}
         if not outputs:  # All were left out, but without any the inputs would lose their keys.
             source.outputs = dict(source.inputs)
+    source.composites = kinds
     source.layers = {name: f"{node}:0" for name, node in build.named.items()}
     source.weights = {renamed.get(name, name): trains for name, (_, trains) in build.arrays.items()}
     for layer in build.layers:
@@ -186,7 +190,14 @@ def _placeholder(model: Layer, name: str, config: Mapping[str, Any]) -> Output:
         entries = configs.entries_in(model.config)
         if not any(configs.depends_on_batch(entry, model.version) for entry in entries):
             shape = [None, *shape[1:]]
-    x = model.graph.placeholder(dtype, shape, as_name(name))
+    is_ragged = bool(config.get("ragged") and shape and None in shape[1:])
+    # Other layers, which say whether they train, mean their result by "sparse".
+    if shape and (is_ragged or (config.get("sparse") and "trainable" not in config)):
+        from tfc.formats.keras.layers import composites
+
+        x = composites.placeholder(model, as_name(name), dtype, shape, is_ragged)
+    else:
+        x = model.graph.placeholder(dtype, shape, as_name(name))
     model.build.named[name] = x.operation.name
     return x
 
@@ -228,6 +239,17 @@ def _outputs(model: Layer, result: Any) -> dict[str, Output]:
             found[key] = model.graph.cast(y, dtypes.float16, name=f"{y.operation.name}/half")
         else:
             found[key] = y
+    return found
+
+
+def _in_parts(build: Build, ends: Mapping[str, Output]) -> dict[str, Output]:
+    """Give each dense part of a ragged or sparse tensor a key of its own."""
+    found = {}
+    for key, x in ends.items():
+        if x in build.forms:
+            found.update({f"{key}/{name}": part for name, part in build.forms[x].parts(x).items()})
+        else:
+            found[key] = x
     return found
 
 

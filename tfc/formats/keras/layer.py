@@ -43,6 +43,8 @@ class Build:
         self.layers: list[Layer] = []
         # Why each layer was left out, by its names; None where every layer must be built.
         self.unbuilt: dict[str, ModelFormatError] | None = None
+        self.forms: dict[Output, Any] = {}  # Of each ragged or sparse tensor, by its values.
+        self.apply_to_forms: Callable[..., Any] | None = None  # Set with the first of them.
         self.layouts: set[str] = set()  # Each `data_format` that the file states.
         self.halves: set[Output] = set()  # The results that Keras has in float16.
         self.calls = 0
@@ -105,6 +107,8 @@ class Layer:
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         """Add the layer's ops in the current scope, and return its result."""
         try:
+            if self.build.apply_to_forms is not None:
+                return self.build.apply_to_forms(self, self._apply, args, kwargs)
             return self._apply(args, kwargs)
         except ModelFormatError:
             raise

@@ -88,7 +88,7 @@ class _Ranges:
 
 def _fixed(options: Mapping[str, Any]) -> Callable[[Output], Output]:
     """It has 8 bits, whatever `num_bits` says."""
-    ends = {"min": float(options["init_min"]), "max": float(options["init_max"])}
+    ends: dict[str, Any] = {"min": float(options["init_min"]), "max": float(options["init_max"])}
     narrow = bool(options["narrow_range"])
     return lambda x: x.graph.op("FakeQuantWithMinMaxArgs", x, **ends, narrow_range=narrow)[0]
 
@@ -96,8 +96,8 @@ def _fixed(options: Mapping[str, Any]) -> Callable[[Output], Output]:
 @rule("tfmot>QuantizeLayer", options={"quantizer": None})
 def quantize_input(layer: Layer, x: Output) -> Any:
     if "round" not in layer.cache:
-        stated = layer["quantizer"] or {"class_name": "NoQuantizer"}
-        kind, options, stored = stated["class_name"], stated.get("config"), _own_weights(layer)
+        stated: Any = layer["quantizer"] or {"class_name": "NoQuantizer"}
+        kind, options, stored = stated["class_name"], stated.get("config", {}), _own_weights(layer)
         if kind in ("AllValuesQuantizer", "LastValueQuantizer", "MovingAverageQuantizer"):
             ranges = _Ranges(layer, stored[:-1])
             layer.cache["round"] = ranges.next(

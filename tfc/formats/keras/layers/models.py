@@ -92,8 +92,7 @@ def functional(model: Layer, x: Any, mask: Any = None) -> Any:
 
 @rule(
     "InputLayer",
-    fixed={"sparse": False, "ragged": False},
-    ignored=["optional", "input_shape", "batch_size"],
+    ignored=["optional", "input_shape", "batch_size", "sparse", "ragged"],
     keeps_mask=True,
     casts=False,
 )
