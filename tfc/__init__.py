@@ -99,6 +99,7 @@ if _typing.TYPE_CHECKING:
     from tfc.inputs.specs import TensorSpec
     from tfc.models.model import Model
     from tfc.programs.batches import BatchResult
+    from tfc.programs.stages import Stage
     from tfc.runtime.arrays.tracing import traced
     from tfc.runtime.cluster.local import LocalCluster
     from tfc.runtime.cluster.server import Server
@@ -110,6 +111,7 @@ if _typing.TYPE_CHECKING:
     from tfc.saving.editing import GraphEditor
     from tfc.saving.freezing import freeze
     from tfc.saving.saved_model import export_saved_model
+    from tfc.saving.tflite import export_tflite
     from tfc.serving.batching import Batcher
     from tfc.serving.isolated import IsolatedModel
     from tfc.serving.watching import Watcher
@@ -169,6 +171,7 @@ __all__ = [
     "Server",
     "Session",
     "SessionOptions",
+    "Stage",
     "Status",
     "Tensor",
     "TensorHandle",
@@ -188,6 +191,7 @@ __all__ = [
     "eager",
     "empty",
     "export_saved_model",
+    "export_tflite",
     "float8_e4m3fn",
     "float8_e5m2",
     "float16",
@@ -244,11 +248,13 @@ _LAZY = {
     "PartialRun": "runtime.partial_run",
     "Profile": "runtime.profile",
     "Server": "runtime.cluster.server",
+    "Stage": "programs.stages",
     "TensorHandle": "runtime.eager.handle",
     "TensorSpec": "inputs.specs",
     "Watcher": "serving.watching",
     "WhileParams": "graph.while_params",
     "export_saved_model": "saving.saved_model",
+    "export_tflite": "saving.tflite",
     "freeze": "saving.freezing",
     "kernels": "graphdef.kernels",
     "list_devices": "runtime.devices",

@@ -11,7 +11,8 @@ from tfc.formats.fingerprints import Fingerprint
 from tfc.inputs.feeding import Names
 from tfc.loading.arguments import CustomLayers, LoadArguments
 from tfc.loading.own_graph import State
-from tfc.models.model import Model, load_again, load_model, router_of
+from tfc.models.model import Model, load_again, load_model, fingerprint_of, place_of, state_of, writes_of
+from tfc.programs.front import program_of
 from tfc.runtime.options import SessionOptions
 
 if TYPE_CHECKING:
@@ -39,7 +40,7 @@ def load(
     isolated: bool = False,
     quantize: str | None = None,
 ) -> Model:
-    """Open a GraphDef, SavedModel, checkpoint, Keras or TensorFlow.js model.
+    """Open a GraphDef, SavedModel, checkpoint, Keras, TensorFlow.js or TFLite model.
 
     `source` is a path, bytes or a binary file.
 
@@ -57,6 +58,9 @@ def load(
       the model, define the functions at the top level of a module.
     - `isolated`: run it in a child process, and return an `IsolatedModel`, which is called alike.
     - `quantize`: "int8" keeps the weights of dense layers in 8 bits, which changes the results.
+
+    A TFLite model runs on the CPU, without libtensorflow. Its quantised ends take and give float32,
+    and an input also takes an array of the file's own integer type.
 
     Raises `ModelFormatError` with the cause and the way out if the source cannot be opened,
     `MissingFileError` if it is not there, and `NotFoundError` for an unknown name.
@@ -91,11 +95,10 @@ def load_hosted(
     from tfc.serving.child import Hosted
 
     model = load_again(source, LoadArguments.checked(**keywords), files, state)
-    router = router_of(model)
-    own, names = router.own, ("signature", "tags", "repairs", "optimizations", "stages")
+    names = ("signature", "tags", "repairs", "optimizations", "stages")
     shown = {name: getattr(model, name) for name in names}
-    place, read = own.prepared.place, own.source.fingerprint
-    return Hosted(router, shown, place, read, lambda: own.writes, own.state)
+    facts = shown, place_of(model), fingerprint_of(model)
+    return Hosted(program_of(model), *facts, partial(writes_of, model), partial(state_of, model))
 
 
 def _reusable(keywords: dict[str, Any]) -> dict[str, Any]:

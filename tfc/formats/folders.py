@@ -70,17 +70,13 @@ def find_model(folder: str, label: str) -> str:
         return config
     files = list(finding.files_below(folder, label))
     candidates = _candidates(files) or _keras_and_tfjs_models(files)
-    if len(candidates) == 1:
-        return candidates[0]
     if candidates:
-        names = [os.path.relpath(path, folder) for path in candidates]
-        raise ModelFormatError(
-            f"{label} holds several models: {listing(names, 30)}. "
-            f"Name one, as in {os.path.join(label, names[0])}."
-        )
+        return _only_one(candidates, folder, label)
     archives = [path for path in files if sniffing.archive_kind(head_of(path))]
     if len(archives := [path for path in archives if not path.endswith(".npz")]) == 1:
         return archives[0]
+    if lite := [path for path in files if sniffing.is_tflite(head_of(path))]:
+        return _only_one(lite, folder, label)  # Beside its original, it is not what is meant.
     tables = list(filter(finding.is_table, files))
     if tables or len(files) == 1:
         return (tables or files)[0]  # Opening it says what it is, or what it lacks.
@@ -97,6 +93,16 @@ def find_model(folder: str, label: str) -> str:
         f"{label} holds no SavedModel, GraphDef, checkpoint or Keras model. Its files: "
         f"{listing(os.path.relpath(path, folder) for path in files)}."
     )
+
+
+def _only_one(candidates: list[str], folder: str, label: str) -> str:
+    if len(candidates) > 1:
+        names = [os.path.relpath(path, folder) for path in candidates]
+        raise ModelFormatError(
+            f"{label} holds several models: {listing(names, 30)}. "
+            f"Name one, as in {os.path.join(label, names[0])}."
+        )
+    return candidates[0]
 
 
 def between(folder: str, path: str) -> list[str]:

@@ -33,18 +33,25 @@ class Locator:
         self._unpacker: Unpacker | None = None
         self._depth = 0
 
-    def find_graph(self, given: object, tags: list[str] | None) -> ModelFile:
-        """Read the file that `given` leads to. Raises `ModelFormatError` or an `OSError`."""
+    def find_graph(self, given: object, tags: list[str] | None, on_graph: Callable[[], object] | None = None) -> ModelFile:
+        """Read the file that `given` leads to. Raises `ModelFormatError` or an `OSError`.
+
+        `on_graph` is called just before a file is read that is no TFLite model.
+        """
         found = self._path_or_bytes(given)
         if isinstance(found, bytes):
             return ModelFile(self.label, found, path=None, checkpoint=None, tags=tags)
         path = self._follow(found)
         if isinstance(self.origin, str):
             self.path = os.path.abspath(next(iter(self.archives.values()), path))
-        if (head := folders.head_of(path)).startswith(sniffing.HDF5):
+        is_tflite = sniffing.is_tflite(head := folders.head_of(path))
+        if on_graph and not is_tflite:
+            on_graph()
+        if head.startswith(sniffing.HDF5):
             note(MODEL, path)
             return ModelFile(self.label, head, self._before_unpacking(path), None, tags, path)
-        parsing.check_size(os.path.getsize(path), self.label)
+        if not is_tflite:
+            parsing.check_size(os.path.getsize(path), self.label)
         with open(path, "rb") as file:
             data = file.read()
         note(MODEL, path, data)
@@ -133,7 +140,7 @@ class Locator:
                     finding.refuse_lost(os.path.dirname(path))
                     raise MissingFileError(f"{self.label} names a checkpoint that is not beside it")
                 path = folders.path_to(latest)
-            elif head.startswith(sniffing.HDF5):
+            elif head.startswith(sniffing.HDF5) or sniffing.is_tflite(head):
                 return path
             elif os.path.getsize(path) > limits.MESSAGE_BYTES and sniffing.identify(head, 1):
                 raise sniffing.refusal(head, os.path.getsize(path), self.label)

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from tfc.files import absolute_path
 from tfc.formats.records import Source
 
-_NUMBERED = re.compile(r"([0-9]+)(\.(pb|pbtxt|h5|hdf5|keras|zip|tgz|tar|tar\.gz|pb\.gz))?")
+_NUMBERED = re.compile(r"([0-9]+)(\.(pb|pbtxt|h5|hdf5|keras|tflite|zip|tgz|tar|tar\.gz|pb\.gz))?")
 _NAMES_ITS_FOLDER = ("saved_model.pb", "saved_model.pbtxt")
 
 

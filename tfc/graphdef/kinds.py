@@ -163,7 +163,8 @@ TAKES_REF = Kind(test=_takes_ref)
 GIVES_REF = Kind(test=_gives_ref)
 _WRITES_IN_PLACE = (TAKES_REF | Kind(r"Inplace\w+")) - Kind(r"Ref\w+")
 # They may keep an input, write to one, or give another result next time.
-CHANGES_STATE = (STATEFUL | _WRITES_IN_PLACE) - _HARMLESS
+# An XLA module takes no resource, so only the functions that it calls can have an effect.
+CHANGES_STATE = (STATEFUL | _WRITES_IN_PLACE) - _HARMLESS - Kind("XlaCallModule")
 _PROMPT = Kind(r"InitializeTable(V2)? LookupTable\w+ Print(V2)? Timestamp")
 # They may wait, on a queue for instance, and not finish by themselves.
 MAY_BLOCK = STATEFUL - _HARMLESS - VARIABLE_WRITES - RANDOM - _PROMPT

@@ -14,6 +14,8 @@ HEAD_BYTES = 4096
 
 HDF5 = b"\x89HDF\r\n\x1a\n"
 
+_TFLITE = rb"...\0TFL3"  # No text has the zero.
+
 PYTORCH = "a PyTorch file. Open it with torch.load or torch.jit.load; tfc runs TensorFlow graphs."
 
 # The kind, a pattern for the first bytes, and what to say.
@@ -31,9 +33,9 @@ _BINARY_SIGNS = (
     ),
     (
         "tflite",
-        rb"....TFL3",
-        "a TensorFlow Lite (TFLite) model. Run it with LiteRT, or load the SavedModel or "
-        "GraphDef that it was converted from.",
+        _TFLITE,
+        "a TensorFlow Lite (TFLite) model, which has no TensorFlow graph. tfc.load opens it for "
+        "calls; for anything else, use the model that it was converted from.",
     ),
     ("pytorch", rb"\x80[\x02-\x05].{0,9}\x8a\x0al\xfc\x9cF\xf9 j\xa8P\x19", PYTORCH),
     (
@@ -121,6 +123,11 @@ def text_of(head: bytes) -> str | None:
 def is_json(data: bytes) -> bool:
     """Whether a file starts as a JSON object does, or as a JSON string that holds one."""
     return re.match(r'"?\{', text_of(data[:HEAD_BYTES]) or "") is not None
+
+
+def is_tflite(head: bytes) -> bool:
+    """Whether a file starts as a TFLite model does."""
+    return re.match(_TFLITE, head, re.DOTALL) is not None
 
 
 def text_message_type(head: bytes) -> str | None:

@@ -5,11 +5,13 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
+from tfc.handles.convert import to_array
 from tfc.handles.dtypes import DType
 from tfc.handles.shapes import Shape, shape_text
 
 if TYPE_CHECKING:
     from tfc.graphdef.features import Feature
+    from tfc.lite.reading import Spec
 
 Keys = tuple[str, ...]
 _FRAME_LIBRARIES = ("pandas", "polars", "pyarrow", "geopandas")
@@ -24,6 +26,29 @@ class TensorSpec(NamedTuple):
 
     def __str__(self) -> str:
         return f"{self.name!r} ({self.dtype}, {shape_text(self.shape)})"
+
+
+class QuantizedSpec(TensorSpec):
+    """An end that a TFLite file keeps as integers, which `steps` describes, and tfc as float32."""
+
+    steps: Spec
+
+    @classmethod
+    def of(cls, spec: TensorSpec, steps: Spec) -> QuantizedSpec:
+        made = cls(*spec)
+        made.steps = steps
+        return made
+
+    def _replace(self, **fields: Any) -> QuantizedSpec:  # type: ignore[override]
+        return self.of(TensorSpec(*self)._replace(**fields), self.steps)
+
+
+def as_real(value: Any, spec: TensorSpec) -> Any:
+    """Return a feed, or the real numbers for one that has a quantised input's own integer type."""
+    if isinstance(spec, QuantizedSpec) and hasattr(value, "dtype"):
+        array, _ = to_array(value, None, f"input {spec.name!r}")
+        return spec.steps.dequantized(array) if array.dtype == spec.steps.dtype else array
+    return value
 
 
 class Traits(NamedTuple):

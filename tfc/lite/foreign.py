@@ -10,7 +10,6 @@ from typing import Any
 
 import numpy as np
 
-from tfc import files
 from tfc.errors import DataLossError, Error, ModelFormatError, UnimplementedError, listing
 from tfc.lite import library, reading, schema, shapes
 from tfc.lite.flatbuffer import Flatbuffer, Marked, Table, operator, operator_code
@@ -29,9 +28,9 @@ _KNOWN_CUSTOM_OPS = (
 )
 
 
-def describe(source: str | bytes) -> dict[str, tuple[list[Spec], list[Spec]]]:
-    """Return the inputs and outputs of each signature of a file. Raises as `open_tflite` does."""
-    model, _, name = _read(source)
+def describe(data: memoryview, name: str) -> dict[str, tuple[list[Spec], list[Spec]]]:
+    """Return the inputs and outputs of each signature of a file. Raises as `for_calls` does."""
+    model = checked(data, name)
     graphs, found = model["subgraphs"], {}
     for key, (subgraph, *ends) in reading.signatures(model).items():
         tensors = graphs[subgraph]["tensors"]
@@ -40,37 +39,41 @@ def describe(source: str | bytes) -> dict[str, tuple[list[Spec], list[Spec]]]:
     return found
 
 
-def open_tflite(
-    source: str | bytes,
-    signature: str | None = None,
-    *,
-    threads: int | None = None,
-    packed: str | None = None,
-    trial: bool = True,
-) -> Interpreter:
-    """Return an interpreter for one signature of a path or of bytes, on a copy of them.
+def count_ops(data: memoryview) -> dict[str, int]:
+    """Return how many ops each signature has, in a file that has been checked."""
+    model = Table.root(data)
+    graphs, found = model["subgraphs"], reading.signatures(model)
+    return {key: len(graphs[one.subgraph]["operators"]) for key, one in found.items()}
 
-    LiteRT's kernels trust their file. So it is checked here and, with `trial`, first run in a
-    child process. Raises `ModelFormatError` for a damaged file, `UnimplementedError` for ops or
-    types that LiteRT lacks, and `NotFoundError` for an unknown signature.
+
+def for_calls(data: memoryview, signature: str | None, name: str) -> Flatbuffer:
+    """Return one signature of a file, in the form that an `Interpreter` runs.
+
+    Raises `ModelFormatError` for a damaged file, `UnimplementedError` for ops that LiteRT lacks,
+    and `NotFoundError` for an unknown signature.
     """
-    model, data, name = _read(source)
+    model = checked(data, name)
     found = reading.signatures(model)
     key = reading.choose(found, signature, name)
     _refuse_unknown_ops(model, name)
-    held = Held.of(_with_plain_outputs(model, data, key, found[key]))
-    del model, data
-    interpreter = Interpreter(held, name=name, threads=threads, packed=packed)
+    return _with_plain_outputs(model, data, key, found[key])
+
+
+def tried(flatbuffer: Flatbuffer, name: str) -> Held:
+    """Return a copy that has run in a child process, since LiteRT's kernels trust their file.
+
+    Raises `ModelFormatError` if that crashed, and `UnimplementedError` for ends of other types.
+    """
+    held = Held.of(flatbuffer)
+    reading.contents(held.mapped(), name)
     library.opened()
-    if trial and _crashes(held):
+    if _crashes(held):
         raise ModelFormatError(f"{name} is damaged: LiteRT crashed on it, in a child process")
-    interpreter.prepare()
-    return interpreter
+    return held
 
 
-def _read(source: str | bytes) -> tuple[Table, memoryview, str]:
-    name = source if isinstance(source, str) else "the TFLite model"
-    data = memoryview(files.read_bytes(source) if isinstance(source, str) else source)
+def checked(data: memoryview, name: str) -> Table:
+    """Return a file's root. Raises `ModelFormatError` unless its indices and sizes hold."""
     if not reading.is_tflite(bytes(data[:8])):
         raise ModelFormatError(f"{name} is not a TFLite file: it lacks the mark 'TFL3'")
     try:
@@ -80,7 +83,7 @@ def _read(source: str | bytes) -> tuple[Table, memoryview, str]:
         raise ModelFormatError(
             f"{name} is a TFLite file that is damaged or cut short: {error}. Get it again."
         ) from None
-    return model, data, name
+    return model
 
 
 def _need(condition: object, problem: str) -> None:

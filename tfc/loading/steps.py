@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from contextlib import nullcontext
+from contextlib import ExitStack
 from typing import TYPE_CHECKING, NamedTuple
 
 from tfc.errors import Said, noting_warnings, warn
@@ -19,6 +19,7 @@ from tfc.runtime import process
 if TYPE_CHECKING:
     from tfc.formats.source import SourceLike
     from tfc.loading.cache import Entry
+    from tfc.loading.tflite import TFLiteFile
 
 
 class _Stored(NamedTuple):
@@ -30,7 +31,7 @@ class _Stored(NamedTuple):
     warnings: list[Said]
 
 
-def load(given: SourceLike, arguments: LoadArguments) -> tuple[OwnGraph, Optimized]:
+def load(given: SourceLike, arguments: LoadArguments) -> tuple[OwnGraph, Optimized] | TFLiteFile:
     """Return the file's own graph, and what calls run in its place. Raises as `tfc.load` does."""
     open_libraries(arguments)
     entry = None
@@ -39,18 +40,26 @@ def load(given: SourceLike, arguments: LoadArguments) -> tuple[OwnGraph, Optimiz
 
         given = portable(given)
         entry = Entry(arguments.cache, given, arguments)
-        if (stored := entry.read()) and stored.prepared.source.fingerprint.is_current():
+        stored, note = entry.read(), f"Mapped the prepared model from {entry.path}."
+        if stored and not isinstance(stored, _Stored):
+            from tfc.loading.tflite import TFLiteFile
+
+            if stored.source.fingerprint.is_current():
+                return TFLiteFile(stored, arguments, entry, [note])
+        elif stored and stored.prepared.source.fingerprint.is_current():
             for message, category in stored.warnings:
                 warn(message, category)
             own = OwnGraph(stored.prepared, arguments, stored.snapshot)
-            return own, _started(
-                own, stored.compiled, entry, f"Mapped the prepared model from {entry.path}."
-            )
-
-    from tfc.loading.preparing import prepare
+            return own, _started(own, stored.compiled, entry, note)
 
     with noting_warnings() as warnings:
         source = read(given, arguments)
+        if source.kind == "TFLite":
+            from tfc.loading import tflite
+
+            return tflite.load(source, given, arguments, entry)
+        from tfc.loading.preparing import prepare
+
         try:
             own = OwnGraph(prepare(source, given, arguments), arguments)
             # Nothing of the file has been imported or run up to here.

@@ -6,22 +6,27 @@ from collections.abc import Iterable, Mapping
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
-from tfc.errors import Error, FailedPreconditionError, MissingFileError
+from tfc.errors import Error, FailedPreconditionError, MissingFileError, UnimplementedError
 from tfc.formats.fingerprints import MODEL, Fingerprint, refuse_change
+from tfc.formats.places import ModelPlace
+from tfc.formats.records import Source
 from tfc.graph.graph import Graph
 from tfc.graph.operation import Output
 from tfc.graph.variable import Variable
+from tfc.inputs.feeding import as_feeds
 from tfc.loading import steps
 from tfc.loading.arguments import LoadArguments
 from tfc.loading.compiling import Optimized
 from tfc.loading.own_graph import OwnGraph, State
 from tfc.models.routing import Router
-from tfc.programs.stages import TENSORFLOW, Stage
+from tfc.programs.stages import LITERT, TENSORFLOW, Stage
 from tfc.runtime.session import Session
 from tfc.serving.batching import Batchable
 
 if TYPE_CHECKING:
     from tfc.formats.source import SourceLike
+    from tfc.loading.tflite import TFLiteSignature
+    from tfc.runtime.profile import Profile
 
 
 class Model(Batchable):
@@ -32,27 +37,47 @@ class Model(Batchable):
 
     `inputs` and `outputs` map each key to a `TensorSpec`, in order. `signature` is the name of the
     SavedModel signature in use, if any. `repairs` says in sentences what loading changed.
+
+    A TFLite model has no `graph`, `session`, `tensor` or `variables`: they raise
+    `UnimplementedError`.
     """
 
-    _program: Router
+    _program: Router | TFLiteSignature
 
-    def __init__(self, program: Router, signature: str | None) -> None:
-        self._program, self._own, self.signature = program, program.own, signature
-        self.repairs: list[str] = self._own.repairs
-        self.tags: list[str] = self._own.source.tags
+    def __init__(self, program: Router | TFLiteSignature, signature: str | None) -> None:
+        self._program, self.signature = program, signature
+        self.repairs: list[str] = program.own.repairs if isinstance(program, Router) else []
+        self.tags: list[str] = source_of(self).tags
+
+    @property
+    def _own(self) -> OwnGraph:
+        return router_of(self).own
 
     @property
     def optimizations(self) -> list[str]:
         """How the graph that calls run on differs from the file's, or why it does not."""
-        return self._program.optimized.sentences
+        if isinstance(program := self._program, Router):
+            return program.optimized.sentences
+        return ["Ran the file's own ops on LiteRT, since it is a TFLite model.", *program.file.notes]
 
     @property
     def stages(self) -> list[Stage]:
         """What a call runs, in order. Each has an `engine`, a count of `ops`, and a `cause`."""
-        optimized = self._program.optimized
+        if not isinstance(program := self._program, Router):
+            return [Stage(LITERT, program.file.ops[program.signature])]
+        optimized = program.optimized
         return list(optimized.stages) or [
-            Stage(TENSORFLOW, self._program.on_file.count_ops(), optimized.cause)
+            Stage(TENSORFLOW, program.on_file.count_ops(), optimized.cause)
         ]
+
+    def profile(self, feeds: Any = None) -> Profile:
+        """Return the time of each kernel that `run(feeds)` runs, in all its stages.
+
+        State changes as by one call. Raises as `run` does.
+        """
+        program = self._program
+        with program.counted():
+            return program.profile(as_feeds(program, feeds))
 
     @property
     def session(self) -> Session:
@@ -70,7 +95,7 @@ class Model(Batchable):
         A key that is both an input's and an output's means the output. A layer inside a function
         adds an inlined copy of the model to `graph`. Raises `NotFoundError` for an unknown name.
         """
-        return self._program.on_file.tensor(name)
+        return router_of(self).on_file.tensor(name)
 
     @property
     def variables(self) -> list[Variable]:
@@ -91,22 +116,33 @@ class Model(Batchable):
     @property
     def path(self) -> str | None:
         """The absolute path of the file or folder that was opened; None for bytes."""
-        return self._own.prepared.place.path
+        return place_of(self).path
 
     @property
     def version(self) -> int | None:
         """The number that names the model's folder or file, as in "models/7"; else None."""
-        return self._own.prepared.place.version
+        return place_of(self).version
 
     @cached_property
     def signatures(self) -> Mapping[str, Model]:
-        """A SavedModel's signatures by name, each a `Model` with this same session."""
-        from tfc.models.signature import Signatures
+        """The file's signatures by name, each a `Model`. They share a session, and close together."""
+        from tfc.models.signature import Signatures, TFLiteSignatures
 
+        if not isinstance(self._program, Router):
+            return TFLiteSignatures(self._program.file, Model)
         is_whole = self._own.arguments.inputs is self._own.arguments.outputs is None
         return Signatures(self._program, self.signature if is_whole else None, Model)
 
     def __reduce__(self) -> tuple[Any, ...]:
+        if not isinstance(program := self._program, Router):
+            state_of(self)
+            source, place = program.file.source, program.file.place
+            refuse_change(source.fingerprint.change())
+            given = program.file.arguments._replace(signature=self.signature)
+            if program is not program.file.first:
+                given = given._replace(inputs=None, outputs=None)
+            known = place.origin or source.origin, given._asdict(), [], None, None
+            return _unpickle, (*known, source.fingerprint.to_plain())
         own = self._own
         source, place = own.source, own.prepared.place
         arguments = own.arguments._replace(
@@ -120,13 +156,14 @@ class Model(Batchable):
         if not origin:  # A frozen graph travels whole, with all that has been added to it.
             origin, files = own.graph_bytes(), files.without(MODEL)
         refuse_change(files.change())  # Now, while the model can still be saved.
-        known = origin, arguments._asdict(), self.repairs, place.path, place.version
-        return _unpickle, (*known, files.to_plain(), own.state(with_added=not source.origin))
+        shown = origin, arguments._asdict(), self.repairs, place.path, place.version
+        return _unpickle, (*shown, files.to_plain(), own.state(with_added=not source.origin))
 
 
 def load_model(given: SourceLike, arguments: LoadArguments) -> Model:
     """Do `tfc.load` in this process."""
-    return model_of(*steps.load(given, arguments))
+    loaded = steps.load(given, arguments)
+    return model_of(*loaded) if isinstance(loaded, tuple) else Model(loaded.first, loaded.first.signature)
 
 
 def model_of(own: OwnGraph, optimized: Optimized) -> Model:
@@ -159,12 +196,12 @@ def load_again(
         raise
     try:
         if files is not None:
-            read = model._own.source.fingerprint
+            read = fingerprint_of(model)
             refuse_change(files.difference(read) or read.change())
         if state:
             model._own.set_state(state)
             if arguments.optimize:
-                model._program.optimize()
+                router_of(model).optimize()
     except BaseException:
         model.close()
         raise
@@ -173,17 +210,52 @@ def load_again(
 
 def router_of(model: Model) -> Router:
     """Return what stands behind `model`, with the file's `own` graph. For tfc's other layers."""
+    if not isinstance(model._program, Router):
+        raise UnimplementedError(
+            f"{source_of(model).label} is a TFLite model, which has no graph, session or variables "
+            "and is only for calls. Load the model that it was converted from."
+        )
     return model._program
+
+
+def source_of(model: Model) -> Source:
+    """Return what was read. For tfc's other layers."""
+    program = model._program
+    return program.own.source if isinstance(program, Router) else program.file.source
+
+
+def place_of(model: Model) -> ModelPlace:
+    """Return where `model` came from. For tfc's other layers."""
+    program = model._program
+    return program.own.prepared.place if isinstance(program, Router) else program.file.place
 
 
 def fingerprint_of(model: Model) -> Fingerprint:
     """Return the files that `model` was read from. For tfc's other layers."""
-    return model._own.source.fingerprint
+    return source_of(model).fingerprint
+
+
+def writes_of(model: Model) -> int:
+    """Return how many runs may have written to the state. For tfc's other layers."""
+    program = model._program
+    return program.own.writes if isinstance(program, Router) else program.writes
+
+
+def state_of(model: Model) -> State:
+    """Return the state that a new load would lack. For tfc's other layers."""
+    if isinstance(program := model._program, Router):
+        return program.own.state()
+    if program.writes:
+        raise FailedPreconditionError(
+            f"calls have changed the state of {program.traits.label}, which LiteRT does not give "
+            "out. Pickle or copy it before the first call, or after reset_states()."
+        )
+    return {}
 
 
 def graph_tensors(model: Model, inputs: Iterable[str]) -> tuple[list[Output], list[Output]]:
     """Return these inputs and all outputs as tensors of `model.graph`. For tfc's other layers."""
-    program = model._program.on_file
+    program = router_of(model).on_file
     xs = [feed.output for feed in program.plan(tuple(inputs)).feeds]
     tensors = program.together([*xs, *program.fetched.values()])
     return tensors[: len(xs)], tensors[len(xs) :]

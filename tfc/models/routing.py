@@ -22,6 +22,7 @@ from tfc.runtime.switches import renew_after_fork
 if TYPE_CHECKING:
     from tfc.loading.inner_tensors import OwnProgram
     from tfc.programs.rows.following import Outline
+    from tfc.runtime.profile import Profile
 
 _MOST_ROUTES = 64
 _MOST_PARTS = 8  # Each holds weights of its own.
@@ -86,6 +87,18 @@ class Router(Program):
             return program.run(feeds, outputs, timeout)
         results = program.run(dict(zip(inputs, feeds.values(), strict=True)), keys, timeout)
         return dict(zip(outputs or self.outputs, results.values(), strict=True))
+
+    def profile(self, feeds: Feeds) -> Profile:
+        """Do `Model.profile`, on the program that such a call gets."""
+        from tfc.programs import profiling
+        from tfc.runtime.profile import Profile
+
+        program, inputs, _ = self._route(tuple(feeds), None)
+        if isinstance(program, Stages):
+            return program.profile(dict(zip(inputs or feeds, feeds.values(), strict=True)))
+        plan, is_remote = self.on_file.plan(tuple(feeds)), bool(self.own.arguments.options.target)
+        results, spans = profiling.on_session(plan, self.own.session, [*feeds.values()], is_remote)
+        return Profile(dict(zip(self.outputs, results, strict=True)), spans)
 
     def spec(self, name: str) -> TensorSpec:
         key = self._key(self.tensors.inputs, name)

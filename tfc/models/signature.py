@@ -1,10 +1,10 @@
-"""A SavedModel's signatures, each as a model of its own."""
+"""A file's signatures, each as a model of its own."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping
 from functools import cached_property
-from typing import TypeVar
+from typing import TYPE_CHECKING, TypeVar
 
 from tfc.errors import NotFoundError, listing
 from tfc.graph import walk
@@ -13,6 +13,9 @@ from tfc.inputs.specs import TensorSpec as TensorSpec  # Stored pickles look for
 from tfc.loading.compiling import Optimized
 from tfc.models.routing import Router
 from tfc.programs.session import Signature
+
+if TYPE_CHECKING:
+    from tfc.loading.tflite import TFLiteFile, TFLiteSignature
 
 _Model = TypeVar("_Model")
 
@@ -40,10 +43,7 @@ class Signatures(Mapping[str, _Model]):
         return found
 
     def __getitem__(self, name: str) -> _Model:
-        if name not in self:
-            raise NotFoundError(
-                f"the model has no signature {name!r}. It has: {listing(self, 30)}."
-            )
+        _require(name, self)
         if name not in self._made:
             router = self._loaded.get(name) or self._routers[name]
             if (
@@ -66,6 +66,37 @@ class Signatures(Mapping[str, _Model]):
 
     def __repr__(self) -> str:
         return repr(dict(self))
+
+
+class TFLiteSignatures(Mapping[str, _Model]):
+    """Each is started at its first use."""
+
+    def __init__(self, file: TFLiteFile, as_model: Callable[[TFLiteSignature, str], _Model]) -> None:
+        self._file, self._as_model = file, as_model
+        self._made: dict[str, _Model] = {}
+
+    def __getitem__(self, name: str) -> _Model:
+        _require(name, self)
+        if name not in self._made:
+            self._made.setdefault(name, self._as_model(self._file.program(name), name))
+        return self._made[name]
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._file.ops
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._file.ops)
+
+    def __len__(self) -> int:
+        return len(self._file.ops)
+
+    def __repr__(self) -> str:
+        return repr(dict(self))
+
+
+def _require(name: str, signatures: Mapping[str, object]) -> None:
+    if name not in signatures:
+        raise NotFoundError(f"the model has no signature {name!r}. It has: {listing(signatures, 30)}.")
 
 
 def _without_unread_inputs(graph: Graph, declared: Signature) -> Signature:

@@ -13,7 +13,7 @@ from tfc.errors import InvalidArgumentError
 from tfc.handles import dtypes
 from tfc.handles.convert import Array, to_array
 from tfc.inputs import feeding
-from tfc.inputs.specs import has_column_shape, is_frame
+from tfc.inputs.specs import as_real, has_column_shape, is_frame
 from tfc.programs.joining import Joiner
 from tfc.programs.parts import ABOUT_THE_MODEL, Part
 from tfc.programs.program import Program
@@ -139,7 +139,7 @@ def _example_reader(program: Program, read: Callable[[Any], Any] | None) -> _Rea
 
 
 def _array(value: Any, spec: TensorSpec) -> Array:
-    return to_array(value, spec.dtype, f"input {spec.name!r}")[0]
+    return to_array(as_real(value, spec), spec.dtype, f"input {spec.name!r}")[0]
 
 
 def _in_batches(

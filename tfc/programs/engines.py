@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from tfc.capi import protos
 from tfc.errors import Error, ModelWarning, warn
@@ -12,11 +12,14 @@ from tfc.graph.graph import Graph
 from tfc.graph.importing import import_screened
 from tfc.handles.convert import Array
 from tfc.handles.shapes import Shape
-from tfc.programs.stages import Engine
+from tfc.programs.stages import LITERT, Engine
 from tfc.runtime.feeds import Feed
 from tfc.runtime.options import SessionOptions
 from tfc.runtime.plan import Plan
 from tfc.runtime.session import Session
+
+if TYPE_CHECKING:
+    from tfc.runtime.profile import Span
 
 
 class StockGraph:
@@ -56,7 +59,13 @@ class StockGraph:
         plan = Plan(session, feeds, fetches, ops, self._weights)
         run, run_one = partial(plan.run, session), partial(plan.run_one, session)
         prepare = partial(plan.compile, session)
-        return Engine(inputs, outputs, run, self._close, prepare, plan.is_bounded, run_one)
+
+        def profile(values: Sequence[Any]) -> tuple[list[Array], list[Span]]:
+            from tfc.programs import profiling
+
+            return profiling.on_session(plan, session, values)
+
+        return Engine(inputs, outputs, run, self._close, prepare, plan.is_bounded, run_one, profile)
 
     def _close(self) -> None:
         self._session.close()
@@ -89,4 +98,10 @@ def on_litert(
         def run(values: Sequence[Array], timeout: float | None = None) -> list[Array]:  # type: ignore[misc]
             return interpreter.run(values, timeout or limit)
 
-    return Engine(inputs, outputs, run, interpreter.close, interpreter.prepare, True)
+    def profile(values: Sequence[Array]) -> tuple[list[Array], list[Span]]:
+        from tfc.programs import profiling
+
+        return run(values), profiling.of_timings(interpreter.profile(values), LITERT)
+
+    engine = Engine(inputs, outputs, run, interpreter.close, interpreter.prepare, True)
+    return engine._replace(profile=profile, reset=interpreter.reset)

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from numpy import ndarray
 
@@ -15,6 +16,9 @@ from tfc.inputs.specs import Keys, TensorSpec, Traits
 from tfc.programs.program import Feeds, Program, Results
 from tfc.runtime.deadline import Deadline
 from tfc.runtime.feeds import accepted
+
+if TYPE_CHECKING:
+    from tfc.runtime.profile import Profile, Span
 
 LITERT, KERNEL, TENSORFLOW = "litert", "kernel", "tensorflow"
 _Run = Callable[[Sequence[Any], float | None], list[Array]]  # On inputs, with a time-out.
@@ -46,6 +50,20 @@ class Engine(NamedTuple):
     is_bounded: bool
     # One that converts and checks its inputs by itself, for one input and one output.
     run_one: Callable[[Any], Array] | None = None
+    profile: Callable[[Sequence[Any]], tuple[list[Array], list[Span]]] | None = None
+    reset: Callable[[], None] = lambda: None  # Back to its first state.
+
+    def timed(self, values: Sequence[Any]) -> tuple[list[Array], list[Span]]:
+        """Return the results, and the time of each kernel. Without `profile` it is one kernel."""
+        if self.profile is not None:
+            return self.profile(values)
+        from tfc.runtime.profile import Span
+
+        self.run(values, None)
+        start = time.perf_counter_ns()
+        results = self.run(values, None)
+        duration, size = time.perf_counter_ns() - start, sum(x.nbytes for x in results)
+        return results, [Span(", ".join(self.outputs), "Kernel", KERNEL, 0, duration, size)]
 
 
 class Stages(Program):
@@ -61,7 +79,7 @@ class Stages(Program):
     ) -> None:
         super().__init__()
         self.inputs, self.outputs, self.traits = inputs, outputs, traits
-        self.engines, self._keys = engines, tuple(outputs)
+        self.engines, self._keys, self._ends = engines, tuple(outputs), ends
         self._types = [(key, spec.dtype.numpy) for key, spec in inputs.items()]
         first = engines[0]
         is_direct = len(engines) == 1 and (first.inputs, first.outputs) == ends
@@ -91,6 +109,27 @@ class Stages(Program):
             return {self._keys[0]: results[0]}
         found = dict(zip(self._keys, results, strict=True))
         return found if outputs is None else {key: found[key] for key in outputs}
+
+    def profile(self, feeds: Feeds) -> Profile:
+        """Do `Model.profile`. The stages' times are laid end to end."""
+        from tfc.runtime.profile import Profile
+
+        spans: list[Span] = []
+
+        def timed(index: int, values: Sequence[Any], _timeout: float | None) -> list[Array]:
+            results, found = self.engines[index].timed(values)
+            end = max((x.start + x.duration for x in spans), default=0)
+            shift = end - min((x.start for x in found), default=0)
+            for x in found:  # A kernel's number counts within its stage.
+                is_numbered = x.name.startswith("#") and len(self.engines) > 1
+                name = f"stage {index + 1} {x.name}" if is_numbered else x.name
+                spans.append(x._replace(name=name, start=x.start + shift))
+            return results
+
+        engines = [x._replace(run=partial(timed, i)) for i, x in enumerate(self.engines)]
+        values = [_accept(spec, feeds[key]) for key, spec in self.inputs.items()]
+        results = _in_turn(self.inputs, engines, *self._ends, values, None)
+        return Profile(dict(zip(self._keys, results, strict=True)), spans)
 
     def prepare(self, inputs: Keys | None = None) -> None:
         for engine in self.engines:

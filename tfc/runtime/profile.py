@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import os
 from collections import defaultdict
+from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 from tfc.capi import protos
@@ -26,22 +27,33 @@ class OpTime(NamedTuple):
     output_bytes: int
 
 
-class Profile:
-    """What `Session.profile` gives. Printing it shows the slowest ops.
+class Span(NamedTuple):
+    """One execution of one op, in nanoseconds."""
 
-    `results` is what `Session.run` would have returned, `ops` has an `OpTime` for each op with the
-    slowest first, and `metadata` is TensorFlow's RunMetadata message.
+    name: str
+    type: str
+    device: str
+    start: int
+    duration: int
+    output_bytes: int
+
+
+class Profile:
+    """What `Session.profile` and `Model.profile` give. Printing it shows the slowest ops.
+
+    `results` is what `run` would have returned, and `ops` has an `OpTime` for each op with the
+    slowest first. For a session, `metadata` is TensorFlow's RunMetadata message.
     """
 
-    def __init__(self, graph: Graph, results: Any, metadata: protos.Message) -> None:
+    def __init__(self, results: Any, spans: Iterable[Span], metadata: protos.Message = None) -> None:
         self.results = results
         self.metadata = metadata
-        self._steps = sorted(placement.steps(graph, metadata), key=_start)
-        grouped: defaultdict[tuple[str, str, str], list[Step]] = defaultdict(list)
+        self._steps = sorted(spans, key=lambda span: span.start)
+        grouped: defaultdict[tuple[str, str, str], list[Span]] = defaultdict(list)
         for step in self._steps:
             grouped[step.name, step.type, step.device].append(step)
         ops = (
-            OpTime(*key, len(calls), sum(map(_duration, calls)) / 1e9, sum(map(_bytes, calls)))
+            OpTime(*key, len(calls), sum(x.duration for x in calls) / 1e9, sum(x.output_bytes for x in calls))
             for key, calls in grouped.items()
         )
         self.ops = sorted(ops, key=lambda op: -op.seconds)
@@ -49,8 +61,8 @@ class Profile:
     @property
     def seconds(self) -> float:
         """The time from the start of the first op to the end of the last."""
-        ends = (_start(step) + _duration(step) for step in self._steps)
-        return (max(ends) - _start(self._steps[0])) / 1e9 if self._steps else 0.0
+        ends = (step.start + step.duration for step in self._steps)
+        return (max(ends) - self._steps[0].start) / 1e9 if self._steps else 0.0
 
     def by_type(self) -> dict[str, float]:
         """Return the seconds spent in each op type, with the slowest first."""
@@ -85,7 +97,7 @@ class Profile:
         ]
         lanes: defaultdict[str, list[int]] = defaultdict(list)
         for step in self._steps:
-            start, duration = _start(step) - _start(self._steps[0]), _duration(step)
+            start, duration = step.start - self._steps[0].start, step.duration
             events.append(
                 {
                     "ph": "X",
@@ -95,7 +107,7 @@ class Profile:
                     "tid": _take_lane(lanes[step.device], start, start + duration),
                     "ts": start / 1e3,
                     "dur": duration / 1e3,
-                    "args": {"type": step.type, "output_bytes": _bytes(step)},
+                    "args": {"type": step.type, "output_bytes": step.output_bytes},
                 }
             )
         return {"traceEvents": events, "displayTimeUnit": "ms"}
@@ -110,6 +122,12 @@ class Profile:
 
     def __repr__(self) -> str:
         return f"<tfc.Profile of {len(self.ops)} ops, {self.seconds * 1e3:.3f} ms>"
+
+
+def spans_of(graph: Graph, metadata: protos.Message) -> list[Span]:
+    """Return what a trace says has run."""
+    steps = placement.steps(graph, metadata)
+    return [Span(x.name, x.type, x.device, _start(x), _duration(x), _bytes(x)) for x in steps]
 
 
 def _start(step: Step) -> int:

@@ -253,10 +253,11 @@ class Session(Pointer):
     def profile(self, fetches: Any, feeds: Feeds = None, timeout: float | None = None) -> Profile:
         """Run `fetches` once, and return the time that each op took. Raises as `run` does."""
         from tfc.runtime.placement import trace_options
-        from tfc.runtime.profile import Profile
+        from tfc.runtime.profile import Profile, spans_of
 
         options = trace_options(remote=bool(self._remote))
-        return Profile(self.graph, *self._run_traced(fetches, feeds, options, timeout))
+        results, metadata = self._run_traced(fetches, feeds, options, timeout)
+        return Profile(results, spans_of(self.graph, metadata), metadata)
 
     def find_non_finite(
         self, fetches: Any, feeds: Feeds = None, timeout: float | None = None

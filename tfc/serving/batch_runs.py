@@ -9,7 +9,7 @@ from contextlib import suppress
 
 from tfc.errors import CancelledError, Error, InvalidArgumentError, listing
 from tfc.handles.convert import Array
-from tfc.inputs.specs import Keys, TensorSpec
+from tfc.inputs.specs import Keys, TensorSpec, as_real
 from tfc.programs.judging import DependentRowsError, ask, report_singly, run_together
 from tfc.programs.parts import ABOUT_THE_MODEL, NoBatchAxisError, Part, join
 from tfc.programs.program import Around, Feeds, Program, Results
@@ -73,7 +73,7 @@ class Batching(Around):
         part = Part({}, {})
         for key, value in feeds.items():
             spec = self.spec(key)
-            array = accepted(value, spec.dtype, spec.shape, f"input {key!r}")
+            array = accepted(as_real(value, spec), spec.dtype, spec.shape, f"input {key!r}")
             (part.stacked if array.ndim and _has_batch_axis(spec) else part.once)[key] = array
         sizes = set(map(len, part.stacked.values()))
         # Nothing is known of the rows of inner tensors, or of what running them does.

@@ -22,7 +22,7 @@ from tfc.errors import (
 )
 from tfc.formats.fingerprints import Fingerprint, refuse_change
 from tfc.handles.convert import to_array
-from tfc.inputs.specs import Keys, TensorSpec
+from tfc.inputs.specs import Keys, TensorSpec, as_real
 from tfc.programs.program import Program, Results
 from tfc.programs.verdicts import Question, Verdict
 from tfc.runtime import workers
@@ -152,6 +152,7 @@ class Supervisor(Program):
             spec = self.inputs.get(key)
             is_numeric = type(value) is np.ndarray and not value.dtype.hasobject
             if not is_numeric and (spec is not None or type(value) not in _PLAIN_VALUES):
+                value = as_real(value, spec) if spec else value
                 value = to_array(value, spec and spec.dtype, f"input {key!r}")[0]
             portable[key] = value
         return portable

@@ -8,10 +8,9 @@ from typing import TYPE_CHECKING, Any
 from tfc.errors import InvalidArgumentError
 from tfc.handles.convert import Array, to_array
 from tfc.handles.shapes import compatible, shape_text
+from tfc.inputs.specs import TensorSpec, as_real
 from tfc.io import numerals
 
-if TYPE_CHECKING:
-    from tfc.inputs.specs import TensorSpec
 
 
 def from_written(value: Any, spec: TensorSpec, origin: str) -> Array:
@@ -22,6 +21,7 @@ def from_written(value: Any, spec: TensorSpec, origin: str) -> Array:
 
 def from_array(array: Array, spec: TensorSpec, origin: str) -> Array:
     """Fit an array by the rules of any feed."""
+    array = as_real(array, spec)
     converted, _ = to_array(array, spec.dtype, f"{origin} (for the input {spec.name!r})")
     return with_axes(converted, spec, origin)
 
