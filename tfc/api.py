@@ -11,7 +11,15 @@ from tfc.formats.fingerprints import Fingerprint
 from tfc.inputs.feeding import Names
 from tfc.loading.arguments import CustomLayers, LoadArguments
 from tfc.loading.own_graph import State
-from tfc.models.model import Model, load_again, load_model, fingerprint_of, place_of, state_of, writes_of
+from tfc.models.model import (
+    Model,
+    fingerprint_of,
+    load_again,
+    load_model,
+    place_of,
+    state_of,
+    writes_of,
+)
 from tfc.programs.front import program_of
 from tfc.runtime.options import SessionOptions
 

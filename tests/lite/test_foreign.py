@@ -8,10 +8,11 @@ import numpy as np
 import pytest
 
 import tfc
+from tests.lite.opening import open_tflite
 from tests.passes.lower.test_ops import weights
 from tests.support import Case, python_tensorflow
 from tfc.lite import flatbuffer, schema
-from tfc.lite.foreign import describe, open_tflite
+from tfc.lite.foreign import describe
 
 plain = pytest.importorskip("ai_edge_litert.interpreter")
 generated = pytest.importorskip("ai_edge_litert.schema_py_generated")
@@ -55,12 +56,12 @@ def test_the_schema_is_litert_s():
 
 
 def test_a_real_file_gives_what_litert_gives():
-    path = str(Case("wrong_tflite").path)
-    ((inputs, outputs),) = describe(path).values()
+    path = Case("wrong_tflite").path
+    ((inputs, outputs),) = describe(memoryview(path.read_bytes()), "it").values()
     assert [(x.key, x.shape) for x in (*inputs, *outputs)] == [("X", ()), ("pred", ())]
     value = np.array(3, np.float32)
-    wanted = plain.Interpreter(path).get_signature_runner()(X=value)["pred"]
-    assert open_tflite(path).run([value]) == [wanted]
+    wanted = plain.Interpreter(str(path)).get_signature_runner()(X=value)["pred"]
+    assert open_tflite(path.read_bytes()).run([value]) == [wanted]
 
 
 def test_any_batch_runs_and_another_size_is_refused(tf, data):
@@ -97,7 +98,7 @@ def test_one_of_several_signatures_is_chosen(tf, tmp_path):
     }
     tf.saved_model.save(tf.Module(), str(tmp_path), concrete)
     data = tf.lite.TFLiteConverter.from_saved_model(str(tmp_path)).convert()
-    assert sorted(describe(data)) == ["double", "negate"]
+    assert sorted(describe(memoryview(data), "it")) == ["double", "negate"]
     for key, function in functions.items():
         found = open_tflite(data, key, trial=False).run([weights(2)])[0]
         np.testing.assert_array_equal(found, function(weights(2))["y"])

@@ -55,7 +55,9 @@ def test_the_keras_file_opens():
         assert np.isfinite(model(np.ones([size or 2 for size in spec.shape]))).all()
 
 
-@pytest.mark.parametrize("name", sorted({*corpus_names(expect=("refused",))} - {"wrong_keras_h5", "wrong_tflite"}))
+@pytest.mark.parametrize(
+    "name", sorted({*corpus_names(expect=("refused",))} - {"wrong_keras_h5", "wrong_tflite"})
+)
 def test_refusal_names_the_cause(name):
     case = Case(name)
     with pytest.raises(tfc.Error) as caught:

@@ -24,7 +24,8 @@ _COMMANDS = {
     "bench": "time loading a model and calling it",
     "draw": "draw a model's graph",
     "freeze": "turn a SavedModel or checkpoint into one GraphDef file",
-    "doctor": "show the library, its version and the devices, and try them",
+    "export": "write a model as TFLite, a GraphDef or a SavedModel",
+    "doctor": "show the libraries, their versions and the devices, and try them",
 }
 _FAILED, _MISUSED, _SIGNALLED, _BROKEN_PIPE = 1, 2, 128, 141
 
@@ -105,6 +106,8 @@ def _module_of(name: str) -> ModuleType:
             from tfc.cli.commands import draw as command
         case "freeze":
             from tfc.cli.commands import freeze as command
+        case "export":
+            from tfc.cli.commands import export as command
         case "doctor":
             from tfc.cli.commands import doctor as command
     return command

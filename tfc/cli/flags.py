@@ -70,6 +70,7 @@ def add_model(parser: argparse.ArgumentParser) -> None:
     group.add_argument("--no-repair", action="store_true", help="leave an old graph as it is")
     group.add_argument("--no-optimize", action="store_true", help="run the file's own graph")
     group.add_argument("--cache", metavar="FOLDER", help="keep the optimised model there")
+    group.add_argument("--quantize", choices=["int8"], help="keep dense layers' weights in 8 bits")
     group.add_argument("--device", help="run the whole model there: cpu, gpu, gpu:1, ...")
     group.add_argument("--threads", type=count, metavar="N", help="the cores to use")
     group.add_argument("--xla", action="store_true", default=None, help="compile with XLA")
@@ -100,6 +101,7 @@ def load_keywords(args: argparse.Namespace) -> dict[str, Any]:
         "repair": not args.no_repair,
         "optimize": not args.no_optimize,
         "cache": args.cache,
+        "quantize": args.quantize,
         "custom_layers": custom_layers(args.custom_layers),
     }
 

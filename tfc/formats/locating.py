@@ -33,7 +33,9 @@ class Locator:
         self._unpacker: Unpacker | None = None
         self._depth = 0
 
-    def find_graph(self, given: object, tags: list[str] | None, on_graph: Callable[[], object] | None = None) -> ModelFile:
+    def find_graph(
+        self, given: object, tags: list[str] | None, on_graph: Callable[[], object] | None = None
+    ) -> ModelFile:
         """Read the file that `given` leads to. Raises `ModelFormatError` or an `OSError`.
 
         `on_graph` is called just before a file is read that is no TFLite model.

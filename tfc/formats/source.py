@@ -59,15 +59,24 @@ def open_source(
     checkpoint: PathLike | None = None,
     custom_layers: Mapping[str, Callable[..., Any]] | None = None,
     outputs: list[str] | None = None,
+    on_graph: Callable[[], object] | None = None,
 ) -> Source:
-    """Find and parse the graph. Raises `ModelFormatError` or `MissingFileError`."""
+    """Find and parse the graph. Raises `ModelFormatError` or `MissingFileError`.
+
+    With `on_graph`, a TFLite file is taken too, as a source that has only `data`. It is called
+    before a file of any other kind is read.
+    """
     locator = Locator()
     try:
         recording = fingerprints.Recording((given, checkpoint), locator.is_temporary)
         with recording.listening():
-            file = locator.find_graph(given, tags)
+            file = locator.find_graph(given, tags, on_graph)
             file = file._replace(custom_layers=custom_layers, outputs=outputs)
-            source = _with_weights(file, checkpoint, locator)
+            if on_graph and sniffing.is_tflite(file.data):
+                source = Source(file.label, "TFLite", None, is_text=False)
+                source.data = file.data
+            else:
+                source = _with_weights(file, checkpoint, locator)
         source.fingerprint = recording.finish()
     except BaseException as error:
         locator.close()

@@ -74,7 +74,7 @@ def tried(flatbuffer: Flatbuffer, name: str) -> Held:
 
 def checked(data: memoryview, name: str) -> Table:
     """Return a file's root. Raises `ModelFormatError` unless its indices and sizes hold."""
-    if not reading.is_tflite(bytes(data[:8])):
+    if data[4:8] != schema.IDENTIFIER:
         raise ModelFormatError(f"{name} is not a TFLite file: it lacks the mark 'TFL3'")
     try:
         model = Table.root(data)

@@ -73,11 +73,6 @@ class Contents(NamedTuple):
     is_stateful: bool
 
 
-def is_tflite(start: bytes) -> bool:
-    """Whether a file that begins with these eight bytes is a TFLite model."""
-    return start[4:8] == schema.IDENTIFIER
-
-
 def op_code(table: Table) -> int:
     """Old files have only the short field, and new ones have 127 there for a larger code."""
     return int(max(table["short_code"], table["code"]))

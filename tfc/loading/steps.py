@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from contextlib import ExitStack
+from functools import cache
 from typing import TYPE_CHECKING, NamedTuple
 
 from tfc.errors import Said, noting_warnings, warn
@@ -32,7 +33,10 @@ class _Stored(NamedTuple):
 
 
 def load(given: SourceLike, arguments: LoadArguments) -> tuple[OwnGraph, Optimized] | TFLiteFile:
-    """Return the file's own graph, and what calls run in its place. Raises as `tfc.load` does."""
+    """Return the file's own graph, and what calls run in its place; or a TFLite file.
+
+    Raises as `tfc.load` does.
+    """
     open_libraries(arguments)
     entry = None
     if arguments.cache and not arguments.custom_layers:  # No key can stand for a function.
@@ -90,14 +94,20 @@ def open_libraries(arguments: LoadArguments) -> None:
 
 
 def read(given: SourceLike, arguments: LoadArguments) -> Source:
-    """Open the model's file, while another core opens libtensorflow."""
+    """Open the model's file, while another core opens libtensorflow if it has a graph."""
     from tfc.formats.source import open_source
 
-    is_file = isinstance(given, str | os.PathLike) and os.path.exists(given)
-    with process.opening_library() if is_file and not arguments.custom_layers else nullcontext():
-        source = open_source(
-            given, arguments.tags, arguments.checkpoint, arguments.custom_layers, arguments.outputs
-        )
+    with ExitStack() as opening:
+
+        @cache
+        def on_graph() -> None:
+            if not arguments.custom_layers:
+                opening.enter_context(process.opening_library())
+
+        if isinstance(given, str | os.PathLike) and os.fsdecode(given).endswith(".keras"):
+            on_graph()  # Its archive need not be unpacked to tell.
+        choices = arguments.tags, arguments.checkpoint, arguments.custom_layers, arguments.outputs
+        source = open_source(given, *choices, on_graph)
     source.fingerprint = source.fingerprint.plus(LIBRARY, arguments.op_libraries)
     return source
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import threading
 from typing import TYPE_CHECKING, NamedTuple
 
-from tfc.errors import ClosedError, InvalidArgumentError, listing
+from tfc.errors import ClosedError, InvalidArgumentError, UnimplementedError, listing
 from tfc.formats.places import ModelPlace, place_of
 from tfc.formats.records import Source
 from tfc.graphdef.devices import parse_device
@@ -38,7 +38,9 @@ class Tried(NamedTuple):
 class TFLiteFile:
     """What the signatures of one load share. They are closed together."""
 
-    def __init__(self, tried: Tried, arguments: LoadArguments, entry: Entry | None, notes: list[str]) -> None:
+    def __init__(
+        self, tried: Tried, arguments: LoadArguments, entry: Entry | None, notes: list[str]
+    ) -> None:
         self.source, self.place, self.ops, held, self._whole = tried
         self.arguments, self.notes = arguments, notes
         assert isinstance(held, Held)
@@ -56,6 +58,11 @@ class TFLiteFile:
             if self._calls.refusing:
                 raise ClosedError(f"the model {self.source.label} is closed")
             if signature not in self._whole_signatures:
+                if self.first.traits.changes_state:
+                    raise UnimplementedError(
+                        f"{self.source.label} has state, which tfc cannot share between the "
+                        "signatures of a TFLite model. Load it with signature=, for one of them."
+                    )
                 if signature == self.first.signature:
                     self._start(self.first.held, None, None, None)
                 else:
@@ -118,7 +125,9 @@ class TFLiteSignature(TFLiteProgram):
         self.file.close()
 
 
-def load(source: Source, given: object, arguments: LoadArguments, entry: Entry | None) -> TFLiteFile:
+def load(
+    source: Source, given: object, arguments: LoadArguments, entry: Entry | None
+) -> TFLiteFile:
     """Check the file, try it in a child process, and store it. Raises as `tfc.load` does."""
     source.close()  # What was unpacked has been read.
     refuse_arguments(source.label, arguments)

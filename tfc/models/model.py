@@ -58,7 +58,10 @@ class Model(Batchable):
         """How the graph that calls run on differs from the file's, or why it does not."""
         if isinstance(program := self._program, Router):
             return program.optimized.sentences
-        return ["Ran the file's own ops on LiteRT, since it is a TFLite model.", *program.file.notes]
+        return [
+            "Ran the file's own ops on LiteRT, since it is a TFLite model.",
+            *program.file.notes,
+        ]
 
     @property
     def stages(self) -> list[Stage]:
@@ -125,7 +128,7 @@ class Model(Batchable):
 
     @cached_property
     def signatures(self) -> Mapping[str, Model]:
-        """The file's signatures by name, each a `Model`. They share a session, and close together."""
+        """The file's signatures by name, each a `Model`. They share a session and a `close`."""
         from tfc.models.signature import Signatures, TFLiteSignatures
 
         if not isinstance(self._program, Router):
@@ -163,7 +166,11 @@ class Model(Batchable):
 def load_model(given: SourceLike, arguments: LoadArguments) -> Model:
     """Do `tfc.load` in this process."""
     loaded = steps.load(given, arguments)
-    return model_of(*loaded) if isinstance(loaded, tuple) else Model(loaded.first, loaded.first.signature)
+    return (
+        model_of(*loaded)
+        if isinstance(loaded, tuple)
+        else Model(loaded.first, loaded.first.signature)
+    )
 
 
 def model_of(own: OwnGraph, optimized: Optimized) -> Model:

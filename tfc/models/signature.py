@@ -71,7 +71,9 @@ class Signatures(Mapping[str, _Model]):
 class TFLiteSignatures(Mapping[str, _Model]):
     """Each is started at its first use."""
 
-    def __init__(self, file: TFLiteFile, as_model: Callable[[TFLiteSignature, str], _Model]) -> None:
+    def __init__(
+        self, file: TFLiteFile, as_model: Callable[[TFLiteSignature, str], _Model]
+    ) -> None:
         self._file, self._as_model = file, as_model
         self._made: dict[str, _Model] = {}
 
@@ -91,12 +93,14 @@ class TFLiteSignatures(Mapping[str, _Model]):
         return len(self._file.ops)
 
     def __repr__(self) -> str:
-        return repr(dict(self))
+        return f"<the signatures {listing(map(repr, self), 30)}>"
 
 
 def _require(name: str, signatures: Mapping[str, object]) -> None:
     if name not in signatures:
-        raise NotFoundError(f"the model has no signature {name!r}. It has: {listing(signatures, 30)}.")
+        raise NotFoundError(
+            f"the model has no signature {name!r}. It has: {listing(signatures, 30)}."
+        )
 
 
 def _without_unread_inputs(graph: Graph, declared: Signature) -> Signature:

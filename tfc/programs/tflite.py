@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
-from tfc.errors import InvalidArgumentError, NotFoundError, did_you_mean, listing
+from tfc.errors import NotFoundError, did_you_mean, listing
 from tfc.handles import dtypes
 from tfc.handles.convert import Array
 from tfc.inputs.specs import Keys, QuantizedSpec, TensorSpec, Traits, as_real

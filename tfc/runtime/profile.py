@@ -45,7 +45,9 @@ class Profile:
     slowest first. For a session, `metadata` is TensorFlow's RunMetadata message.
     """
 
-    def __init__(self, results: Any, spans: Iterable[Span], metadata: protos.Message = None) -> None:
+    def __init__(
+        self, results: Any, spans: Iterable[Span], metadata: protos.Message = None
+    ) -> None:
         self.results = results
         self.metadata = metadata
         self._steps = sorted(spans, key=lambda span: span.start)
@@ -53,7 +55,12 @@ class Profile:
         for step in self._steps:
             grouped[step.name, step.type, step.device].append(step)
         ops = (
-            OpTime(*key, len(calls), sum(x.duration for x in calls) / 1e9, sum(x.output_bytes for x in calls))
+            OpTime(
+                *key,
+                len(calls),
+                sum(x.duration for x in calls) / 1e9,
+                sum(x.output_bytes for x in calls),
+            )
             for key, calls in grouped.items()
         )
         self.ops = sorted(ops, key=lambda op: -op.seconds)

@@ -23,7 +23,7 @@ def export_tflite(model: Model, path: str | os.PathLike[str], quantize: str | No
     """
     if not isinstance(model, Model):
         raise TypeError(
-            f"expected a tfc.Model, as tfc.load gives without isolated=True, got {type(model).__name__}"
+            f"expected a tfc.Model in this process, got {type(model).__name__}"
         )
     given, router = os.fspath(path), router_of(model)
     quantizing.check(quantize)

@@ -16,7 +16,15 @@ from tfc.serving.child import State
 from tfc.serving.supervisor import Supervisor
 
 _PATH_ARGUMENTS = ("checkpoint", "cache")
-_IN_THE_CHILD = ("graph", "session", "signatures", "tensor", "profile", "variables", "trainable_variables")
+_IN_THE_CHILD = (
+    "graph",
+    "session",
+    "signatures",
+    "tensor",
+    "profile",
+    "variables",
+    "trainable_variables",
+)
 
 
 class IsolatedModel(Batchable):

@@ -3,11 +3,11 @@
 import pytest
 
 import tfc
+from tests.lite.opening import open_tflite
 from tests.passes.lower.staging import assert_same, network_of
 from tests.passes.lower.test_ops import ON_IMAGES, weights
 from tests.passes.lower.test_rewrites import tokens, transformer
 from tests.support import evaluate
-from tfc.lite.foreign import open_tflite
 from tfc.passes.lower.export import to_tflite
 
 plain = pytest.importorskip("ai_edge_litert.interpreter")

@@ -15,11 +15,12 @@ import numpy as np
 import tfc
 from tfc.cli import flags
 from tfc.cli.inputs import feeds, images
-from tfc.cli.outputs.console import aligned, size_text
+from tfc.cli.outputs.console import aligned, printable, size_text
 from tfc.errors import Error, InvalidArgumentError
 from tfc.handles import dtypes
 from tfc.handles.convert import Array
 from tfc.handles.shapes import shape_text
+from tfc.models.model import source_of
 
 if TYPE_CHECKING:
     from tfc.inputs.specs import TensorSpec
@@ -46,7 +47,12 @@ def configure(parser: argparse.ArgumentParser) -> None:
         metavar="NAME=1,8,8",
         help="a made-up input's whole shape",
     )
-    group.add_argument("--compare", action="store_true", help="also time it with --no-optimize")
+    group.add_argument(
+        "--compare",
+        action="store_true",
+        help="also time it with --no-optimize; with --quantize also in float, and show the error",
+    )
+    group.add_argument("--profile", action="store_true", help="show the slowest kernels of a call")
     group.add_argument("--json", action="store_true", help="print JSON, with times in seconds")
     flags.add_model(parser)
     feeds.add_flags(parser)
@@ -66,6 +72,8 @@ def execute(args: argparse.Namespace) -> int:
     start = time.perf_counter()
     with flags.load(args) as model:
         load = time.perf_counter() - start
+        if args.compare and source_of(model).kind == "TFLite":
+            raise InvalidArgumentError("a TFLite model runs in only one way; leave --compare out")
         images.follow(model, args)
         given = feeds.gather(model, args)
         if given.paths:
@@ -86,6 +94,9 @@ def execute(args: argparse.Namespace) -> int:
                 f"give real ones as NAME=FILE. The cause: {error}"
             ) from None
         times = _warm_times(lambda: model.run(values), first, args)
+        peak = _peak_memory()
+        results = model.run(values) if args.compare and args.quantize else {}
+        profile = model.profile(values) if args.profile else None
     figures = {
         "load": load,
         "first_call": first,
@@ -93,17 +104,18 @@ def execute(args: argparse.Namespace) -> int:
         "median": float(np.median(times)),
         "p99": float(np.percentile(times, 99)),
     }
-    rate, peak = float(1 / times.mean()), _peak_memory()
+    rate, more = float(1 / times.mean()), dict[str, Any]()
     if args.compare:
-        keywords: dict[str, Any] = {**flags.load_keywords(args), "optimize": False, "cache": None}
-        with tfc.load(args.model, **keywords) as plain:
-            (first,) = _times(lambda: plain.run(values), 1, 0)
-            slower = _warm_times(lambda: plain.run(values), first, args)
-        figures["unoptimized_median"] = float(np.median(slower))
+        figures["unoptimized_median"], _ = _other_way(args, values, optimize=False, cache=None)
+    if results:
+        figures["float_median"], exact = _other_way(args, values)
+        more["int8_error"] = {key: _error(results[key], exact[key]) for key in exact}
+    if profile is not None:
+        more["profile"] = [op._asdict() for op in profile.ops]
     if args.json:
         shapes = {key: value.shape for key, value in values.items()}
         totals = {"runs": len(times), "calls_per_second": rate, "peak_memory_bytes": peak}
-        print(json.dumps({"inputs": shapes, **figures, **totals}))
+        print(json.dumps({"inputs": shapes, **figures, **totals, **more}))
         return 0
     rows = [
         (f"input {key}", shape_text(value.shape) + (", made up" if key in made_up else ""))
@@ -112,11 +124,53 @@ def execute(args: argparse.Namespace) -> int:
     rows += [(name.replace("_", " "), _duration(value)) for name, value in figures.items()]
     if args.compare:
         rows.append(("speed-up", f"{figures['unoptimized_median'] / figures['median']:.2f}"))
+    if results:
+        rows.append(("int8 speed-up", f"{figures['float_median'] / figures['median']:.2f}"))
+        rows += [(f"int8 error of {key}", _error_text(x)) for key, x in more["int8_error"].items()]
     rows.append(("calls a second", f"{rate:,.{0 if rate > 100 else 2}f} over {len(times):,} calls"))
     if peak:
         rows.append(("peak memory", size_text(peak)))
     print("\n".join(aligned(rows)))
+    if profile is not None:
+        print("", *map(printable, profile.table().splitlines()), sep="\n")
     return 0
+
+
+def _other_way(
+    args: argparse.Namespace, values: dict[str, Array], **changes: Any
+) -> tuple[float, dict[str, Array]]:
+    """Return the median time and the results in float, with some arguments of the load changed."""
+    with tfc.load(
+        args.model, **{**flags.load_keywords(args), "quantize": None, **changes}
+    ) as model:
+        (first,) = _times(lambda: model.run(values), 1, 0)
+        times = _warm_times(lambda: model.run(values), first, args)
+        return float(np.median(times)), model.run(values)
+
+
+def _error(found: Array, exact: Array) -> dict[str, float | None]:
+    """Real numbers get their largest error and a cosine; the rest, the share that differs."""
+    if found.shape != exact.shape:
+        return {"different": 1.0}
+    if not dtypes.as_dtype(exact.dtype).is_floating:
+        return {"different": float(np.mean(found != exact)) if exact.size else 0.0}
+    is_finite = np.isfinite(exact)
+    a, b = found[is_finite].astype(float), exact[is_finite].astype(float)
+    with np.errstate(all="ignore"):
+        cosine = 1.0 if np.array_equal(a, b) else a @ b / np.linalg.norm(a) / np.linalg.norm(b)
+        figures = {"largest": np.abs(a - b).max(initial=0), "cosine": cosine}
+    return {name: float(x) if np.isfinite(x) else None for name, x in figures.items()}
+
+
+def _error_text(error: dict[str, float | None]) -> str:
+    formats = {
+        "different": "{:.1%} of the values differ",
+        "largest": "at most {:.3g}",
+        "cosine": "cosine {:.5f}",
+    }
+    return ", ".join(
+        f"{name} undefined" if x is None else formats[name].format(x) for name, x in error.items()
+    )
 
 
 def _warm_times(call: Callable[[], object], first: float, args: argparse.Namespace) -> Array:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 from tfc.capi import protos
@@ -17,6 +17,7 @@ from tfc.inputs.specs import TensorSpec
 from tfc.loading.endpoints import choose_tensors, declared_specs, stored_shape
 from tfc.loading.signatures import choose_signature, read_signatures
 from tfc.programs.session import Signature
+from tfc.programs.stages import Stage
 
 
 def of_source(source: Source) -> dict[str, Any]:
@@ -80,6 +81,11 @@ def of_specs(
         "inputs": [described(spec, tensors.inputs[key]) for key, spec in inputs.items()],
         "outputs": [described(spec, tensors.outputs[key]) for key, spec in outputs.items()],
     }
+
+
+def of_stages(stages: Iterable[Stage]) -> list[dict[str, Any]]:
+    """Describe what a call runs."""
+    return [stage._asdict() for stage in stages]
 
 
 def of_features(features: tuple[Feature, ...]) -> list[dict[str, Any]]:

@@ -7,7 +7,7 @@ import json
 from typing import Any
 
 from tfc.cli import flags
-from tfc.cli.commands import facts, inner, outside_effects
+from tfc.cli.commands import facts, inner, inspect_tflite, outside_effects
 from tfc.cli.commands.outside_effects import Finding, findings
 from tfc.cli.outputs import inspection
 from tfc.cli.outputs.console import complain, one_line
@@ -21,7 +21,7 @@ from tfc.loading.compiling import Optimized
 from tfc.loading.own_graph import OwnGraph
 from tfc.loading.restoring import Prepared, plan_restore
 from tfc.loading.signatures import CALL, DEFAULT, read_signatures
-from tfc.models.model import Model, model_of
+from tfc.models.model import Model, model_of, router_of
 from tfc.programs.session import Signature
 
 _HARMLESS_ON_LOAD = (outside_effects.READS, outside_effects.PRINTS)
@@ -44,7 +44,8 @@ def execute(args: argparse.Namespace) -> int:
     arguments = LoadArguments.checked(**flags.load_keywords(args))
     steps.open_libraries(arguments)
     with steps.read(args.model, arguments) as source:
-        report = _examine(source, arguments, load=not args.no_load, tensors=args.tensors)
+        examine = inspect_tflite.examine if source.kind == "TFLite" else _examine
+        report = examine(source, arguments, load=not args.no_load, tensors=args.tensors)
     text = json.dumps(report, indent=2) if args.json else "\n".join(inspection.lines(report))
     print(text, flush=True)
     if report["error"]:
@@ -59,7 +60,7 @@ def _examine(
     report = facts.of_source(source)
     shown = facts.shown_tensors(source, arguments.signature, arguments.inputs, arguments.outputs)
     report.update(facts.of_declared(shown, messages.index(source.graph_def)))
-    report.update(outside=[], loaded=False, repairs=[], error=None)
+    report.update(outside=[], loaded=False, repairs=[], stages=[], error=None)
     features = parsed_features(source.graph_def)
     when = _when_without_loading(source, arguments, shown)
     prepared = None
@@ -123,10 +124,12 @@ def _prepare(source: Source, arguments: LoadArguments) -> Prepared:
 def _facts_of_loading(
     prepared: Prepared, arguments: LoadArguments, declared: dict[str, Any]
 ) -> dict[str, Any]:
-    """Return what loading adds: inferred shapes, and repairs."""
+    """Return what loading adds: inferred shapes, repairs and stages."""
     own = OwnGraph(prepared, arguments._replace(optimize=False))
     try:
         with model_of(own, Optimized.none(None)) as model:
+            if arguments.optimize:  # This signature alone. It computes only pure ops' constants.
+                router_of(model).optimize()
             signatures = {
                 name: _tensors_of(each, prepared.signatures[name])
                 for name, each in model.signatures.items()
@@ -135,6 +138,7 @@ def _facts_of_loading(
                 **_tensors_of(model, prepared.tensors),
                 "signatures": {**declared, **signatures},
                 "loaded": True,
+                "stages": facts.of_stages(model.stages),
                 "repairs": list(model.repairs),
             }
     except Error as error:

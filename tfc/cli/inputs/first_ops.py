@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from tfc.cli.inputs.ranges import BYTES, Affine, Range
+from tfc.cli.inputs.ranges import BY_FLAG, BYTES, Affine, Range
 from tfc.graphdef import kinds
 from tfc.graphdef.editor import Body
 from tfc.graphdef.editor.outline import outline
@@ -15,7 +15,8 @@ from tfc.graphdef.messages import Node, attribute, data_inputs
 from tfc.graphdef.names import edge_to, node_name, split_name
 from tfc.handles import dtypes
 from tfc.handles.convert import Array
-from tfc.models.model import graph_tensors
+from tfc.inputs.specs import QuantizedSpec, TensorSpec
+from tfc.models.model import router_of, source_of
 from tfc.passes.optimize import evaluation
 
 if TYPE_CHECKING:
@@ -27,22 +28,35 @@ _MOVES = (kinds.PASS_THROUGH | kinds.RESHAPES | kinds.RESIZES) | kinds.Kind(
     r" Gather(V2)? (Mirror)?Pad(V2)? ScaleAndTranslate CropAndResize SpaceToDepth"
 )
 _STORED = kinds.PASS_THROUGH | kinds.RESHAPES | kinds.WEIGHT_READS - kinds.Kind("Dequantize")
+_ARITHMETIC = kinds.ADDITIONS | kinds.Kind("BiasAdd Sub Mul RealDiv Div DivNoNan")
 _MOST_STEPS = 2000
 
 
 def shown_range(model: Model, key: str) -> Range | None:
     """Return the range that every way from an input into the network shows, if there is one."""
-    inputs, outputs = graph_tensors(model, model.inputs)
-    fed = [tensor.name for tensor in inputs]
-    body, _ = outline(model.graph.to_graph_def(), (tensor.name for tensor in outputs), fed)
+    if source_of(model).kind == "TFLite":
+        return _quantized_range(model.inputs[key])
+    router = router_of(model)
+    tensors = router.tensors
+    body, _ = outline(router.own.graph_def(), tensors.fetched, tensors.fed)
 
     def variable(name: str) -> Any:
         found = (each for each in model.variables if each.name == name)
         return next(map(model.session.run, found), None)
 
-    start = edge_to(*split_name(fed[list(model.inputs).index(key)]))
+    start = edge_to(*split_name(tensors.inputs[key]))
     shown = _shown_ranges(body, start, _Constants(body, variable))
     return shown.pop() if len(shown) == 1 else None
+
+
+def _quantized_range(spec: TensorSpec) -> Range | None:
+    """An input's integers span the values that it was calibrated on, which may be a usual range."""
+    if not isinstance(spec, QuantizedSpec) or np.size(spec.steps.scale) != 1:
+        return None
+    limits = np.iinfo(spec.steps.dtype)
+    span = spec.steps.dequantized(np.array([limits.min, limits.max], spec.steps.dtype)).ravel()
+    near = (x for x in BY_FLAG.values() if np.allclose(span, x, 0, (x[1] - x[0]) / 100))
+    return next(near, None)
 
 
 def _shown_ranges(body: Body, start: str, constants: _Constants) -> set[Range | None]:
@@ -80,7 +94,9 @@ def _outputs_read(body: Body, node: Node) -> Iterable[str]:
 def _after(affine: Affine, node: Node, position: int, constants: _Constants) -> Affine | None:
     """Return `affine` followed by a node that has the pixels as one input; None if that is none."""
     inputs = data_inputs(node)
-    other = constants.value(inputs[1 - position]) if len(inputs) == 2 else None
+    # Reading a variable would build the model's graph, so a convolution's weights stay unread.
+    is_step = len(inputs) == 2 and node.op in _ARITHMETIC
+    other = constants.value(inputs[1 - position]) if is_step else None
     # Only the values count, so the axes of channels need not line up.
     if other is None or len({np.size(x) for x in (other, *affine)} - {1}) > 1:
         return None

@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 import math
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from tfc.errors import InvalidArgumentError
 from tfc.handles.convert import Array, to_array
 from tfc.handles.shapes import compatible, shape_text
 from tfc.inputs.specs import TensorSpec, as_real
 from tfc.io import numerals
-
 
 
 def from_written(value: Any, spec: TensorSpec, origin: str) -> Array:

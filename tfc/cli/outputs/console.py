@@ -15,6 +15,8 @@ _FLAGS = {
     "bits=8": "--bits 8",
     **{f"{name}=": f"--{name}" for name in ("inputs", "outputs", "signature", "tags")},
     **{f"{name}=": f"--{name}" for name in ("checkpoint", "device", "threads", "timeout")},
+    "quantize=": "--quantize",
+    "xla=True": "--xla",
 }
 _KEYWORD = re.compile(
     rf"""(?<![\w/'"-])({"|".join(_FLAGS)})(\[[^\]]*\]|'[^']*'|"[^"]*"|\.\.\.|(?!\w))"""

@@ -10,6 +10,7 @@ from tfc.cli.outputs.console import aligned, printable, size_text
 from tfc.errors import listing
 from tfc.graphdef.names import tensor_name
 from tfc.handles.shapes import shape_text
+from tfc.programs.stages import Stage
 
 _WHEN = {"load": "on loading", "call": "on a call", "unknown": "may run", None: "not run"}
 
@@ -33,6 +34,10 @@ def lines(report: dict[str, Any]) -> Iterator[str]:
     if report["repairs"]:
         yield "\nrepairs"
         yield from (_wrapped(f"- {repair}", "    ") for repair in report["repairs"])
+    if report["stages"]:
+        yield "\nstages"
+        for number, stage in enumerate(report["stages"], 1):
+            yield _wrapped(f"{number}. {Stage(**stage)}", "     ")
     yield "\nops"
     counts = ", ".join(f"{op}\xa0{count}" for op, count in report["ops"].items())
     yield _wrapped(counts, "  ").replace("\xa0", " ")
@@ -83,15 +88,26 @@ def _inner_tensor(tensor: dict[str, Any]) -> tuple[str, ...]:
 
 
 def _row(noun: str, entry: dict[str, Any]) -> tuple[str, ...]:
-    is_renamed = "tensor" in entry and tensor_name(entry["name"]) != entry["tensor"]
+    is_renamed = "tensor" in entry and entry["tensor"] not in (
+        entry["name"],
+        tensor_name(entry["name"]),
+    )
     return (
         noun,
         entry["name"],
         entry["dtype"] or "unknown type",
         shape_text(entry["shape"]),
         f"({entry['tensor']})" if is_renamed else "",
-        "optional" if entry.get("optional") else "",
+        "optional" if entry.get("optional") else _quantized(entry.get("quantized")),
     )
+
+
+def _quantized(steps: dict[str, Any] | None) -> str:
+    if steps is None:
+        return ""
+    if isinstance(steps["scale"], list):
+        return f"kept as {steps['dtype']}, with a scale for each channel"
+    return f"kept as {steps['dtype']}, scale {steps['scale']:.6g}, zero point {steps['zero_point']}"
 
 
 def _outside(findings: list[dict[str, Any]]) -> Iterator[tuple[str, ...]]:
