@@ -36,17 +36,26 @@ def files(tmp_path_factory):
     settings["float16"] = {**small, "target_spec": tf.lite.TargetSpec(supported_types=[tf.float16])}
     for name in ("int8", "uint8"):
         ends = dict.fromkeys(("inference_input_type", "inference_output_type"), tf.as_dtype(name))
-        settings[name] = {**small, **ends, "representative_dataset": lambda: ([x] for x in IMAGES[:, None])}
+        settings[name] = {
+            **small,
+            **ends,
+            "representative_dataset": lambda: ([x] for x in IMAGES[:, None]),
+        }
     made = {name: converted(tf, *network(tf), **each) for name, each in settings.items()}
     holder = tf.Module()
     holder.total = tf.Variable([1.0])
-    made["counter"] = converted(tf, lambda x: holder.total.assign_add(x), tf.TensorSpec([1]), holder=holder)
+    made["counter"] = converted(
+        tf, lambda x: holder.total.assign_add(x), tf.TensorSpec([1]), holder=holder
+    )
     specs = [tf.TensorSpec([None], name=name) for name in "ab"]
     functions = {
         "serving_default": lambda a, b: {"sum": a + b, "difference": a - b},
         "product": lambda a, b: {"y": a * b},
     }
-    concrete = {k: tf.function(f, autograph=False).get_concrete_function(*specs) for k, f in functions.items()}
+    concrete = {
+        k: tf.function(f, autograph=False).get_concrete_function(*specs)
+        for k, f in functions.items()
+    }
     tf.saved_model.save(tf.Module(), str(folder / "saved"), concrete)
     made["two"] = tf.lite.TFLiteConverter.from_saved_model(str(folder / "saved")).convert()
     for name, data in made.items():
@@ -186,7 +195,9 @@ def test_a_state_is_kept_and_never_lost_in_silence(files):
 def test_what_needs_a_graph_says_that_there_is_none(files, tmp_path):
     uses = [lambda m, name=name: getattr(m, name) for name in ("graph", "session", "variables")]
     uses += [tfc.freeze, tfc.GraphEditor, lambda m: m.tensor("image")]
-    uses += [lambda m, f=f: f(m, tmp_path / "x") for f in (tfc.export_saved_model, tfc.export_tflite)]
+    uses += [
+        lambda m, f=f: f(m, tmp_path / "x") for f in (tfc.export_saved_model, tfc.export_tflite)
+    ]
     with tfc.load(files["float"]) as model:
         for use in uses:
             with pytest.raises(tfc.UnimplementedError, match="TFLite model, which has no graph"):

@@ -83,5 +83,7 @@ def test_a_real_model(tmp_path):
     case = Case("minigo")
     with case.load() as model:
         path = tfc.export_tflite(model, tmp_path / "net.tflite")
-        found = run_plainly(path, **dict(zip(model.inputs, case.feed_values().values(), strict=True)))
+        found = run_plainly(
+            path, **dict(zip(model.inputs, case.feed_values().values(), strict=True))
+        )
         case.check(found[key] for key in model.outputs)

@@ -22,9 +22,7 @@ def export_tflite(model: Model, path: str | os.PathLike[str], quantize: str | No
     model was read from `path`. Nothing is written then.
     """
     if not isinstance(model, Model):
-        raise TypeError(
-            f"expected a tfc.Model in this process, got {type(model).__name__}"
-        )
+        raise TypeError(f"expected a tfc.Model in this process, got {type(model).__name__}")
     given, router = os.fspath(path), router_of(model)
     quantizing.check(quantize)
     if not given or os.path.isdir(given):

@@ -109,5 +109,7 @@ def test_an_image_s_range_is_found_without_building_the_graph(cli, g, tmp_path, 
     g.conv2d(x / 255.0, np.ones((3, 3, 1, 64), "f"), [1, 1, 1, 1], "SAME", name="y")
     (tmp_path / "net.pb").write_bytes(g.to_bytes())
     monkeypatch.delattr(OwnGraph, "_import_and_restore")
-    found, wanted = (cli("run", "net.pb", DIGIT, "--json", *x).json for x in ([], ["--scale", "none"]))
+    found, wanted = (
+        cli("run", "net.pb", DIGIT, "--json", *x).json for x in ([], ["--scale", "none"])
+    )
     assert found == wanted
