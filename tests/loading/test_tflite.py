@@ -1,4 +1,4 @@
-"""`tfc.load` of TFLite files that TensorFlow's converter wrote, against LiteRT's own interpreter."""
+"""`tfc.load` of TFLite files from TensorFlow's converter, against LiteRT's own interpreter."""
 
 import copy
 import gzip
@@ -14,6 +14,7 @@ from tests.lite.test_foreign import IMAGE, converted, network
 from tests.passes.lower.test_ops import weights
 from tests.support import Case, python_tensorflow, run_python
 from tfc.lite import foreign
+from tfc.programs.front import program_of
 
 plain = pytest.importorskip("ai_edge_litert.interpreter")
 IMAGES = np.concatenate([IMAGE, -IMAGE, IMAGE / 2])
@@ -127,7 +128,7 @@ def test_bytes_open_files_folders_and_archives(files, tmp_path):
                 same(again(IMAGES), wanted)
                 assert (again.path, again.version) == (model.path, model.version)
     shutil.copy(files["int8"], tmp_path / "7")
-    with pytest.raises(tfc.ModelFormatError, match="several models: float.tflite, int8.tflite"):
+    with pytest.raises(tfc.ModelFormatError, match=r"several models: float.tflite, int8.tflite"):
         tfc.load(tmp_path / "7")
 
 
@@ -146,7 +147,7 @@ def test_watching(files, tmp_path):
     with tfc.watch(tmp_path, 1000) as watcher:
         same(watcher(IMAGES), expected(files["float"], IMAGES)[1])
         shutil.copy(files["int8"], tmp_path / "2.tflite")
-        assert watcher.check() and watcher.version == 2
+        assert watcher.refresh() == 2
         same(watcher(IMAGES), expected(files["int8"], IMAGES)[1])
 
 
@@ -188,7 +189,7 @@ def test_a_state_is_kept_and_never_lost_in_silence(files):
             pickle.dumps(model)
         rows = [x.outputs for x in model.run_batches([1.0, 1.0], 2)]
         assert [next(iter(row.values())) for row in rows] == [5, 6]
-        model.reset_states()
+        program_of(model).reset_states()
         assert copy.copy(model)([1.0]) == model([1.0]) == 2
 
 
@@ -253,8 +254,8 @@ def test_a_file_is_served_where_there_is_no_libtensorflow(files, tmp_path):
             with tfc.load(path, cache=folder) as model, model.batched() as batcher:
                 assert (batcher(x) == pickle.loads(pickle.dumps(model))(x)).all()
         np.save(f"{folder}/x.npy", x)
-        for words in (["inspect"], ["bench", "--runs", "1", "--profile"], ["run", f"{folder}/x.npy"]):
-            assert main([words[0], path, *words[1:]]) == 0
+        assert main(["inspect", path]) == main(["run", path, f"{folder}/x.npy"]) == 0
+        assert main(["bench", path, "--runs", "1", "--profile"]) == 0
         if sys.platform == "linux":
             assert "libtensorflow" not in open("/proc/self/maps").read()
     """

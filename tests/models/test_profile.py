@@ -35,13 +35,16 @@ def test_each_stage_s_kernels_are_timed_in_order():
 
 def test_the_file_s_own_graph_is_timed_when_it_runs():
     with tfc.load(two_engines(), optimize=False) as model:
-        assert {"MatMul", "Lgamma"} <= model.profile({"x": X}).by_type().keys()
+        profile = model.profile({"x": X})
+        assert {"middle", "y"} <= {op.name for op in profile.ops} and "litert" not in str(profile)
     with tfc.load(two_engines()) as model:
         assert "Lgamma" not in model.profile({"middle": X}).by_type()
 
 
 def test_state_changes_as_by_one_call(g):
-    g.identity(g.variable(np.float32(0)).assign_add(1.0), name="y")
+    count = g.variable(np.float32(0))
+    with g.control_dependencies([count.assign_add(1.0)]):
+        g.identity(count, name="y")
     init = g.initializer().name
     with tfc.load(g.to_bytes(), outputs="y", init_ops=init) as model:
         assert (model.profile().results, model()) == ({"y": 1}, 2)
@@ -72,4 +75,4 @@ def test_an_xla_module_is_no_state(tf, tmp_path, monkeypatch):
             program, runs = program_of(model), []
             monkeypatch.setattr(program, "run", lambda *x, f=program.run, to=runs: to.append(f(*x)))
             model.warm_up([1.0, 2.0])
-            assert [list(x.values())[0].tolist() for x in runs] == [[2, 4]]
+            assert [y.tolist() for x in runs for y in x.values()] == [[2, 4]]

@@ -67,7 +67,8 @@ def test_no_file_of_the_model_is_replaced(saved, tmp_path):
 def test_a_refusal_names_the_ops_and_leaves_the_file(g, tmp_path):
     x, path = g.placeholder(tfc.float32, (None, 3), name="x"), tmp_path / "net.tflite"
     g.as_string(x, name="text")
-    g.identity(g.variable(np.float32(0), name="count").assign_add(1.0) * x, name="counted")
+    with g.control_dependencies([g.variable(np.float32(0)).assign_add(1.0)]):
+        g.identity(x, name="counted")
     init = g.initializer().name
     path.write_bytes(b"old")
     for output, words in (("text", "these ops: AsString"), ("counted", "AssignAdd")):

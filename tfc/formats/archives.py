@@ -71,7 +71,8 @@ class Unpacker:
         is_archive = sniffing.archive_kind(head)
         # Look before inflating gigabytes of something else.
         starts = (b"\n", b"\x08", b"\x12", sniffing.HDF5)
-        if not (is_archive or sniffing.text_of(head) or head.startswith(starts)):
+        is_model = head.startswith(starts) or sniffing.is_tflite(head)
+        if not (is_archive or sniffing.text_of(head) or is_model):
             raise sniffing.refusal(head, len(head), f"the content of {label}")
         with open(target, "wb") as file:
             while chunk := stream.read(_CHUNK):
