@@ -104,7 +104,11 @@ def read(given: SourceLike, arguments: LoadArguments) -> Source:
             if not arguments.custom_layers:
                 opening.enter_context(process.opening_library())
 
-        if isinstance(given, str | os.PathLike) and os.fsdecode(given).endswith(".keras"):
+        if (
+            isinstance(given, str | os.PathLike)
+            and os.fsdecode(given).endswith(".keras")
+            and os.path.exists(given)
+        ):
             on_graph()  # Its archive need not be unpacked to tell.
         choices = arguments.tags, arguments.checkpoint, arguments.custom_layers, arguments.outputs
         source = open_source(given, *choices, on_graph)
