@@ -56,6 +56,7 @@ class Source:
         self.layers: dict[str, str] = {}  # The result of each layer, by its name.
         self.weights: dict[str, bool] = {}  # The node of each of its weights, and if that trains.
         self.init_ops: list[str] = []  # What gives its other variables their first values.
+        self.repairs: list[str] = []  # What reading it made of the file, for `Model.repairs`.
         self.fingerprint = Fingerprint()  # The files that it was read from.
         self.cleanup: Callable[[], None] | None = None
 

@@ -100,7 +100,7 @@ def _repair(source: Source, arguments: LoadArguments, tensors: Signature) -> lis
             refuse_or_cut(source, tensors, on_gpu=uses_gpu(devices, device))
     if repairs or device is not None:
         source.mark_edited()
-    return repairs
+    return [*source.repairs, *repairs]
 
 
 def _check(

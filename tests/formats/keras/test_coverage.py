@@ -9,7 +9,6 @@ from tfc.formats.keras.layers.ops import tensorflow
 # The layers without a rule, for the reason why none can be written.
 REFUSED = {
     "its code is not in the file": {
-        "Lambda",
         "FlaxLayer",
         "JaxLayer",
         "TorchModuleWrapper",
@@ -68,7 +67,10 @@ def test_the_table_names_tensorflow_s_functions_and_their_required_arguments():
         for function in functions:
             _, *rest = inspect.signature(function).parameters.values()
             needed = [
-                p.name for p in rest if p.name not in ("name", "input")
+                p.name
+                for p in rest
+                if p.name not in ("name", "input")
+                and p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)
             ]  # The first, renamed.
             problems += [f"{name}({key})" for key in needed if key not in taken]
     assert not problems, " ".join(sorted(set(problems)))

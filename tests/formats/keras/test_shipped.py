@@ -21,6 +21,13 @@ def test_case_meets_its_expectation(name):
         pytest.skip(f"the shipped models are not at {SHIPPED}")
     case = json.loads((folder / "case.json").read_text())
     path = folder / case["model"]
+    if name == "dl4j_space_to_depth":  # Its case expects a refusal, and so has no values.
+        x = np.arange(288, dtype=np.float32).reshape(2, 6, 6, 4)
+        blocks = x.reshape(2, 3, 2, 3, 2, 4).swapaxes(2, 3).reshape(2, 3, 3, 16)
+        with tfc.load(path) as model:
+            np.testing.assert_array_equal(model(x), blocks)
+            assert "tf.space_to_depth(x, block_size=2)" in model.repairs[0]
+        return
     if case["expect"] == "refused":
         with pytest.raises(tfc.Error) as raised:
             tfc.load(path)

@@ -73,6 +73,7 @@ def assemble(
         if not outputs:  # All were left out, but without any the inputs would lose their keys.
             source.outputs = dict(source.inputs)
     source.composites = kinds
+    source.repairs = [*build.lambdas.values()]
     source.layers = {name: f"{node}:0" for name, node in build.named.items()}
     source.weights = {renamed.get(name, name): trains for name, (_, trains) in build.arrays.items()}
     for layer in build.layers:

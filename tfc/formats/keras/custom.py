@@ -212,11 +212,10 @@ def _build(
 
 def refuse(layer: Layer) -> NoReturn:
     """Raise the error for a layer without a rule."""
-    kind, is_code = layer.spec.saved_class, layer.class_name == "Lambda"
-    why = "is Python code, which tfc never runs" if is_code else "is of a class that tfc lacks"
+    kind = layer.spec.saved_class
     raise ModelFormatError(
-        f"the {kind} layer {layer.name!r} in {layer.build.label} {why}. Say what it computes, by "
-        f"layer or class name: custom_layers={{{layer.name if is_code else kind!r}: "
-        "lambda x, config, weights: ...}, or choose outputs= that do not need it."
-        + ("" if is_code else f" {describe(layer.spec, layer.weights)}")
+        f"the {kind} layer {layer.name!r} in {layer.build.label} is of a class that tfc lacks. Say "
+        f"what it computes, by layer or class name: custom_layers={{{kind!r}: "
+        "lambda x, config, weights: ...}, or choose outputs= that do not need it. "
+        + describe(layer.spec, layer.weights)
     )

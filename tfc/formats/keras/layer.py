@@ -47,6 +47,8 @@ class Build:
         self.apply_to_forms: Callable[..., Any] | None = None  # Set with the first of them.
         self.layouts: set[str] = set()  # Each `data_format` that the file states.
         self.halves: set[Output] = set()  # The results that Keras has in float16.
+        self.lambdas: dict[str, str] = {}  # By layer, the sentence on what its code was read as.
+        self.closures: dict[Any, str] = {}  # A layer for each Lambda and input that has one.
         self.calls = 0
         self.last_mask: Output | None = None  # That a layer was called with.
         self.has_masked_branches = False

@@ -124,6 +124,19 @@ _COMMON_NAMES = {
 }
 
 NEWEST = "3.16.0"
+
+# Lambda layers. Only tf.keras tells which TensorFlow it ran on, or else a Keras that needs one.
+RUNS_EAGERLY = Habit(
+    lambda r: r.version >= (2, 4) or (_is_tf_keras(r, (2, 2, 4)) and not r.on_tensorflow_1),
+    must_be_known=False,
+)
+RUNS_ON_EITHER_TENSORFLOW = Habit(lambda r: r.family == "keras" and r.version[:2] == (2, 3))
+PASSES_TRAINING = Habit(lambda r: r.version >= (2, 4) or _is_tf_keras(r, (2, 2, 4)))
+MULTIPLIES_ANY_BATCHES = Habit(
+    lambda r: r.version >= (2, 2, 5) or r.on_theano or RUNS_EAGERLY.of(r)
+)
+HAS_THEANO_TENSORS = Habit(lambda r: r.on_theano)
+
 # The first release of each run of Keras 3 within which no habit changes.
 _KERAS_3 = (0, 1, 4, 6, 8, 10, 12, 16)
 
@@ -147,10 +160,11 @@ def writers(stated: Any, entry: Mapping[str, Any], backend: str | None) -> list[
         return [Release(version, "keras" if version >= (3,) else "tf.keras", backend == "theano")]
     inner = [item["config"] for item in configs.entries_in(entry)]
     if str(stated).endswith("-tf") or any("time_major" in config for config in inner):
-        made_by = (v for config in inner for k, v in config.items() if k.endswith("_initializer"))
+        made_by = [v for config in inner for k, v in config.items() if k.endswith("_initializer")]
         # Only the initialisers of TensorFlow 1 have a dtype.
         is_old = any(isinstance(v, dict) and "dtype" in v.get("config", ()) for v in made_by)
-        return [Release(version, "tf.keras", backend == "theano", is_old)]
+        possible = [is_old] if made_by or version != (2, 2, 4) else [True, False]
+        return [Release(version, "tf.keras", backend == "theano", old) for old in possible]
     # Where no weights tell, it is the default of the time.
     is_theano = backend in ("theano", "not tensorflow") if backend else version < (1, 1)
     return [Release(version, "keras", is_theano)]

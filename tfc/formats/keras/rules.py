@@ -68,6 +68,7 @@ _MODULES = (
     "training",
     "local",
     "scaling",
+    ".lambdas.rule",  # Beside `layers`, on which it builds.
     "recurrent",
     "wrappers",
     "attention",
@@ -125,5 +126,5 @@ def find(class_name: str) -> Rule | None:
     for module in _MODULES:
         if class_name in _RULES:
             break
-        importlib.import_module(f"{__package__}.layers.{module}")
+        importlib.import_module(f".{module}", f"{__package__}.layers")
     return _RULES.get(class_name)

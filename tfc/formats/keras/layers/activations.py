@@ -108,6 +108,19 @@ _ADDONS: dict[str, Callable[[Output], Output]] = {
 _SYNONYMS = {"swish": "silu", "hardswish": "hardsilu", "exp": "exponential"}
 
 
+def _by_code(layer: Layer, function: Any, x: Output) -> Output:
+    """A .keras file has the code of an activation that is a lambda."""
+    key = next(key for key, value in layer.config.items() if value is function)
+    config = {
+        "name": f"{layer.name}_{key}",
+        "function": function,
+        "dtype": layer.dtype.name,
+        "trainable": False,
+    }
+    y: Output = layer.inner({"class_name": "Lambda", "config": config}, key)(x)
+    return y
+
+
 def activate(layer: Layer, activation: Any, x: Output) -> Output:
     """Apply an option that names an activation, as the Keras that wrote the file did."""
     if activation is None:
@@ -117,6 +130,8 @@ def activate(layer: Layer, activation: Any, x: Output) -> Output:
         return given
     name, is_builtin = activation, True
     if isinstance(activation, dict):
+        if activation["class_name"] == "__lambda__" and "<lambda>" not in layer.build.custom:
+            return _by_code(layer, activation, x)
         if activation["class_name"] not in ("function", "__lambda__"):
             result: Output = layer.inner(activation, "activation")(x)
             return result

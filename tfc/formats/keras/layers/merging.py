@@ -96,15 +96,22 @@ def concatenate(layer: Layer, xs: Any) -> Output:
 
 @rule("Dot", options={"axes": REQUIRED, "normalize": False})
 def dot(layer: Layer, xs: list[Output]) -> Output:
-    xs, terms, letters = _alike(layer, xs), [], iter(ascii_letters[2:])
-    for i, axis in enumerate(per_axis(layer["axes"], 2)):
-        if layer["normalize"]:
-            xs[i] = unit_length(xs[i], axis, 1e-6 if layer.version < (3,) else 1e-7)
-        term = ["a", *(next(letters) for _ in range(rank_of(xs[i]) - 1))]
+    xs, axes = _alike(layer, xs), per_axis(layer["axes"], 2)
+    if layer["normalize"]:
+        least = 1e-6 if layer.version < (3,) else 1e-7
+        xs = [unit_length(x, axis, least) for x, axis in zip(xs, axes, strict=True)]
+    return dot_rows(xs, axes)
+
+
+def dot_rows(xs: list[Output], axes: list[int]) -> Output:
+    """Return the products of two batches' rows, in pairs, over an axis of each."""
+    terms, letters = [], iter(ascii_letters[2:])
+    for x, axis in zip(xs, axes, strict=True):
+        term = ["a", *(next(letters) for _ in range(rank_of(x) - 1))]
         term[axis] = "b"
         terms.append("".join(term))
     result = "a" + (terms[0][1:] + terms[1][1:]).replace("b", "")
-    y = layer.graph.einsum(xs, equation=f"{terms[0]},{terms[1]}->{result}")
+    y = xs[0].graph.einsum(xs, equation=f"{terms[0]},{terms[1]}->{result}")
     return y[:, None] if result == "a" else y
 
 
@@ -120,15 +127,21 @@ _MODES = {"sum": "Add", "ave": "Average", "max": "Maximum", "mul": "Multiply"}
 
 @rule(
     "Merge",
-    options={"mode": "sum", "concat_axis": -1, "dot_axes": -1},
-    fixed={"mode_type": "raw"},
-    ignored=["output_shape", "output_shape_type", "output_mask", "output_mask_type", "arguments"],
+    options={"mode": "sum", "mode_type": "raw", "concat_axis": -1, "dot_axes": -1, "arguments": {}},
+    ignored=["output_shape", "output_shape_type", "output_mask", "output_mask_type"],
 )
 def merge(layer: Layer, xs: list[Output]) -> Any:
     """Keras 1 had one layer for all of these."""
     mode = layer["mode"]
     config: dict[str, Any] = {"name": layer.name}
-    if mode == "concat":
+    if layer["mode_type"] != "raw":
+        if layer.config.get("output_mask") is not None and any(
+            m is not None for m in _masks(layer, xs)
+        ):
+            layer.refuse("computes its own mask")
+        class_name = "Lambda"
+        config.update(function=mode, function_type=layer["mode_type"], arguments=layer["arguments"])
+    elif mode == "concat":
         class_name, config = "Concatenate", {**config, "axis": layer["concat_axis"]}
     elif mode in ("dot", "cos"):
         class_name, config = (

@@ -18,15 +18,22 @@ from tfc.graph.operation import Output
 from tfc.handles import dtypes
 
 # It takes the arguments of the function that it stands for, and the `Layer` if it names `layer`.
+# Those that it takes by position are in the same order in every release.
 Function: TypeAlias = Callable[..., Any]
 
+OPERATIONS: dict[str, Function] = {}  # Those of Keras 3, by their classes.
+
 # To the dtype that a tensor has, these return that very tensor, and so its mask.
-_CONVERSIONS = re.compile(r"(^|\.)(Cast|ConvertToTensor|cast|convert_to_tensor)$")
+_CONVERSIONS = re.compile(
+    r"(^|\.)(Cast|ConvertToTensor|cast|cast_to_floatx|convert_to_tensor|to_float|linear)$"
+)
 _KINDS = "bifc"  # A mix takes the last of its kinds.
 _USUAL = (dtypes.bool_, dtypes.int32, dtypes.float32, dtypes.complex64)
 
 
-def call(layer: Layer, function: Function, args: Any, kwargs: dict[str, Any], mask: Any) -> Any:
+def call(
+    layer: Layer, name: str, function: Function, args: Any, kwargs: dict[str, Any], mask: Any = None
+) -> Any:
     """Return the function's result. An argument that it lacks is refused."""
     signature = inspect.signature(function)
     # A function may have an argument called `mask`, which is not the mask of its input.
@@ -41,9 +48,7 @@ def call(layer: Layer, function: Function, args: Any, kwargs: dict[str, Any], ma
     except TypeError as error:
         layer.refuse(f"is called with arguments that tfc does not understand ({error})")
     result, x = function(*args, **kwargs), args[0] if args else None
-    if isinstance(x, Output) and _CONVERSIONS.search(
-        layer.config.get("function") or layer.class_name
-    ):
+    if isinstance(x, Output) and _CONVERSIONS.search(name):
         is_same = result.dtype is (dtypes.float16 if x in layer.build.halves else x.dtype)
         return layer.masked(result, layer.mask_of(x) if is_same else None)
     return nest.map_leaves(lambda y: layer.masked(y, None), result)
@@ -52,6 +57,7 @@ def call(layer: Layer, function: Function, args: Any, kwargs: dict[str, Any], ma
 def enter_operations(table: Mapping[str, Function]) -> None:
     """Enter a rule for each operation of Keras 3. A key may list several, with spaces."""
     for names, function in table.items():
+        OPERATIONS.update(dict.fromkeys(names.split(), function))
         rule(*(f"ops.{name}" for name in names.split()), ignored=None, casts=False)(
             _operation(function)
         )
@@ -64,7 +70,7 @@ def _operation(function: Function) -> Function:
         policy = options.get("dtype")
         if isinstance(policy, dict) or "dtype" not in inspect.signature(function).parameters:
             options.pop("dtype", None)
-        return call(layer, function, args, {**options, **kwargs}, mask)
+        return call(layer, layer.class_name, function, args, {**options, **kwargs}, mask)
 
     return build
 
@@ -96,6 +102,26 @@ def cast(x: Output, dtype: Any) -> Output:
     """Return `x` in a dtype, or as it is for None."""
     is_same = dtype is None or dtypes.as_dtype(dtype) is x.dtype
     return x if is_same else x.graph.cast(x, dtype)
+
+
+def lists(value: Any) -> Any:
+    """Return a nest with lists in place of its tuples."""
+    return [*map(lists, value)] if isinstance(value, list | tuple) else value
+
+
+def either(*values: Any) -> Any:
+    """Return the one that was given of an argument's new and old names."""
+    return next((value for value in values if value is not None), None)
+
+
+def by_position(function: Function, names: str) -> Function:
+    """Return `function` for callers that give these arguments, after the first, by position."""
+
+    def named(first: Any, *args: Any, **kwargs: Any) -> Any:
+        keys = names.split()[: len(args)]
+        return function(first, **dict(zip(keys, args, strict=True)), **kwargs)
+
+    return named
 
 
 def floats(x: Output) -> Output:

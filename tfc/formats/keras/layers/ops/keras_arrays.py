@@ -375,8 +375,8 @@ enter_operations(
         "Trace": lambda x, **place: x.graph.sum(_diagonal(_counted(x), **place), -1),
         "Sort": lambda x, axis=-1: numpy_style.sort(x, axis),
         "Argsort": lambda x, axis=-1: cast(numpy_style.argsort(x, axis), dtypes.int32),
-        "TopK": lambda x, k, sorted=True, is_stable=True: list(
-            x.graph.top_kv2(x, k, sorted=sorted)
+        "TopK": lambda x, k, sorted=True, is_stable=True: shared.Top(
+            *x.graph.top_kv2(x, k, sorted=sorted)
         ),
         "Digitize": lambda x, bins: x.graph.bucketize(_counted(x), [*map(float, bins)]),
     }

@@ -58,7 +58,7 @@ def _on_batch(function: Function) -> Function:
 def _on_images(function: Function) -> Function:
     """Likewise for a function that also takes a single image."""
 
-    def moved(x: Output, data_format: str | None = None, **options: Any) -> Output:
+    def moved(x: Output, *, data_format: str | None = None, **options: Any) -> Output:
         x, is_single = images.planes_last(x, _is_first(data_format)), rank_of(x) == 3
         y = function(x[None] if is_single else x, **options)
         return images.planes_restored(y[0] if is_single else y, _is_first(data_format))

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -16,6 +16,13 @@ from tfc.graph.operation import Output
 from tfc.handles import dtypes
 
 _LUMA = (0.2989, 0.587, 0.114)
+
+
+class Top(NamedTuple):
+    """What `top_k` returns."""
+
+    values: Output
+    indices: Output
 
 
 def axes_of(x: Output, axis: Any) -> Any:

@@ -7,7 +7,12 @@ from typing import Any
 
 from tfc.capi import protos
 from tfc.formats.keras.layer import Layer
-from tfc.formats.keras.layers.ops import tensorflow_arrays, tensorflow_networks
+from tfc.formats.keras.layers.ops import (
+    tensorflow_1,
+    tensorflow_arrays,
+    tensorflow_creation,
+    tensorflow_networks,
+)
 from tfc.formats.keras.layers.ops.calling import Function, call
 from tfc.formats.keras.rules import REQUIRED, rule
 from tfc.graph import nest
@@ -15,17 +20,21 @@ from tfc.graphdef import kinds, messages, registry
 
 FUNCTIONS: dict[str, Function] = {
     **tensorflow_arrays.FUNCTIONS,
+    **tensorflow_creation.FUNCTIONS,
     **tensorflow_networks.FUNCTIONS,
+    **tensorflow_1.FUNCTIONS,
 }
 
 # Releases have moved functions between these modules. Where the function of TensorFlow 1 differs
 # by more than the names of its arguments, it has a row of its own.
-_MODULES = re.compile(r"^(compat\.v[12]\.)?((math|nn|linalg|dtypes|bitwise|manip|debugging)\.)?")
+_PATH = re.compile(r"^(compat\.v[12]\.|)((?:math|nn|linalg|dtypes|bitwise|manip|debugging)\.|)")
 
 
 def function_for(name: str) -> Function | None:
     """Return what stands for a function, by its path below `tf`."""
-    return FUNCTIONS.get(name) or FUNCTIONS.get(_MODULES.sub("", name))
+    version, module, rest = _PATH.split(name, maxsplit=1)[1:]
+    paths = name, version + rest, module + rest, rest
+    return next((FUNCTIONS[path] for path in paths if path in FUNCTIONS), None)
 
 
 @rule("TFOpLambda", "SlicingOpLambda", options={"function": REQUIRED}, casts=False)
@@ -36,7 +45,7 @@ def op_lambda(layer: Layer, /, *args: Any, mask: Any = None, **kwargs: Any) -> A
         layer.refuse(f"calls tf.{name}, whose operands Keras did not save")
     if function is None:
         layer.refuse(f"calls tf.{name}, which tfc lacks")
-    return call(layer, function, args, kwargs, mask)
+    return call(layer, name, function, args, kwargs, mask)
 
 
 @rule("TensorFlowOpLayer", options={"node_def": REQUIRED, "constants": {}}, casts=False)

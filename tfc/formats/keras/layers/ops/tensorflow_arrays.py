@@ -9,7 +9,16 @@ from tfc.arrays.indexing import repeat
 from tfc.formats.keras.layer import Layer
 from tfc.formats.keras.layers.normalization import unit_length
 from tfc.formats.keras.layers.ops import shared
-from tfc.formats.keras.layers.ops.calling import Function, alike, binary, cast, op, unary
+from tfc.formats.keras.layers.ops.calling import (
+    Function,
+    alike,
+    binary,
+    cast,
+    either,
+    lists,
+    op,
+    unary,
+)
 from tfc.formats.keras.layers.shaping import rank_of, shape_of
 from tfc.graph import nest
 from tfc.graph.operation import Output
@@ -28,7 +37,7 @@ _OPS = (
 _REDUCING = ("Sum", "Prod", "Mean", "Max", "Min", "All", "Any")
 _RENAMED = {
     "negative": "Neg",
-    "inv": "MatrixInverse",
+    "linalg.inv": "MatrixInverse",
     "det": "MatrixDeterminant",
     "band_part": "MatrixBandPart",
     "reverse": "ReverseV2",
@@ -73,10 +82,11 @@ _PAIRS = {
 def plain_op(op_type: str) -> Function:
     """Return the function that is one op."""
 
-    def function(first: Any, *, layer: Layer, **arguments: Any) -> Any:
+    def function(first: Any, *rest: Any, layer: Layer, **arguments: Any) -> Any:
+        arguments.update(zip(parameters_of(op_type)[1 : len(rest) + 1], rest, strict=True))
         # Only the newer kernels have `bad_indices_policy`, which is "" by default.
         arguments = {
-            key: _lists(value)
+            key: lists(value)
             for key, value in arguments.items()
             if value is not None and not (isinstance(value, str) and not value)
         }
@@ -85,13 +95,11 @@ def plain_op(op_type: str) -> Function:
     return function
 
 
-def _lists(value: Any) -> Any:
-    return [*map(_lists, value)] if isinstance(value, list | tuple) else value
-
-
-def _either(*values: Any) -> Any:
-    """Return the one that was given of an argument's new and old names."""
-    return next((value for value in values if value is not None), None)
+def parameters_of(op_type: str) -> list[str]:
+    """Return the parameters of TensorFlow's function for an op, in their order."""
+    record = registry.record(op_type)
+    optional = (a.name for a in record.optional if a.name != "bad_indices_policy")  # It came later.
+    return [*record.positional, *optional]
 
 
 def _reducing(function: Function) -> Function:
@@ -99,17 +107,18 @@ def _reducing(function: Function) -> Function:
         x: Output,
         axis: Any = None,
         keepdims: Any = None,
+        *,
         reduction_indices: Any = None,
         keep_dims: Any = None,
     ) -> Any:
-        return function(x, _either(axis, reduction_indices), keepdims or keep_dims)
+        return function(x, either(axis, reduction_indices), keepdims or keep_dims)
 
     return reduce
 
 
 def _arg(op_type: str) -> Function:
-    return lambda x, axis=None, dimension=None, output_type="int64": x.graph.op(
-        op_type, x, _either(axis, dimension, 0), output_type=output_type
+    return lambda x, axis=None, *, dimension=None, output_type="int64": x.graph.op(
+        op_type, x, either(axis, dimension, 0), output_type=output_type
     )[0]
 
 
@@ -152,13 +161,13 @@ def _matmul(
     return a @ b
 
 
-def _transpose(a: Output, perm: Any = None, conjugate: bool = False) -> Output:
-    perm = [*range(rank_of(a))][::-1] if perm is None else _lists(perm)
+def _transpose(a: Output, perm: Any = None, *, conjugate: bool = False) -> Output:
+    perm = [*range(rank_of(a))][::-1] if perm is None else lists(perm)
     return a.graph.op("ConjugateTranspose" if conjugate else "Transpose", a, perm)[0]
 
 
 def _split(value: Output, num_or_size_splits: Any, axis: Any = 0, num: Any = None) -> list[Output]:
-    parts = _lists(num_or_size_splits)
+    parts = lists(num_or_size_splits)
     if isinstance(parts, int):
         return list(value.graph.op("Split", axis, value, parts))
     count = num or (shape_of(parts)[0] if isinstance(parts, Output) else len(parts))
@@ -169,21 +178,21 @@ def _gather(
     params: Any,
     indices: Any,
     validate_indices: Any = None,
+    *,
     axis: Any = None,
     batch_dims: int = 0,
-    *,
     layer: Layer,
 ) -> Output:
-    axis = _either(axis, batch_dims)
-    return layer.graph.gather_v2(params, _lists(indices), axis, batch_dims=batch_dims)
+    axis = either(axis, batch_dims)
+    return layer.graph.gather_v2(params, lists(indices), axis, batch_dims=batch_dims)
 
 
 def _gather_nd(
-    params: Any, indices: Any, batch_dims: int = 0, bad_indices_policy: str = "", *, layer: Layer
+    params: Any, indices: Any, *, batch_dims: int = 0, bad_indices_policy: str = "", layer: Layer
 ) -> Output:
     if bad_indices_policy not in ("", "DEFAULT", "ERROR"):
         layer.refuse(f"has the bad_indices_policy {bad_indices_policy!r}")
-    graph, indices = layer.graph, layer.graph.convert(_lists(indices))
+    graph, indices = layer.graph, layer.graph.convert(lists(indices))
     shape, rank = graph.shape(indices), rank_of(indices)
     columns = [indices]
     for axis in reversed(range(batch_dims)):  # Each batch axis becomes a column of the indices.
@@ -199,10 +208,12 @@ def _where(condition: Output, x: Any = None, y: Any = None) -> Output:
 def _where_by_rows(condition: Output, x: Any = None, y: Any = None) -> Output:
     if x is None:
         return _where(condition)
-    return condition.graph.select(condition, *alike(x, y, beside=condition))
+    x, y = alike(x, y, beside=condition)
+    is_by_rows = rank_of(condition) == 1 < rank_of(x)
+    return condition.graph.select(condition, x, y) if is_by_rows else _where(condition, x, y)
 
 
-def _boolean_mask(tensor: Output, mask: Any, axis: int | None = None) -> Any:
+def _boolean_mask(tensor: Output, mask: Any, *, axis: int | None = None) -> Any:
     return tensor[(*[slice(None)] * (axis or 0), tensor.graph.convert(mask))]
 
 
@@ -215,73 +226,35 @@ def _get_item(tensor: Output, slice_spec: Any, var: Any = None) -> Any:
 
 
 def _strided_slice(
-    x: Output, begin: Any, end: Any, strides: Any = None, var: Any = None, **masks: Any
+    x: Output, begin: Any, end: Any, strides: Any = None, *, var: Any = None, **masks: Any
 ) -> Output:
-    begin = x.graph.convert(_lists(begin))
-    strides = x.graph.ones_like(begin) if strides is None else _lists(strides)
-    return x.graph.strided_slice(x, begin, _lists(end), strides, **masks)
-
-
-def _one_hot(
-    indices: Output,
-    depth: Any,
-    on_value: Any = None,
-    off_value: Any = None,
-    axis: Any = None,
-    dtype: Any = None,
-) -> Output:
-    given = [value for value in (on_value, off_value) if value is not None]
-    dtype = dtype or (alike(*given, beside=indices)[0].dtype if given else dtypes.float32)
-    on, off = (
-        cast(indices.graph.convert(value), dtype)
-        for value in (_either(on_value, 1), _either(off_value, 0))
-    )
-    return indices.graph.one_hot(indices, depth, on, off, axis=_either(axis, -1))
-
-
-def _sequence_mask(lengths: Output, maxlen: Any = None, dtype: Any = "bool") -> Output:
-    graph, lengths = lengths.graph, cast(lengths, dtypes.int32)
-    if maxlen is None:
-        maxlen = graph.maximum(shared.reduction("Max")(lengths), 0)
-    return cast(
-        graph.range(0, cast(graph.convert(maxlen), dtypes.int32), 1) < lengths[..., None], dtype
-    )
-
-
-def _range(start: Any, limit: Any = None, delta: Any = 1, dtype: Any = None) -> Output:
-    bounds = alike(*((0, start) if limit is None else (start, limit)), delta)
-    return bounds[0].graph.range(*(cast(bound, dtype) for bound in bounds))
-
-
-def _fill(value: int) -> Function:
-    return lambda shape, dtype="float32", layout=None, *, layer: layer.graph.fill(
-        _lists(shape), cast(layer.graph.constant(value), dtype)
-    )
-
-
-def _like(op_type: str) -> Function:
-    return lambda x, dtype=None, optimize=True, layout=None: cast(op(op_type)(x), dtype)
+    begin = x.graph.convert(lists(begin))
+    strides = x.graph.ones_like(begin) if strides is None else lists(strides)
+    return x.graph.strided_slice(x, begin, lists(end), strides, **masks)
 
 
 def _sorting(function: Function, dtype: Any) -> Function:
-    def sort(x: Output, axis: int = -1, direction: str = "ASCENDING", stable: bool = False) -> Any:
+    def sort(
+        x: Output, axis: int = -1, direction: str = "ASCENDING", *, stable: bool = False
+    ) -> Any:
         is_descending = {"ASCENDING": False, "DESCENDING": True}[direction]
         return cast(function(x, axis=axis, descending=is_descending), dtype)
 
     return sort
 
 
-def _count_nonzero(x: Output, dtype: Any = "int64", **options: Any) -> Any:
-    return _reducing(shared.reduction("Sum"))(cast(cast(x, dtypes.bool_), dtype), **options)
+def _count_nonzero(x: Output, axis: Any = None, *, dtype: Any = "int64", **options: Any) -> Any:
+    flags = cast(cast(x, dtypes.bool_), dtype)
+    return _reducing(shared.reduction("Sum"))(flags, axis, **options)
 
 
 def _look_up(
     params: Any,
     ids: Any,
+    *,
     max_norm: Any = None,
     partition_strategy: str = "mod",
     validate_indices: bool = True,
-    *,
     layer: Layer,
 ) -> Output:
     if isinstance(params, list | tuple) and any(isinstance(part, Output) for part in params):
@@ -293,12 +266,19 @@ def _look_up(
     return unit_length(rows, axes, max_norm) * float(max_norm)
 
 
-def _l2_normalize(x: Output, axis: Any = None, epsilon: float = 1e-12, dim: Any = None) -> Output:
-    return unit_length(x, shared.axes_of(x, _either(axis, dim)), epsilon**0.5)
+def _l2_normalize(
+    x: Output, axis: Any = None, epsilon: float = 1e-12, *, dim: Any = None
+) -> Output:
+    return unit_length(x, shared.axes_of(x, either(axis, dim)), epsilon**0.5)
 
 
 def _norm(
-    x: Output, ord: Any = "euclidean", axis: Any = None, keepdims: Any = None, keep_dims: Any = None
+    x: Output,
+    ord: Any = "euclidean",
+    axis: Any = None,
+    keepdims: Any = None,
+    *,
+    keep_dims: Any = None,
 ) -> Output:
     return shared.norm(x, ord, axis, keepdims or keep_dims)
 
@@ -310,12 +290,12 @@ def _ensure_shape(x: Output, shape: Any) -> Output:
 def _convert(
     value: Any,
     dtype: Any = None,
+    *,
     dtype_hint: Any = None,
     preferred_dtype: Any = None,
-    *,
     layer: Layer,
 ) -> Output:
-    return cast(layer.graph.convert(_lists(value)), dtype)
+    return cast(layer.graph.convert(lists(value)), dtype)
 
 
 _REDUCTIONS = {
@@ -329,7 +309,11 @@ _REDUCTIONS = {
 FUNCTIONS: dict[str, Function] = {
     **{registry.method_name(name): plain_op(name) for name in _OPS.split()},
     **{name: plain_op(op_type) for name, op_type in _RENAMED.items()},
-    **{name: binary(pair) for names, pair in _PAIRS.items() for name in names.split()},
+    **{
+        name: row
+        for names, row in zip(_PAIRS, map(binary, _PAIRS.values()), strict=True)
+        for name in names.split()
+    },
     **{f"reduce_{name}": _reducing(function) for name, function in _REDUCTIONS.items()},
     **{name: unary(getattr(elementwise, name)) for name in ("real", "conj")},
     "scalar_mul": lambda scalar, x: op("Mul")(*alike(scalar, x)),
@@ -346,22 +330,14 @@ FUNCTIONS: dict[str, Function] = {
     ),
     "where": _where,
     "compat.v1.where": _where_by_rows,
-    # Types, shapes and new tensors.
+    # Types and shapes.
     "cast": lambda x, dtype: cast(x, dtype),
     "saturate_cast": shared.saturate_cast,
     "convert_to_tensor": _convert,
-    "shape": lambda x, out_type=None: x.graph.shape(x, out_type=out_type or dtypes.int32),
-    "size": lambda x, out_type=None: x.graph.size(x, out_type=out_type or dtypes.int32),
+    "shape": lambda x, *, out_type=None: x.graph.shape(x, out_type=out_type or dtypes.int32),
+    "size": lambda x, *, out_type=None: x.graph.size(x, out_type=out_type or dtypes.int32),
     "rank": lambda x: x.graph.rank(x),
     "ensure_shape": _ensure_shape,
-    "zeros": _fill(0),
-    "ones": _fill(1),
-    "fill": lambda dims, value, layout=None, *, layer: layer.graph.fill(_lists(dims), value),
-    "zeros_like": _like("ZerosLike"),
-    "ones_like": _like("OnesLike"),
-    "range": _range,
-    "one_hot": _one_hot,
-    "sequence_mask": _sequence_mask,
     # Reductions and products.
     "argmax": _arg("ArgMax"),
     "argmin": _arg("ArgMin"),
@@ -373,22 +349,22 @@ FUNCTIONS: dict[str, Function] = {
     "matmul": _matmul,
     "matvec": lambda a, b, **options: _matmul(a, alike(a, b)[1][..., None], **options)[..., 0],
     "tensordot": shared.tensordot,
+    "einsum": shared.einsum,
     "trace": lambda x: x.graph.sum(x.graph.matrix_diag_part(x), -1),
     "sort": _sorting(sorting.sort, None),
     "argsort": _sorting(sorting.argsort, dtypes.int32),
-    "top_k": lambda x, k=1, sorted=True, index_type="int32": [
-        cast(y, dtype)
-        for y, dtype in zip(x.graph.top_kv2(x, k, sorted=sorted), (None, index_type), strict=True)
-    ],
+    "top_k": lambda x, k=1, sorted=True, *, index_type="int32": shared.Top(
+        *map(cast, x.graph.top_kv2(x, k, sorted=sorted), (None, index_type))
+    ),
     # Moving elements.
     "transpose": _transpose,
-    "matrix_transpose": lambda a, conjugate=False: (a.conj() if conjugate else a).mT,
+    "matrix_transpose": lambda a, *, conjugate=False: (a.conj() if conjugate else a).mT,
     "experimental.numpy.swapaxes": numpy_style.swapaxes,
-    "expand_dims": lambda x, axis=None, dim=None: x.graph.expand_dims(
-        x, nest.flatten(_either(axis, dim))[0]
+    "expand_dims": lambda x, axis=None, *, dim=None: x.graph.expand_dims(
+        x, nest.flatten(either(axis, dim))[0]
     ),
-    "squeeze": lambda x, axis=None, squeeze_dims=None: shared.squeeze(
-        x, _either(axis, squeeze_dims)
+    "squeeze": lambda x, axis=None, *, squeeze_dims=None: shared.squeeze(
+        x, either(axis, squeeze_dims)
     ),
     "concat": shared.concatenate,
     "stack": shared.stack,
@@ -396,10 +372,10 @@ FUNCTIONS: dict[str, Function] = {
     "split": _split,
     "repeat": lambda x, repeats, axis=None: repeat(x, repeats, axis=axis),
     "roll": lambda x, shift, axis: manipulation.roll(x, shift, axis=axis),
-    "pad": lambda x, paddings, mode="CONSTANT", constant_values=0: shared.pad(
-        x, _lists(paddings), mode, constant_values
+    "pad": lambda x, paddings, mode="CONSTANT", *, constant_values=0: shared.pad(
+        x, lists(paddings), mode, constant_values
     ),
-    "slice": lambda x, begin, size: x.graph.slice(x, _lists(begin), _lists(size)),
+    "slice": lambda x, begin, size: x.graph.slice(x, lists(begin), lists(size)),
     "strided_slice": _strided_slice,
     "__operators__.getitem": _get_item,
     "gather": _gather,

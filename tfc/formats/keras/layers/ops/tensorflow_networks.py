@@ -13,7 +13,7 @@ from tfc.arrays.sizes import dim
 from tfc.formats.keras.layer import Layer
 from tfc.formats.keras.layers import activations, audio, windows
 from tfc.formats.keras.layers.ops import shared
-from tfc.formats.keras.layers.ops.calling import Function, alike, cast
+from tfc.formats.keras.layers.ops.calling import Function, alike, by_position, cast
 from tfc.formats.keras.layers.pooling import pool
 from tfc.formats.keras.layers.shaping import rank_of
 from tfc.graph import nest
@@ -59,6 +59,7 @@ def _convolution(convolve: Function) -> Function:
         filters: Any = None,
         strides: Any = None,
         padding: Any = "VALID",
+        *,
         data_format: Any = None,
         dilations: Any = None,
         filter: Any = None,
@@ -78,20 +79,20 @@ def _convolution(convolve: Function) -> Function:
 
 
 def _blocks(op_type: str) -> Function:
-    return lambda x, block_size, data_format="NHWC": _moved(
+    return lambda x, block_size, *, data_format="NHWC": _moved(
         x, data_format, lambda x: x.graph.op(op_type, x, block_size)[0]
     )
 
 
 def _last_axis(function: Function) -> Function:
-    def along(x: Output, axis: Any = None, dim: Any = None) -> Any:
+    def along(x: Output, axis: Any = None, *, dim: Any = None) -> Any:
         return function(x, next((a for a in (axis, dim) if a is not None), -1))
 
     return along
 
 
 def _dropout(
-    x: Output, rate: Any = None, noise_shape: Any = None, seed: Any = None, keep_prob: Any = None
+    x: Output, rate: Any = None, noise_shape: Any = None, seed: Any = None, *, keep_prob: Any = None
 ) -> Output:
     """The function, unlike the layer, drops in inference too."""
     graph, rate = x.graph, 1 - keep_prob if rate is None else rate
@@ -125,7 +126,7 @@ def _old_resize(
 
 def _old_resize_by(method: str) -> Function:
     def function(
-        x: Output, size: Any, align_corners: bool = False, half_pixel_centers: bool = False
+        x: Output, size: Any, align_corners: bool = False, *, half_pixel_centers: bool = False
     ) -> Any:
         return (
             _resize(x, size, method)
@@ -230,11 +231,13 @@ FUNCTIONS: dict[str, Function] = {
     "softmax": _last_axis(activations.softmax),
     "log_softmax": _last_axis(activations.log_softmax),
     "dropout": _dropout,
+    "compat.v1.nn.dropout": by_position(_dropout, "keep_prob noise_shape seed"),
+    "crelu": lambda x, *, axis=-1: x.graph.relu(shared.concatenate([x, -x], axis)),
     "bias_add": lambda x, bias, data_format=None: _moved(
         x, data_format, lambda x: x.graph.bias_add(*alike(x, bias))
     ),
-    "moments": lambda x, axes, shift=None, keepdims=None, keep_dims=None: shared.mean_and_variance(
-        x, axes, keepdims or keep_dims
+    "moments": lambda x, axes, shift=None, *, keepdims=None, keep_dims=None: (
+        shared.mean_and_variance(x, axes, keepdims or keep_dims)
     ),
     "batch_normalization": lambda x, mean, variance, offset, scale, variance_epsilon: (
         shared.batch_normalization(x, mean, variance, offset, scale, variance_epsilon)
@@ -242,6 +245,9 @@ FUNCTIONS: dict[str, Function] = {
     **{f"max_pool{rank}": _pooling(True) for rank in ("", "_v2", "1d", "2d", "3d")},
     **{f"avg_pool{rank}": _pooling(False) for rank in ("", "_v2", "1d", "2d", "3d")},
     **dict.fromkeys(("conv1d", "conv2d", "conv3d", "convolution"), _convolution(windows.convolve)),
+    "compat.v1.nn.convolution": by_position(
+        _convolution(windows.convolve), "filter padding strides"
+    ),
     "depthwise_conv2d": _convolution(windows.convolve_each),
     "depth_to_space": _blocks("DepthToSpace"),
     "space_to_depth": _blocks("SpaceToDepth"),
@@ -250,6 +256,9 @@ FUNCTIONS: dict[str, Function] = {
     "compat.v1.image.resize": _old_resize,
     "compat.v1.image.resize_images": _old_resize,
     "image.resize_bilinear": _old_resize_by("bilinear"),
+    "image.resize_area": lambda x, size, align_corners=False: _old_resize(
+        x, size, "area", align_corners
+    ),
     "image.resize_bicubic": _old_resize_by("bicubic"),
     "image.resize_nearest_neighbor": _old_resize_by("nearest"),
     "image.crop_to_bounding_box": _crop,
