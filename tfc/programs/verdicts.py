@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterable, Mapping
 from typing import Any, Literal, NamedTuple
 
 from tfc.handles.shapes import Shape
+from tfc.inputs.specs import TensorSpec
 
 
 class Given(NamedTuple):
@@ -25,12 +26,37 @@ class Question(NamedTuple):
     batch: int | None = None
 
 
+class Axis(NamedTuple):
+    """An axis of an input."""
+
+    key: str
+    number: int
+
+
+# A number, the size of an axis, or one of `lite.shapes.OPERATIONS` on two earlier steps.
+Step = int | Axis | tuple[str, int, int]
+Recipe = tuple[Step, ...]  # The last step gives a size.
+
+
 class Verdict(NamedTuple):
     """Whether each row of a batch gets what it would get alone, and if not, the op at fault."""
 
     kind: Literal["independent", "dependent", "unknown"]
     reason: str = ""
     shared: frozenset[str] = frozenset()  # Outputs that no row changes, such as the classes' names.
+    sizes: Mapping[str, tuple[Recipe | None, ...]] = {}  # Of each output, as far as they are known.
+    ties: frozenset[frozenset[Axis]] = frozenset()  # Open axes that ops pair up, place by place.
+
+
+def has_batch_axis(shape: Shape) -> bool:
+    """Whether the first axis may have any size."""
+    return shape is None or shape[:1] == (None,)
+
+
+def usual_question(inputs: Mapping[str, TensorSpec], outputs: Iterable[str]) -> Question:
+    """Return the question for a call that gives these inputs, in any of their sizes."""
+    given = (Given(key, x.shape, has_batch_axis(x.shape)) for key, x in sorted(inputs.items()))
+    return Question(tuple(given), tuple(outputs))
 
 
 class Findings:

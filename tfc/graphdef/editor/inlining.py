@@ -20,7 +20,7 @@ class Inliner:
     """Inlines calls. One stays a call if it is recursive or huge, or has ops only for XLA."""
 
     def __init__(self, functions: Functions) -> None:
-        self._functions = functions
+        self.functions = functions
         self._flat: dict[str, Body | None] = {}
         self._nesting = 0
 
@@ -42,11 +42,11 @@ class Inliner:
 
     def has(self, name: object) -> bool:
         """Whether there is a function of that name."""
-        return isinstance(name, str) and name in self._functions.defs
+        return isinstance(name, str) and name in self.functions.defs
 
     def body(self, name: str) -> Body:
         """Return a new copy of a function's body, with its calls inlined."""
-        body = self._functions.body(name)
+        body = self.functions.body(name)
         body.effects += self._unlisted_effects(body)
         for node in body.nodes.values():
             # The node is about to be renamed.
@@ -62,15 +62,15 @@ class Inliner:
             return []  # One in a branch not taken would hold up the results.
         needed = body.needed([*body.arguments, *body.results, *body.effects])
         rest = [node for name, node in body.nodes.items() if name not in needed]
-        return [node.name for node in rest if self._functions.is_stateful(node)]
+        return [node.name for node in rest if self.functions.is_stateful(node)]
 
     def _flattened(self, name: str) -> Body | None:
-        if name not in self._functions.defs or self._nesting >= _MAX_NESTING:
+        if name not in self.functions.defs or self._nesting >= _MAX_NESTING:
             return None
         if name not in self._flat:
             self._flat[name] = None  # What a recursive call finds.
-            function = self._functions.defs[name]
-            nodes = [*function.node_def, *self._functions.called(function.node_def)]
+            function = self.functions.defs[name]
+            nodes = [*function.node_def, *self.functions.called(function.node_def)]
             compiled = any(node.op in kinds.XLA_ONLY for node in nodes)
             if not compiled and not function.signature.attr:
                 self._nesting += 1
@@ -113,7 +113,7 @@ class Inliner:
             _detach(copy, call.name)
         waits += [outer(f"^{effect}") for effect in callee.effects]
         done = [f"^{body.add(f'{call.name}/done', 'NoOp', waits).name}"] if waits else []
-        types = [dtypes.from_code(x.type) for x in self._functions.defs[name].signature.output_arg]
+        types = [dtypes.from_code(x.type) for x in self.functions.defs[name].signature.output_arg]
         outputs = [
             body.add(f"{call.name}/output", "Identity", [outer(result), *done], T=dtype).name
             for result, dtype in zip(callee.results, types, strict=True)

@@ -21,6 +21,7 @@ class Slices(NamedTuple):
 
     spans: list[Span]
     shape: Dims  # With the axes that are added, and without those that are dropped.
+    axes: list[int | None]  # For each of its axes, the input's.
 
 
 def steps(distance: Dim, step: Dim) -> Dim:
@@ -38,7 +39,7 @@ def plain(shape: Dims, begin: Array, size: Array) -> Slices | None:
         Span(start, 1, dim - start if length == -1 else length)
         for dim, start, length in zip(shape, begin, size, strict=True)
     ]
-    return Slices(spans, tuple(span.length for span in spans))
+    return Slices(spans, tuple(span.length for span in spans), list(range(len(shape))))
 
 
 def strided(node: Node, shape: Dims, begin: Array, end: Array, step: Array) -> Slices | None:
@@ -53,26 +54,26 @@ def strided(node: Node, shape: Dims, begin: Array, end: Array, step: Array) -> S
     skipped = len(shape) - sum(not (new | ellipsis) & bit for bit in bits)
     if skipped < 0 or ellipsis & (ellipsis - 1):
         return None
-    spans, result = list[Span](), list[Dim]()
+    spans, result = list[Span](), list[int | None]()
 
     def keep(count: int) -> None:
         dims = shape[len(spans) : len(spans) + count]
+        result.extend(range(len(spans), len(spans) + len(dims)))
         spans.extend(Span(0, 1, dim) for dim in dims)
-        result.extend(dims)
 
     for bit, first, last, stride in zip(bits, begin, end, step, strict=True):
         if ellipsis & bit:
             keep(skipped)
         elif new & bit:
-            result.append(1)
+            result.append(None)
         elif shrunk & bit:
             spans.append(Span(_from_front(first, shape[len(spans)]), 1, 1))
         else:
             bounds = None if from_start & bit else first, None if to_end & bit else last
             spans.append(_span(shape[len(spans)], *bounds, stride))
-            result.append(spans[-1].length)
+            result.append(len(spans) - 1)
     keep(len(shape))
-    return Slices(spans, tuple(result))
+    return Slices(spans, tuple(1 if i is None else spans[i].length for i in result), result)
 
 
 def of_array(array: Array, found: Slices | None) -> Array | None:

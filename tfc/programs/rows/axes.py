@@ -10,7 +10,7 @@ from collections.abc import Callable, Container, Hashable, Mapping, Sequence
 from dataclasses import replace
 
 from tfc.graphdef import kinds
-from tfc.passes.optimize import sizes
+from tfc.passes.optimize import inference, sizes
 from tfc.passes.optimize.sizes import Dim, Dims
 from tfc.programs.rows.values import DOUBT, MIXING, POSITION, Lost, Op, Rows, Value
 
@@ -42,6 +42,7 @@ def along(
             if label is None or label not in output:
                 raise Lost("works across the rows", level)
             found.add(x.rows._replace(axis=output.index(label)))
+    op.ties.update(dim for (dim,) in dims.values() if isinstance(dim, sizes.Size))
     if len({rows.axis for rows in found}) > 1:
         raise Lost("pairs each row with the others", MIXING)
     if len({rows.outer for rows in found}) > 1:
@@ -94,7 +95,7 @@ def _on_images(op: Op) -> Value:
     index = 2 if "BackpropInput" in op.node.op else 0
     first, *rest = op.shape(index)
     labels = [0, *[None] * len(rest)]
-    shape = op.inferred().shape or (first, *(sizes.unknown() for _ in rest))
+    shape = op.inferred()[0].shape or (first, *(sizes.unknown() for _ in rest))
     return along(op, {index: labels}, labels, (first, *shape[1:]), sized=[0], level=DOUBT)
 
 
@@ -154,14 +155,9 @@ def _matrix_product(op: Op) -> Value:
 
 
 def _einsum(op: Op) -> Value:
-    *terms, result = op.attr("equation").replace(" ", "").replace("->", ",").split(",")
-    counts = [len(op.shape(i)) - len(term.replace("...", "")) for i, term in enumerate(terms)]
-
-    def spelt(term: str, count: int) -> Labels:
-        head, dots, tail = term.partition("...")
-        return [*head, *_from_the_end(count if dots else 0), *tail]
-
-    return along(op, dict(enumerate(map(spelt, terms, counts))), spelt(result, max(counts)))
+    shapes = [op.shape(index) for index in range(len(op.inputs))]
+    *terms, result = inference.einsum_terms(op.node, shapes) or ()
+    return along(op, dict(enumerate(terms)), result)
 
 
 def _transpose(op: Op) -> Value:
@@ -186,12 +182,12 @@ def _squeeze(op: Op) -> Value:
     return along(op, {0: labels}, [k for k in labels if k is not None], level=DOUBT)
 
 
-def _pack(op: Op) -> Value:
-    labels, shape = axes_of(op), op.shape(0)
+def _insert(op: Op) -> Value:
+    """Pack and OneHot make a new axis."""
+    labels, count = axes_of(op), len(op.inputs) if op.node.op == "Pack" else 1
     axis = op.attr("axis") % (len(labels) + 1)
     output = [*labels[:axis], None, *labels[axis:]]
-    shape = (*shape[:axis], len(op.inputs), *shape[axis:])
-    return along(op, dict.fromkeys(range(len(op.inputs)), labels), output, shape)
+    return along(op, dict.fromkeys(range(count), labels), output, op.result_shape())
 
 
 def _unpack(op: Op) -> Value:
@@ -204,14 +200,7 @@ def _pad(op: Op) -> Value:
     amounts = op.dims(1)
     pairs = list(zip(amounts[::2], amounts[1::2], strict=True))
     labels = axes_of(op, but=[axis for axis, pair in enumerate(pairs) if pair != (0, 0)])
-    return along(op, {0: labels}, labels, op.inferred().shape, level=DOUBT)
-
-
-def _one_hot(op: Op) -> Value:
-    labels, shape = axes_of(op), op.shape(0)
-    axis = op.attr("axis") % (len(labels) + 1)
-    shape = (*shape[:axis], op.dims(1)[0], *shape[axis:])
-    return along(op, {0: labels}, [*labels[:axis], None, *labels[axis:]], shape)
+    return along(op, {0: labels}, labels, op.inferred()[0].shape, level=DOUBT)
 
 
 def _gather(op: Op) -> Value:
@@ -288,10 +277,9 @@ RULES: list[tuple[Container[str], Rule]] = [
     ({"Transpose", "ConjugateTranspose"}, _transpose),
     ({"ExpandDims"}, _expand),
     ({"Squeeze"}, _squeeze),
-    ({"Pack"}, _pack),
+    ({"Pack", "OneHot"}, _insert),
     ({"Unpack"}, _unpack),
     ({"Pad", "PadV2", "MirrorPad"}, _pad),
-    ({"OneHot"}, _one_hot),
     ({"Gather", "GatherV2", "ResourceGather"}, _gather),
     ({"GatherNd", "ResourceGatherNd"}, _gather_nd),
     ({"DecodeRaw", "DecodePaddedRaw"}, _one_more_axis),

@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from functools import reduce
+from functools import cache, reduce
 
 from tfc.capi import protos
 from tfc.graphdef import kinds, messages
-from tfc.graphdef.editor import Body, Editor, Inliner
+from tfc.graphdef.editor import Body
+from tfc.graphdef.editor.outline import outline
 from tfc.graphdef.messages import Node, data_inputs
-from tfc.graphdef.names import edge_to, node_name, split_name
+from tfc.graphdef.names import node_name, split_name
 from tfc.passes.optimize import sizes
-from tfc.passes.optimize.sizes import Dim
+from tfc.passes.optimize.sizes import Dim, Size
 from tfc.programs.rows import stepping
 from tfc.programs.rows.values import (
     BATCH,
@@ -26,7 +27,7 @@ from tfc.programs.rows.values import (
     of_items,
     worst,
 )
-from tfc.programs.verdicts import Given, Question, Verdict
+from tfc.programs.verdicts import Axis, Given, Question, Recipe, Step, Verdict
 
 _MOST_ROUNDS = 64
 _MOST_NESTING = 32
@@ -36,42 +37,16 @@ _Outputs = Sequence[Value | None]  # None is on a branch that is not taken.
 class Outline:
     """A graph without its weights, which answers any number of questions about its rows.
 
-    `inputs` and `outputs` give the tensor of each key. `graph_def` is changed, and not kept.
+    `inputs` and `outputs` give the tensor of each key.
     """
 
     def __init__(
         self, graph_def: protos.Message, inputs: Mapping[str, str], outputs: Mapping[str, str]
     ) -> None:
-        for node in messages.all_nodes(graph_def):
-            if node.op in kinds.CONSTANTS:
-                stepping.drop_elements(node)
-        # Only a new message frees the memory of the weights.
-        editor = Editor(protos.parse(protos.GraphDef, graph_def.SerializeToString()))
-        self.functions, self._inliner = editor.functions, Inliner(editor.functions)
-        self._bodies: dict[str, Body] = {}
-        main = self._main = editor.main
-        # Each input gets a node of its own, since inlining renames the outputs of a call.
-        edges = {key: edge_to(*split_name(tensor)) for key, tensor in inputs.items()}
-        marks = {edge: main.add("tfc_input", "Identity").name for edge in edges.values()}
-        main.rewire(marks)
-        for edge, mark in marks.items():
-            main.set_inputs(main.nodes[mark], [edge])
-        self._inputs = {key: marks[edge] for key, edge in edges.items()}
-        edges = {key: edge_to(*split_name(tensor)) for key, tensor in outputs.items()}
-        self._outputs = {
-            key: main.add("tfc_output", "Identity", [marks.get(edge, edge)]).name
-            for key, edge in edges.items()
-        }
-        main.results = list(self._outputs.values())
-        main.prune()
-        self._inliner.inline(main)
-        main.prune()
-
-    def body(self, name: str) -> Body:
-        """Return a function's body, with its calls inlined."""
-        if name not in self._bodies:
-            self._bodies[name] = self._inliner.body(name)
-        return self._bodies[name]
+        self._main, inliner = outline(graph_def, outputs.values(), arguments=inputs.values())
+        self._inputs = dict(zip(inputs, self._main.arguments, strict=True))
+        self._outputs = dict(zip(outputs, self._main.results, strict=True))
+        self.functions, self.body = inliner.functions, cache(inliner.body)
 
     def follow(self, question: Question) -> Verdict:
         """Tell whether each row of such a call gets what it would get alone."""
@@ -88,11 +63,46 @@ class Outline:
             for key, x in outputs.items()
             if x.is_shared and (x.shape or ())[:1] != (walk.batch,)
         )
+        axes = _open_axes(question)
+        recipes = {
+            k: tuple(_recipe(dim, axes) for dim in x.shape or ()) for k, x in outputs.items()
+        }
+        ties = (frozenset(axes[dim] for dim in _members(tie) if dim in axes) for tie in walk.ties)
+        verdict = Verdict("independent", "", shared, recipes, frozenset(ties))
         if fault := next(filter(_is_sure, [walk.effect, *faults.values()]), None):
-            return Verdict("dependent", fault.text, shared)
+            return verdict._replace(kind="dependent", reason=fault.text)
         if fault := worst(faults.values()):
-            return Verdict("unknown", fault.text, shared)
-        return Verdict("independent", "", shared)
+            return verdict._replace(kind="unknown", reason=fault.text)
+        return verdict
+
+
+def _open_axes(question: Question) -> dict[Dim, Axis]:
+    shapes = ((given.key, given.shape or ()) for given in question.inputs)
+    axes = (Axis(key, i) for key, shape in shapes for i, dim in enumerate(shape) if dim is None)
+    return {sizes.unknown(axis): axis for axis in axes}
+
+
+def _members(dim: Size) -> set[Dim]:
+    """Return the sizes that were broadcast to this one."""
+    keys = (key for key, _ in dim.unknowns if isinstance(key, sizes.Formula))
+    return {member for key in keys if key.operation == "broadcast" for member in key.operands}
+
+
+def _recipe(dim: Dim, axes: Mapping[Dim, Axis]) -> Recipe | None:
+    """Return how a size follows from those of the inputs, if it does."""
+    if not sizes.leaves([dim]) <= axes.keys():
+        return None
+    steps: list[Step] = []
+
+    def added(step: Step) -> int:
+        steps.append(step)
+        return len(steps) - 1
+
+    def given(dim: Dim) -> int | None:
+        return added(dim) if isinstance(dim, int) else added(axes[dim]) if dim in axes else None
+
+    sizes.fold(dim, given, lambda *step: added(step), {})
+    return tuple(steps)
 
 
 def _is_sure(fault: Fault | None) -> bool:
@@ -105,7 +115,8 @@ def _fed(given: Given, batch: Dim) -> Value:
     if given.shape is None:
         doubt = Fault(DOUBT, f"input {given.key!r} has an unknown rank")
         return Value(fault=doubt if given.is_stacked else None)
-    shape = tuple(sizes.unknown() if dim is None else dim for dim in given.shape)
+    dims = enumerate(given.shape)
+    shape = tuple(sizes.unknown(Axis(given.key, i)) if dim is None else dim for i, dim in dims)
     return Value((batch, *shape[1:]), rows=Rows(0)) if given.is_stacked else Value(shape)
 
 
@@ -128,6 +139,7 @@ class _Walk:
     def __init__(self, outline: Outline, batch: Dim) -> None:
         self._outline, self.batch = outline, batch
         self.effect: Fault | None = None
+        self.ties: set[Size] = set()
         self._nesting = 0
 
     def through(self, body: Body, fed: Mapping[str, Value], results: list[str]) -> list[Value]:
@@ -228,7 +240,7 @@ class _Frames:
         if self._seen.get(node.name) == (seen := [*inputs, steered]):
             return False
         self._seen[node.name] = seen
-        op = Op(node, live, self._walk.batch)
+        op = Op(node, live, self._walk.batch, self._walk.ties)
         outputs: _Outputs
         if is_merge:
             merged = self._merge(op, steered)

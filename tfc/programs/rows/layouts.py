@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Container, Hashable, Sequence
+from collections.abc import Container, Sequence
 from dataclasses import replace
 
+import numpy as np
+
 from tfc.graphdef import kinds
-from tfc.passes.optimize import sizes
+from tfc.passes.optimize import sizes, slicing
 from tfc.passes.optimize.sizes import Dim
 from tfc.programs.rows.axes import Rule, along, axes_of
 from tfc.programs.rows.values import (
@@ -19,14 +21,13 @@ from tfc.programs.rows.values import (
     Value,
     divided,
     names_batch,
-    total,
 )
 
 
 def _reshape(op: Op) -> Value:
     """The rows keep their place among the elements, so it is the axis that spans that place."""
-    x, shape = op.inputs[0], op.inferred().shape
-    if shape is None or x.counts_rows or op.inputs[1].rows:
+    x, shape = op.inputs[0], op.result_shape()
+    if x.counts_rows or op.inputs[1].rows:
         raise Lost("takes sizes that are not known")
     if not x.rows:
         return replace(op.placed(shape, None), is_uniform=x.is_uniform)
@@ -69,14 +70,11 @@ def _random(op: Op) -> Value:
 def _range(op: Op) -> Value:
     if any(x.counts_rows for x in op.inputs):
         raise Lost("numbers the rows", POSITION)
-    bounds = [None if x.items is None else x.items.item() for x in op.inputs]
-    is_count = bounds[0] == 0 and bounds[2] == 1 and bounds[1] is not None
-    return Value((op.dims(1)[0] if is_count else sizes.unknown(),))
+    return Value(op.result_shape())
 
 
 def _tile(op: Op) -> Value:
-    x, counts = op.inputs[0], op.dims(1)
-    shape = [sizes.product(pair) for pair in zip(op.shape(0), counts, strict=True)]
+    x, counts, shape = op.inputs[0], op.dims(1), op.result_shape()
     if x.counts_rows:
         raise Lost("uses the number of rows as a value", POSITION)
     if not x.rows:
@@ -103,9 +101,9 @@ def _concat(op: Op) -> Value:
     axis = op.integers(where)[0] % len(shape)
     places = [rows for i in indices if (rows := op.inputs[i].rows) and rows.axis == axis]
     if len(places) == len(indices) and len({rows.inner for rows in places}) == 1:
-        return op.placed(shape, places[0]._replace(outer=total(rows.outer for rows in places)))
+        return op.placed(shape, places[0]._replace(outer=sum(rows.outer for rows in places)))
     labels = axes_of(op, indices[0], but=[axis])
-    shape[axis] = total(op.shape(index)[axis] for index in indices)
+    shape[axis] = sum(op.shape(index)[axis] for index in indices)
     return along(op, dict.fromkeys(indices, labels), labels, shape, level=DOUBT)
 
 
@@ -115,89 +113,34 @@ def _split(op: Op) -> list[Value]:
     axis = op.integers(where)[0] % len(shape)
     if index and rows and rows.axis == axis and (outer := divided([rows.outer], [count])):
         return [op.placed(shape, rows._replace(outer=outer))] * int(count)
-    parts = [sizes.shifted(shape[axis], 0, count)] * count if index else op.dims(1)
-    if -1 in parts:
-        known = [part for part in parts if isinstance(part, int) and part != -1]
-        is_known = len(known) == len(parts) - 1
-        rest = sizes.shifted(shape[axis], -sum(known)) if is_known else sizes.unknown()
-        parts[parts.index(-1)] = rest
     labels = axes_of(op, index, but=[axis])
-    shapes = ((*shape[:axis], part, *shape[axis + 1 :]) for part in parts)
-    return [along(op, {index: labels}, labels, each, level=DOUBT) for each in shapes]
-
-
-def _cut(op: Op, labels: list[Hashable], output: list[Hashable], shape: list[Dim]) -> Value:
-    """Finish a slice. Cutting a merged or fixed axis may well leave each row's part whole."""
-    rows = op.inputs[0].rows
-    is_sure = rows and (rows.outer, rows.inner) == (1, 1) and not isinstance(op.batch, int)
-    level = MIXING if is_sure and all(x.is_shared for x in op.inputs[1:]) else DOUBT
-    return along(op, {0: labels}, output, shape, sized=range(1, 4), level=level)
+    return [along(op, {index: labels}, labels, x.shape, level=DOUBT) for x in op.inferred()]
 
 
 def _slice(op: Op) -> Value:
-    labels, shape = axes_of(op), list(op.shape(0))
-    for axis, (start, count) in enumerate(zip(op.dims(1), op.dims(2), strict=True)):
-        if start == 0 and count in (-1, shape[axis]):
-            continue
-        if names_batch(start):
-            raise Lost("cuts where the number of rows says")
-        labels[axis] = None
-        shape[axis] = _length(shape[axis], start, None, 1) if count == -1 else count
-    return _cut(op, labels, labels, shape)
-
-
-def _strided_slice(op: Op) -> Value:
-    bounds = list(zip(op.dims(1), op.dims(2), op.dims(3), strict=True))
-    labels, dims, axis = axes_of(op), op.shape(0), 0
-    result: list[tuple[Hashable, Dim]] = []
-
-    def has(mask: str, i: int) -> bool:
-        return bool(op.attr(f"{mask}_mask") >> i & 1)
-
-    for i, (start, stop, step) in enumerate(bounds):
-        if has("ellipsis", i):
-            end = len(dims) - sum(not has("new_axis", j) for j in range(i + 1, len(bounds)))
-            result += [(kept, dims[kept]) for kept in range(axis, end)]
-            axis = end
-            continue
-        if has("new_axis", i):
-            result.append((None, 1))
-            continue
-        first, last = None if has("begin", i) else start, None if has("end", i) else stop
-        if not has("shrink_axis", i) and step == 1 and not first and last in (None, dims[axis]):
-            result.append((axis, dims[axis]))
-        elif names_batch((start, stop, step)):
-            raise Lost("cuts where the number of rows says")
-        else:
-            labels[axis] = None
-            if not has("shrink_axis", i):
-                result.append((None, _length(dims[axis], first, last, step)))
-        axis += 1
-    result += [(kept, dims[kept]) for kept in range(axis, len(dims))]
-    return _cut(op, labels, [label for label, _ in result], [dim for _, dim in result])
-
-
-def _length(dim: Dim, first: Dim | None, last: Dim | None, step: Dim) -> Dim:
-    bounds = [x for x in (first, last, step) if not isinstance(x, sizes.Size)]
-    if isinstance(dim, int) and len(bounds) == 3:
-        return len(range(dim)[bounds[0] : bounds[1] : bounds[2]])
-    return sizes.unknown(("slice", dim, first, last, step))
+    shape, rows = op.shape(0), op.inputs[0].rows
+    bounds = [np.array(op.dims(index), object) for index in range(1, len(op.inputs))]
+    is_plain = op.node.op == "Slice"
+    found = slicing.plain(shape, *bounds) if is_plain else slicing.strided(op.node, shape, *bounds)
+    if found is None:
+        raise Lost("has inputs whose shapes do not fit")
+    cut = [axis for axis, span in enumerate(found.spans) if span != (0, 1, shape[axis])]
+    is_shared = all(x.is_shared for x in op.inputs[1:])
+    if not is_shared and any(names_batch(found.spans[axis]) for axis in cut):
+        raise Lost("cuts where the number of rows says")
+    labels = axes_of(op, but=cut)
+    output = [None if axis is None else labels[axis] for axis in found.axes]
+    # Cutting a merged or fixed axis may well leave each row's part whole.
+    is_sure = rows and (rows.outer, rows.inner) == (1, 1) and not isinstance(op.batch, int)
+    level = MIXING if is_sure and is_shared else DOUBT
+    return along(op, {0: labels}, output, found.shape, sized=range(1, 4), level=level)
 
 
 def _blocks(op: Op) -> Value:
     """A dilated convolution moves blocks of space in front of the rows, and back."""
     op.require_shared(1, 2)
-    rows, block, (first, *rest) = op.inputs[0].rows, op.integers(1), op.shape(0)
-    is_back, margins = op.node.op == "BatchToSpaceND", op.inputs[2].items
-    for axis, size in enumerate(block):
-        margin = None if margins is None else total(margins[axis])
-        if not isinstance(margin, int):
-            rest[axis] = sizes.unknown()
-        elif is_back:
-            rest[axis] = sizes.shifted(sizes.product([rest[axis], size]), -margin)
-        else:
-            rest[axis] = sizes.shifted(rest[axis], margin, size)
-    count = rows.outer if rows else first
+    rows, block, (_, *rest) = op.inputs[0].rows, op.integers(1), op.result_shape()
+    count, is_back = rows.outer if rows else op.shape(0)[0], op.node.op == "BatchToSpaceND"
     outer = divided([count], block) if is_back else sizes.product([count, *block])
     if outer is None or (rows and rows.axis):
         raise Lost("does not keep the rows on one axis")
@@ -265,8 +208,7 @@ RULES: list[tuple[Container[str], Rule]] = [
     ({"BroadcastTo"}, _broadcast_to),
     ({"Concat", "ConcatV2"}, _concat),
     ({"Split", "SplitV"}, _split),
-    ({"Slice"}, _slice),
-    ({"StridedSlice"}, _strided_slice),
+    ({"Slice", "StridedSlice"}, _slice),
     ({"SpaceToBatchND", "BatchToSpaceND"}, _blocks),
     ({"TensorListReserve", "EmptyTensorList", "TensorArrayV3"}, _new_list),
     (kinds.Kind("TensorList(FromTensor|Stack) TensorArray(Scatter|Gather)V3"), _whole_list),

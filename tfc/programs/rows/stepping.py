@@ -9,8 +9,6 @@ from functools import cache
 import numpy as np
 
 from tfc.graphdef import kinds, messages, tensors
-from tfc.graphdef.messages import Node
-from tfc.handles import dtypes, shapes
 from tfc.passes.optimize import sizes
 from tfc.programs.rows import arithmetic, axes, layouts, ragged
 from tfc.programs.rows.values import (
@@ -22,7 +20,6 @@ from tfc.programs.rows.values import (
     Lost,
     Op,
     Value,
-    of_items,
     worst,
 )
 
@@ -35,8 +32,7 @@ _TAKES_PARTITIONS = kinds.Kind(
     r"Ragged\w+ Sparse(?!Softmax)\w+ \w*Segment\w+ \w*Bincount StringNGrams"
 )
 _INTEGERS = ("int32", "int64")
-_MOST_COMPARED = 2**16
-_UNIFORM = "_uniform"  # The attribute that says so of a constant whose elements were dropped.
+_COMPARED = ("float16", "float32", "float64", "bool", *_INTEGERS)
 
 
 def step(op: Op) -> list[Value]:
@@ -110,27 +106,18 @@ def _inherited(op: Op) -> Fault | None:
     return worst(faults)
 
 
-def drop_elements(node: Node) -> None:
-    """Leave a constant only its shape, unless its elements may be sizes, axes or flags."""
-    tensor = node.attr["value"].tensor
-    dtype, size = dtypes.from_code(tensor.dtype), tensors.size_of(tensor)
-    if size > MOST_ITEMS or dtype.name not in (*_INTEGERS, "bool"):
-        is_plain = (
-            dtype.name in ("float16", "float32", "float64", *_INTEGERS)
-            and 0 < size <= _MOST_COMPARED
-        )
-        array = tensors.to_array(tensor) if is_plain else None
-        node.attr[_UNIFORM].b = array is not None and bool((array == array.flat[0]).all())
-        tensor.CopyFrom(type(tensor)(dtype=tensor.dtype, tensor_shape=tensor.tensor_shape))
-
-
 def _constant(op: Op) -> Value:
+    """Only elements that may be sizes, axes or flags are kept."""
+    dtype = op.attr("dtype")
+    if dtype is None or "value" not in op.node.attr:
+        return Value(op.attr("shape"))
     tensor = op.node.attr["value"].tensor
-    shape = tuple(dim or 0 for dim in shapes.from_proto(tensor.tensor_shape) or ())
-    if _UNIFORM not in op.node.attr:
-        array = tensors.to_array(tensor)
-        return replace(of_items(array.astype(object)), is_uniform=len(np.unique(array)) == 1)
-    return Value(shape, is_uniform=op.node.attr[_UNIFORM].b)
+    if dtype.name not in _COMPARED:
+        return Value(tuple(dim.size for dim in tensor.tensor_shape.dim))
+    array = tensors.to_array(tensor)
+    is_short = array.size <= MOST_ITEMS and array.dtype.kind in "ib"
+    is_uniform = array.size > 0 and bool((array == array.flat[0]).all())
+    return Value(array.shape, array.astype(object) if is_short else None, is_uniform=is_uniform)
 
 
 def _with_items(op: Op, index: int, x: Value) -> Value:

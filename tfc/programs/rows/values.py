@@ -85,6 +85,7 @@ class Op(NamedTuple):
     node: Node
     inputs: list[Value]
     batch: Dim
+    ties: set[Size]  # Collects the sizes of the axes along which inputs are paired.
 
     def attr(self, name: str, default: Any = None) -> Any:
         return attribute(self.node, name, default)
@@ -106,8 +107,14 @@ class Op(NamedTuple):
             raise Lost("takes axes that are not known")
         return known
 
-    def inferred(self) -> inference.Facts:
-        return inference.infer(self.node, [inference.Facts(x.shape, x.items) for x in self.inputs])
+    def inferred(self) -> list[inference.Facts]:
+        facts = [inference.Facts(x.shape, x.items) for x in self.inputs]
+        return inference.infer_all(self.node, facts) or [inference.Facts()]
+
+    def result_shape(self) -> Dims:
+        if (shape := self.inferred()[0].shape) is None:
+            raise Lost("takes sizes that are not known")
+        return shape
 
     def require_shared(self, *indices: int) -> None:
         if not all(self.inputs[index].is_shared for index in indices):
@@ -138,15 +145,6 @@ def divided(dims: Iterable[Dim], others: Iterable[Dim]) -> Dim | None:
     dims, others = list(dims), list(others)
     result = sizes.quotient(dims, others)
     return result if sizes.product([result, *others]) == sizes.product(dims) else None
-
-
-def total(dims: Iterable[Dim]) -> Dim:
-    """Return the sum of sizes."""
-    dims = list(dims)
-    known, rest = [d for d in dims if isinstance(d, int)], [d for d in dims if isinstance(d, Size)]
-    if len(rest) > 1:
-        return sizes.unknown(("sum", *dims))
-    return sizes.shifted(rest[0], sum(known)) if rest else sum(known)
 
 
 def of_items(items: Any) -> Value:
