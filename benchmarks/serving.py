@@ -1,6 +1,11 @@
-"""What batching gains with 32 clients, and what a child process costs."""
+"""What batching and padding gain, and what a child process costs.
+
+`python -m benchmarks.serving FOLDER` measures only padding, on the MiniLM that
+`python -m benchmarks.sentence_encoder FOLDER` has written.
+"""
 
 import asyncio
+import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
 
@@ -8,6 +13,7 @@ import numpy as np
 
 import tfc
 from benchmarks.harness import duration, print_table
+from benchmarks.sentence_encoder import KEYS, tokens
 
 CLIENTS, WIDTH, LAYERS = 32, 1024, 6
 ROUNDS, ROUND_SECONDS = 3, 1.5
@@ -89,6 +95,49 @@ def batching():
     )
 
 
+def all_at_once(front, requests):
+    async def calls():
+        return await asyncio.gather(*map(front.run_async, requests))
+
+    return asyncio.run(calls())
+
+
+def padding(folder, count=128, rounds=7):
+    rng, pad = np.random.default_rng(0), dict.fromkeys(KEYS, 0)
+    with tfc.load(f"{folder}/MiniLM") as model:
+        ways = {
+            "`batched()`": model.batched(),
+            "`pad`": model.batched(pad=pad),
+            "`pad`, `buckets=(16, 32, 64)`": model.batched(pad=pad, buckets=(16, 32, 64)),
+        }
+        seconds = {name: [] for name in ways}
+        for _ in range(rounds):
+            requests = [tokens(1, length) for length in rng.integers(8, 41, count)]
+            for request in requests:
+                request["input_ids"] = rng.integers(1000, 30000, request["input_ids"].shape, "i")
+            expected = [model(**request) for request in requests]
+            for name, front in ways.items():
+                start = time.perf_counter()
+                results = all_at_once(front, requests)
+                seconds[name].append(time.perf_counter() - start)
+                for result, own in zip(results, expected, strict=True):
+                    np.testing.assert_allclose(result["last_hidden_state"], own, atol=1e-3)
+        rates = {name: count / np.median(times) for name, times in seconds.items()}
+        print_table(
+            f"MiniLM, {count} requests of 8 to 40 tokens at once, median of {rounds} rounds",
+            ["way", "batches", "requests a second", "against `batched()`"],
+            [
+                [
+                    name,
+                    f"{ways[name].batches / rounds:.1f}",
+                    f"{rate:,.0f}",
+                    f"{rate / rates['`batched()`']:.2f}",
+                ]
+                for name, rate in rates.items()
+            ],
+        )
+
+
 def image_network(returns_image):
     rng, g = np.random.default_rng(0), tfc.Graph()
     x = g.placeholder(tfc.float32, (None, *IMAGE[1:]), name="x")
@@ -123,5 +172,8 @@ def isolation():
 
 
 if __name__ == "__main__":
-    batching()
-    isolation()
+    if sys.argv[1:]:
+        padding(sys.argv[1])
+    else:
+        batching()
+        isolation()

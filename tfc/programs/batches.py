@@ -15,6 +15,7 @@ from tfc.handles.convert import Array, to_array
 from tfc.inputs import feeding
 from tfc.inputs.specs import as_real, has_column_shape, is_frame
 from tfc.programs.joining import Joiner
+from tfc.programs.padding import padding_of
 from tfc.programs.parts import ABOUT_THE_MODEL, Part
 from tfc.programs.program import Program
 
@@ -37,19 +38,25 @@ def run_batches(
     read: Callable[[Any], Any] | None,
     errors: str,
     progress: bool,
+    pad: Mapping[str, Any] | None = None,
+    buckets: Iterable[int] | None = None,
 ) -> Iterator[BatchResult]:
     """Check the arguments now, and run as the results are asked for."""
     if errors not in ("keep", "raise"):
         raise InvalidArgumentError(f"errors must be 'keep' or 'raise', got {errors!r}")
     if batch_size is not None and not (isinstance(batch_size, int | np.integer) and batch_size > 0):
         raise InvalidArgumentError(f"batch_size must be a positive integer, got {batch_size!r}")
+    if pad and batch_size is None:
+        raise InvalidArgumentError("pad= needs a batch_size, since without one no items are joined")
+    size, padding = batch_size or 1, padding_of(program, pad, buckets)
+    joiner = Joiner(program, program.run_counted, size, unstack=True, padding=padding)
     if read is None and (rows := _rows(program, items)) is not None:
-        results = _in_batches(program, rows[0], batch_size or 1, rows[1])
+        results = _in_batches(joiner, rows[0], size, rows[1])
         items = rows[0]
     elif batch_size is None:
         results = _one_by_one(program, items, read)
     else:
-        results = _in_batches(program, items, batch_size, _example_reader(program, read))
+        results = _in_batches(joiner, items, size, _example_reader(program, read))
     if errors == "raise":
         results = map(_raising, results)
     if progress:
@@ -143,12 +150,9 @@ def _array(value: Any, spec: TensorSpec) -> Array:
 
 
 def _in_batches(
-    program: Program, items: Iterable[Any], batch_size: int, read: _Reader
+    joiner: Joiner, items: Iterable[Any], batch_size: int, read: _Reader
 ) -> Iterator[BatchResult]:
-    joiner, numbered = (
-        Joiner(program, program.run_counted, batch_size, unstack=True),
-        enumerate(items),
-    )
+    numbered = enumerate(items)
     while chunk := list(itertools.islice(numbered, batch_size)):
         done, parts = [], {}
         for index, item in chunk:

@@ -139,6 +139,8 @@ class Front(ABC):
         read: Callable[[Any], Any] | None = None,
         errors: str = "keep",
         progress: bool = False,
+        pad: Mapping[str, Any] | None = None,
+        buckets: Iterable[int] | None = None,
     ) -> Iterator[BatchResult]:
         """Lazily yield a `BatchResult` for each item, in order, holding one batch at a time.
 
@@ -146,11 +148,12 @@ class Front(ABC):
         `batch_size`, items are single examples without a batch axis, and are stacked; a scalar
         input is passed once. Items that would change each other's results run singly. If `items`
         is a table, its rows are the items. A failing item gets its `error` set; `errors="raise"`
-        raises it. `progress` draws a bar on a terminal.
+        raises it. `progress` draws a bar on a terminal. `pad` and `buckets` join items of different
+        lengths, as in `batched`.
         """
         from tfc.programs.batches import run_batches
 
-        return run_batches(self._program, items, batch_size, read, errors, progress)
+        return run_batches(self._program, items, batch_size, read, errors, progress, pad, buckets)
 
     def warm_up(self, feeds: Any = None) -> None:
         """Pay the cost of the first run now, on example `feeds` or on zeros. No state changes.

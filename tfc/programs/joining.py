@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-import itertools
-from collections.abc import Mapping
+from collections.abc import Hashable, Mapping
 from contextlib import suppress
 
 from tfc.errors import Error, InvalidArgumentError
 from tfc.handles.convert import Array
-from tfc.programs.judging import DependentRowsError, Run, report_singly, run_together
+from tfc.programs.judging import DependentRowsError, Run, report_singly
+from tfc.programs.padding import Padding
+from tfc.programs.padding_checks import run_padded
 from tfc.programs.parts import ABOUT_THE_MODEL, Part
 from tfc.programs.program import Program, Results
 from tfc.programs.trial import agree
@@ -31,9 +32,10 @@ class Joiner:
         fixed: Mapping[str, Array] | None = None,
         *,
         unstack: bool = False,
+        padding: Padding | None = None,
     ) -> None:
         self._model, self._run, self._batch_size = model, run, batch_size
-        self._fixed, self._unstack = fixed or {}, unstack
+        self._fixed, self._unstack, self._padding = fixed or {}, unstack, padding
         self._hidden_size: int | None = None
         self._has_run = False  # On a single row, so no size is hidden.
         # For a scalar fed to an input of unknown rank, only a run tells whether it is a flag.
@@ -56,15 +58,24 @@ class Joiner:
         return Part({**part.stacked, **flags}, rest, True)
 
     def _run_parts(self, parts: list[Part]) -> list[Outcome]:
-        outcomes = []
-        for _, alike in itertools.groupby(parts, Part.layout):
-            group = list(alike)
+        groups: dict[Hashable, list[int]] = {}
+        turn = 0
+        last: Hashable = None
+        for index, part in enumerate(parts):
+            layout = self._padding.layout(self._model, part) if self._padding else part.layout()
+            if self._model.traits.changes_state and layout != last:  # Its items must stay in order.
+                turn = index
+            groups.setdefault((turn, last := layout), []).append(index)
+        outcomes: dict[int, Outcome] = {}
+        for indices in groups.values():
+            group = [parts[index] for index in indices]
             size = self._fixed_size(group[0])
             step = max(size // (max(part.rows for part in group) or 1), 1) if size else len(group)
             step = step if group[0].stacked else 1
             for start in range(0, len(group), step):
-                outcomes += self._run_group(group[start : start + step], size)
-        return outcomes
+                found = self._run_group(group[start : start + step], size)
+                outcomes.update(zip(indices[start:], found, strict=False))
+        return [outcomes[index] for index in range(len(parts))]
 
     def _fixed_size(self, part: Part) -> int | None:
         """Return the batch size that the graph was built for, if any."""
@@ -140,7 +151,8 @@ class Joiner:
     ) -> list[Results]:
         if self._fixed:
             group = [part._replace(once={**self._fixed, **part.once}) for part in group]
-        results, shared = run_together(self._model, self._run, group, size=size, check=check)
+        padding = self._padding if check else None  # An unchecked run has copies of one part.
+        results, shared = run_padded(self._model, self._run, group, padding, size=size, check=check)
         if not self._unstack:
             return results
         return [{k: x if k in shared else x[0, ...] for k, x in own.items()} for own in results]

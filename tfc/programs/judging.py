@@ -59,15 +59,15 @@ def run_together(
 
     while True:
         findings = model.findings
-        general = _question(model, parts[0], keys, size, is_exact=False)
+        general = question(model, parts[0], keys, size, is_exact=False)
         verdict = ask(model, general, findings) if parts[0].stacked else Verdict("unknown")
         if not check or (len(parts) == 1 and parts[0].rows >= (size or 0)):
             return attempt(parts, None), verdict.shared
         if verdict.kind == "unknown":  # Sizes that are numbers often settle it.
-            verdict = ask(model, _question(model, parts[0], keys, size, is_exact=True), findings)
+            verdict = ask(model, question(model, parts[0], keys, size, is_exact=True), findings)
         outcome, results = verdict, None
         if verdict.kind == "unknown":
-            trials = _remembered(findings.trials, (general, parts[0].flags()), _Trials(verdict))
+            trials = remembered(findings.trials, (general, parts[0].flags()), _Trials(verdict))
             trials.batches += 1
             if trials.batches >= trials.next_at and trials.verdict.kind != "dependent":
                 results = attempt(parts, None)  # A batch that fails is not worth a trial.
@@ -82,10 +82,10 @@ def run_together(
             return results, verdict.shared
 
 
-def ask(model: Program, question: Question, findings: Findings) -> Verdict:
+def ask(model: Program, asked: Question, findings: Findings) -> Verdict:
     """Return what the graph says, which is worked out once."""
-    known = findings.verdicts.get(question)
-    return known or _remembered(findings.verdicts, question, model.follow_rows(question))
+    known = findings.verdicts.get(asked)
+    return known or remembered(findings.verdicts, asked, model.follow_rows(asked))
 
 
 def report_singly(model: Program, error: DependentRowsError) -> None:
@@ -98,13 +98,14 @@ def report_singly(model: Program, error: DependentRowsError) -> None:
         )
 
 
-def _remembered(memory: dict[Any, _T], key: Hashable, value: _T) -> _T:
+def remembered(memory: dict[Any, _T], key: Hashable, value: _T) -> _T:
+    """`setdefault` on a dict that must not grow for good."""
     if key not in memory and len(memory) >= _MOST_REMEMBERED:
         memory.clear()
     return memory.setdefault(key, value)
 
 
-def _question(
+def question(
     model: Program, part: Part, outputs: tuple[str, ...], size: int | None, *, is_exact: bool
 ) -> Question:
     """Unless it `is_exact`, the question holds for all sizes that the inputs leave open."""

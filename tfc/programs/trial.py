@@ -44,11 +44,11 @@ def try_rows(attempt: Attempt, parts: Sequence[Part], most_rows: int) -> Verdict
         run_alone(part, None)
     if not alone:
         raise errors[0]
-    real, timeout = len(alone), 1 + _PATIENCE * (time.monotonic() - start)
+    real, timeout = len(alone), patience(time.monotonic() - start)
     for part in _neighbours(alone[0][0]):
         run_alone(part, timeout)
     # A changed copy may mean the same, as an image file with more bytes at its end does.
-    if real < 2 and not any(_difference(alone[0][1], other) for _, other in alone[1:]):
+    if real < 2 and not any(difference(alone[0][1], other) for _, other in alone[1:]):
         return Verdict("unknown", "a trial had no two different rows that run")
     pairs = [[alone[0], other][:: (-1) ** i] for i, other in enumerate(alone[real:])]
     for company in (alone[:real], *pairs, alone[::-1], alone[:1] * 3):
@@ -63,12 +63,18 @@ def try_rows(attempt: Attempt, parts: Sequence[Part], most_rows: int) -> Verdict
         except Error as error:
             return Verdict("dependent", f"rows that run alone failed together ({error})")
         for (_, expected), found in zip(company, together, strict=True):
-            if key := _difference(expected, found):
+            if key := difference(expected, found):
                 return Verdict("dependent", f"in a trial, other rows changed output {key!r}")
     return Verdict("independent")
 
 
-def _difference(first: Results, second: Results) -> str | None:
+def patience(seconds: float) -> float:
+    """Return the time-out for a made-up part, given the time of real ones."""
+    return 1 + _PATIENCE * seconds
+
+
+def difference(first: Results, second: Results) -> str | None:
+    """Return the key of an output that differs by more than rounding."""
     for key, array in first.items():
         if not agree(array, second[key], _HALF_ROUNDING if array.itemsize == 2 else _ROUNDING):
             return key
@@ -81,15 +87,16 @@ def _same(first: Part, second: Part) -> bool:
 
 def _neighbours(part: Part) -> Iterator[Part]:
     """Yield parts like this one, with other scales, signs and lengths."""
-    for changed in zip(*(_changed(x) for x in part.stacked.values()), strict=True):
-        yield part._replace(stacked=dict(zip(part.stacked, changed, strict=True)))
+    for arrays in zip(*(changed(x) for x in part.stacked.values()), strict=True):
+        yield part._replace(stacked=dict(zip(part.stacked, arrays, strict=True)))
     # One input that a change makes invalid must not keep the others from changing.
     for key, x in part.stacked.items() if 1 < len(part.stacked) <= _MOST_REAL else ():
-        for array in _changed(x)[:2]:
+        for array in changed(x)[:2]:
             yield part._replace(stacked={**part.stacked, key: array})
 
 
-def _changed(x: Array) -> list[Array]:
+def changed(x: Array) -> list[Array]:
+    """Return copies with other values. The third and fourth go far up and far down."""
     if x.dtype.hasobject:
         return [np.asarray(np.frompyfunc(_edited, 2, 1)(x, i)) for i in range(_CHANGES)]
     shorter = x.copy()  # Zeros at the end are padding.

@@ -9,11 +9,13 @@ from contextlib import suppress
 
 from tfc.errors import CancelledError, Error, InvalidArgumentError, listing
 from tfc.handles.convert import Array
-from tfc.inputs.specs import Keys, TensorSpec, as_real
-from tfc.programs.judging import DependentRowsError, ask, report_singly, run_together
+from tfc.inputs.specs import Keys, as_real
+from tfc.programs.judging import DependentRowsError, ask, report_singly
+from tfc.programs.padding import Padding
+from tfc.programs.padding_checks import run_padded
 from tfc.programs.parts import ABOUT_THE_MODEL, NoBatchAxisError, Part, join
 from tfc.programs.program import Around, Feeds, Program, Results
-from tfc.programs.verdicts import Given, Question
+from tfc.programs.verdicts import has_batch_axis, usual_question
 from tfc.runtime import workers
 from tfc.runtime.deadline import Deadline
 from tfc.runtime.feeds import accepted
@@ -26,12 +28,14 @@ class Batching(Around):
 
     noun = "Batcher"
 
-    def __init__(self, inner: Program, queue: BatchQueue, *, check: bool) -> None:
+    def __init__(
+        self, inner: Program, queue: BatchQueue, padding: Padding | None, *, check: bool
+    ) -> None:
         super().__init__(inner)
         self.batches = 0
         self.queue, self._server = queue, workers.Pool(limit=1)
         self._batch: list[Request] = []
-        self._check = check
+        self._padding, self._check = padding, check
         renew_after_fork(queue, BatchQueue.reset)
 
     def run(
@@ -74,13 +78,14 @@ class Batching(Around):
         for key, value in feeds.items():
             spec = self.spec(key)
             array = accepted(as_real(value, spec), spec.dtype, spec.shape, f"input {key!r}")
-            (part.stacked if array.ndim and _has_batch_axis(spec) else part.once)[key] = array
+            (part.stacked if array.ndim and has_batch_axis(spec.shape) else part.once)[key] = array
         sizes = set(map(len, part.stacked.values()))
         # Nothing is known of the rows of inner tensors, or of what running them does.
         inner = feeds.keys() - self.inputs or set(outputs or ()) - self.outputs.keys()
         if inner or len(sizes) != 1 or 0 in sizes:
             return Request(part, outputs, deadline, rows=None, layout=None)
-        return Request(part, outputs, deadline, part.rows, (outputs, part.layout()))
+        layout = self._padding.layout(self, part) if self._padding else part.layout()
+        return Request(part, outputs, deadline, part.rows, (outputs, layout))
 
     def _serve(self) -> None:
         while batch := self.queue.take():
@@ -133,20 +138,18 @@ class Batching(Around):
             return [run(join([first.part]), None)]
         parts = [request.part for request in requests]
         try:
-            return run_together(self, run, parts, outputs=first.outputs, check=self._check)[0]
+            return run_padded(
+                self, run, parts, self._padding, outputs=first.outputs, check=self._check
+            )[0]
         except DependentRowsError:
             self.batches -= 1
             raise
 
 
-def _has_batch_axis(spec: TensorSpec) -> bool:
-    return spec.shape is None or spec.shape[:1] == (None,)
-
-
 def require_batching(model: Program, *, check: bool) -> None:
     """Raise `InvalidArgumentError` if no calls could ever be joined."""
     refusal = f"{model.traits.label} cannot be batched, since"
-    if not any(map(_has_batch_axis, model.inputs.values())):
+    if not any(has_batch_axis(spec.shape) for spec in model.inputs.values()):
         raise InvalidArgumentError(
             f"{refusal} there is no batch axis (a first axis of any size) in its inputs: "
             f"{listing(model.inputs.values())}. Use run_async."
@@ -156,10 +159,9 @@ def require_batching(model: Program, *, check: bool) -> None:
             f"{refusal} the sparse input of {sparse[0]!r} has no batch axis along which to join "
             "calls. Use run_async."
         )
-    inputs = (Given(key, s.shape, _has_batch_axis(s)) for key, s in sorted(model.inputs.items()))
-    verdict = ask(model, Question(tuple(inputs), tuple(model.outputs)), model.findings)
+    verdict = ask(model, usual_question(model.inputs, model.outputs), model.findings)
     rowed = (spec for key, spec in model.outputs.items() if key not in verdict.shared)
-    if fixed := [spec for spec in rowed if not _has_batch_axis(spec)]:
+    if fixed := [spec for spec in rowed if not has_batch_axis(spec.shape)]:
         raise InvalidArgumentError(
             f"{refusal} these outputs have no batch axis (a first axis of any size): "
             f"{listing(fixed)}. Load it with outputs= that have one, or use run_async."

@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import math
 import numbers
+from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING, Any
 
 from tfc.errors import ClosedError, InvalidArgumentError
 from tfc.programs.front import Front, program_of
 
 if TYPE_CHECKING:
+    from tfc.programs.padding import Padding
     from tfc.serving.batch_runs import Batching
 
 
@@ -23,6 +25,8 @@ class Batchable(Front):
         max_queue: int = 1024,
         *,
         check: bool = True,
+        pad: Mapping[str, Any] | None = None,
+        buckets: Iterable[int] | None = None,
     ) -> Batcher:
         """Return a `Batcher`, which is called as this model is and joins concurrent calls.
 
@@ -31,8 +35,25 @@ class Batchable(Front):
         `InvalidArgumentError` if an output has no batch axis, or if the graph shows that a row's
         result depends on the other rows. Where that shows only later, calls run singly.
         `check=False` joins them all the same.
+
+        `pad` gives inputs a value with which their open axes are filled to the longest in a batch,
+        and each caller gets outputs of its own length. With `buckets`, only calls within the same
+        of these lengths are joined. A call whose result padding is found to change raises
+        `InvalidArgumentError`.
         """
-        return Batcher(self, max_batch_size, max_wait, max_queue, check, not check)
+        if self.closed:
+            raise ClosedError(f"{self!r} cannot be batched; load it again")
+        from tfc.programs.padding import padding_of
+        from tfc.serving.batch_runs import require_batching
+
+        for name, count in (("max_batch_size", max_batch_size), ("max_queue", max_queue)):
+            if not isinstance(count, numbers.Integral) or count < 1:
+                raise InvalidArgumentError(f"{name} is a positive integer, got {count!r}")
+        if not isinstance(max_wait, numbers.Real) or not 0 <= max_wait < math.inf:
+            raise InvalidArgumentError(f"max_wait is 0 or more seconds, got {max_wait!r}")
+        require_batching(self._program, check=check)
+        padding = padding_of(self._program, pad, buckets)
+        return Batcher(self, max_batch_size, max_wait, max_queue, not check, padding)
 
 
 class Batcher(Batchable):
@@ -50,26 +71,17 @@ class Batcher(Batchable):
         max_batch_size: int,
         max_wait: float,
         max_queue: int,
-        check: bool,
-        joins_any: bool = False,
+        unchecked: bool,
+        padding: Padding | None = None,
     ) -> None:
-        """`check` refuses dependent rows now. They run singly, or together with `joins_any`."""
-        for name, count in (("max_batch_size", max_batch_size), ("max_queue", max_queue)):
-            if not isinstance(count, numbers.Integral) or count < 1:
-                raise InvalidArgumentError(f"{name} is a positive integer, got {count!r}")
-        if not isinstance(max_wait, numbers.Real) or not 0 <= max_wait < math.inf:
-            raise InvalidArgumentError(f"max_wait is 0 or more seconds, got {max_wait!r}")
-        if model.closed:
-            raise ClosedError(f"{model!r} cannot be batched; load it again")
+        """Stored pickles call this, with False for `unchecked`."""
         from tfc.serving import batch_runs
         from tfc.serving.batch_queue import BatchQueue
 
-        batch_runs.require_batching(program_of(model), check=check)
         queue = BatchQueue(int(max_batch_size), float(max_wait), int(max_queue))
         self.model: Front = model
-        self._settings: tuple[int, float, int] = max_batch_size, max_wait, max_queue
-        self._program = batch_runs.Batching(program_of(model), queue, check=not joins_any)
-        self._joins_any: bool = joins_any
+        self._settings: tuple[Any, ...] = max_batch_size, max_wait, max_queue, unchecked, padding
+        self._program = batch_runs.Batching(program_of(model), queue, padding, check=not unchecked)
 
     @property
     def path(self) -> str | None:
@@ -92,4 +104,4 @@ class Batcher(Batchable):
         return self._program.batches
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Batcher, (self.model, *self._settings, False, self._joins_any)
+        return Batcher, (self.model, *self._settings)
