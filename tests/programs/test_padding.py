@@ -231,7 +231,8 @@ def masked_by_zeros(keras):
     layers, ids = keras.layers, keras.Input((None,), dtype="int32", name="ids")
     x = layers.Embedding(50, 8, mask_zero=True)(ids)
     y = layers.Add()([x, layers.MultiHeadAttention(2, 4)(x, x)])
-    return keras.Model(ids, [layers.Dense(3)(y), layers.GlobalAveragePooling1D()(x)])
+    mean = layers.GlobalAveragePooling1D()(layers.Embedding(50, 8, mask_zero=True)(ids))
+    return keras.Model(ids, [layers.Dense(3)(y), mean])
 
 
 def recurrent(keras):

@@ -156,8 +156,8 @@ def _matrix_product(op: Op) -> Value:
 
 def _einsum(op: Op) -> Value:
     shapes = [op.shape(index) for index in range(len(op.inputs))]
-    *terms, result = inference.einsum_terms(op.node, shapes) or ()
-    return along(op, dict(enumerate(terms)), result)
+    terms = inference.einsum_terms(op.node, shapes) or []
+    return along(op, dict(enumerate(terms[:-1])), terms[-1])
 
 
 def _transpose(op: Op) -> Value:
