@@ -3,12 +3,16 @@
 import os
 import pickle
 import stat
+import subprocess
+import sys
 
 import numpy as np
 import pytest
 
 import tfc
 from tests.models.test_routing import W, X, Y, close, write
+from tests.programs.test_padding import OUTPUTS, encoder
+from tfc.lite import library
 from tfc.loading import preparing, storage
 
 
@@ -139,3 +143,19 @@ def test_an_entry_can_name_no_function(tmp_path):
         file.flush()
         with pytest.raises(pickle.UnpicklingError, match="no record"):
             storage.read(file, file.tell())
+
+
+@pytest.mark.skipif(sys.platform != "linux" or not library.installation(), reason="needs LiteRT")
+def test_batching_a_hit_needs_neither_graph_nor_libtensorflow(tmp_path):
+    path, cache = str(tmp_path / "encoder.pb"), str(tmp_path / "cache")
+    (tmp_path / "encoder.pb").write_bytes(encoder())
+    tfc.load(path, outputs=OUTPUTS, cache=cache).close()
+    program = f"""
+import sys, tfc
+model = tfc.load({path!r}, outputs={OUTPUTS}, cache={cache!r})
+with model.batched(pad=dict(ids=0, mask=0)) as batcher:
+    print(batcher.run(dict(ids=[[1, 2, 3]], mask=[[1, 1, 1]]))["weights"].shape)
+print("tfc.programs.rows" in sys.modules, "libtensorflow" in open("/proc/self/maps").read())
+"""
+    found = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
+    assert found.stdout == "(1, 3, 3)\nFalse False\n", found.stderr

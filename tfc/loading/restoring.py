@@ -21,6 +21,7 @@ from tfc.runtime.session import Session
 if TYPE_CHECKING:
     from tfc.graphdef.features import Feature
     from tfc.loading.weights import WeightsPlan
+    from tfc.programs.verdicts import Question, Verdict
 
 
 class RestorePlan(NamedTuple):
@@ -68,6 +69,7 @@ class Prepared(NamedTuple):
     has_unneeded_nodes: bool
     features: dict[str, tuple[Feature, ...]]  # By the tensor whose Examples the graph parses.
     training_flags: dict[str, str]  # What each such placeholder takes for inference.
+    verdicts: Mapping[Question, Verdict] = {}  # On the rows of `tensors`, kept in a cache entry.
 
 
 def plan_restore(

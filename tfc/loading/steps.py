@@ -12,9 +12,10 @@ from tfc.formats.fingerprints import LIBRARY
 from tfc.formats.places import portable
 from tfc.formats.records import Source
 from tfc.loading.arguments import LoadArguments
-from tfc.loading.compiling import Compiled, Optimized, compile_part, start
+from tfc.loading.compiling import Compiled, Ends, Optimized, compile_part, start
 from tfc.loading.own_graph import OwnGraph, Snapshot
 from tfc.loading.restoring import Prepared
+from tfc.programs.verdicts import Question, Verdict, has_batch_axis, usual_question
 from tfc.runtime import process
 
 if TYPE_CHECKING:
@@ -72,6 +73,7 @@ def load(given: SourceLike, arguments: LoadArguments) -> tuple[OwnGraph, Optimiz
                 own.import_and_restore()
                 return own, Optimized.none(compiled)
             if entry and snapshot and _comes_from_its_files(own.prepared):
+                own.prepared = own.prepared._replace(verdicts=_usual_verdicts(own, compiled.ends))
                 stored = _Stored(
                     own.prepared._replace(source=source.record()), snapshot, compiled, warnings
                 )
@@ -120,6 +122,18 @@ def _started(own: OwnGraph, compiled: Compiled, entry: Entry, *notes: str) -> Op
     optimized = start(own, compiled, entry.path)
     entry.make_room()
     return optimized._replace(sentences=[*optimized.sentences, *notes])
+
+
+def _usual_verdicts(own: OwnGraph, ends: Ends) -> dict[Question, Verdict]:
+    """Answer what batching will ask, so that a later load needs neither graph nor library."""
+    if not any(has_batch_axis(spec.shape) for spec in ends.inputs.values()):
+        return {}
+    from tfc.programs.rows.following import Outline
+
+    outline = Outline(own.graph_def(), own.prepared.tensors.inputs, own.prepared.tensors.outputs)
+    own.give_memory_back()
+    ways = ({key: ends.inputs[key] for key in keys} for keys in (ends.inputs, ends.required))
+    return {x: outline.follow(x) for x in {usual_question(way, ends.outputs) for way in ways}}
 
 
 def _comes_from_its_files(prepared: Prepared) -> bool:

@@ -105,7 +105,9 @@ class Router(Program):
         return self.on_file.spec(name) if key is None else self.inputs[key]._replace(name=name)
 
     def follow_rows(self, question: Question) -> Verdict:
-        return self._outline.follow(question)
+        prepared = self.own.prepared
+        stored = prepared.verdicts.get(question) if self.tensors == prepared.tensors else None
+        return stored or self._outline.follow(question)
 
     @cached_property
     def _outline(self) -> Outline:
