@@ -184,6 +184,12 @@ def test_a_subclass_of_a_layer_on_its_own_weights(keras, tmp_path, form):
     np.testing.assert_allclose(result, model(X), atol=1e-5)
 
 
+def test_defaults_that_the_file_does_not_tell_are_asked_for(tmp_path):
+    path = write(tmp_path / "net.h5", sequential(layer("Block", "own")), {}, "2.2.4-tf")
+    given = {"Block": lambda x, config, weights: weights.layer("lstm", "LSTM", units=2)(x)}
+    refused(path, "TensorFlow 1 or 2.*its recurrent_activation:", custom_layers=given)
+
+
 def subclassed(keras):
     class Net(keras.Model):
         def __init__(self, **options):
@@ -254,6 +260,8 @@ def test_a_class_that_only_trains_in_its_own_way(keras, tmp_path):
     inner = Steps([keras.Input(X.shape[1:]), keras.layers.Dense(3)])
     model = seed_weights(Trainer(x, keras.layers.Dense(2)(inner(x))))
     compare(model, tmp_path, X)
+    with tfc.load(save(model, tmp_path, "keras")) as loaded:
+        assert f"the Trainer {model.name!r} as a plain Functional" in " ".join(loaded.repairs)
     compare(inner, tmp_path, X)
     compare(model_of(keras, model, X), tmp_path, X)
 

@@ -73,7 +73,7 @@ def assemble(
         if not outputs:  # All were left out, but without any the inputs would lose their keys.
             source.outputs = dict(source.inputs)
     source.composites = kinds
-    source.repairs = [*build.lambdas.values()]
+    source.repairs = [*build.lambdas.values(), *_subclasses(build)]
     source.layers = {name: f"{node}:0" for name, node in build.named.items()}
     source.weights = {renamed.get(name, name): trains for name, (_, trains) in build.arrays.items()}
     for layer in build.layers:
@@ -252,6 +252,17 @@ def _in_parts(build: Build, ends: Mapping[str, Output]) -> dict[str, Output]:
         else:
             found[key] = x
     return found
+
+
+def _subclasses(build: Build) -> list[str]:
+    """No file shows whether a model's own class also overrides `call`, so say what was assumed."""
+    return [
+        f"Built the {layer.spec.saved_class} {layer.name!r} as a plain {layer.class_name} model."
+        for layer in build.layers
+        if layer.class_name in configs.MODELS
+        and layer.spec.saved_class not in (*configs.MODELS, "Model", "Network")
+        and not custom.rule_for(layer)
+    ]
 
 
 def _check_built(build: Build, wanted: Sequence[str], outputs: Mapping[str, Output]) -> None:

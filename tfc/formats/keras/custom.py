@@ -134,10 +134,18 @@ def _constructed(parent: Layer, class_name: str, config: Mapping[str, Any]) -> d
     options.update(_DEFAULTS.get(class_name, {}))
     is_image = class_name.startswith("ConvLSTM")
     gates = releases.GATES_IMAGES_BY_SIGMOID if is_image else releases.GATES_BY_SIGMOID
-    if "recurrent_activation" in options and parent.has(gates):
-        options["recurrent_activation"] = "sigmoid"
-    if "reset_after" in options and parent.has(releases.RESETS_AFTER):
-        options["reset_after"] = True
+    for key, habit, value in (
+        ("recurrent_activation", gates, "sigmoid"),
+        ("reset_after", releases.RESETS_AFTER, True),
+    ):
+        answers = set(map(habit.of, parent.build.writers))
+        if key in options and key not in config and len(answers) > 1:
+            raise ModelFormatError(
+                f"{parent.subject} may be from TensorFlow 1 or 2, whose {class_name} has other "
+                f"defaults. Give weights.layer its {key}: {options[key]!r} in 1, {value!r} in 2."
+            )
+        if key in options and True in answers:
+            options[key] = value
 
     def inner(value: Any, name: str) -> Any:
         if isinstance(value, list):
