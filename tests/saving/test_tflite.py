@@ -80,6 +80,18 @@ def test_a_refusal_names_the_ops_and_leaves_the_file(g, tmp_path):
     assert [file.read_bytes() for file in tmp_path.iterdir()] == [b"old"]
 
 
+def test_an_input_of_unknown_rank_gets_a_way_out(tmp_path):
+    case, path = Case("konduit_lenet"), tmp_path / "net.tflite"
+    (images,) = case.feed_values().values()
+    with case.load() as model:
+        with pytest.raises(tfc.UnimplementedError, match=r"replace\('input', \(tfc.float32, SHAPE"):
+            tfc.export_tflite(model, path)
+        editor = tfc.GraphEditor(model).replace("input", (tfc.float32, (None, *images.shape[1:])))
+    with tfc.load(editor.to_bytes(), outputs=case.fetches) as model:
+        found = run_plainly(tfc.export_tflite(model, path), input=images)
+    case.check(found[key] for key in case.fetches)
+
+
 def test_a_real_model(tmp_path):
     case = Case("minigo")
     with case.load() as model:

@@ -39,7 +39,7 @@ class QuantizedSpec(TensorSpec):
         made.steps = steps
         return made
 
-    def _replace(self, **fields: Any) -> QuantizedSpec:  # type: ignore[override]
+    def _replace(self, **fields: Any) -> QuantizedSpec:
         return self.of(TensorSpec(*self)._replace(**fields), self.steps)
 
 

@@ -47,7 +47,7 @@ class TFLiteFile:
         self._calls, self._lock = Calls(), threading.Lock()
         self._programs: list[TFLiteSignature] = []
         self._whole_signatures: dict[str, TFLiteSignature] = {}
-        packed = entry and f"{entry.path}.0.packed"
+        packed = f"{entry.path}.0.packed" if entry else None
         self.first = self._start(held, packed, arguments.inputs, arguments.outputs)
         if entry:
             entry.make_room()

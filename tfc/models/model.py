@@ -144,7 +144,7 @@ class Model(Batchable):
             given = program.file.arguments._replace(signature=self.signature)
             if program is not program.file.first:
                 given = given._replace(inputs=None, outputs=None)
-            known = place.origin or source.origin, given._asdict(), [], None, None
+            known: tuple[Any, ...] = place.origin or source.origin, given._asdict(), [], None, None
             return _unpickle, (*known, source.fingerprint.to_plain())
         own = self._own
         source, place = own.source, own.prepared.place

@@ -40,6 +40,13 @@ def export_tflite(model: Model, path: str | os.PathLike[str], quantize: str | No
             "that leave that out, or export a SavedModel."
         )
     optimizer, ends, _ = found
+    for key, dtype, _ in (ends.inputs[key] for key in ends.fed if ends.inputs[key].shape is None):
+        name = key.removesuffix(":0")
+        raise UnimplementedError(
+            f"the model cannot be written as TFLite, since it does not say how many axes {key!r} "
+            f"has. Load and export tfc.GraphEditor(model).replace({name!r}, (tfc.{dtype}, "
+            "SHAPE)).to_bytes(), with a SHAPE such as (None, 28, 28, 1)."
+        )
     network = optimizer.network
     inputs = dict(zip(ends.fed, network.arguments, strict=True))
     outputs = dict(zip(ends.outputs, network.results, strict=True))

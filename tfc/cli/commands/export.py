@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import argparse
 import os
+from typing import Any
 
 import tfc
 from tfc.capi import protos
@@ -53,7 +54,7 @@ def write(args: argparse.Namespace, kind: str) -> int:
     """Write the model to `args.out` in one of the four formats, and return the exit code."""
     _refuse_mistakes(args, kind)
     # No call will run, so only a cache gains from optimising.
-    keywords = {**flags.load_keywords(args), "quantize": None}
+    keywords: dict[str, Any] = {**flags.load_keywords(args), "quantize": None}
     keywords["optimize"] &= bool(args.cache)
     with tfc.load(args.model, **keywords) as model:
         spared = Spared(args, fingerprint_of(model).paths)
@@ -91,8 +92,8 @@ def _write(model: Model, kind: str, args: argparse.Namespace) -> None:
     elif kind == FOLDER:
         # Ends that were named replace those of the file's own signature.
         is_named = args.inputs or args.outputs
-        ends = (list(model.inputs), list(model.outputs)) if is_named else (None, None)
-        tfc.export_saved_model(model, args.out, *ends, clear_devices=not args.keep_devices)
+        fed, fetched = (list(model.inputs), list(model.outputs)) if is_named else (None, None)
+        tfc.export_saved_model(model, args.out, fed, fetched, not args.keep_devices)
     else:
         data = tfc.freeze(model, clear_devices=not args.keep_devices)
         if kind == TEXT:

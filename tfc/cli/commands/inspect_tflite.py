@@ -97,7 +97,7 @@ def _contents(root: Table) -> dict[str, Any]:
 def _op_names(codes: Iterable[Table]) -> list[str]:
     known = {builtin.code: name for name, builtin in schema.BUILTINS.items()}
     try:  # tfc's own schema has only the ops that it writes.
-        from ai_edge_litert.schema_py_generated import BuiltinOperator
+        from ai_edge_litert.schema_py_generated import BuiltinOperator  # type: ignore[import-untyped]
     except ImportError:
         pass
     else:

@@ -51,7 +51,7 @@ def shown_range(model: Model, key: str) -> Range | None:
 
 def _quantized_range(spec: TensorSpec) -> Range | None:
     """An input's integers span the values that it was calibrated on, which may be a usual range."""
-    if not isinstance(spec, QuantizedSpec) or np.size(spec.steps.scale) != 1:
+    if not isinstance(spec, QuantizedSpec) or spec.steps.scale is None or spec.steps.scale.ndim:
         return None
     limits = np.iinfo(spec.steps.dtype)
     span = spec.steps.dequantized(np.array([limits.min, limits.max], spec.steps.dtype)).ravel()
