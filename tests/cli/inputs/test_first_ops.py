@@ -105,3 +105,10 @@ def test_keras_files_and_their_exports(cli, layer, pixels, rng):
     for path in "m.keras", "exported":
         assert cli("run", path, "in.png", "-o", "out.npy").code == 0
         np.testing.assert_allclose(np.load("out.npy"), model(pixels.astype("f")), atol=1e-4)
+
+
+def test_a_mean_for_a_model_that_scales_needs_the_scale(cli, g, pixels):
+    write(g, lambda g, x: x / 255)
+    assert cli("run", "m.pb", "in.png", "--mean", 0.5).failed_with("twice", "--scale")
+    found = cli("run", "m.pb", "in.png", "--mean", 9, "--scale", "none", "--json").json["y"]
+    np.testing.assert_allclose(found, np.tanh((pixels - 9.0) / 255), atol=1e-5)

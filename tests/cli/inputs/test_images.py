@@ -145,3 +145,9 @@ def test_a_deep_mask_is_not_made_black(cli, echo, fed):
     assert cli("run", echo((1, 2), tfc.uint8), "in.png").failed_with("--scale none", "--bits 8")
     assert fed((1, 2, 1), "--scale", "none", dtype=tfc.uint8).ravel().tolist() == [200, 3]
     assert fed((1, 2, 1), "--bits", 8, dtype=tfc.uint8).ravel().tolist() == [0, 0]
+
+
+def test_channels_that_the_input_does_not_take_are_refused(cli, echo, pixels):
+    words = "run", echo((6, 9, 3), tfc.uint8), "in.png", "--channels"
+    assert cli(*words, 1).failed_with("--channels", "[6, 9, 3]")
+    assert cli(*words, 3).code == 0

@@ -107,3 +107,12 @@ def test_a_graph_that_decodes_wav_files_itself(cli, g, tmp_path):
 def test_a_file_that_is_no_sound(cli, echo, tmp_path):
     (tmp_path / "in.wav").write_bytes(b"RIFF....WAVEnothing")
     assert cli("run", echo((None,)), "in.wav").failed_with("cannot decode in.wav")
+
+
+@pytest.mark.parametrize("divisor", [32768, 32767, 1])
+def test_a_model_that_scales_samples_itself_gets_them_whole(cli, divisor, g, tmp_path):
+    g.tanh(g.placeholder(tfc.float32, (1, None), name="x") / divisor, name="y")
+    (tmp_path / "m.pb").write_bytes(g.to_bytes())
+    soundfile.write("in.wav", tone(8000), 8000)
+    found = cli("run", "m.pb", "in.wav", "--rate", "file", "--json").json["y"]
+    np.testing.assert_allclose(found, np.tanh([tone(8000)]), atol=1e-4)

@@ -34,11 +34,9 @@ def configure(parser: argparse.ArgumentParser) -> None:
     group.add_argument("--seconds", type=flags.seconds, default=2.0, help="how long (default: 2)")
     group.add_argument("--runs", type=flags.count, metavar="N", help="a number of calls instead")
     group.add_argument(
-        "--batch", type=flags.count, default=1, metavar="N", help="a made-up input's first size"
+        "--batch", type=flags.count, metavar="N", help="a made-up input's first size"
     )
-    group.add_argument(
-        "--size", type=flags.count, default=64, metavar="N", help="its other unknown sizes (64)"
-    )
+    group.add_argument("--size", type=flags.count, metavar="N", help="its other unknown sizes (64)")
     group.add_argument(
         "--shape",
         type=_named_shape,
@@ -81,7 +79,10 @@ def execute(args: argparse.Namespace) -> int:
         absent = {key: model.inputs[key] for key in model.required_inputs if key not in given.fixed}
         for name, dims in args.shape:
             key = feeds.input_named(name, model.inputs)
+            if key in given.fixed:
+                raise InvalidArgumentError(f"--shape is for a made-up input, but {key!r} is given")
             absent[key] = model.inputs[key]._replace(shape=dims)
+        _refuse_idle_sizes([spec.shape for spec in absent.values()], args)
         made_up = {key: _made_up(spec, args) for key, spec in absent.items()}
         values = {**made_up, **given.fixed}
         try:
@@ -179,13 +180,26 @@ def _warm_times(call: Callable[[], object], first: float, args: argparse.Namespa
     return np.array(_times(call, args.runs, args.seconds))
 
 
+def _refuse_idle_sizes(
+    shapes: list[tuple[int | None, ...] | None], args: argparse.Namespace
+) -> None:
+    """The times would be taken for those of a size that never ran."""
+    for flag, axes in ("batch", slice(1)), ("size", slice(1, None)):
+        size = getattr(args, flag)
+        if size and not any(x is None or {None, size} & {*x[axes]} for x in shapes):
+            raise InvalidArgumentError(
+                f"--{flag} fills in an unknown size of a made-up input, and there is none. Leave "
+                "it out, or give an input of the size that you want."
+            )
+
+
 def _made_up(spec: TensorSpec, args: argparse.Namespace) -> Array:
     if spec.shape is None:
         raise InvalidArgumentError(
             f"the model does not say what shape {spec.name!r} has. "
             f"Give it as {spec.name}=FILE, or add --shape {spec.name}=SIZE,SIZE,..."
         )
-    unknown = [args.batch] + [args.size] * len(spec.shape)
+    unknown = [args.batch or 1] + [args.size or 64] * len(spec.shape)
     dims = [unknown[axis] if size is None else size for axis, size in enumerate(spec.shape)]
     if spec.dtype is dtypes.string:
         return np.full(dims, b"text", object)

@@ -50,6 +50,12 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def execute(args: argparse.Namespace) -> int:
     """Run the model, and return the exit code."""
+    is_picture = args.format == "png" or (args.save or "").lower().endswith(".png")
+    if args.save_scale and not is_picture:
+        raise InvalidArgumentError(
+            "--save-scale is for a PNG file, and none is saved. Leave it out: other files get the "
+            "values as they are."
+        )
     labels = Labels(args.labels, args.encoding) if args.labels else None
     report = Report(args.top, labels, values=not args.save)
     with flags.load(args) as model:

@@ -145,6 +145,11 @@ def is_image(data: bytes, suffix: str) -> bool:
 def prepare(data: bytes, path: str, spec: TensorSpec, args: argparse.Namespace) -> Array:
     """Return an encoded image as an array for `spec`."""
     layout = _layout(spec, path)
+    if args.channels and layout.channels not in (None, args.channels):
+        raise flags.MissingFlagError(
+            f"--channels asks for {args.channels}, but the input {spec.name!r} takes "
+            f"{shape_text(spec.shape)}. Leave it out: the shape decides."
+        )
     try:
         pixels = _decoded(data, layout.channels or args.channels, args)
         pixels = _narrowed(pixels, spec, args)
@@ -279,9 +284,15 @@ def _range(pixels: Array, spec: TensorSpec, args: argparse.Namespace) -> ranges.
         return 0, np.iinfo(pixels.dtype).max
     if args.scale:
         return ranges.BY_FLAG[args.scale]
-    is_standardised = args.mean or args.std
-    shown = ranges.of_flags(args.mean, args.std) if is_standardised else args.shown_range(spec.name)
-    if shown is None:
+    shown: ranges.Range | None = args.shown_range(spec.name)
+    if args.mean or args.std:
+        if shown:
+            raise flags.MissingFlagError(
+                f"the model scales {spec.name!r} itself, from {shown[0]}..{shown[1]}, so --mean "
+                "and --std would do that twice. Leave them out, or add --scale to use them."
+            )
+        shown = ranges.of_flags(args.mean, args.std)
+    if shown is None or shown == ranges.SAMPLES:
         raise flags.MissingFlagError(
             f"the input {spec.name!r} takes floats, and the model does not show in what range. "
             f"Give it with --scale, as the model's documentation says: {_FAMILIES}."

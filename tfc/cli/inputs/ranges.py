@@ -1,4 +1,4 @@
-"""The usual ranges of pixels, and which of them a scaling step is meant for."""
+"""The usual ranges of pixels and samples, and which of them a scaling step is meant for."""
 
 from __future__ import annotations
 
@@ -10,12 +10,14 @@ from tfc.handles.convert import Array
 
 Range = tuple[int, int]
 UNIT, SIGNED, BYTES, WORDS = (0, 1), (-1, 1), (0, 255), (0, 65535)
+SAMPLES = (-32768, 32767)
 BY_FLAG = {"unit": UNIT, "signed": SIGNED, "none": BYTES}
 
 # What a step must make of a range to show it. Doubling, or adding 1, could be meant for any.
 _CONVERSIONS = {
     BYTES: (UNIT, SIGNED, (-0.5, 0.5)),
     WORDS: (UNIT, SIGNED),
+    SAMPLES: (SIGNED,),
     UNIT: (BYTES, SIGNED, (-0.5, 0.5)),
     SIGNED: (BYTES, UNIT),
 }

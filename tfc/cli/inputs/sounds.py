@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from tfc.cli.flags import MissingFlagError
+from tfc.cli.inputs import ranges
 from tfc.errors import InvalidArgumentError, warn
 from tfc.handles.convert import Array
 from tfc.handles.shapes import shape_text
@@ -82,6 +83,8 @@ def prepare(data: bytes, path: str, spec: TensorSpec, args: argparse.Namespace) 
         samples = _with_length(samples, frames, f"{path} has {len(samples)} frames", spec, args)
     if not spec.dtype.is_floating:
         samples = audio.to_pcm16(samples)
+    elif args.shown_range(spec.name) == ranges.SAMPLES:
+        samples = samples * np.float32(-ranges.SAMPLES[0])
     samples = samples.T if axes.endswith("CT") else samples if "C" in axes else samples[:, 0]
     return samples[None] if axes.startswith("N") else samples
 
