@@ -267,3 +267,16 @@ def test_servings_own_models(name):
         for model in parsers:
             y = model({"examples": [{"x": 2}, {"x": 4.0}]})
             assert y.ravel().tolist() == ([4, 5] if "three" in name else [3, 4])
+
+
+@pytest.mark.parametrize("isolated", [False, True])
+def test_a_request_for_another_signature_is_refused(isolated, tmp_path):
+    with tfc.load(graph(parses=True)) as model:
+        ends = {"texts": model.tensor("texts")}, {"total": model.tensor("total")}
+        tfc.export_saved_model(model.session, tmp_path, *ends, signatures={"other": ends})
+    request = {"signature_name": "other", "examples": RECORDS}
+    refusal = pytest.raises(tfc.InvalidArgumentError, match="asks for the signature 'other'")
+    with tfc.load(tmp_path, isolated=isolated) as model, refusal:
+        model.run(request)
+    with tfc.load(tmp_path, signature="other") as model:
+        assert model.run(request)["total"].tolist() == EXPECTED["total"]

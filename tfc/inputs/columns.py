@@ -32,6 +32,7 @@ class Wanted(NamedTuple):
     required: Collection[str]
     features: Mapping[str, Sequence[Feature]]
     given: Collection[str] = ()  # The inputs that have their value from elsewhere.
+    signature: str | None = None
 
     @classmethod
     def of(cls, model: Interface, given: Collection[str] = ()) -> Wanted:
@@ -42,6 +43,7 @@ class Wanted(NamedTuple):
             [key for key in model.traits.required if key in specs],
             {key: found for key, found in model.traits.features.items() if key in specs},
             tuple(given),
+            model.traits.signature,
         )
 
     @property
@@ -55,6 +57,16 @@ class Wanted(NamedTuple):
         """The input that takes a table whole, when no column is named after one."""
         keys = list(self.required or self.specs)
         return self.specs[keys[0]] if len(keys) == 1 and keys[0] not in self.features else None
+
+    def check_request(self, request: Mapping[str, Any], origin: str) -> None:
+        """Raise if a TensorFlow Serving request asks for another signature."""
+        asked = request.get("signature_name")
+        if isinstance(asked, str) and asked and self.signature not in (None, asked):
+            raise InvalidArgumentError(
+                f"{origin} asks for the signature {asked!r}, but {self.signature!r} is in use. "
+                f"Choose it with '--signature {asked}' (signature= in Python), or remove "
+                "'signature_name'."
+            )
 
 
 class Bound(NamedTuple):

@@ -61,6 +61,7 @@ def with_examples(wanted: Wanted, feeds: dict[str, Any], origin: str) -> dict[st
 
 
 def _from_request(wanted: Wanted, request: dict[str, Any], origin: str) -> dict[str, Any]:
+    wanted.check_request(request, origin)
     context = request.get("context") or {}
     frame = frames.of_records(request["examples"], origin)
     if not isinstance(context, Mapping) or context.keys() & set(frame.names):

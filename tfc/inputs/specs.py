@@ -61,6 +61,7 @@ class Traits(NamedTuple):
     features: Mapping[str, tuple[Feature, ...]] = {}  # For each input that takes Examples.
     # The inputs whose default meant training, each with its value for inference.
     training_flags: Mapping[str, str] = {}
+    signature: str | None = None  # The name of the one in use.
 
 
 class Interface(Protocol):

@@ -6,7 +6,13 @@ from collections.abc import Iterable, Mapping
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
-from tfc.errors import Error, FailedPreconditionError, MissingFileError, UnimplementedError
+from tfc.errors import (
+    Error,
+    FailedPreconditionError,
+    InvalidArgumentError,
+    MissingFileError,
+    UnimplementedError,
+)
 from tfc.formats.fingerprints import MODEL, Fingerprint, refuse_change
 from tfc.formats.places import ModelPlace
 from tfc.formats.records import Source
@@ -46,6 +52,7 @@ class Model(Batchable):
 
     def __init__(self, program: Router | TFLiteSignature, signature: str | None) -> None:
         self._program, self.signature = program, signature
+        program.traits = program.traits._replace(signature=signature)
         self.repairs: list[str] = program.own.repairs if isinstance(program, Router) else []
         self.tags: list[str] = source_of(self).tags
 
@@ -165,6 +172,24 @@ class Model(Batchable):
 
 def load_model(given: SourceLike, arguments: LoadArguments) -> Model:
     """Do `tfc.load` in this process."""
+    return with_checkpoint_used(_load(given, arguments))
+
+
+def with_checkpoint_used(model: Model) -> Model:
+    """Return a new model, unless it was given a `checkpoint=` that set nothing."""
+    if isinstance(program := model._program, Router) and program.own.arguments.checkpoint:
+        plan = program.own.prepared.restore.weights
+        if plan and not plan.state and not plan.saver:
+            model.close()
+            raise InvalidArgumentError(
+                f"{plan.label} has no variables, so checkpoint= would change nothing: its weights "
+                "are constants. Leave it out, or load the graph that the checkpoint was saved "
+                "from, such as `tfc.GraphEditor(path).unfreeze().to_bytes()`."
+            )
+    return model
+
+
+def _load(given: SourceLike, arguments: LoadArguments) -> Model:
     loaded = steps.load(given, arguments)
     return (
         model_of(*loaded)
@@ -196,7 +221,7 @@ def load_again(
     Raises `FailedPreconditionError` or `MissingFileError` if the files hold something else now.
     """
     try:
-        model = load_model(given, arguments)
+        model = _load(given, arguments)
     except Error as error:  # A changed file is the cause to name.
         kind = MissingFileError if isinstance(error, MissingFileError) else FailedPreconditionError
         refuse_change(files and files.change(), kind)

@@ -133,3 +133,18 @@ def test_as_a_process_it_is_quiet_and_lean(echo):
     assert all(line.startswith("import time:") for line in lines)
     imported = {line.split("|")[-1].strip() for line in lines}
     assert not imported & {"tensorflow", "tqdm", "PIL", "tfc.image", "tfc.graphdef.drawing.dot"}
+
+
+def test_a_request_runs_only_on_the_signature_that_it_names(cli, g, tmp_path):
+    x = g.placeholder(tfc.float32, (None,), name="x")
+    signatures = {"serving_default": ({"x": x}, {"y": x + 1}), "times": ({"x": x}, {"y": x * 9})}
+    with tfc.Session(g) as session:
+        tfc.export_saved_model(session, "saved", signatures=signatures)
+    (tmp_path / "in.json").write_text('{"signature_name": "times", "instances": [2]}')
+    assert cli("run", "saved", "in.json").failed_with("--signature times")
+    assert cli("run", "saved", "in.json", "--signature", "times", "--json").json == {"y": [18]}
+
+
+def test_a_scale_for_saving_needs_a_picture(cli, echo):
+    done = cli("run", echo((None,)), "1,2", "-o", "out.npy", "--save-scale", "unit")
+    assert done.failed_with("--save-scale", "PNG")

@@ -193,6 +193,8 @@ def _feeds(value: Any, key: str, wanted: Wanted, origin: str) -> dict[str, Array
 def _unwrapped(value: Any, key: str, wanted: Wanted, origin: str) -> Any:
     """Open a TensorFlow Serving request, encode Examples, and turn records into columns."""
     if isinstance(value, dict):
+        if "signature_name" not in wanted.fields:
+            wanted.check_request(value, origin)
         keys = value.keys() - {"signature_name"}
         if keys == {"instances"} or (keys == {"inputs"} and "inputs" not in wanted.fields):
             value = value[keys.pop()]
