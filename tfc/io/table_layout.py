@@ -23,6 +23,12 @@ WHOLE_LINE = "\x1f"  # As the delimiter, it makes each line one cell.
 _DELIMITERS = "\t;|, "
 _SAMPLE_ROWS, _SAMPLE_CHARACTERS, _LEAST_LINES = 50, 2**15, 5
 _DECIMAL_COMMA = re.compile(r"[-+\u2212]?\d+(,\d+(e[-+]?\d+)?)?", re.I)
+# Text that may start with a digit and is no spoilt number: a date, a time, a UUID, a file's name.
+_LABEL = re.compile(
+    r"\d{1,4}([-/.])(\d\d?|[a-z]{3})\1(\d\d?|\d{4})(?!\d)|\d{4}-\d\d$|\d\d?:\d\d"
+    r"|[\da-f]{8}-[\da-f]{4}-|.+\.[a-z]{2}\w{1,2}$",
+    re.I,
+)
 
 
 class TableOptions(NamedTuple):
@@ -223,6 +229,10 @@ def positions(header: list[str], names: list[str], path: str) -> list[int]:
     return found
 
 
+def _is_word(cell: str) -> bool:
+    return not numerals.is_number(cell) and bool(_LABEL.match(cell) or not SPOILT.match(cell))
+
+
 def _columns(header: list[str], rows: list[Row], path: str, names: list[str] | None) -> list[int]:
     """Return the columns that were asked for, else all but an index, margins and outer text."""
     if names:
@@ -236,7 +246,7 @@ def _columns(header: list[str], rows: list[Row], path: str, names: list[str] | N
     words = []
     for column in columns if len(rows) > 1 or header else ():
         cells = [cell for row in rows for cell in row.at([column]) if cell]
-        if cells and not any(numerals.is_number(cell) or SPOILT.match(cell) for cell in cells):
+        if cells and all(map(_is_word, cells)):
             words.append(column)
     numbers = [column for column in columns if column not in words]
     if not numbers:

@@ -282,3 +282,18 @@ def test_json_forms(read, text):
 )
 def test_bad_json(read, text, word):
     assert read(text, (None, 2), name="in.json").failed_with(word)
+
+
+@pytest.mark.parametrize(
+    "label",
+    ["2024-01-31", "1/2/24", "31.01.2024", "2024-01-31T10:00:00Z", "1-Jan-24", "9:30", "007.png"],
+)
+def test_dates_and_file_names_are_text(read, label):
+    done = read(f"key,a,b\n{label},1,2\n{label},3,4\n", (None, 2))
+    assert done.json == {"y": [[1, 2], [3, 4]]} and "'key'" in done.err
+    assert read(f"key,a\n{label},1\n5,3\n", (None, None)).failed_with("line 2", label)
+
+
+@pytest.mark.parametrize("cell", ["12%", "1.5kg", "$4", "1.5e", "1.234.567,8 m"])
+def test_a_column_of_spoilt_numbers_is_not_left_out(read, cell):
+    assert read(f"a;b\n1;{cell}\n3;{cell}\n", (None, None)).failed_with("line 2")
