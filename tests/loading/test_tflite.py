@@ -8,11 +8,12 @@ import tarfile
 
 import numpy as np
 import pytest
+from PIL import Image
 
 import tfc
 from tests.lite.test_foreign import IMAGE, converted, network
 from tests.passes.lower.test_ops import weights
-from tests.support import Case, python_tensorflow, run_python
+from tests.support import Case, python_tensorflow, run_process, run_python
 from tfc.lite import foreign
 from tfc.programs.front import program_of
 
@@ -241,6 +242,19 @@ def test_mistakes_in_a_call(files):
         ]:
             with pytest.raises(tfc.Error, match=words):
                 model.run(feeds, outputs)
+
+
+def test_images_go_in_and_out_where_there_is_no_libtensorflow(g, tmp_path):
+    g.identity(1.0 - g.placeholder(tfc.float32, (1, 8, 8, 1)), name="y")
+    with tfc.load(g.to_bytes()) as model:
+        path = tfc.export_tflite(model, tmp_path / "net.tflite")
+    photo = Image.fromarray(np.random.default_rng(0).integers(0, 256, (20, 30, 3), np.uint8))
+    photo.save(tmp_path / "photo.jpg")
+    words = "run", path, tmp_path / "photo.jpg", "--scale", "unit", "-o", tmp_path / "out.png"
+    run_process("-m", "tfc", *words, env={"TFC_LIBRARY": "absent.so"})
+    with Image.open(tmp_path / "photo.jpg") as given, Image.open(tmp_path / "out.png") as found:
+        wanted = given.convert("L").resize((8, 8), Image.Resampling.BILINEAR)
+        np.testing.assert_array_equal(found, 255 - np.array(wanted))
 
 
 def test_a_file_is_served_where_there_is_no_libtensorflow(files, tmp_path):

@@ -71,6 +71,11 @@ def library_version() -> str:
     return _open().version
 
 
+def is_open() -> bool:
+    """Whether this process has opened the library."""
+    return _opened is not None
+
+
 def version_tuple(version: str) -> tuple[int, ...]:
     """Return (major, minor) of a version text."""
     return tuple(int(number) for number in re.findall(r"\d+", version)[:2])

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from tfc.capi import loader
 from tfc.errors import ConversionError, InvalidArgumentError, from_os_error
 from tfc.graph.operation import Output
 from tfc.graph.symbolic import Symbolic
@@ -143,7 +144,9 @@ def _pixels(
             f"{label} has no page {page}: it has {len(positions)}, counted from 0"
         )
     position = positions[page]
-    if position or files.needs_pillow(data):
+    # Both give the same pixels, and a model on LiteRT need not open the library for its images.
+    is_spared = not (loader.is_open() or fast or is_deep)
+    if position or is_spared or files.needs_pillow(data):
         pixels = with_channels(files.decode(data, label, position, keep_depth=bits != 8), channels)
     else:
         depth = 16 if is_deep and bits != 8 else 8
@@ -163,8 +166,15 @@ def with_channels(pixels: Array, channels: int | None) -> Array:
     """Return HWC pixels as grey, RGB or RGBA; with None, as they are."""
     if channels in (None, pixels.shape[2]):
         return pixels
-    converted: Array = _converter(pixels, channels=channels)
-    return converted
+    count = pixels.shape[2]
+    colour = pixels[..., [0, 0, 0] if count < 3 else [0, 1, 2]]
+    if channels == 1:
+        luma = (colour @ np.array(_LUMA, np.uint32) + 2**15) >> 16
+        return np.asarray(luma[..., None], pixels.dtype)
+    if channels == 3:
+        return np.ascontiguousarray(colour)
+    opaque = np.full_like(pixels[..., :1], np.iinfo(pixels.dtype).max)
+    return np.concatenate([colour, opaque if count % 2 else pixels[..., -1:]], 2)
 
 
 def _added(
@@ -252,4 +262,3 @@ def _with_channels(image: Output, channels: int) -> Output:
 
 
 _decoder = traced(_decoded, device="cpu", gpu_devices=0, intra_op_threads=1)
-_converter = traced(_with_channels, device="cpu", gpu_devices=0, intra_op_threads=1)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import io
 
 import numpy as np
 
@@ -25,7 +26,17 @@ def encode(key: str, array: Array, args: argparse.Namespace) -> list[bytes]:
         )
     if args.bgr and images.shape[-1] >= 3:
         images = images[..., [2, 1, 0, *range(3, images.shape[-1])]]
-    return [bytes(_encoder(image)[()]) for image in _pixels(key, images, args)]
+    return list(map(_png, _pixels(key, images, args)))
+
+
+def _png(image: Array) -> bytes:
+    if image.dtype != np.uint8:  # Pillow writes no colours of 16 bits.
+        return bytes(_encoder(image)[()])
+    from PIL import Image
+
+    file = io.BytesIO()
+    Image.fromarray(image[..., 0] if image.shape[2] == 1 else image).save(file, "PNG")
+    return file.getvalue()
 
 
 def _as_nhwc(array: Array) -> Array | None:
