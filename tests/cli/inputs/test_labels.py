@@ -27,6 +27,7 @@ def names(tmp_path):
         "# animals\n" + CLEAN,
         'café,\n"tabby, tabby cat",\n,\ndog,\n',
         "0 café\n1 tabby, tabby cat\n2 dog",
+        "dog 2\ncafé 0\ntabby, tabby cat 1",
         "2: dog\n0: café\n1: tabby, tabby cat",
         "{0: 'café',\n 1: 'tabby, tabby cat',\n 2: 'dog'}",
         'Animals\nid,name\n0,café\n1,"tabby, tabby cat"\n2,dog',
@@ -70,3 +71,7 @@ def test_names_that_look_like_something_else(names):
 def test_a_file_that_does_not_fit_is_refused(names, text, message):
     with pytest.raises(InvalidArgumentError, match=message):
         names(text)
+
+
+def test_names_may_end_in_numbers(names):
+    assert names("digit 2\ndigit 0\ndigit 1") == {0: "digit 2", 1: "digit 0", 2: "digit 1"}

@@ -140,6 +140,11 @@ def _numbered(lines: list[str]) -> dict[int, str]:
         could_be_names = delimiter == " " or (headings and delimiter == ":")
         if complete and (0 in found or not could_be_names):
             return found
+    # "cat 2", "dog 0", "rat 1" are numbered, while "digit 2", "digit 0", "digit 1" are names.
+    ends = [line.rpartition(" ") for line in lines]
+    numbers = {name.strip(): end for name, _, end in ends if name}
+    if len(lines) > 1 and set(numbers.values()) == set(map(str, range(len(lines)))):
+        return {int(end): name for name, end in numbers.items()}
     return {}
 
 
