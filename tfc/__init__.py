@@ -96,6 +96,7 @@ if _typing.TYPE_CHECKING:
     from tfc.graphdef.kernels import Kernel, kernels
     from tfc.handles.api_def_map import ApiDefMap
     from tfc.handles.library import Library
+    from tfc.inputs.composites import SparseValue
     from tfc.inputs.specs import TensorSpec
     from tfc.models.model import Model
     from tfc.programs.batches import BatchResult
@@ -171,6 +172,7 @@ __all__ = [
     "Server",
     "Session",
     "SessionOptions",
+    "SparseValue",
     "Stage",
     "Status",
     "Tensor",
@@ -251,6 +253,7 @@ _LAZY = {
     "Stage": "programs.stages",
     "TensorHandle": "runtime.eager.handle",
     "TensorSpec": "inputs.specs",
+    "SparseValue": "inputs.composites",
     "Watcher": "serving.watching",
     "WhileParams": "graph.while_params",
     "export_saved_model": "saving.saved_model",

@@ -56,7 +56,8 @@ def load(
     - `signature`, `tags`: which part of a SavedModel to use, if it offers a choice.
     - `init_ops`: ops to run once, for a graph that was never frozen.
     - `checkpoint`: the weights, if they are not beside the graph.
-    - `op_libraries`: custom-op libraries to load first.
+    - `op_libraries`: files, folders or packages with custom ops. Those of tensorflow-text and
+      tensorflow-decision-forests are found without it.
     - `device`: run the whole model there. `threads`, `options`: as for `SessionOptions`.
     - `repair`: False leaves an old graph as it is; `Model.repairs` lists what True changed.
     - `optimize`: False runs calls on the file's own graph; see `Model.optimizations`.

@@ -171,5 +171,5 @@ def test_a_copy_of_an_isolated_model_has_its_state():
         first = model(1.0)
         with copy.deepcopy(model) as other:
             assert other(1.0) == model(1.0) == pytest.approx(first + 1)
-        model.reset_states()
-        assert model(1.0) == first
+        model.reset_states()  # A total is no recurrent state, and none has been lost.
+        assert model(1.0) == pytest.approx(first + 2)

@@ -53,7 +53,7 @@ def add_source(parser: argparse.ArgumentParser) -> argparse._ArgumentGroup:
         dest="op_libraries",
         action="append",
         metavar="FILE",
-        help="a library of custom ops; may be repeated",
+        help="a file, folder or package with custom ops; may be repeated",
     )
     group.add_argument(
         "--custom-layers", metavar="FILE", help="Python for a Keras file's own layers"

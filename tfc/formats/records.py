@@ -52,7 +52,6 @@ class Source:
         # By signature, or under None for those keys, where a call has more than plain tensors.
         self.structures: dict[str | None, Structure] = {}
         self.package_ops: dict[str, str | None] = {}  # For each op of a package, why it is lacking.
-        self.composites: dict[str, str] = {}  # "ragged" or "sparse", by what its parts' keys share.
         self.layers: dict[str, str] = {}  # The result of each layer, by its name.
         self.weights: dict[str, bool] = {}  # The node of each of its weights, and if that trains.
         self.init_ops: list[str] = []  # What gives its other variables their first values.

@@ -1,4 +1,4 @@
-"""Signatures for a SavedModel that has none, made from the functions that were saved with it."""
+"""Signatures made from the functions that were saved with a SavedModel."""
 
 from __future__ import annotations
 
@@ -10,6 +10,14 @@ from typing import Any, NamedTuple
 from tfc.capi import protos
 from tfc.formats.meta_graph import note_order
 from tfc.formats.saved_objects import SavedObjects
+from tfc.formats.saved_structures import (
+    PLAIN_VALUES,
+    arguments_of,
+    members,
+    parameters_of,
+    plain_value,
+    traced,
+)
 from tfc.graphdef.messages import parameter_shapes
 from tfc.handles import dtypes, shapes
 from tfc.handles.dtypes import DType
@@ -22,7 +30,6 @@ _KERAS_INTERNALS = (
     "call_and_return_all_conditional_losses",
     "call_and_return_conditional_losses",
 )
-_PLAIN_VALUES = ("bool_value", "int64_value", "float64_value", "string_value")
 _NO_DEFAULT = object()
 
 
@@ -47,8 +54,10 @@ def add_signatures(meta_graph: protos.Message) -> None:
 
     A trace has its function's name, with any arguments that it fixes: "__call__(training=True)".
     """
-    saved = SavedObjects(meta_graph)
+    saved, declared = SavedObjects(meta_graph), set(meta_graph.signature_def)
     for path, function in _functions(saved):
+        if any(name.partition("(")[0] == path for name in declared):
+            continue
         seen = []
         for trace in _traces(saved, function):
             form = [trace.settings, *(tensor[1:3] for tensor in trace.inputs)]
@@ -85,22 +94,18 @@ def _functions(saved: SavedObjects) -> Iterator[tuple[str, protos.Message]]:
 
 
 def _traces(saved: SavedObjects, member: protos.Message) -> Iterator[_ConcreteFunction]:
-    if member.HasField("function"):
-        names, spec = member.function.concrete_functions, member.function.function_spec
-    else:
-        bare = member.bare_concrete_function
-        names, spec = [bare.concrete_function_name], bare.function_spec
-    parameters, defaults = _parameters(spec)
+    names, spec = traced(member)
+    parameters, defaults = parameters_of(spec)
     for name in names:
         if name not in saved.traces or name not in saved.editor.functions.defs:
             continue
         trace, function = saved.traces[name], saved.editor.functions.defs[name]
         inputs, settings = [], []
-        for key, value in _arguments(trace.canonicalized_input_signature, parameters):
+        for key, value in arguments_of(trace.canonicalized_input_signature, parameters):
             default = defaults.get(key, _NO_DEFAULT)
-            if value.WhichOneof("kind") not in _PLAIN_VALUES:
+            if value.WhichOneof("kind") not in PLAIN_VALUES:
                 inputs += _tensors(value, key, None if default is _NO_DEFAULT else default)
-            elif (plain := _plain(value)) != default and (key, plain) != ("training", False):
+            elif (plain := plain_value(value)) != default and (key, plain) != ("training", False):
                 settings.append(f"{key}={plain!r}")
         count = len(function.signature.input_arg) - len(trace.bound_inputs)
         stated = zip(function.signature.input_arg[:count], parameter_shapes(function), strict=False)
@@ -124,44 +129,6 @@ def _keyed(nested: list[_Parameter], flat: list[_Parameter]) -> list[_Parameter]
     return keyed if len({t.key for t in keyed}) == len(keyed) else flat
 
 
-def _parameters(spec: protos.Message) -> tuple[list[str], dict[str, Any]]:
-    """Return a Python function's positional parameters, and the defaults of all."""
-    fields = dict(_members(spec.fullargspec))
-    empty = protos.StructuredValue()
-    names = [value.string_value for _, value in _members(fields.get("args", empty))]
-    last = [value for _, value in _members(fields.get("defaults", empty))]
-    given = [*zip(names[::-1], last[::-1], strict=False)]
-    given += _members(fields.get("kwonlydefaults", empty))
-    return names[1:] if spec.is_method else names, {name: _plain(value) for name, value in given}
-
-
-def _arguments(call: protos.Message, parameters: list[str]) -> list[tuple[str, protos.Message]]:
-    parts = [value for _, value in _members(call)]
-    if len(parts) != 2:
-        return []
-    positional = [
-        (parameters[i] if i < len(parameters) else f"args_{i - len(parameters)}", value)
-        for i, (_, value) in enumerate(_members(parts[0]))
-    ]
-    return [*positional, *_members(parts[1])]
-
-
-def _members(value: protos.Message) -> list[tuple[str, protos.Message]]:
-    """Return what a container holds, in the order in which TensorFlow flattens it."""
-    kind = value.WhichOneof("kind")
-    if kind == "dict_value":
-        return [(key, value.dict_value.fields[key]) for key in sorted(value.dict_value.fields)]
-    if kind == "named_tuple_value":
-        return [(pair.key, pair.value) for pair in value.named_tuple_value.values]
-    items = getattr(value, kind).values if kind in ("list_value", "tuple_value") else ()
-    return [(str(position), item) for position, item in enumerate(items)]
-
-
-def _plain(value: protos.Message) -> Any:
-    kind = value.WhichOneof("kind")
-    return getattr(value, kind) if kind in _PLAIN_VALUES else None
-
-
 def _tensors(value: protos.Message, key: str, default: Any) -> list[_Parameter]:
     """A dict's tensors have its keys, and a list's are numbered."""
     if value.HasField("tensor_spec_value"):
@@ -170,7 +137,7 @@ def _tensors(value: protos.Message, key: str, default: Any) -> list[_Parameter]:
             _Parameter(key, dtypes.from_code(spec.dtype), shapes.from_proto(spec.shape), default)
         ]
     found = []
-    for name, member in _members(value):
+    for name, member in members(value):
         if value.WhichOneof("kind") in ("list_value", "tuple_value"):
             name = f"{key}_{name}" if key else ""
         found += _tensors(member, name, None)

@@ -7,7 +7,7 @@ import os
 from tfc.capi import protos
 from tfc.checkpoint import finding
 from tfc.errors import ModelFormatError, NotFoundError, listing
-from tfc.formats import meta_graph, parsing
+from tfc.formats import meta_graph, parsing, saved_structures
 from tfc.formats.records import ModelFile, Source
 
 
@@ -23,10 +23,24 @@ def read(file: ModelFile) -> Source | None:
         _follow_objects(chosen)
     source = meta_graph.source_of(chosen, file, "SavedModel", is_text=parsed.is_text)
     source.tag_sets = tag_sets
+    source.structures.update(saved_structures.read(chosen))
     if file.path is not None:
         prefix = os.path.join(os.path.dirname(file.path), "variables", "variables")
         source.checkpoint = finding.existing(prefix)
     return source
+
+
+def offer_function(source: Source, name: str | None) -> None:
+    """Make signatures of the saved functions, if `name` is not among those that the file has."""
+    chosen = source.meta_graph
+    if source.kind != "SavedModel" or name is None or name in chosen.signature_def:
+        return
+    if chosen.object_graph_def.concrete_functions:
+        from tfc.formats import saved_functions
+
+        saved_functions.add_signatures(chosen)
+        source.structures.update(saved_structures.read(chosen))
+        source.mark_edited()
 
 
 def _follow_objects(chosen: protos.Message) -> None:

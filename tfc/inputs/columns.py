@@ -22,6 +22,7 @@ from tfc.io.text import match_names
 
 if TYPE_CHECKING:
     from tfc.graphdef.features import Feature
+    from tfc.graphdef.structure import Structure
     from tfc.inputs.specs import Interface, TensorSpec
 
 
@@ -33,6 +34,7 @@ class Wanted(NamedTuple):
     features: Mapping[str, Sequence[Feature]]
     given: Collection[str] = ()  # The inputs that have their value from elsewhere.
     signature: str | None = None
+    structure: Structure | None = None
 
     @classmethod
     def of(cls, model: Interface, given: Collection[str] = ()) -> Wanted:
@@ -44,6 +46,7 @@ class Wanted(NamedTuple):
             {key: found for key, found in model.traits.features.items() if key in specs},
             tuple(given),
             model.traits.signature,
+            model.traits.structure,
         )
 
     @property

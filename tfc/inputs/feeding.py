@@ -17,6 +17,7 @@ from tfc.handles import dtypes
 from tfc.inputs.specs import Keys, has_column_shape, is_frame, is_records
 
 if TYPE_CHECKING:
+    from tfc.graphdef.structure import Structure
     from tfc.inputs.specs import Interface, TensorSpec
 
 Names: TypeAlias = str | Iterable[str] | None
@@ -40,6 +41,15 @@ def as_feeds(model: Interface, item: Any) -> dict[str, Any]:
     """A mapping or table names inputs, a tuple has them in order, and all else is the one."""
     if item is None:
         return {}
+    if structure := model.traits.structure:
+        from tfc.inputs.structured import Binder
+
+        item = Binder.of(model, structure).item(item)
+    return plain_feeds(model, item)
+
+
+def plain_feeds(model: Interface, item: Any) -> dict[str, Any]:
+    """`as_feeds` for an item that has only tensors."""
     if (feeds := _by_name(model, item, {})) is not None:
         return feeds
     values = item if isinstance(item, tuple) and len(model.inputs) > 1 else (item,)
@@ -53,6 +63,18 @@ def call_feeds(model: Interface, values: tuple[Any, ...], named: dict[str, Any])
     if named and model.traits.features:
         named = as_feeds(model, named)
     return keyed(model, values, named) if values else named
+
+
+def by_name(
+    structure: Structure | None, results: dict[str, Any], wanted: Keys | None = None
+) -> dict[str, Any]:
+    """Return a run's outputs by key, or those `wanted`, which may be ragged or sparse."""
+    if structure is None:
+        return results
+    from tfc.inputs.structured import Outputs
+
+    outputs = Outputs(results, structure)
+    return outputs if wanted is None else {name: outputs[name] for name in wanted}
 
 
 def keyed(model: Interface, values: tuple[Any, ...], named: dict[str, Any]) -> dict[str, Any]:

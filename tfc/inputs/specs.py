@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 from tfc.handles.convert import to_array
@@ -11,6 +11,7 @@ from tfc.handles.shapes import Shape, shape_text
 
 if TYPE_CHECKING:
     from tfc.graphdef.features import Feature
+    from tfc.graphdef.structure import CompositeSpec, Structure
     from tfc.lite.reading import Spec
 
 Keys = tuple[str, ...]
@@ -24,8 +25,35 @@ class TensorSpec(NamedTuple):
     dtype: DType
     shape: Shape
 
+    @property
+    def part_of(self) -> CompositeSpec | None:
+        """The ragged or sparse value that this tensor is a part of, if any."""
+        return getattr(self, "whole", None)
+
     def __str__(self) -> str:
         return f"{self.name!r} ({self.dtype}, {shape_text(self.shape)})"
+
+
+class _PartSpec(TensorSpec):
+    whole: CompositeSpec
+
+    def __str__(self) -> str:
+        return f"{super().__str__()[:-1]}, part of {self.whole.kind} {self.whole.name!r})"
+
+    def __repr__(self) -> str:
+        return f"{repr(TensorSpec(*self))[:-1]}, part_of={self.whole!r})"
+
+
+def with_wholes(
+    specs: Mapping[str, TensorSpec], wholes: Iterable[CompositeSpec]
+) -> dict[str, TensorSpec]:
+    """Return the specs, with `part_of` set for those that are parts of `wholes`."""
+    marked = dict(specs)
+    for whole in wholes:
+        for key in marked.keys() & set(whole.parts):
+            part = marked[key] = _PartSpec(*specs[key])
+            part.whole = whole
+    return marked
 
 
 class QuantizedSpec(TensorSpec):
@@ -62,6 +90,12 @@ class Traits(NamedTuple):
     # The inputs whose default meant training, each with its value for inference.
     training_flags: Mapping[str, str] = {}
     signature: str | None = None  # The name of the one in use.
+    structure: Structure | None = None  # Where calls have more than plain tensors.
+
+    @property
+    def has_parts(self) -> bool:
+        """Whether a value is ragged or sparse, so that rows cannot be joined or split as arrays."""
+        return self.structure is not None and bool(self.structure.inputs or self.structure.outputs)
 
 
 class Interface(Protocol):

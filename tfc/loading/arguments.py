@@ -10,6 +10,7 @@ from tfc.errors import InvalidArgumentError
 from tfc.files import absolute_path
 from tfc.graphdef.devices import parse_device
 from tfc.inputs.feeding import as_names
+from tfc.loading.op_packages import anchored
 from tfc.runtime.options import SessionOptions, resolve, whole_graph_choice, with_config
 
 _LISTS = ("inputs", "outputs", "tags", "init_ops")
@@ -17,7 +18,7 @@ CustomLayers: TypeAlias = Mapping[str, Any] | None
 
 
 class LoadArguments(NamedTuple):
-    """What `tfc.load` was given beside the source. Paths are absolute.
+    """What `tfc.load` was given beside the source. Paths are absolute; packages go by name.
 
     A pickled `Model` holds these by name, so a field keeps its name and a new one needs a default.
     """
@@ -54,7 +55,7 @@ class LoadArguments(NamedTuple):
         return given._replace(
             **lists,
             checkpoint=None if given.checkpoint is None else absolute_path(given.checkpoint),
-            op_libraries=list(map(absolute_path, [libraries] if is_one else libraries)),
+            op_libraries=list(map(anchored, [libraries] if is_one else libraries)),
             device=None if given.device is None else str(parse_device(given.device)),
             optimize=bool(given.optimize),
             cache=absolute_path(folder) if given.optimize and folder else None,

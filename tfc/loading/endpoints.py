@@ -9,6 +9,7 @@ from tfc.formats.records import Source
 from tfc.graphdef import kinds, messages, registry
 from tfc.graphdef.messages import Nodes
 from tfc.graphdef.names import node_name, split_name, tensor_name
+from tfc.graphdef.structure import spelt_out
 from tfc.handles import dtypes, shapes
 from tfc.handles.shapes import Shape
 from tfc.inputs.specs import TensorSpec
@@ -26,8 +27,11 @@ def choose_tensors(
 ) -> Signature:
     """Return the keys and tensors of the model. Naming a layer inside a function inlines that."""
     if source.outputs:
-        declared = Signature(source.inputs, source.outputs, {})
+        declared = Signature(source.inputs, source.outputs, {}, source.structures.get(None))
     keys, label = declared or Signature({}, {}, {}), source.label
+    if keys.structure:
+        inputs = inputs and spelt_out(inputs, keys.structure.inputs)
+        outputs = outputs and spelt_out(outputs, keys.structure.outputs)
     unknown = [
         name
         for given, known in ((inputs, keys.inputs), (outputs, keys.outputs))
@@ -68,7 +72,7 @@ def choose_tensors(
         # Where a signature is silent, an input with a default is meant to keep it.
         found = [t for t in found if not declared or nodes[node_name(t)].op in kinds.PLACEHOLDERS]
         fed = {**used_inputs(nodes, given, list(fetched.values())), **_keyed(found)}
-    return Signature(fed, fetched, keys.shapes)
+    return Signature(fed, fetched, keys.shapes, keys.structure)
 
 
 def _unfed_flags(nodes: Nodes, outputs: Iterable[str], fed: set[str]) -> list[str]:

@@ -12,6 +12,7 @@ from tfc.graph.graph import Graph
 from tfc.graphdef import messages
 from tfc.graphdef.checks import newer_attributes
 from tfc.graphdef.checks.screening import Screening
+from tfc.loading.op_packages import PACKAGES
 from tfc.loading.unrunnable import where_to_cut
 from tfc.programs.session import Signature
 
@@ -19,13 +20,9 @@ _ORIGINS = {
     "TensorRT, so load the model from before that conversion": (
         r"TRT\w+|\w+TRTResource\w*|GetCalibrationDataOp"
     ),
-    "tensorflow-text": (
-        r"TFText>.*|Sentencepiece\w+|\w*Tokenize\w*|Wordpiece\w+|CaseFoldUTF8|Normalize\w*UTF8\w*"
-        r"|RegexSplit\w+|SentenceFragments\w*|FastBert\w+|ConstrainedSequence|MaxSpanningTree"
-    ),
+    **PACKAGES,
     "tensorflow-addons": r"Addons>.*",
     "tensorflow-io": r"IO>.*|Io[A-Z]\w+",
-    "tensorflow-decision-forests": r"SimpleML\w+",
     "Horovod": r"Horovod\w+",
     "TensorFlow Lite": r"TFLite\w+|edgetpu\S+",
     "tf.contrib of TensorFlow 1": (
@@ -56,7 +53,7 @@ def refuse_faults(
         )
     if ops:
         advice = where_to_cut(source, tensors, lambda node: node.op in ops)
-        raise ModelFormatError(_missing_ops_message(label, ops, advice))
+        raise ModelFormatError(_missing_ops_message(source, ops, advice))
     if inputs:
         raise ModelFormatError(
             f"{label} is truncated or was edited: it reads nodes that it does not hold "
@@ -87,13 +84,16 @@ def _attributes_message(source: Source, attributes: list[str], advice: str) -> s
     )
 
 
-def _missing_ops_message(label: str, ops: list[str], advice: str) -> str:
+def _missing_ops_message(source: Source, ops: list[str], advice: str) -> str:
     groups: dict[str, list[str]] = {}
     for op in ops:
         origin = next((o for o, sign in _ORIGINS.items() if re.fullmatch(sign, op)), None)
         groups.setdefault(origin or "a custom op library or a newer TensorFlow", []).append(op)
     parts = (f"{', '.join(names)} (usually from {origin})" for origin, names in groups.items())
+    causes = dict.fromkeys(filter(None, map(source.package_ops.get, ops)))
+    said = "".join(f"{cause}. " for cause in causes)
     return (
-        f"{label} needs ops that libtensorflow {library_version()} lacks: {'; '.join(parts)}. "
-        f"Load the op library that has them with op_libraries=['ops.so'], or {advice}."
+        f"{source.label} needs ops that libtensorflow {library_version()} lacks: "
+        f"{'; '.join(parts)}. {said}{'Or else name' if said else 'Name'} the file, folder or "
+        f"package that has them in op_libraries=, or {advice}."
     )

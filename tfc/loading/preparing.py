@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from collections import Counter
-from typing import TYPE_CHECKING
 
 from tfc.errors import ModelFormatError, listing
 from tfc.formats.fingerprints import ASSET
 from tfc.formats.places import place_of
 from tfc.formats.records import Source
+from tfc.formats.saved_model import offer_function
 from tfc.graph import gate
 from tfc.graph.graph import Graph
 from tfc.graphdef import kinds, messages, unfreezing
@@ -27,9 +27,6 @@ from tfc.passes.repair import repair as repair_graph
 from tfc.passes.repair import uses_gpu
 from tfc.programs.session import Signature
 from tfc.runtime.session import Session, require_device
-
-if TYPE_CHECKING:
-    pass
 
 
 def prepare(source: Source, given: object, arguments: LoadArguments) -> Prepared:
@@ -70,12 +67,13 @@ def _choose(
     source: Source, arguments: LoadArguments
 ) -> tuple[dict[str, Signature], str | None, Signature]:
     """Choose the signature, the inputs and the outputs."""
+    offer_function(source, arguments.signature)
     nodes = messages.index(source.graph_def)
     if len(nodes) < len(source.graph_def.node):
         counts = Counter(node.name for node in source.graph_def.node)
         repeated = [name for name, count in counts.items() if count > 1]
         raise ModelFormatError(f"{source.label} is corrupt: it repeats {listing(repeated, 3)}")
-    signatures = read_signatures(source.meta_graph)
+    signatures = read_signatures(source.meta_graph, source.structures)
     required = source.kind == "SavedModel" and arguments.outputs is None
     name = choose_signature(signatures, arguments.signature, source.label, required)
     declared = signatures[name] if name else None

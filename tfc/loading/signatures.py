@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
+
 from tfc.capi import protos
 from tfc.errors import ModelFormatError, NotFoundError, did_you_mean, listing
 from tfc.formats.meta_graph import key_order
 from tfc.graphdef.names import tensor_name
+from tfc.graphdef.structure import Structure
 from tfc.handles import shapes
 from tfc.handles.shapes import Shape
 from tfc.programs.session import Signature
@@ -15,7 +18,9 @@ CALL = "__call__"  # The saved function that a SavedModel without signatures is 
 INIT_OP = "__saved_model_init_op"
 
 
-def read_signatures(meta_graph: protos.Message) -> dict[str, Signature]:
+def read_signatures(
+    meta_graph: protos.Message, structures: Mapping[str | None, Structure] = {}
+) -> dict[str, Signature]:
     """Return the signatures that can be called, sorted, since protobuf's maps have no order."""
     found = {}
     for name in sorted(meta_graph.signature_def if meta_graph is not None else ()):
@@ -26,7 +31,7 @@ def read_signatures(meta_graph: protos.Message) -> dict[str, Signature]:
                 _tensors(getattr(definition, side), key_order(meta_graph, name, side), declared)
                 for side in ("inputs", "outputs")
             )
-            found[name] = Signature(inputs, outputs, declared)
+            found[name] = Signature(inputs, outputs, declared, structures.get(name))
     return found
 
 

@@ -11,6 +11,7 @@ from tfc.errors import Said, noting_warnings, warn
 from tfc.formats.fingerprints import LIBRARY
 from tfc.formats.places import portable
 from tfc.formats.records import Source
+from tfc.loading import op_packages
 from tfc.loading.arguments import LoadArguments
 from tfc.loading.compiling import Compiled, Ends, Optimized, compile_part, start
 from tfc.loading.own_graph import OwnGraph, Snapshot
@@ -51,7 +52,7 @@ def load(given: SourceLike, arguments: LoadArguments) -> tuple[OwnGraph, Optimiz
 
             if stored.source.fingerprint.is_current():
                 return TFLiteFile(stored, arguments, entry, [note])
-        elif stored and stored.prepared.source.fingerprint.is_current():
+        elif stored and _holds_now(stored.prepared.source, arguments):
             for message, category in stored.warnings:
                 warn(message, category)
             own = OwnGraph(stored.prepared, arguments, stored.snapshot)
@@ -88,11 +89,7 @@ def load(given: SourceLike, arguments: LoadArguments) -> tuple[OwnGraph, Optimiz
 
 def open_libraries(arguments: LoadArguments) -> None:
     """Open the libraries of custom ops."""
-    if arguments.op_libraries:
-        from tfc.handles.library import Library
-
-        for path in arguments.op_libraries:
-            Library(path)
+    op_packages.open_files(arguments.op_libraries)
 
 
 def read(given: SourceLike, arguments: LoadArguments) -> Source:
@@ -114,8 +111,21 @@ def read(given: SourceLike, arguments: LoadArguments) -> Source:
             on_graph()  # Its archive need not be unpacked to tell.
         choices = arguments.tags, arguments.checkpoint, arguments.custom_layers, arguments.outputs
         source = open_source(given, *choices, on_graph)
-    source.fingerprint = source.fingerprint.plus(LIBRARY, arguments.op_libraries)
+    libraries = arguments.op_libraries
+    source.fingerprint = source.fingerprint.plus(LIBRARY, filter(os.path.isfile, libraries))
+    try:
+        if source.graph_def is not None:
+            source.package_ops = op_packages.provide_for(source.graph_def, libraries)
+    except BaseException:
+        source.close()
+        raise
     return source
+
+
+def _holds_now(stored: Source, arguments: LoadArguments) -> bool:
+    """Whether the files and the packages are as they were. The packages' ops get loaded."""
+    ops, libraries = stored.package_ops, arguments.op_libraries
+    return stored.fingerprint.is_current() and op_packages.provide(ops, libraries) == ops
 
 
 def _started(own: OwnGraph, compiled: Compiled, entry: Entry, *notes: str) -> Optimized:

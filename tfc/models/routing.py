@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, NamedTuple
 from tfc.errors import listing
 from tfc.graphdef.names import node_name, tensor_name
 from tfc.inputs.feeding import positional_keys
-from tfc.inputs.specs import Keys, TensorSpec
+from tfc.inputs.specs import Keys, TensorSpec, with_wholes
 from tfc.loading.compiling import Optimized, compile_part, start
 from tfc.loading.own_graph import OwnGraph
 from tfc.programs.program import Calls, Feeds, Program, Results, unfed_error
@@ -64,7 +64,11 @@ class Router(Program):
         flags = {
             key: by_node[n] for key, x in tensors.inputs.items() if (n := node_name(x)) in by_node
         }
-        self.traits = traits._replace(features=features, training_flags=flags)
+        structure = tensors.structure and tensors.structure.narrowed(self.inputs, self.outputs)
+        self.traits = traits._replace(features=features, training_flags=flags, structure=structure)
+        if structure:
+            self.inputs = with_wholes(self.inputs, structure.inputs)
+            self.outputs = with_wholes(self.outputs, structure.outputs)
         own.watchers.add(self)
         renew_after_fork(self, Router._renew_lock)
 
@@ -102,6 +106,8 @@ class Router(Program):
 
     def spec(self, name: str) -> TensorSpec:
         key = self._key(self.tensors.inputs, name)
+        if name in self.inputs:
+            return self.inputs[name]
         return self.on_file.spec(name) if key is None else self.inputs[key]._replace(name=name)
 
     def follow_rows(self, question: Question) -> Verdict:
@@ -124,6 +130,20 @@ class Router(Program):
         if self._is_outdated:
             self.optimize()
         super().warm_up(example)
+
+    def reset_states(self) -> None:
+        if names := self._recurrent_variables:
+            from tfc.loading.recurrent_state import set_to_zero
+
+            set_to_zero(self.own.session, names)
+
+    @cached_property
+    def _recurrent_variables(self) -> list[str]:
+        from tfc.loading.recurrent_state import recurrent_variables
+
+        # The signatures of one load share their state.
+        ends = self.tensors, *self.own.prepared.signatures.values()
+        return recurrent_variables(self.own.graph_def(), [x for end in ends for x in end.fetched])
 
     def is_bounded(self, inputs: Keys, outputs: Keys | None) -> bool:
         return self._route(inputs, outputs).program.is_bounded(inputs, outputs)
@@ -186,6 +206,7 @@ class Router(Program):
             routes[names, wanted] = route
             if (
                 wanted is None
+                and self.traits.structure is None
                 and len(names) == 1 <= len(self.inputs)
                 and names == positional_keys(self, 1, ())
             ):

@@ -9,14 +9,14 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from tfc.errors import InvalidArgumentError
+from tfc.errors import Error, InvalidArgumentError
 from tfc.handles import dtypes
 from tfc.handles.convert import Array, to_array
 from tfc.inputs import feeding
 from tfc.inputs.specs import as_real, has_column_shape, is_frame
 from tfc.programs.joining import Joiner
 from tfc.programs.padding import padding_of
-from tfc.programs.parts import ABOUT_THE_MODEL, Part
+from tfc.programs.parts import ABOUT_THE_MODEL, Part, join
 from tfc.programs.program import Program
 
 if TYPE_CHECKING:
@@ -49,7 +49,9 @@ def run_batches(
     if pad and batch_size is None:
         raise InvalidArgumentError("pad= needs a batch_size, since without one no items are joined")
     size, padding = batch_size or 1, padding_of(program, pad, buckets)
-    joiner = Joiner(program, program.run_counted, size, unstack=True, padding=padding)
+    joiner: Joiner | _Singly = _Singly(program)
+    if not program.traits.has_parts:
+        joiner = Joiner(program, program.run_counted, size, unstack=True, padding=padding)
     if read is None and (rows := _rows(program, items)) is not None:
         results = _in_batches(joiner, rows[0], size, rows[1])
         items = rows[0]
@@ -88,7 +90,7 @@ def _one_by_one(
         except Exception as error:
             yield BatchResult(index, None, error)
         else:
-            yield BatchResult(index, outputs, None)
+            yield BatchResult(index, feeding.by_name(program.traits.structure, outputs), None)
 
 
 _Reader = Callable[[int, Any], Part]
@@ -102,6 +104,10 @@ def _rows(program: Program, items: Any) -> tuple[Iterable[Any], _Reader] | None:
     from tfc.inputs import columns, table_files
     from tfc.io import frames, records
 
+    if not is_file and (structure := program.traits.structure) and structure.inputs:
+        from tfc.inputs.structured import Binder
+
+        return Binder.of(program, structure).records(items), _example_reader(program, None)
     wanted, once = columns.Wanted.of(program), {}
     if is_file and (key := columns.record_input(wanted, path := os.fsdecode(items))):
         return records.read_records(path), _example_reader(program, lambda data: {key: data})
@@ -125,16 +131,20 @@ def _example_reader(program: Program, read: Callable[[Any], Any] | None) -> _Rea
 
     def as_part(index: int, item: Any) -> Part:
         item = item if read is None else read(item)
+        if structure := program.traits.structure:
+            from tfc.inputs.structured import Binder
+
+            item = Binder.of(program, structure, is_row=True).item(item)
         feeds = (
             feeding.of_one(program, item)
             if isinstance(item, Mapping)
-            else feeding.as_feeds(program, item)
+            else feeding.plain_feeds(program, item)
         )
         part = Part({}, {})
         for key, value in feeds.items():
             array = _array(value, spec := program.spec(key))
             is_flag = spec.shape is None and not array.ndim and spec.dtype is dtypes.bool_
-            if array.shape == spec.shape or (is_flag and len(feeds) > 1):
+            if spec.part_of or array.shape == spec.shape or (is_flag and len(feeds) > 1):
                 part.once[key] = array
             elif not array.ndim and has_column_shape(spec):
                 part.stacked[key] = array.reshape([1] * len(spec.shape or ()))
@@ -149,8 +159,31 @@ def _array(value: Any, spec: TensorSpec) -> Array:
     return to_array(as_real(value, spec), spec.dtype, f"input {spec.name!r}")[0]
 
 
+class _Singly(NamedTuple):
+    """In place of a `Joiner`, where a value is ragged or sparse: each item is a batch of one."""
+
+    program: Program
+
+    def run(self, parts: list[Part]) -> list[dict[str, Array] | Error]:
+        return list(map(self._outcome, parts))
+
+    def _outcome(self, part: Part) -> dict[str, Array] | Error:
+        from tfc.inputs.structured import only_rows
+
+        try:
+            results, structure = (
+                self.program.run_counted(join([part])),
+                self.program.traits.structure,
+            )
+            return only_rows(structure, results) if structure else results
+        except ABOUT_THE_MODEL:
+            raise
+        except Error as error:
+            return error
+
+
 def _in_batches(
-    joiner: Joiner, items: Iterable[Any], batch_size: int, read: _Reader
+    joiner: Joiner | _Singly, items: Iterable[Any], batch_size: int, read: _Reader
 ) -> Iterator[BatchResult]:
     numbered = enumerate(items)
     while chunk := list(itertools.islice(numbered, batch_size)):

@@ -10,8 +10,9 @@ from typing import TYPE_CHECKING, Any, TypeVar
 from numpy import ndarray
 
 from tfc.errors import InvalidArgumentError, NotFoundError, listing
+from tfc.graphdef.structure import Structure
 from tfc.handles.convert import Array
-from tfc.inputs.feeding import Names, as_feeds, as_names, call_feeds
+from tfc.inputs.feeding import Names, as_feeds, as_names, by_name, call_feeds
 from tfc.inputs.specs import Keys, TensorSpec
 from tfc.programs.program import Program
 from tfc.runtime.deadline import Deadline
@@ -61,7 +62,8 @@ class Front(ABC):
     def __call__(self, /, *values: Any, **named: Any) -> Any:
         """Run on inputs given in order or by key. Returns one array, or a tuple of several.
 
-        Inputs with a default may be left out. Raises as `run` does.
+        A saved function returns what it was saved with. A ragged output is a list of arrays, and a
+        sparse one a `SparseValue`. Inputs with a default may be left out. Raises as `run` does.
         """
         program, thread = self._program, get_ident()
         calls = program.calls
@@ -72,6 +74,11 @@ class Front(ABC):
             is_unary = len(values) == 1 and type(values[0]) is ndarray and not named
             if is_unary and (unary := program.unary):
                 return unary(values[0])
+            if structure := program.traits.structure:
+                from tfc.inputs.structured import Binder, packed
+
+                feeds = call_feeds(program, *Binder.of(program, structure).call(values, named))
+                return packed(structure.result, program.run(feeds))
             results = tuple(program.run(call_feeds(program, values, named)).values())
             return results[0] if len(results) == 1 else results
         finally:
@@ -93,7 +100,9 @@ class Front(ABC):
             calls.running.append(thread)
             if calls.refusing:
                 raise program.refusal()
-            if type(feeds) is not dict or program.traits.features:
+            if (traits := program.traits).structure:
+                return _run_structured(program, traits.structure, feeds, outputs, deadline)
+            if type(feeds) is not dict or traits.features:
                 feeds = as_feeds(program, feeds)
             wanted = None if outputs is None else _keys(outputs)
             try:
@@ -121,15 +130,19 @@ class Front(ABC):
         """
         deadline, program = Deadline(timeout), self._program
         with program.counted():
-            wanted = None if outputs is None else _keys(outputs)
-            future = program.submit(as_feeds(program, feeds), wanted, deadline)
+            wanted, structure = (
+                None if outputs is None else _keys(outputs),
+                program.traits.structure,
+            )
+            future = program.submit(as_feeds(program, feeds), _parts(structure, wanted), deadline)
             program.calls.running.append(None)
         # Not when this coroutine resumes: the event loop may be the one that waits in `close`.
         future.add_done_callback(lambda _: program.calls.running.remove(None))
         try:
-            return await deadline.wait_async(future)
+            results = await deadline.wait_async(future)
         finally:
             del future  # An error's traceback refers back to this frame.
+        return by_name(structure, results, wanted)
 
     def run_batches(
         self,
@@ -165,6 +178,16 @@ class Front(ABC):
         with program.counted():
             program.warm_up(None if feeds is None else as_feeds(program, feeds))
 
+    def reset_states(self) -> None:
+        """Set the state that stateful recurrent layers keep between calls to zero, as Keras does.
+
+        Weights and all else stay as they are. An `IsolatedModel` that has lost its state with its
+        child takes calls again after this, with the values that it was loaded with.
+        """
+        program = self._program
+        with program.counted():
+            program.reset_states()
+
     @property
     def closed(self) -> bool:
         """Whether `close()` has been called."""
@@ -192,6 +215,19 @@ class Front(ABC):
 def program_of(model: Front) -> Program:
     """Return what stands behind `model`. For tfc's other layers."""
     return model._program
+
+
+def _run_structured(
+    program: Program, structure: Structure, feeds: Any, outputs: Names, deadline: Deadline | None
+) -> dict[str, Array]:
+    wanted = None if outputs is None else _keys(outputs)
+    given = as_feeds(program, feeds), _parts(structure, wanted)
+    results = program.run(*given) if deadline is None else program.run_in_time(*given, deadline)
+    return by_name(structure, results, wanted)
+
+
+def _parts(structure: Structure | None, wanted: Keys | None) -> Keys | None:
+    return tuple(structure.output_keys(wanted)) if structure and wanted else wanted
 
 
 def _keys(outputs: Names) -> Keys:

@@ -74,6 +74,11 @@ def padding_of(
         if buckets is not None:
             raise InvalidArgumentError("buckets needs pad=, which gives each input's padding value")
         return None
+    if model.traits.has_parts:
+        raise InvalidArgumentError(
+            f"{model.traits.label} cannot be padded, since it has ragged or sparse values, and so "
+            "its calls run singly. Leave pad= out."
+        )
     sizes = tuple(buckets) if isinstance(buckets, Iterable) else ()
     are_sizes = sizes and all(isinstance(n, numbers.Integral) and n > 0 for n in sizes)
     if buckets is not None and not are_sizes:

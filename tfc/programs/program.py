@@ -158,6 +158,9 @@ class Program(ABC):
             with suppress(Error):
                 self.run({spec.name: _zeros(spec) for spec in specs})
 
+    def reset_states(self) -> None:  # noqa: B027
+        """Set the state of recurrent layers to zero."""
+
     def is_bounded(self, inputs: Keys, outputs: Keys | None) -> bool:
         """Whether inputs that are no larger cannot make such a run much longer."""
         return False
@@ -229,6 +232,9 @@ class Around(Program):
     def warm_up(self, example: Feeds | None) -> None:
         self.on_inner(lambda inner: inner.warm_up(example))
 
+    def reset_states(self) -> None:
+        self.on_inner(lambda inner: inner.reset_states())
+
     def run_inner(self, feeds: Feeds, outputs: Keys | None, timeout: float | None) -> Results:
         """Run `inner`, for no longer than `timeout`."""
         return self.on_inner(lambda inner: inner.run_counted(feeds, timeout, outputs))
@@ -256,7 +262,8 @@ def unfed_error(inputs: str, training_flags: Mapping[str, str]) -> CallError:
 
 
 def _only_batch_is_open(spec: TensorSpec) -> bool:
-    return spec.shape is not None and None not in spec.shape[1:] and spec.dtype.size > 0
+    is_plain = spec.dtype.size > 0 and spec.part_of is None  # Parts must suit each other.
+    return is_plain and spec.shape is not None and None not in spec.shape[1:]
 
 
 def _zeros(spec: TensorSpec) -> Array:

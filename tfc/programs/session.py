@@ -21,6 +21,7 @@ from tfc.graph import walk
 from tfc.graph.operation import Operation, Output
 from tfc.graphdef import kinds
 from tfc.graphdef.names import node_name
+from tfc.graphdef.structure import Structure
 from tfc.handles.convert import Array
 from tfc.handles.pointer import check_open
 from tfc.handles.shapes import Shape, merged_shape
@@ -40,6 +41,7 @@ class Signature(NamedTuple):
     inputs: dict[str, str]
     outputs: dict[str, str]
     shapes: dict[str, Shape]
+    structure: Structure | None = None  # Of all that the file declares, whichever keys are here.
 
     @property
     def fed(self) -> set[str]:

@@ -82,7 +82,7 @@ class Batching(Around):
         sizes = set(map(len, part.stacked.values()))
         # Nothing is known of the rows of inner tensors, or of what running them does.
         inner = feeds.keys() - self.inputs or set(outputs or ()) - self.outputs.keys()
-        if inner or len(sizes) != 1 or 0 in sizes:
+        if inner or self.traits.has_parts or len(sizes) != 1 or 0 in sizes:
             return Request(part, outputs, deadline, rows=None, layout=None)
         layout = self._padding.layout(self, part) if self._padding else part.layout()
         return Request(part, outputs, deadline, part.rows, (outputs, layout))
@@ -159,6 +159,8 @@ def require_batching(model: Program, *, check: bool) -> None:
             f"{refusal} the sparse input of {sparse[0]!r} has no batch axis along which to join "
             "calls. Use run_async."
         )
+    if model.traits.has_parts:  # It gains a queue, in which its calls run singly.
+        return
     verdict = ask(model, usual_question(model.inputs, model.outputs), model.findings)
     rowed = (spec for key, spec in model.outputs.items() if key not in verdict.shared)
     if fixed := [spec for spec in rowed if not has_batch_axis(spec.shape)]:

@@ -90,6 +90,9 @@ class _Servant:
     def state(self) -> State:
         return self._hosted.state()
 
+    def reset_states(self) -> None:
+        self._hosted.program.reset_states()
+
     def spec(self, name: str) -> TensorSpec:
         return self._hosted.program.spec(name)
 

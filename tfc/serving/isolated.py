@@ -11,6 +11,7 @@ from tfc.files import absolute_path
 from tfc.formats.fingerprints import Fingerprint, refuse_change
 from tfc.formats.places import portable
 from tfc.formats.source import SourceLike
+from tfc.loading.op_packages import anchored
 from tfc.serving.batching import Batchable
 from tfc.serving.child import State
 from tfc.serving.supervisor import Supervisor
@@ -78,16 +79,6 @@ class IsolatedModel(Batchable):
         """How many children have been lost to crashes, time-outs and Ctrl-C."""
         return self._program.restarts
 
-    def reset_states(self) -> None:
-        """Go back to the variables and tables that the model was loaded with.
-
-        If calls have changed those and their child is lost, all calls raise
-        `FailedPreconditionError` until this one.
-        """
-        if self.closed:
-            raise self._program.refusal()
-        self._program.reset_states()
-
     def __reduce__(self) -> tuple[Any, ...]:
         supervisor, files = self._program, self._program.facts.files
         refuse_change(files.change())
@@ -110,7 +101,7 @@ def _anchored(arguments: dict[str, Any]) -> dict[str, Any]:
             fixed[name] = absolute_path(fixed[name])
     libraries = fixed.get("op_libraries", ())
     libraries = [libraries] if isinstance(libraries, str | os.PathLike) else libraries
-    fixed["op_libraries"] = [absolute_path(path) for path in libraries]
+    fixed["op_libraries"] = list(map(anchored, libraries))
     if hasattr(fixed.get("options"), "SerializeToString"):  # The child may lack its class.
         fixed["options"] = fixed["options"].SerializeToString()
     return fixed

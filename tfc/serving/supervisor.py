@@ -129,13 +129,14 @@ class Supervisor(Program):
         return self._first_state
 
     def reset_states(self) -> None:
-        """Go on from the state that the first child started with."""
+        """If the state was lost, or turns out to be, go on from that of the first child."""
+        if not self._state_is_lost:
+            with suppress(FailedPreconditionError, AbortedError):
+                self._ask(Deadline(), "reset_states")
+                return
         with self._turn:
-            child = self._child
-            if child is not None and child.has_own_state:
-                child.kill()
-                self._child = None
             self._state_is_lost = False
+        self._ask(Deadline(), "reset_states")
 
     def _release(self) -> None:
         self._is_closed = True

@@ -26,6 +26,7 @@ from tfc.graphdef.drawing import dot
 from tfc.graphdef.drawing import nodes as dot_nodes
 from tfc.graphdef.names import node_name
 from tfc.handles.shapes import Shape
+from tfc.loading import op_packages
 
 _TEXT_FORMATS = ("dot", "gv")
 _PICTURE_FORMATS = ("svg", "png", "pdf")
@@ -50,13 +51,14 @@ def execute(args: argparse.Namespace) -> int:
     if kind not in (formats := (*_PICTURE_FORMATS, *_TEXT_FORMATS)):
         endings = listing(f".{name}" for name in formats)
         raise InvalidArgumentError(f"--save {args.save}: the name must end in one of {endings}")
-    for path in args.op_libraries or ():
-        tfc.Library(path)
+    libraries = list(map(op_packages.anchored, args.op_libraries or ()))
+    op_packages.open_files(libraries)
     layers = flags.custom_layers(args.custom_layers)
     source = open_source(args.model, args.tags, args.checkpoint, layers, args.outputs)
     with source, tfc.Graph() as graph:
         if args.save:
             Spared(args, source.fingerprint.paths).check(args.save)
+        op_packages.provide_for(source.graph_def, libraries)
         roots, fed = [], set()
         if not args.all:
             shown = facts.shown_tensors(source, args.signature, args.inputs, args.outputs)

@@ -10,10 +10,11 @@ from typing import Any
 from tfc.capi import protos
 from tfc.errors import ModelFormatError
 from tfc.formats.records import Source
+from tfc.formats.saved_model import offer_function
 from tfc.graphdef import kinds, messages
 from tfc.graphdef.features import Feature
 from tfc.handles import dtypes
-from tfc.inputs.specs import TensorSpec
+from tfc.inputs.specs import TensorSpec, with_wholes
 from tfc.loading.endpoints import choose_tensors, declared_specs, stored_shape
 from tfc.loading.signatures import choose_signature, read_signatures
 from tfc.programs.session import Signature
@@ -36,7 +37,7 @@ def of_source(source: Source) -> dict[str, Any]:
         "assets": sorted(set(source.assets.values())),
         "signatures": {
             name: of_declared(signature, nodes)
-            for name, signature in read_signatures(meta_graph).items()
+            for name, signature in read_signatures(meta_graph, source.structures).items()
         },
         "nodes": sum(ops.values()),
         "functions": len(graph_def.library.function),
@@ -52,7 +53,9 @@ def shown_tensors(
 
     Where several signatures could be meant, it is the outputs of them all.
     """
-    nodes, signatures = messages.index(source.graph_def), read_signatures(source.meta_graph)
+    offer_function(source, signature)
+    nodes = messages.index(source.graph_def)
+    signatures = read_signatures(source.meta_graph, source.structures)
     chosen = choose_signature(signatures, signature, source.label, required=False)
     if chosen is None and outputs is None and source.kind == "SavedModel":
         outputs = sorted({name for found in signatures.values() for name in found.outputs.values()})
@@ -73,9 +76,16 @@ def of_specs(
 ) -> dict[str, list[dict[str, Any]]]:
     """Describe inputs and outputs, whose tensors `tensors` names."""
 
+    if structure := tensors.structure:
+        inputs = with_wholes(inputs, structure.inputs)
+        outputs = with_wholes(outputs, structure.outputs)
+
     def described(spec: TensorSpec, tensor: str) -> dict[str, Any]:
         dtype = spec.dtype.name if spec.dtype.code else None
-        return {"name": spec.name, "tensor": tensor, "dtype": dtype, "shape": spec.shape}
+        found = {"name": spec.name, "tensor": tensor, "dtype": dtype, "shape": spec.shape}
+        if whole := spec.part_of:
+            return {**found, "part_of": {**whole._asdict(), "dtype": whole.dtype.name}}
+        return found
 
     return {
         "inputs": [described(spec, tensors.inputs[key]) for key, spec in inputs.items()],

@@ -107,6 +107,9 @@ class _Runs:
         self._model, self._given, self._args = model, given, args
         self._wanted = feeds.wanted_of(model, model.inputs.keys() - given.fixed.keys())
         self._size = args.batch or 1
+        if self._size > 1 and program_of(model).traits.has_parts:
+            self._size = 1
+            warn("the model has ragged or sparse values, so files run one at a time")
         self._joiner = Joiner(program_of(model), self._run, self._size, given.fixed)
 
     def outcomes(self, paths: Iterator[str]) -> Iterator[tuple[str, _Outcome]]:

@@ -87,8 +87,15 @@ def gather(model: Model, args: argparse.Namespace) -> Feeds:
         else:
             # NAME=FILE picks one entry, so the file's others give nothing twice.
             read(word, key, wanted_of(model, [key])._replace(given=()))
-    files = sum(map(readers.exists, bare))
-    if len(free.keys() & required or free) == 1 and (
+    free = {key: spec for key, spec in free.items() if key not in fixed}
+    files, names = (
+        sum(map(readers.exists, bare)),
+        {k: (s.part_of or s).name for k, s in free.items()},
+    )
+    # Of several words, only JSON files would each be a whole ragged or sparse value.
+    if not all(word.lower().endswith(".json") or os.path.isdir(word) for word in bare):
+        names = {key: key for key in free}
+    if len({names[key] for key in free.keys() & required or free}) == 1 and (
         files > 1 or (files and len(bare) > len(free))
     ):
         many.append((next(iter(free)), tuple(bare)))

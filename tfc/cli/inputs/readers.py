@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 
 from tfc.cli import flags
-from tfc.cli.inputs import fitting, images, kinds, sounds
+from tfc.cli.inputs import fitting, images, kinds, sounds, wholes
 from tfc.cli.inputs.kinds import Kind
 from tfc.errors import CallError, InvalidArgumentError, MissingFileError, did_you_mean, listing
 from tfc.files import codec, read_bytes
@@ -69,7 +69,8 @@ def _encoding(name: str) -> str:
 def key_of(name: str, specs: Specs) -> str | None:
     """Return the key of the input that `name` means, with or without ":0"."""
     spellings = (name, f"{name}:0", name.removesuffix(":0"))
-    return next((spelling for spelling in spellings if spelling in specs), None)
+    parts = (key for key, spec in specs.items() if spec.part_of and spec.part_of.name == name)
+    return next((spelling for spelling in spellings if spelling in specs), next(parts, None))
 
 
 def exists(word: str) -> bool:
@@ -162,6 +163,11 @@ def _fitted(feeds: dict[str, Array], wanted: Wanted, origin: str) -> dict[str, A
 def _feeds(value: Any, key: str, wanted: Wanted, origin: str) -> dict[str, Array]:
     specs = wanted.specs
     value = _unwrapped(value, key, wanted, origin)
+    whole: dict[str, Array] = {}
+    if wanted.structure:
+        whole, value = wholes.taken(value, key, wanted.structure, specs)
+        if whole and not value:
+            return whole
     if not isinstance(value, dict):
         fit = fitting.from_array if isinstance(value, np.ndarray) else fitting.from_written
         return {key: fit(value, specs[key], origin)}
@@ -178,7 +184,7 @@ def _feeds(value: Any, key: str, wanted: Wanted, origin: str) -> dict[str, Array
     columns.refuse_lost(wanted, named, value, origin)
     if specs.keys() - named.keys() - set(wanted.required):  # One may be meant for a default.
         columns.warn_of_unused(value.keys() - named.values(), origin)
-    feeds = {}
+    feeds = whole
     for found, name in named.items():
         item = (
             columns.from_base64(value[name]) if specs[found].dtype is dtypes.string else value[name]
@@ -220,7 +226,8 @@ def _unwrapped(value: Any, key: str, wanted: Wanted, origin: str) -> Any:
 def _literal(word: str, key: str, wanted: Wanted) -> Any:
     spec = wanted.specs[key]
     if spec.dtype is dtypes.string:
-        if re.match(r'\[\s*[\["]|"', word) or (wanted.features and word.startswith(("[", "{"))):
+        is_nested = wanted.features or spec.part_of
+        if re.match(r'\[\s*[\["]|"', word) or (is_nested and word.startswith(("[", "{"))):
             return parse_json(word, repr(word))
         # A mistyped file name must not be taken for the text itself.
         if not re.fullmatch(r"\S*\.[A-Za-z]\w{0,4}", word):

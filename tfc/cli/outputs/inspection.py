@@ -92,13 +92,16 @@ def _row(noun: str, entry: dict[str, Any]) -> tuple[str, ...]:
         entry["name"],
         tensor_name(entry["name"]),
     )
+    note = "optional" if entry.get("optional") else _quantized(entry.get("quantized"))
+    if whole := entry.get("part_of"):
+        note = f"part of {whole['kind']} {whole['name']!r} {shape_text(whole['shape'])}"
     return (
         noun,
         entry["name"],
         entry["dtype"] or "unknown type",
         shape_text(entry["shape"]),
         f"({entry['tensor']})" if is_renamed else "",
-        "optional" if entry.get("optional") else _quantized(entry.get("quantized")),
+        note,
     )
 
 

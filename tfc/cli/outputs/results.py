@@ -14,6 +14,7 @@ from tfc.cli.outputs import sheets
 from tfc.cli.outputs.console import aligned, printable
 from tfc.cli.outputs.values import as_lists, finite, plain
 from tfc.errors import InvalidArgumentError, listing
+from tfc.graphdef.structure import RAGGED, SPARSE_PARTS, CompositeSpec, collapsed
 from tfc.handles import dtypes
 from tfc.handles.convert import Array
 from tfc.handles.shapes import shape_text
@@ -21,7 +22,7 @@ from tfc.inputs.specs import TensorSpec
 
 Outputs = Mapping[str, Array]
 
-_SHOWN_VALUES = 200
+_SHOWN_VALUES, _SHOWN_ROWS = 200, 20
 
 
 class _Pick(NamedTuple):
@@ -176,23 +177,43 @@ def _top_json(picks: Mapping[str, list[list[_Pick]]]) -> dict[str, Any]:
 
 def _value_lines(outputs: Outputs, values: bool) -> list[str]:
     """Return each output's name, type and shape, and its values, cut short where they are many."""
-    lines = []
-    for key, array in outputs.items():
+    lines, wholes = [], getattr(outputs, "whole", {}).values()
+    for key, form in collapsed(outputs, [x for x in wholes if x.kind == RAGGED]).items():
+        if isinstance(form, CompositeSpec):
+            rows = outputs[key]
+            shape = (len(rows), *(form.shape or (None, None))[1:])
+            lines.append(f"{printable(key)}: ragged {form.dtype} {shape_text(shape)}")
+            shown = [*map(_row_text, rows[:_SHOWN_ROWS]), *["..."] * (len(rows) > _SHOWN_ROWS)]
+            lines += [f"  {line}" for row in shown for line in row.split("\n")] if values else []
+            continue
+        array = outputs[key]
         dtype = dtypes.as_dtype(array.dtype)
         lines.append(f"{printable(key)}: {dtype} {shape_text(array.shape)}")
         if values:
-            text = np.array2string(
-                array,
-                max_line_width=100,
-                precision=6,
-                threshold=_SHOWN_VALUES,
-                edgeitems=3 if array.ndim < 3 else 2,
-                formatter={"object": lambda item: repr(plain(item))},
-            )
-            lines += [f"  {line}" for line in text.split("\n") if line]
+            lines += [f"  {line}" for line in _row_text(array).split("\n") if line]
     return lines
+
+
+def _row_text(row: Array | list[Any]) -> str:
+    if isinstance(row, list):
+        return f"[{' '.join(map(_row_text, row))}]"
+    return np.array2string(
+        row,
+        max_line_width=100,
+        precision=6,
+        threshold=_SHOWN_VALUES,
+        edgeitems=3 if row.ndim < 3 else 2,
+        formatter={"object": lambda item: repr(plain(item))},
+    )
 
 
 def as_json(outputs: Outputs) -> dict[str, Any]:
     """Return outputs as nested lists. JSON has no NaN or infinity, so those become text."""
-    return {key: as_lists(array) for key, array in outputs.items()}
+    names = [*outputs, *getattr(outputs, "whole", ())]  # Those come beside their parts.
+    return {name: _as_json(outputs[name]) for name in names}
+
+
+def _as_json(value: Any) -> Any:
+    if isinstance(value, tuple):
+        return dict(zip(SPARSE_PARTS, map(as_lists, value), strict=True))
+    return list(map(_as_json, value)) if isinstance(value, list) else as_lists(value)

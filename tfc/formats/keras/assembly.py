@@ -17,6 +17,7 @@ from tfc.graph import building, nest
 from tfc.graph.operation import Output
 from tfc.graph.scopes import as_name
 from tfc.graphdef import limits, tensors
+from tfc.graphdef.structure import RAGGED, CompositeSpec, Form, Structure
 from tfc.handles import dtypes
 
 
@@ -57,8 +58,7 @@ def assemble(
         _check_all_used(build)
         if states := build.graph.variables:
             build.graph.group([state.initializer for state in states], name="reset_states")
-        ends = [*inputs.items(), *outputs.items()]
-        kinds = {key: build.forms[x].kind for key, x in ends if x in build.forms}
+        structure = Structure.of(_wholes(build, inputs), _wholes(build, outputs))
         inputs, outputs = _in_parts(build, inputs), _in_parts(build, outputs)
         renamed = _name_results(build)
         graph_def = build.graph.to_graph_def()
@@ -72,7 +72,7 @@ def assemble(
         source.outputs = {key: final(tensor) for key, tensor in outputs.items()}
         if not outputs:  # All were left out, but without any the inputs would lose their keys.
             source.outputs = dict(source.inputs)
-    source.composites = kinds
+    source.structures = {None: structure} if structure.inputs or structure.outputs else {}
     source.repairs = [*build.lambdas.values(), *_subclasses(build)]
     source.layers = {name: f"{node}:0" for name, node in build.named.items()}
     source.weights = {renamed.get(name, name): trains for name, (_, trains) in build.arrays.items()}
@@ -240,6 +240,18 @@ def _outputs(model: Layer, result: Any) -> dict[str, Output]:
             found[key] = model.graph.cast(y, dtypes.float16, name=f"{y.operation.name}/half")
         else:
             found[key] = y
+    return found
+
+
+def _wholes(build: Build, ends: Mapping[str, Output]) -> dict[str, Form]:
+    """Describe each ragged or sparse end, and give the key of any other."""
+    found: dict[str, Form] = {key: key for key in ends}
+    for key, x in ends.items():
+        if (form := build.forms.get(x)) is not None:
+            parts = tuple(_in_parts(build, {key: x}))
+            steps = x.shape and (*[None] * len(parts), *x.shape[1:])
+            shape = steps if form.kind == RAGGED else tuple(form.shape)
+            found[key] = CompositeSpec(key, x.dtype, shape, form.kind, parts)
     return found
 
 
