@@ -18,6 +18,7 @@ from tfc.models.model import (
     load_model,
     place_of,
     state_of,
+    with_checkpoint_used,
     writes_of,
 )
 from tfc.programs.front import program_of
@@ -104,6 +105,7 @@ def load_hosted(
     from tfc.serving.child import Hosted
 
     model = load_again(source, LoadArguments.checked(**keywords), files, state)
+    with_checkpoint_used(model)
     names = ("signature", "tags", "repairs", "optimizations", "stages")
     shown = {name: getattr(model, name) for name in names}
     facts = shown, place_of(model), fingerprint_of(model)
