@@ -33,7 +33,7 @@ class Union(NamedTuple):
 
 
 class Marked:
-    """A short vector, whose `position` in the file is set when it is laid out."""
+    """A number or a short vector, whose `position` in the file is set when it is laid out."""
 
     def __init__(self, values: Array) -> None:
         self.values, self.position = values, 0
@@ -45,7 +45,9 @@ def operator_code(kind: str, version: int = 1) -> Fields:
     return {"short_code": min(code, 127), "code": code, "version": version}
 
 
-def operator(kind: str, code_index: int, inputs: list[int], output: int, options: Fields) -> Fields:
+def operator(
+    kind: str, code_index: int | Marked, inputs: list[int], output: int, options: Fields
+) -> Fields:
     """Return the Operator of a builtin op."""
     fields: dict[str, Any] = {"code_index": code_index, "inputs": inputs, "outputs": [output]}
     if table := schema.BUILTINS[kind].options:
@@ -119,10 +121,11 @@ class Flatbuffer:
         body, children = bytearray(4), []
         for key, value in fields.items():
             slot, kind = declared[key]
-            packed = struct.pack("<" + kind, value) if len(kind) == 1 else bytes(4)
+            number = value.values.flat[0] if len(kind) == 1 and type(value) is Marked else value
+            packed = struct.pack("<" + kind, number) if len(kind) == 1 else bytes(4)
             body += bytes(-len(body) % len(packed))
             offsets[slot] = len(body)
-            if len(kind) > 1:
+            if len(kind) > 1 or number is not value:
                 children.append((len(body), kind, value))
             body += packed
         count = len(offsets) + 2
@@ -136,7 +139,9 @@ class Flatbuffer:
         return start
 
     def _child(self, field: int, kind: str, value: Any) -> None:
-        if isinstance(value, Table):
+        if len(kind) == 1:
+            value.position = field
+        elif isinstance(value, Table):
             self._into_tail.append((field, value.position))
         elif isinstance(value, Union):
             self._link(field, self._table(*value))
@@ -202,6 +207,13 @@ class Table:
             return items
         places = (start + 4 + 4 * index + step for index, step in enumerate(items.tolist()))
         return [Table(self._data, place, kind[1:]) for place in places]
+
+    def keep(self, name: str, tables: list[Table]) -> None:
+        """Cut a vector down to these of its tables, in a file that can be written to."""
+        at = self._field(name)
+        start = at + self._read("I", at)
+        steps = (table.position - (start + 4 + 4 * i) for i, table in enumerate(tables))
+        struct.pack_into(f"<{1 + len(tables)}I", self._data, start, len(tables), *steps)
 
     def __contains__(self, name: str) -> bool:
         return bool(self._field(name))

@@ -23,7 +23,7 @@ from tfc.lite import library, schema
 from tfc.lite.flatbuffer import ALIGNMENT, Array, Table
 from tfc.lite.library import created, ffi
 from tfc.lite.reading import Contents
-from tfc.lite.shapes import MOST_ELEMENTS, Shapes
+from tfc.lite.shapes import MOST_ELEMENTS, Formulas, Shapes, evaluate
 
 _CANCELLED = 100
 _SPARE = 128  # XNNPACK reads a little past the end of a tensor.
@@ -91,6 +91,7 @@ class Instance:
         self.shapes: Shapes | None = None
         for position, value in patches:
             struct.pack_into("<i", data, position, value)
+        self._kept = _without_empty_ops(data) if settings.is_empty and contents.formulas else None
         start, model = ffi.from_buffer(data), ffi.new("void **")
         if api.LiteRtCreateModelFromBuffer(opened.environment, start, len(data), model):
             raise ModelFormatError(f"{contents.name} is damaged: LiteRT cannot read it")
@@ -124,6 +125,7 @@ class Instance:
         self._run = api.LiteRtRunCompiledModel
         self._arguments = (self._compiled, 0, len(fed), fed, len(fetched), fetched)
         self._sources: list[Array] = []
+        self._written: list[Array] = []
         self._results: list[Array] | None = None
 
     def resize(self, shapes: Shapes, outputs: Shapes | None) -> None:
@@ -139,7 +141,8 @@ class Instance:
             self._make_room(self._output_shapes(allocate=True), _LEAST_ROOM)
         else:
             self._make_room(outputs, 0)
-            self._results = list(map(_Memory.view, self._outputs, outputs))
+            self._written = list(map(_Memory.view, self._outputs, outputs))
+            self._results = self._written[: self._contents.results]
         self.shapes = shapes
 
     def run(self, inputs: Sequence[Array]) -> list[Array]:
@@ -234,9 +237,33 @@ class Instance:
         failed = re.findall(r"Node number (\d+) ", text)
         index = failed[-1] if failed else None
         if (formulas := self._contents.formulas) is not None:
-            if words := dict(formulas["failures"]).get(int(index or -1)):
-                return InvalidArgumentError(words)
-            return InternalError(f"LiteRT failed, perhaps for lack of memory: {text}")
+            words = None if index is None else self._failure(formulas, int(index))
+            if words is None:
+                return InternalError(f"LiteRT failed, perhaps for lack of memory: {text}")
+            return InvalidArgumentError(words)
         name = self._operator_name(int(index)) if index else ""
         where = f" at {name!r}" if name else ""
         return InvalidArgumentError(f"{self._contents.name} failed{where}: {text or status}")
+
+    def _failure(self, formulas: Formulas, index: int) -> str | None:
+        """Say what it means that an op failed, in TensorFlow's words."""
+        for place, words, lookup in formulas["failures"]:
+            if place != index if self._kept is None else [place] != self._kept[index : index + 1]:
+                continue
+            if lookup is None:
+                return words
+            indices = [*self._sources, *self._written][lookup[0]]
+            limit = evaluate(formulas["terms"], self.shapes or ())[lookup[1]]
+            for at in np.argwhere((indices < 0) | (indices >= limit))[:1].tolist():
+                where = f"[{','.join(map(str, at))}]" if at else ""
+                return f"indices{where} = {indices[tuple(at)]} is not in [0, {limit}){words}"
+        return None
+
+
+def _without_empty_ops(data: memoryview) -> list[int]:
+    """Drop the ops that give nothing, as kernels refuse that or trap. Return the others' places."""
+    (graph,) = Table.root(data)["subgraphs"]
+    tensors, ops = graph["tensors"], graph["operators"]
+    kept = [i for i, op in enumerate(ops) if tensors[op["outputs"][0]]["shape"].all()]
+    graph.keep("operators", [ops[index] for index in kept])
+    return kept

@@ -72,11 +72,8 @@ class Interpreter:
     ) -> None:
         held = source if isinstance(source, Held) else Held.of(source)
         contents = self._contents = reading.contents(held.mapped(), name)
-        self.signature, self.inputs, self.outputs = (
-            contents.signature,
-            contents.inputs,
-            contents.outputs,
-        )
+        self.signature, self.inputs = contents.signature, contents.inputs
+        self.outputs = contents.outputs[: contents.results]
         self.is_stateful = contents.is_stateful
         self.threads = threads or usable_cores()
         weights = PackedWeights(held) if held.size >= LEAST_SHARED_BYTES else None
@@ -274,7 +271,7 @@ class Interpreter:
     ) -> list[Array]:
         plan = self._plan(given)
         if plan.outputs is not None and _gives_nothing(plan):
-            return [np.empty(s, x.dtype) for s, x in zip(plan.outputs, self.outputs, strict=True)]
+            return [np.empty(s, x.dtype) for s, x in zip(plan.outputs, self.outputs, strict=False)]
         deadline = math.inf if timeout is None else time.monotonic() + timeout
         if timeout is None or (plan.work is not None and plan.work < timeout * _SLOWEST_RATE):
             return self._run_here(inputs, given, plan, deadline)

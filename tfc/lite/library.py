@@ -60,7 +60,8 @@ def _open() -> Library:
             f"LiteRT is not installed. Run: pip install 'ai-edge-litert=={_RELEASE}*'"
         )
     try:
-        api = ffi.dlopen(found.path)
+        # It leaves a function to be called at exit, which is after cffi would have closed it.
+        api = ffi.dlopen(found.path, getattr(os, "RTLD_NODELETE", 0))
     except OSError as error:
         raise LibraryError(f"cannot open {found.path}: {error}") from None
     options = ffi.new("EnvironmentOption[]", [_ONLY_CPU, _ONLY_SILENCE])

@@ -69,6 +69,7 @@ class Contents(NamedTuple):
     outputs: list[Spec]
     formulas: Formulas | None  # If tfc has lowered it.
     rooms: list[int]  # Else where the file has the most elements that each output may have.
+    results: int  # The outputs beyond so many are only for messages.
     loops: bool
     is_stateful: bool
 
@@ -157,6 +158,7 @@ def contents(data: memoryview, name: str) -> Contents:
         [spec(key, tensors[index], name) for key, index in signature.outputs.items()],
         formulas,
         [] if formulas else notes[ROOMS].view(np.int32).tolist(),
+        results=formulas["results"] if formulas else len(signature.outputs),
         loops=schema.BUILTINS["WHILE"].code in codes,
         is_stateful=has_variables or any(schema.BUILTINS[op].code in codes for op in _STATEFUL),
     )

@@ -43,8 +43,10 @@ class Formulas(TypedDict):
     # Each of these is an int32's position in the file, and its value.
     declared: list[tuple[int, int]]
     constants: list[tuple[int, int]]
-    stretched: list[tuple[int, int]]  # The -1 of a reshape, which says nothing of an empty tensor.
-    failures: list[tuple[int, str]]  # An op that values can make fail, and what that means.
+    # An op that values can make fail, and its words. A lookup also has the place of its indices
+    # among the inputs and then the outputs, and their limit.
+    failures: list[tuple[int, str, tuple[int, int] | None]]
+    results: int  # The outputs beyond so many are such indices.
     work: int  # About the number of multiply-adds.
     example: list[list[int]] | None  # Shapes of inputs that meet the conditions.
 
@@ -111,5 +113,4 @@ def plan(formulas: Formulas, shapes: Shapes) -> Plan:
 def patches(formulas: Formulas, found: Plan) -> list[tuple[int, int]]:
     """Return the position and value of each int32 that makes the file one for these shapes."""
     slots = [*formulas["declared"], *formulas["constants"]]
-    slots += formulas["stretched"] if found.is_empty else []
     return [(position, found.values[term]) for position, term in slots]

@@ -59,9 +59,18 @@ def test_a_transformer_is_one_delegate_at_any_batch_and_length():
     staged = compare(inputs, y, feeds)
     outside = outside_the_delegate(staged.kernels_run(*tokens(2, 7)))[:-1]  # But for a last copy.
     assert outside == sorted(outside, reverse=True) and outside.count(False) > 30
+    assert len({x.settings.constants for x in staged.interpreters[0]._instances}) == 1
     assert staged(*tokens(0, 5))[0].shape == (0, 5, 32)
     with pytest.raises(tfc.InvalidArgumentError, match=r"an id is too large|not in \[0, 50\)"):
         staged(*feeds[-2])
+
+
+def test_a_reshape_between_sizes_that_are_usually_equal_takes_others_too():
+    g = tfc.Graph()
+    x, other = (g.placeholder(tfc.float32, [None, None, 2]) for _ in range(2))
+    y = g.tanh(g.reshape(x * 2.0, g.pack([size(g, other, 0), -1, 2])))
+    batches = [(2, 2), (3, 3), (2, 4), (3, 1), (1, 1), (1, 5)]
+    compare([x, other], y, [[weights(a, 6, 2), weights(b, 1, 2)] for a, b in batches])
 
 
 @pytest.mark.parametrize("image", [(16, 16), (15, 18), (None, None)])

@@ -293,4 +293,5 @@ def assertion(f: Fragment) -> list[Value]:
     index = f.reshape(f.cast(f.op("LOGICAL_NOT", f[0]), INT32), [1])
     f.op("GATHER", Value.of([0], INT32), index, shape=[1])
     f.ops[-1].failure = f"assertion failed: {f.attribute('_words')} at {f.node.name!r}"
+    f.ops[-1].is_assertion = True
     return []

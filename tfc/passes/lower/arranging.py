@@ -130,7 +130,7 @@ def gather(f: Fragment) -> Value:
     elif axis:  # The kernel only keeps within the whole tensor.
         _check_range(f, indices, limit)
     result = f.op("GATHER", x, indices, shape=f.shape, axis=axis, batch_dims=shared)
-    f.ops[-1].failure = "" if known is not None else _out_of_range(f, limit)
+    f.ops[-1].failure = "" if known is not None else f.where
     return result
 
 
@@ -150,14 +150,9 @@ def gather_nd(f: Fragment) -> Value:
     return f.op("GATHER", rows, flat, shape=f.shape)
 
 
-def _out_of_range(f: Fragment, limit: Dim) -> str:
-    bound = f"[0, {limit})" if isinstance(limit, int) else "range"
-    return f"an index is not in {bound} at {f.node.name!r} ({f.node.op})"
-
-
 def _check_range(f: Fragment, indices: Value, limit: Dim) -> None:
     f.op("GATHER", fill_with(f, Value.of(0, INT32), [limit]), indices, shape=indices.shape)
-    f.ops[-1].failure = _out_of_range(f, limit)
+    f.ops[-1].failure = f.where
 
 
 def one_hot(f: Fragment) -> Value:

@@ -9,13 +9,15 @@ from __future__ import annotations
 import json
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 
+from tfc.graphdef.walk import closure
 from tfc.lite import reading, schema, shapes
 from tfc.lite.flatbuffer import Fields, Flatbuffer, Marked, operator, operator_code
-from tfc.passes.lower import narrow, quantizing, rewrites, strides
+from tfc.passes.lower import heads, narrow, quantizing, rewrites, strides
 from tfc.passes.lower.formulas import Terms
 from tfc.passes.lower.fragments import INT32, Condition, Fragment, Op, Value
 from tfc.passes.lower.rewrites import Listing
@@ -52,6 +54,8 @@ def listing_of(
     """Return the fragments' ops, after all rewrites."""
     listing = Listing((op for fragment in fragments for op in fragment.ops), results)
     rewrites.simplify(listing)
+    if not quantize:  # XNNPACK is quick in 8 bits only on plain dense layers.
+        heads.without_reshapes(listing)
     strides.move_up(listing)
     narrow.widen(listing)
     rewrites.fuse_activations(listing)
@@ -84,10 +88,15 @@ class Assembly:
         self._axes = {dim: (x, axis) for x in inputs.values() for axis, dim in enumerate(x.shape)}
         self._computed: dict[Dim, Value] = {}
         self._ops: list[Op] = []
-        self._stretched: dict[Value, tuple[int, Dim]] = {}
-        for op in listing.ops:
+        self._shown: dict[Value, Value] = {}  # Copies of indices, for the message of a failure.
+        for op in _assertions_first(listing.ops):
             op = self._with_target(op) if op.kind == "RESHAPE" else op
-            self._ops.append(replace(op, inputs=list(map(self._resolved, op.inputs))))
+            op = replace(op, inputs=list(map(self._resolved, op.inputs)))
+            if for_calls and op.failure and not op.is_assertion:
+                indices = op.inputs[1]
+                if indices not in (*inputs.values(), *self._shown):
+                    self._shown[indices] = self._emit("CAST", [indices], indices)
+            self._ops.append(op)
         self._results = self._as_outputs(list(map(self._resolved, listing.results)))
         self.edges = self._terms.edges
 
@@ -107,21 +116,23 @@ class Assembly:
         self._terms.choose_example()
         buffers: list[dict[str, Any]] = [{}]
         shared: dict[object, int] = {}
-        names = {
-            x: key for key, x in (*self._inputs.items(), *zip(outputs, self._results, strict=True))
-        }
+        results = dict(zip(outputs, self._results, strict=True))
+        results |= {f"^indices {i}": x for i, x in enumerate(self._shown.values())}
+        ends = {"inputs": self._inputs, "outputs": results}
+        names = {x: key for side in ends.values() for key, x in side.items()}
         # XNNPACK packs these for one stride, and would take them for another too.
         apart = {op.inputs[1] for op in self._ops if op.kind == "TRANSPOSE_CONV"}
         tensors = [
             self._tensor(x, names.get(x, x.name), buffers, {} if x in apart else shared)
             for x in values
         ]
-        kinds = {kind: i for i, kind in enumerate(dict.fromkeys(op.kind for op in self._ops))}
-        ends = {"inputs": self._inputs, "outputs": dict(zip(outputs, self._results, strict=True))}
+        used = [op.kind for op in self._ops]
+        used += ["TRANSPOSE" for op in self._ops if "_same" in op.options]
+        kinds = {kind: i for i, kind in enumerate(dict.fromkeys(used))}
         graph = {
             "name": "main",
             "tensors": tensors,
-            "operators": [_operator(op, kinds[op.kind], index) for op in self._ops],
+            "operators": [_operator(op, self._code_index(op, kinds), index) for op in self._ops],
             **{side: [index[x] for x in found.values()] for side, found in ends.items()},
         }
         keyed = {
@@ -137,12 +148,31 @@ class Assembly:
             "buffers": buffers,
         }
         if self._for_calls:
-            results = [x.shape for x in self._results]
-            failures = [(i, op.failure) for i, op in enumerate(self._ops) if op.failure]
-            finish = self._terms.formulas(results, failures)
+            places = [*fed, *results.values()]
+            failures = [
+                (i, op.failure, self._lookup(op, places))
+                for i, op in enumerate(self._ops)
+                if op.failure
+            ]
+            finish = self._terms.formulas(
+                [x.shape for x in results.values()], len(outputs), failures
+            )
             model["metadata"] = [{"name": shapes.METADATA, "buffer": len(buffers)}]
             buffers.append({"data": lambda: np.frombuffer(json.dumps(finish()).encode(), np.uint8)})
         return Flatbuffer(model)
+
+    def _code_index(self, op: Op, kinds: Mapping[str, int]) -> int | Marked:
+        if (same := op.options.get("_same")) is None:
+            return kinds[op.kind]
+        chosen = same * kinds["TRANSPOSE"] + (1 - same) * kinds[op.kind]
+        return self._terms.marked("constants", [chosen])
+
+    def _lookup(self, op: Op, places: list[Value]) -> tuple[int, int] | None:
+        if op.is_assertion:
+            return None
+        table, indices = op.inputs
+        limit = self._terms.of(table.shape[op.options.get("axis", 0)])
+        return places.index(self._shown.get(indices, indices)), limit
 
     def _tensor(
         self, x: Value, name: str, buffers: list[dict[str, Any]], shared: dict[object, int]
@@ -156,14 +186,10 @@ class Assembly:
         }
         if any(isinstance(dim, Size) for dim in x.shape):
             fields["shape"] = terms.marked("declared", x.shape, least=1)
-            fields["shape_signature"] = [-1 if isinstance(dim, Size) else dim for dim in x.shape]
+            fields["shape_signature"] = _pattern(x.shape)
         data: Any = x.data
         if x.items is not None:
             data = terms.marked("constants", x.items.ravel().tolist())
-        elif x in self._stretched:
-            data = Marked(data)
-        if x in self._stretched:
-            terms.mark("stretched", data, *self._stretched[x])
         if data is not None:
             key = x if isinstance(data, Marked) else quantizing.identity(data)
             if key not in shared:
@@ -199,10 +225,16 @@ class Assembly:
                 if shape
                 else Op("SQUEEZE", [x], op.output)
             )
-        open_size, shape[unknown[-1]] = shape[unknown[-1]], -1
-        target = Value.of_sizes(shape, is_setting=True)
-        self._stretched[target] = unknown[-1], open_size
-        return replace(op, inputs=[x, target])
+        shape[unknown[-1]] = -1
+        if len(unknown) == 1 or _pattern(x.shape) != _pattern(op.output.shape):
+            return replace(op, inputs=[x, Value.of_sizes(shape, is_setting=True)])
+        # The sizes are most likely the same, as those of tokens and their mask are. For calls in
+        # which they are, the op is a transpose that moves nothing, and one model serves them all.
+        same = sizes.product(map(partial(sizes.combined, "=="), x.shape, op.output.shape))
+        target = [same * axis + (1 - same) * dim for axis, dim in enumerate(shape)]
+        return Op(
+            "RESHAPE", [x, Value.of_sizes(target, is_setting=True)], op.output, {"_same": same}
+        )
 
     def _resolved(self, x: Value) -> Value:
         """Return sizes as ops compute them from the inputs' shapes, unless a call sets them."""
@@ -259,6 +291,18 @@ class Assembly:
         return outputs
 
 
+def _assertions_first(ops: list[Op]) -> list[Op]:
+    """An assertion is there to explain what would otherwise fail without its words."""
+    sources = {op.output: op for op in ops}
+    assertions = (op for op in ops if op.is_assertion)
+    early = closure(assertions, lambda op: (sources[x] for x in op.inputs if x in sources))
+    return sorted(ops, key=lambda op: op not in early)
+
+
+def _pattern(shape: sizes.Dims) -> list[int]:
+    return [dim if isinstance(dim, int) else -1 for dim in shape]
+
+
 def _added_ones(before: sizes.Dims, after: sizes.Dims) -> list[int]:
     """Return the axes of size 1 that a reshape adds, if it does nothing else."""
     added: list[int] = []
@@ -269,7 +313,7 @@ def _added_ones(before: sizes.Dims, after: sizes.Dims) -> list[int]:
     return added if is_all else []
 
 
-def _operator(op: Op, code_index: int, index: Mapping[Value, int]) -> Fields:
+def _operator(op: Op, code_index: int | Marked, index: Mapping[Value, int]) -> Fields:
     inputs = [index[x] for x in op.inputs]
     if op.kind == "FULLY_CONNECTED" and len(inputs) == 2:
         inputs.append(-1)

@@ -58,4 +58,5 @@ def to_tflite(
     conditions = [one for fragment in fragments for one in fragment.conditions]
     ops_listed = assembly.listing_of(fragments, results, quantize)
     built = assembly.Assembly(support, ops_listed, fed, conditions, for_calls=False)
+    support.taken.clear()  # They refer back to it, and would keep the weights in memory.
     return built.flatbuffer(list(outputs), signature)

@@ -38,6 +38,7 @@ class Terms:
         self._marks: list[tuple[str, Marked, int, int]] = []
         self._example: list[list[int]] | None = None
         self._sample: list[list[int]] = []
+        self._values: list[int] = []  # Of the terms, for the sample.
         self._conditions: dict[int, str] = {}
         self._fixed: dict[Dim, int] = {}
         for comparison, a, b, words in conditions:
@@ -79,16 +80,14 @@ class Terms:
         )
         for index, dim in enumerate(dims):
             if isinstance(dim, Size):
-                self.mark(field, marked, index, dim)
+                self._marks.append((field, marked, index, terms[index]))
         return marked
 
-    _values: Sequence[int] = ()
-
-    def mark(self, field: str, marked: Marked, index: int, dim: Dim) -> None:
-        self._marks.append((field, marked, index, self.of(dim)))
-
     def formulas(
-        self, outputs: Sequence[Dims], failures: list[tuple[int, str]]
+        self,
+        outputs: Sequence[Dims],
+        results: int,
+        failures: list[tuple[int, str, tuple[int, int] | None]],
     ) -> Callable[[], shapes.Formulas]:
         """Return the function to call once the marks have their positions."""
         products = (self.of(sizes.product([*dims, factor])) for dims, factor in self._work.items())
@@ -108,8 +107,8 @@ class Terms:
             "conditions": list(self._conditions.items()),
             "declared": slots("declared"),
             "constants": slots("constants"),
-            "stretched": slots("stretched"),
             "failures": failures,
+            "results": results,
             "work": work,
             "example": self._example if is_whole else None,
         }

@@ -78,6 +78,7 @@ class Op:
     options: dict[str, Any] = field(default_factory=dict)
     depth: Dim = 0  # Multiply-adds for each element of the output.
     failure: str = ""  # What it means if the op fails. Such an op runs even if nothing reads it.
+    is_assertion: bool = False  # Else one that can fail is a lookup, and `failure` says where.
 
 
 class Condition(NamedTuple):
@@ -91,7 +92,7 @@ class Builder:
     """Gathers ops, and the conditions on sizes that they need. `where` is for messages."""
 
     def __init__(self, name: str, where: str = "") -> None:
-        self._name, self._where = name, where.replace("{", "{{").replace("}", "}}")
+        self._name, self.where = name, where
         self.ops: list[Op] = []
         self.conditions: list[Condition] = []
 
@@ -105,7 +106,8 @@ class Builder:
         if isinstance(first, int) and isinstance(second, int):
             self.need(OPERATIONS[comparison](first, second), words.format(first, second))
         elif first != second and not (comparison == "<=" and sizes.is_natural(second - first)):
-            self.conditions.append(Condition(comparison, first, second, words + self._where))
+            where = self.where.replace("{", "{{").replace("}", "}}")
+            self.conditions.append(Condition(comparison, first, second, words + where))
 
     def require_shape(self, given: Dims, wanted: Dims, comparison: str = "==") -> None:
         """With "fits", see that the first shape broadcasts to the second."""

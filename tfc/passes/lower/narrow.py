@@ -15,7 +15,7 @@ import numpy as np
 
 from tfc.lite.schema import SAME
 from tfc.passes.lower import arithmetic, products, strides
-from tfc.passes.lower.fragments import COPY, FLOAT, Builder, Op, Value
+from tfc.passes.lower.fragments import FLOAT, Builder, Op, Value
 from tfc.passes.lower.rewrites import LAYERS, Listing
 from tfc.passes.optimize import sizes
 from tfc.passes.optimize.sizes import Dim, Size
@@ -39,11 +39,8 @@ def widen(listing: Listing) -> None:
         if op.kind not in _RULES or op.output.dtype != FLOAT or is_merged:
             return None
         builder = Builder(op.output.name)
-        if (result := _RULES[op.kind](builder, op)) is None:
-            return None
-        for step in builder.ops:
-            listing.add(step)
-        return Op(COPY, [result], op.output)
+        result = _RULES[op.kind](builder, op)
+        return result and listing.extend(builder, result, op.output)
 
     listing.apply(rule)
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from tfc.handles.convert import Array
 from tfc.lite import schema
-from tfc.passes.lower.fragments import COPY, FLOAT, Op, Value
+from tfc.passes.lower.fragments import COPY, FLOAT, Builder, Op, Value
 from tfc.passes.optimize import sizes
 
 # Where each has its weights and its bias among its inputs, and its channels in its weights.
@@ -62,6 +62,12 @@ class Listing:
         self._done.append(op)
         return op.output
 
+    def extend(self, builder: Builder, result: Value, output: Value) -> Op:
+        """Add a builder's ops, and return the op that makes their result `output`."""
+        for op in builder.ops:
+            self.add(op)
+        return Op(COPY, [result], output)
+
     def source(self, value: Value, *kinds: str) -> Op | None:
         """Return the op that gives a value, if it is of one of these kinds."""
         op = self._sources.get(value)
@@ -81,15 +87,16 @@ class Listing:
 
 def simplify(listing: Listing) -> None:
     listing.apply(_repeats_as_resize, _parametric_relu)
-    listing.apply(_join_reshapes, _join_transposes, _keep_rows)
-    listing.apply(_join_reshapes, _into_weights, _scale_of_product, _transpose_of_product)
+    listing.apply(join_reshapes, join_transposes, _keep_rows)
+    listing.apply(join_reshapes, _into_weights)
+    listing.apply(join_reshapes, _scale_of_product, _transpose_of_product)
 
 
 def fuse_activations(listing: Listing) -> None:
     listing.apply(_fuse_activation)
 
 
-def _join_reshapes(listing: Listing, op: Op) -> Op | None:
+def join_reshapes(listing: Listing, op: Op) -> Op | None:
     return listing.reshaped(op.inputs[0], op.output) if op.kind == "RESHAPE" else None
 
 
@@ -104,7 +111,7 @@ def _transposed(x: Value, order: list[int], output: Value) -> Op:
     return Op("TRANSPOSE", [x, Value.of(order, np.dtype("int32"))], output)
 
 
-def _join_transposes(listing: Listing, op: Op) -> Op | None:
+def join_transposes(listing: Listing, op: Op) -> Op | None:
     if op.kind != "TRANSPOSE" or not (before := listing.private(op.inputs[0], "TRANSPOSE")):
         return None
     return _transposed(before.inputs[0], [_order(before)[axis] for axis in _order(op)], op.output)
