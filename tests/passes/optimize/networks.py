@@ -110,8 +110,11 @@ def compare(builder, outputs, *shapes, tolerance=2e-5, **options):
                 assert fast.inputs == plain.inputs and fast.outputs == plain.outputs
                 for key, found in fast.run(feeds).items():
                     wanted = expected[key]
-                    if not wanted.size and not compatible(wanted.shape, plain.outputs[key].shape):
-                        continue  # With oneDNN, TensorFlow gives an empty result its input's shape.
+                    fits = compatible(wanted.shape, plain.outputs[key].shape)
+                    # With oneDNN, TensorFlow gives an empty result the shape of an op's input.
+                    if not wanted.size and (not fits or wanted.shape in given.values()):
+                        assert not found.size
+                        continue
                     limit = tolerance * np.abs(wanted).max(initial=1)
                     assert (found.shape, found.dtype) == (wanted.shape, wanted.dtype)
                     np.testing.assert_allclose(found, wanted, rtol=0, atol=limit)

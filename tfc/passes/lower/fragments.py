@@ -131,12 +131,14 @@ class Builder:
             x for x in (inputs if shape is not None else inputs[::-1]) if isinstance(x, Value)
         )
         values = [x if isinstance(x, Value) else Value.of(x, like.dtype) for x in inputs]
+        self.need(all(x.shape != (0,) for x in values), "it reads an empty constant")
         if kind in BROADCASTING:
             shape = ()
             for value in values:
                 shape = sizes.broadcast(shape, value.shape)
             for value in values:
-                self.require_shape(value.shape, shape, "fits")
+                if value.shape and value.shape != shape:
+                    self.require_shape(value.shape, shape, "fits")
             self.need(len(shape) <= BROADCASTING[kind], f"LiteRT's {kind} takes fewer axes")
         shape = like.shape if shape is None else tuple(shape)
         self.need(len(shape) <= MOST_AXES, f"it needs more than {MOST_AXES} axes")

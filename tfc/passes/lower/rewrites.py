@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Callable, Iterable
 from dataclasses import replace
 
@@ -30,7 +30,7 @@ class Listing:
     def __init__(self, ops: Iterable[Op], results: list[Value]) -> None:
         self.ops, self.results = list(ops), results
         self._sources: dict[Value, Op] = {}
-        self._reads = Counter[Value]()
+        self._reads = defaultdict[Value, int](int)
         self._done: list[Op] = []
         self.apply(lambda listing, op: None)
 
@@ -39,7 +39,8 @@ class Listing:
         self._sources, self._done = {}, []
         same: dict[Value, Value] = {}
         for op in self.ops:
-            op = replace(op, inputs=[same.get(x, x) for x in op.inputs])
+            if not same.keys().isdisjoint(op.inputs):
+                op = replace(op, inputs=[same.get(x, x) for x in op.inputs])
             for rule in rules:
                 op = rule(self, op) or op
             if op.kind == COPY:
@@ -48,10 +49,11 @@ class Listing:
             else:
                 self.add(op)
         self.results = [same.get(x, x) for x in self.results]
-        self._reads, kept = Counter(self.results), []
+        self._reads, kept = defaultdict(int, dict.fromkeys(self.results, 1)), []
         for op in reversed(self._done):
             if self._reads[op.output] or op.failure:
-                self._reads.update(op.inputs)
+                for x in op.inputs:
+                    self._reads[x] += 1
                 kept.append(op)
         self.ops = kept[::-1]
 

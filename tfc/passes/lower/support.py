@@ -84,10 +84,13 @@ class Support:
     def value(self, edge: str) -> Value:
         """Return the tensor that LiteRT's ops read for an edge. Raises `Unsupported`."""
         if edge not in self._values:
-            value, (_, items) = self.tensor(edge), self.facts[edge]
-            if edge in self.network.arrays:
-                value = Value.of(self.network.arrays[edge])
-            elif items is not None:
+            array = self.network.arrays.get(edge)
+            # An empty list of axes or sizes is fine, since no op of LiteRT's will read it.
+            is_list = array is not None and array.shape == (0,) and array.dtype.kind == "i"
+            value = Value.of(array) if is_list else self.tensor(edge)
+            if array is not None:
+                value = Value.of(array)
+            elif (items := self.facts[edge].items) is not None:
                 value = Value.of_sizes(items, value.dtype)
             self._values[edge] = value
         return self._values[edge]

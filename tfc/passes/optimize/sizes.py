@@ -208,6 +208,9 @@ def quotient(dims: Iterable[Dim], others: Iterable[Dim]) -> Dim:
 def broadcast(first: Dims, second: Dims) -> Dims:
     """Return the shape that two shapes broadcast to, if they do."""
 
+    if first == second or not (first and second):
+        return first or second
+
     def one(a: Dim, b: Dim) -> Dim:
         if a == b or b == 1:
             return a
