@@ -104,16 +104,19 @@ def main():
     if not CORPUS.is_dir():
         print(f"\nSkipped the real models: there is no corpus at {CORPUS}.")
         return
-    rows, ratios = [], []
+    rows, ratios, gains = [], [], {}
     for name in corpus_names(expect=("runs",), kind=("graphdef", "graphdef_text")):
         seconds = measure(name)
         ratios.append(seconds["tfc"] / seconds["tensorflow"])
+        gains[name] = seconds["tfc"] / seconds["unoptimised"]
         times = [duration(seconds.get(side)) for side in SIDES]
         rows.append([name, *times[:3], f"{ratios[-1]:.2f}", *times[3:]])
     header = ["model", "tfc", "`optimize=False`", "`Session.run`", "tfc / `Session.run`"]
     print_table("Real frozen graphs", [*header, "OpenVINO", "OpenCV dnn"], rows)
     mean = statistics.geometric_mean(ratios)
     print(f"\nThe geometric mean of the ratios is {mean:.2f}; the worst is {max(ratios):.2f}.")
+    least = max(gains, key=gains.get)
+    print(f"Against `optimize=False`, the worst is {gains[least]:.2f} ({least}).")
 
 
 if __name__ == "__main__":

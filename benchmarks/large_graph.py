@@ -36,10 +36,34 @@ def write_chain(path, layers, width):
     return path
 
 
-def load_seconds(path):
+def write_elementwise(path, count):
+    with tfc.Graph() as graph:
+        value = graph.placeholder(tfc.float32, (None, 16), name="x")
+        for _ in range(count // 3):
+            value = graph.tanh(value * 1.01 + 0.5)
+        path.write_bytes(graph.to_bytes())
+    return path
+
+
+def load_seconds(path, **options):
     start = time.perf_counter()
-    tfc.load(path).close()
+    tfc.load(path, **options).close()
     return time.perf_counter() - start
+
+
+def cost_of_optimizing(folder):
+    paths = {
+        "a chain of 3,000 elementwise ops": write_elementwise(Path(folder, "chain.pb"), 3000),
+        "30,000 nodes": write_chain(Path(folder, "long.pb"), 10000, 2),
+    }
+    rows = []
+    for label, path in paths.items():
+        turns = [[load_seconds(path, optimize=flag) for flag in (True, False)] for _ in range(3)]
+        full, plain = np.min(turns, axis=0)
+        rows.append([label, duration(full), duration(plain), f"{full / plain:.1f}"])
+    print_table(
+        "What optimising adds to a load", ["", "default", "`optimize=False`", "ratio"], rows
+    )
 
 
 def main():
@@ -76,6 +100,7 @@ def main():
             small, big = (min(load_seconds(path) for _ in range(2)) for path in paths)
             rows.append([label, duration(small), duration(big), f"{big / small:.1f}"])
         print_table("Growth of `tfc.load`", ["", "small", "large", "factor"], rows)
+        cost_of_optimizing(folder)
 
 
 if __name__ == "__main__":

@@ -1,5 +1,6 @@
 """Writing full-size networks with seeded weights. Its arguments are a folder and names."""
 
+import importlib.util
 import sys
 from pathlib import Path
 
@@ -33,7 +34,10 @@ def build(name):
 
 
 def write(folder, name):
-    """Write NAME.pb, the SavedModel NAME, and NAME.npz with an input and Keras's result."""
+    """Write NAME.pb, the SavedModel NAME, and NAME.npz with an input and Keras's result.
+
+    For the peers, TensorFlow's converter writes NAME.tflite, and tf2onnx, if it is there, NAME.onnx.
+    """
     import tensorflow as tf
     from tensorflow.python.framework.convert_to_constants import convert_variables_to_constants_v2
 
@@ -46,6 +50,13 @@ def write(folder, name):
     (folder / f"{name}.pb").write_bytes(frozen.SerializeToString())
     x = np.random.default_rng(0).random((1, *shape), "f")
     np.savez(folder / f"{name}.npz", x=x, y=function(x))
+    converter = tf.lite.TFLiteConverter.from_saved_model(str(folder / name))
+    (folder / f"{name}.tflite").write_bytes(converter.convert())
+    if importlib.util.find_spec("tf2onnx"):
+        import tf2onnx
+
+        ends = {"input_names": ["x:0"], "output_names": ["Identity:0"]}
+        tf2onnx.convert.from_graph_def(frozen, **ends, output_path=str(folder / f"{name}.onnx"))
 
 
 if __name__ == "__main__":

@@ -1,7 +1,8 @@
 """Writing MiniLM from the model hub into the folder that is the argument.
 
-That is the SavedModel MiniLM, MiniLM.onnx as Xenova exported it, and MiniLM.npz with the tokens of
-a sentence and Python TensorFlow's result. It needs `transformers<5` and tf-keras.
+That is the SavedModel MiniLM, MiniLM.tflite from TensorFlow's converter, MiniLM.onnx as Xenova
+exported it, and MiniLM.npz with the tokens of a sentence and Python TensorFlow's result. It needs
+`transformers<5` and tf-keras.
 """
 
 import os
@@ -42,6 +43,8 @@ def write(folder):
     holder = tf.Module()
     holder.weights = list(model.weights)
     tf.saved_model.save(holder, str(folder / "MiniLM"), signatures=serve)
+    converter = tf.lite.TFLiteConverter.from_saved_model(str(folder / "MiniLM"))
+    (folder / "MiniLM.tflite").write_bytes(converter.convert())
     shutil.copyfile(hf_hub_download(ONNX_SOURCE, "onnx/model.onnx"), folder / "MiniLM.onnx")
     sentence = "A fast wrong number is the worst of all results"
     found = transformers.AutoTokenizer.from_pretrained(SOURCE)([sentence])

@@ -9,6 +9,7 @@ from __future__ import annotations
 import io
 import struct
 from collections.abc import Callable, Iterator, Mapping
+from functools import cache
 from typing import IO, Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -66,6 +67,7 @@ class Flatbuffer:
     def __init__(self, model: Fields, tail: memoryview | None = None) -> None:
         self._head = bytearray(4) + schema.IDENTIFIER
         self._later: list[tuple[int, Array | Callable[[], Array]]] = []
+        self._indexes: dict[bytes, int] = {}
         self._into_tail: list[tuple[int, int]] = []
         arrays = (one.get("data") for one in model["buffers"] if isinstance(one, Mapping))
         total = sum(x.nbytes + ALIGNMENT for x in arrays if isinstance(x, np.ndarray))
@@ -113,35 +115,30 @@ class Flatbuffer:
         return len(self._head) - len(data)
 
     def _table(self, name: str, fields: Fields) -> int:
-        declared, data = schema.TABLES[name], fields.get("data")
-        is_outside = self._is_huge and isinstance(data, np.ndarray)
-        if is_outside:
+        data = fields.get("data")
+        if is_outside := self._is_huge and isinstance(data, np.ndarray):
             fields = {"offset": 0, "size": 0}
-        offsets = [0] * (1 + max((declared[key].slot for key in fields), default=-1))
-        body, children = bytearray(4), []
-        for key, value in fields.items():
-            slot, kind = declared[key]
-            number = value.values.flat[0] if len(kind) == 1 and type(value) is Marked else value
-            packed = struct.pack("<" + kind, number) if len(kind) == 1 else bytes(4)
-            body += bytes(-len(body) % len(packed))
-            offsets[slot] = len(body)
-            if len(kind) > 1 or number is not value:
-                children.append((len(body), kind, value))
-            body += packed
-        count = len(offsets) + 2
-        index = self._put(struct.pack(f"<{count}H", 2 * count, len(body), *offsets), 2)
-        start = self._put(bytes(body), 8)
-        struct.pack_into("<i", self._head, start, start - index)
+        layout = _layout(name, tuple(fields))
+        if (index := self._indexes.get(layout.vtable)) is None:
+            index = self._indexes[layout.vtable] = self._put(layout.vtable, 2)
+        start = len(self._head) + -len(self._head) % 8
+        numbers, children = [start - index], []
+        for (offset, kind), value in zip(layout.fields, fields.values(), strict=True):
+            if len(kind) > 1:
+                children.append((start + offset, kind, value))
+                value = 0
+            elif type(value) is Marked:
+                value.position, value = start + offset, value.values.flat[0]
+            numbers.append(value)
+        self._put(layout.body.pack(*numbers), 8)
         if is_outside and data is not None:
-            self._later.append((start + offsets[1], data))
-        for offset, kind, value in children:
-            self._child(start + offset, kind, value)
+            self._later.append((start + layout.fields[0][0], data))
+        for child in children:
+            self._child(*child)
         return start
 
     def _child(self, field: int, kind: str, value: Any) -> None:
-        if len(kind) == 1:
-            value.position = field
-        elif isinstance(value, Table):
+        if isinstance(value, Table):
             self._into_tail.append((field, value.position))
         elif isinstance(value, Union):
             self._link(field, self._table(*value))
@@ -164,6 +161,27 @@ class Flatbuffer:
             self._link(field, start)
             if isinstance(value, Marked):
                 value.position = start + 4
+
+
+class _Layout(NamedTuple):
+    vtable: bytes  # Where each field is. Tables with the same fields share one.
+    body: struct.Struct
+    fields: list[tuple[int, str]]  # The offset and kind of each.
+
+
+@cache
+def _layout(name: str, keys: tuple[str, ...]) -> _Layout:
+    declared = [schema.TABLES[name][key] for key in keys]
+    offsets = [0] * (1 + max((field.slot for field in declared), default=-1))
+    letters = "<i"
+    for slot, kind in declared:
+        letter = kind if len(kind) == 1 else "I"
+        letters += "x" * (-struct.calcsize(letters) % struct.calcsize("<" + letter))
+        offsets[slot] = struct.calcsize(letters)
+        letters += letter
+    body, count = struct.Struct(letters), len(offsets) + 2
+    index = struct.pack(f"<{count}H", 2 * count, body.size, *offsets)
+    return _Layout(index, body, [(offsets[slot], kind) for slot, kind in declared])
 
 
 def _blocks(array: Array) -> Iterator[Array]:

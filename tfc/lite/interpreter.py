@@ -55,7 +55,7 @@ class _Watch:
 
 
 class Interpreter:
-    """Runs the first signature of a flatbuffer that tfc wrote. `foreign.open_tflite` opens others.
+    """Runs the first signature of a flatbuffer that tfc wrote. `foreign.for_calls` adapts others.
 
     Each call in flight has a compiled model of its own, and all map one file of packed weights:
     `packed`, if `store_packed` wrote it for this model and machine, or else a new one. `threads`

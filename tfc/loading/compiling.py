@@ -25,8 +25,10 @@ from tfc.programs.stages import LITERT, TENSORFLOW, Stage, Stages
 from tfc.runtime import gpu
 
 if TYPE_CHECKING:
+    from tfc.passes.optimize.network import Network
     from tfc.passes.optimize.pipeline import Optimizer
 
+_MOST_SMALL_OPS = 2**13
 _LARGE_BYTES = 2**21  # From here on, the weights leave the heap.
 
 
@@ -221,7 +223,7 @@ def _lowered(
         key: spec._replace(shape=merged_shape(network.static_shape(name), spec.shape))
         for (key, spec), name in zip(ends.outputs.items(), results, strict=True)
     }
-    if cause := _why_not_litert(nodes, lowers):
+    if cause := _why_not_litert(nodes, lowers) or _why_not_worth_it(network):
         count = len(network.nodes) - len(network.arrays) - len(arguments) - len(results)
         steps = [Step(Stage(TENSORFLOW, count, cause), arguments, results, [])]
     else:
@@ -261,6 +263,14 @@ def _why_not_litert(nodes: Iterable[Node], lowers: bool) -> str | None:
         if (device := parse_device(name)).type not in (None, "CPU") or device.number:
             return f"it has ops on {name}"
     return None
+
+
+def _why_not_worth_it(network: Network) -> str | None:
+    """Lowering takes some 0.3 ms an op, which only weights make up for in a graph so long."""
+    count = len(network.nodes) - len(network.arrays)
+    if count < _MOST_SMALL_OPS or sum(x.nbytes for x in network.arrays.values()) > count * 256:
+        return None
+    return f"lowering {count:,} small ops would take longer than all the rest of the load"
 
 
 def _lowering_sentences(steps: list[Step]) -> list[str]:

@@ -82,6 +82,25 @@ def test_an_activation_of_several_ops_is_one_kernel(spelling):
     assert len(staged.kernels_run(SWEEP)) <= 10 and staged.engines == ["litert"]
 
 
+@pytest.mark.parametrize("seed", range(12))
+def test_fake_quantisation_is_the_same_to_the_bit(seed):
+    g, rng = tfc.Graph(), np.random.default_rng(seed)
+    x = g.placeholder(tfc.float32, [None, 3])
+    low = rng.uniform(-6, 1, 3).astype("f")
+    high = low + rng.uniform(0.1, 9, 3).astype("f")
+    attrs = {"num_bits": int(rng.choice([4, 8, 16])), "narrow_range": bool(seed % 2)}
+    outputs = [
+        g.fake_quant_with_min_max_args(x, min=low[0], max=high[0], **attrs),
+        g.fake_quant_with_min_max_vars(x, low[0], high[0], **attrs),
+        g.fake_quant_with_min_max_vars_per_channel(x, low, high, **attrs),
+    ]
+    values = np.concatenate([ODD.repeat(3), rng.uniform(-7, 11, 300_000)], dtype="f").reshape(-1, 3)
+    staged = Staged(g, [x], outputs)
+    assert staged.engines == ["litert"]
+    for pair in zip(staged(values), evaluate(outputs, {x: values}), strict=True):
+        np.testing.assert_array_equal(*pair)
+
+
 BINARY = (
     "add add_v2 sub mul real_div div div_no_nan squared_difference maximum minimum pow equal"
     " not_equal less less_equal greater greater_equal"

@@ -73,6 +73,17 @@ def test_a_reshape_between_sizes_that_are_usually_equal_takes_others_too():
     compare([x, other], y, [[weights(a, 6, 2), weights(b, 1, 2)] for a, b in batches])
 
 
+def test_1d_convolutions_need_one_compiled_model_for_all_sizes():
+    g = tfc.Graph()
+    x = y = g.placeholder(tfc.float32, [None, None, 12])
+    for _ in range(3):
+        y = y + g.relu(g.squeeze(conv(g, g.expand_dims(y, 1), 12, 3), squeeze_dims=[1]))
+    feeds = [[weights(*shape, 12)] for shape in [(1, 5), (3, 5), (2, 1), (2, 9)]]
+    staged = compare([x], g.tanh(y), feeds)
+    assert not any(outside_the_delegate(staged.kernels_run(*feeds[0])))
+    assert len(staged.interpreters[0]._instances) == 1
+
+
 @pytest.mark.parametrize("image", [(16, 16), (15, 18), (None, None)])
 @pytest.mark.parametrize(("span", "padding"), [(3, "SAME"), (2, "SAME"), (3, "VALID")])
 def test_a_stride_moves_up_through_a_residual_block(image, span, padding):

@@ -150,6 +150,27 @@ def clip(f: Fragment) -> Value:
     return _extreme(f, _extreme(f, f[0], f[2], -1), f[1], 1)
 
 
+def fake_quantization(f: Fragment) -> Value:
+    """Every step is TensorFlow's own in float32, since the floor would show other rounding."""
+    x, op = f[0], f.node.op
+    if op.endswith("Args"):
+        low, high = (np.array(f.attribute(name), FLOAT) for name in ("min", "max"))
+    else:
+        low, high = f.constant(1, "range"), f.constant(2, "range")
+    f.need(low.shape == high.shape and (low < high).all(), "its range is empty")
+    f.require_shape(low.shape, x.shape[-1:] if op.endswith("PerChannel") else ())
+    first, last = np.array([f.attribute("narrow_range"), 2 ** f.attribute("num_bits") - 1], FLOAT)
+    step, per_unit = (high - low) / (last - first), (last - first) / (high - low)
+    # The range is moved so that zero is one of its steps.
+    zero = np.floor(np.clip(first - low / step, first, last).astype(float) + 0.5).astype(FLOAT)
+    low, high = (first - zero) * step, (last - zero) * step
+    inside = _extreme(f, _extreme(f, x, Value.of(high), -1), Value.of(low), 1)
+    scaling = ("DIV", Value.of(step)) if op.endswith("Vars") else ("MUL", Value.of(per_unit))
+    steps = f.op(scaling[0], f.op("SUB", inside, Value.of(low)), scaling[1])
+    centred = f.op("SUB", steps, Value.of(np.floor(-low * per_unit + FLOAT.type(0.5))))
+    return f.op("MUL", f.op("FLOOR", f.op("ADD", centred, 0.5)), Value.of(step))
+
+
 def power(f: Fragment) -> Value:
     x, exponent = f[0], f[1].number
     if exponent in (2, 3) and len(f[1].shape) <= len(x.shape):

@@ -17,9 +17,18 @@ import numpy as np
 from tfc.graphdef.walk import closure
 from tfc.lite import reading, schema, shapes
 from tfc.lite.flatbuffer import Fields, Flatbuffer, Marked, operator, operator_code
-from tfc.passes.lower import heads, narrow, quantizing, rewrites, strides
+from tfc.passes.lower import narrow, quantizing, reshapes, rewrites, strides
 from tfc.passes.lower.formulas import Terms
-from tfc.passes.lower.fragments import INT32, Condition, Fragment, Op, Value
+from tfc.passes.lower.fragments import (
+    FLOAT,
+    INT32,
+    Condition,
+    Fragment,
+    Op,
+    Value,
+    added_ones,
+    pattern,
+)
 from tfc.passes.lower.rewrites import Listing
 from tfc.passes.lower.support import Support
 from tfc.passes.optimize import sizes
@@ -55,7 +64,8 @@ def listing_of(
     listing = Listing((op for fragment in fragments for op in fragment.ops), results)
     rewrites.simplify(listing)
     if not quantize:  # XNNPACK is quick in 8 bits only on plain dense layers.
-        heads.without_reshapes(listing)
+        reshapes.around_heads(listing)
+    reshapes.of_single_axes(listing)
     strides.move_up(listing)
     narrow.widen(listing)
     rewrites.fuse_activations(listing)
@@ -186,7 +196,7 @@ class Assembly:
         }
         if any(isinstance(dim, Size) for dim in x.shape):
             fields["shape"] = terms.marked("declared", x.shape, least=1)
-            fields["shape_signature"] = _pattern(x.shape)
+            fields["shape_signature"] = pattern(x.shape)
         data: Any = x.data
         if x.items is not None:
             data = terms.marked("constants", x.items.ravel().tolist())
@@ -212,12 +222,12 @@ class Assembly:
         """XNNPACK works out one size of a reshape. It gets the last, as a length changes most."""
         (x,), shape = op.inputs, list(op.output.shape)
         unknown = [axis for axis, dim in enumerate(shape) if isinstance(dim, Size)]
-        if len(unknown) > 1 and (added := _added_ones(x.shape, op.output.shape)):
+        if len(unknown) > 1 and (added := added_ones(x.shape, op.output.shape)):
             for count, axis in enumerate(added[:-1], 1):
                 grown = tuple(n for i, n in enumerate(shape) if i not in added[count:])
                 x = self._emit("EXPAND_DIMS", [x, Value.of([axis], INT32)], replace(x, shape=grown))
             return Op("EXPAND_DIMS", [x, Value.of([added[-1]], INT32)], op.output)
-        if len(unknown) > 1 and not self._for_calls:
+        if len(unknown) > 1 and not (self._for_calls and x.dtype == FLOAT):
             return replace(op, inputs=[x, Value.of_sizes(shape)])
         if not unknown:
             return (
@@ -226,7 +236,7 @@ class Assembly:
                 else Op("SQUEEZE", [x], op.output)
             )
         shape[unknown[-1]] = -1
-        if len(unknown) == 1 or _pattern(x.shape) != _pattern(op.output.shape):
+        if len(unknown) == 1 or pattern(x.shape) != pattern(op.output.shape):
             return replace(op, inputs=[x, Value.of_sizes(shape, is_setting=True)])
         # The sizes are most likely the same, as those of tokens and their mask are. For calls in
         # which they are, the op is a transpose that moves nothing, and one model serves them all.
@@ -297,20 +307,6 @@ def _assertions_first(ops: list[Op]) -> list[Op]:
     assertions = (op for op in ops if op.is_assertion)
     early = closure(assertions, lambda op: (sources[x] for x in op.inputs if x in sources))
     return sorted(ops, key=lambda op: op not in early)
-
-
-def _pattern(shape: sizes.Dims) -> list[int]:
-    return [dim if isinstance(dim, int) else -1 for dim in shape]
-
-
-def _added_ones(before: sizes.Dims, after: sizes.Dims) -> list[int]:
-    """Return the axes of size 1 that a reshape adds, if it does nothing else."""
-    added: list[int] = []
-    for axis, dim in enumerate(after):
-        if before[axis - len(added) :][:1] != (dim,):
-            added.append(axis)
-    is_all = len(after) - len(added) == len(before) and all(after[axis] == 1 for axis in added)
-    return added if is_all else []
 
 
 def _operator(op: Op, code_index: int | Marked, index: Mapping[Value, int]) -> Fields:

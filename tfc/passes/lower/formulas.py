@@ -69,15 +69,14 @@ class Terms:
                 self._example = self._sample = given
                 break
 
-    def marked(self, field: str, dims: Sequence[Dim], least: int | None = None) -> Marked:
+    def marked(self, field: str, dims: Sequence[Dim], least: int = -shapes.MOST_ELEMENTS) -> Marked:
         """Return a vector of sizes, which a call's shapes will set."""
         terms = list(map(self.of, dims))
         self._sample += [self._sized(edge, 1) for edge in self.edges[len(self._sample) :]]
         if len(self._values) < len(self._terms):
             self._values = shapes.evaluate(list(self._terms), self._sample)
-        marked = Marked(
-            np.array([self._values[term] for term in terms], np.int32).clip(least, 2**31 - 1)
-        )
+        values = [min(max(self._values[term], least), shapes.MOST_ELEMENTS) for term in terms]
+        marked = Marked(np.array(values, np.int32))
         for index, dim in enumerate(dims):
             if isinstance(dim, Size):
                 self._marks.append((field, marked, index, terms[index]))

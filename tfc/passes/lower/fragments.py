@@ -88,6 +88,21 @@ class Condition(NamedTuple):
     words: str  # With places for the two.
 
 
+def pattern(shape: Dims) -> list[int]:
+    """Return a shape with -1 for each unknown size."""
+    return [dim if isinstance(dim, int) else -1 for dim in shape]
+
+
+def added_ones(before: Dims, after: Dims) -> list[int]:
+    """Return the axes of size 1 that a reshape adds, if it does nothing else."""
+    added: list[int] = []
+    for axis, dim in enumerate(after):
+        if before[axis - len(added) :][:1] != (dim,):
+            added.append(axis)
+    is_all = len(after) - len(added) == len(before) and all(after[axis] == 1 for axis in added)
+    return added if is_all else []
+
+
 class Builder:
     """Gathers ops, and the conditions on sizes that they need. `where` is for messages."""
 
@@ -170,6 +185,7 @@ class Builder:
         starts, steps, shape = zip(*spans, strict=True)
         ends, mask = [], 0
         for axis, ((start, step, length), dim) in enumerate(zip(spans, x.shape, strict=True)):
+            assert isinstance(step, int)
             end = start + step * length
             # From the back, an end may be the same for every size. One of -1 must be given so.
             is_from_back = step < 0 or (not isinstance(end, int) and isinstance(end - dim, int))

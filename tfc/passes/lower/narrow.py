@@ -40,7 +40,7 @@ def widen(listing: Listing) -> None:
             return None
         builder = Builder(op.output.name)
         result = _RULES[op.kind](builder, op)
-        return result and listing.extend(builder, result, op.output)
+        return None if result is None else listing.extend(builder, result, op.output)
 
     listing.apply(rule)
 
@@ -60,7 +60,7 @@ def _tiled_constant(f: Builder, op: Op) -> Value | None:
     """A constant for each channel becomes one for a whole row of pixels."""
     shape = op.output.shape
     row = [dim for dim in shape[-2:] if isinstance(dim, int)]
-    if not _is_narrow(shape, _WIDE) or len(row) < 2 or math.prod(row) > _MOST_TILED:
+    if len(row) < 2 or math.prod(row) > _MOST_TILED or not _is_narrow(shape, _WIDE):
         return None
     for index, constant in enumerate(op.inputs):
         data, other = constant.data, op.inputs[1 - index]

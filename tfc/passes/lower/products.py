@@ -126,7 +126,7 @@ def _padded(f: Fragment, x: Value, spans: Sequence[int], filler: float = 0) -> t
     return f.pad(x, amounts, Value.of(filler, FLOAT)), VALID
 
 
-def _window(strides: Sequence[int], dilations: Sequence[int] = ()) -> dict[str, Any]:
+def window_options(strides: Sequence[int], dilations: Sequence[int] = ()) -> dict[str, Any]:
     names = ("stride_h", "stride_w", "dilation_h", "dilation_w")
     return dict(zip(names, (*strides, *dilations), strict=False))
 
@@ -142,7 +142,7 @@ def convolution(f: Fragment) -> Value:
     height, width, depth, count = weights.shape
     spans = [(n - 1) * d + 1 for n, d in zip((height, width), dilations, strict=True)]
     x, padding = _padded(f, x, spans)
-    options = {"shape": f.shape, "padding": padding, **_window(strides, dilations)}
+    options = {"shape": f.shape, "padding": padding, **window_options(strides, dilations)}
     if f.node.op == "Conv2D":
         channels = x.shape[-1]
         groups = max(1, channels // depth) if isinstance(channels, int) else 1
@@ -176,7 +176,7 @@ def convolution_3d(f: Fragment) -> Value:
     images = sizes.product(f.shape[:2])
     flat = weights.transpose(4, 1, 2, 0, 3).reshape(count, height, width, -1)
     inputs = f.reshape(joined, [images, *joined.shape[2:]]), Value.of(flat), _bias(count)
-    options = {"padding": SAME if is_same else VALID, **_window(strides[1:], [1, 1])}
+    options = {"padding": SAME if is_same else VALID, **window_options(strides[1:], [1, 1])}
     result = f.op("CONV_2D", *inputs, shape=[images, *f.shape[2:]], depth=flat[0].size, **options)
     return f.reshape(result, f.shape)
 
@@ -198,7 +198,7 @@ def transposed_convolution(f: Fragment) -> Value:
     f.require(f.shape[-1], "==", count, _DEPTH)
     target = Value.of_sizes(f.shape, is_setting=True)
     inputs = target, Value.of(weights.transpose(2, 0, 1, 3)), x, _bias(count)
-    options = {"padding": SAME if is_same else VALID, **_window(strides)}
+    options = {"padding": SAME if is_same else VALID, **window_options(strides)}
     work = max(1, height * width // math.prod(strides)) * depth
     return f.op("TRANSPOSE_CONV", *inputs, shape=f.shape, dtype=FLOAT, depth=work, **options)
 
@@ -210,7 +210,12 @@ def _pool(
         return x
     if window == [1, 1]:
         return subsampled(f, x, strides)
-    options = {"padding": padding, "height": window[0], "width": window[1], **_window(strides)}
+    options = {
+        "padding": padding,
+        "height": window[0],
+        "width": window[1],
+        **window_options(strides),
+    }
     if "Max" in f.node.op:
         return f.op("MAX_POOL_2D", x, shape=shape, depth=math.prod(window), **options)
     # XNNPACK's average is minus infinity where it should be NaN.
@@ -227,7 +232,7 @@ def _pool(
             ),
         )
     weights = np.full((1, *window, x.shape[-1]), 1 / math.prod(window), FLOAT)
-    options = {"padding": padding, "multiplier": 1, **_window(strides, [1, 1])}
+    options = {"padding": padding, "multiplier": 1, **window_options(strides, [1, 1])}
     inputs = x, Value.of(weights), _bias(x.shape[-1])
     means = f.op("DEPTHWISE_CONV_2D", *inputs, shape=shape, depth=math.prod(window), **options)
     factors = math.prod(window) / counts

@@ -10,7 +10,16 @@ import numpy as np
 
 from tfc.handles.convert import Array
 from tfc.lite import schema
-from tfc.passes.lower.fragments import COPY, FLOAT, Builder, Op, Value
+from tfc.passes.lower.fragments import (
+    BROADCASTING,
+    COPY,
+    FLOAT,
+    UNARY,
+    Builder,
+    Op,
+    Value,
+    added_ones,
+)
 from tfc.passes.optimize import sizes
 
 # Where each has its weights and its bias among its inputs, and its channels in its weights.
@@ -32,10 +41,15 @@ class Listing:
         self._sources: dict[Value, Op] = {}
         self._reads = defaultdict[Value, int](int)
         self._done: list[Op] = []
-        self.apply(lambda listing, op: None)
+        self.apply()
 
-    def apply(self, *rules: Callable[[Listing, Op], Op | None]) -> None:
-        """Offer each op to each rule once. Copies go, and so does what nothing needs."""
+    def apply(self, *rules: Callable[[Listing, Op], Op | None], if_any: Iterable[str] = ()) -> None:
+        """Offer each op to each rule once. Copies go, and so does what nothing needs.
+
+        With `if_any`, nothing is done unless there is an op of one of those kinds.
+        """
+        if if_any and {op.kind for op in self.ops}.isdisjoint(if_any):
+            return
         self._sources, self._done = {}, []
         same: dict[Value, Value] = {}
         for op in self.ops:
@@ -64,6 +78,11 @@ class Listing:
         self._done.append(op)
         return op.output
 
+    def note_read(self, *values: Value) -> None:
+        """Count readers that a rule adds, so that no later rule takes these values for private."""
+        for x in values:
+            self._reads[x] += 1
+
     def extend(self, builder: Builder, result: Value, output: Value) -> Op:
         """Add a builder's ops, and return the op that makes their result `output`."""
         for op in builder.ops:
@@ -82,20 +101,41 @@ class Listing:
     def reshaped(self, x: Value, output: Value) -> Op:
         """Return the op that makes `output` of the same elements."""
         if before := self.source(x, "RESHAPE"):
-            x = before.inputs[0]
-        self._reads[x] += bool(before)
+            self.note_read(x := before.inputs[0])
         return Op(COPY if x.shape == output.shape else "RESHAPE", [x], output)
 
 
 def simplify(listing: Listing) -> None:
-    listing.apply(_repeats_as_resize, _parametric_relu)
-    listing.apply(join_reshapes, join_transposes, _keep_rows)
-    listing.apply(join_reshapes, _into_weights)
-    listing.apply(join_reshapes, _scale_of_product, _transpose_of_product)
+    listing.apply(_repeats_as_resize, _parametric_relu, if_any=("TILE", "NEG", "MINIMUM"))
+    listing.apply(join_reshapes, join_transposes, _keep_rows, if_any=_MOVING)
+    listing.apply(join_reshapes, _into_weights, _past_squeeze, if_any=LAYERS)
+    listing.apply(join_reshapes, _scale_of_product, _transpose_of_product, if_any=["BATCH_MATMUL"])
 
 
 def fuse_activations(listing: Listing) -> None:
-    listing.apply(_fuse_activation)
+    listing.apply(_fuse_activation, if_any=schema.ACTIVATIONS)
+
+
+def _past_squeeze(listing: Listing, op: Op) -> Op | None:
+    """Between two 1D convolutions the axis of size 1 stays, and the reshapes cancel."""
+    if op.kind not in UNARY and op.kind not in BROADCASTING:
+        return None
+    inputs, shapes = [], set()
+    for x in op.inputs:
+        reshape = listing.source(x, "RESHAPE")
+        if reshape and x.shape == op.output.shape:
+            inputs.append(reshape.inputs[0])
+            shapes.add(inputs[-1].shape)
+        elif x.data is not None and set(x.shape[:-1]) <= {1} and len(x.shape) <= 4:
+            inputs.append(x)
+        else:
+            return None
+    shape = shapes.pop() if len(shapes) == 1 else ()
+    if len(shape) != 4 or added_ones(op.output.shape, shape) not in ([1], [2]):
+        return None
+    wide = listing.add(replace(op, inputs=inputs, output=replace(op.output, shape=shape)))
+    listing.note_read(*inputs)
+    return Op("RESHAPE", [wide], op.output)
 
 
 def join_reshapes(listing: Listing, op: Op) -> Op | None:

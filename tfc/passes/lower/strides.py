@@ -21,7 +21,7 @@ _CONVOLUTIONS = ("CONV_2D", "DEPTHWISE_CONV_2D")
 
 def move_up(listing: Listing) -> None:
     """Change a listing whose activations are not fused yet."""
-    wanted = _wanted(listing)
+    wanted = _wanted(listing) if any(op.kind in _CONVOLUTIONS for op in listing.ops) else {}
     if not wanted:
         return
     small: dict[Value, Value] = {}

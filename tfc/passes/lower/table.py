@@ -77,6 +77,7 @@ ROWS = [
     Row({"Log"}, _FLOAT, unary(arithmetic.log)),
     Row({"Log1p"}, _FLOAT, unary(arithmetic.log1p)),
     Row({"Reciprocal", "Inv"}, _FLOAT, lambda f: f.op("DIV", 1, f[0])),
+    Row(Kind("FakeQuantWithMinMax(Args|Vars(PerChannel)?)"), _FLOAT, arithmetic.fake_quantization),
     Row({"Pow"}, _FLOAT, arithmetic.power),
     Row({"DivNoNan"}, _FLOAT, arithmetic.divide_or_zero),
     Row({"FloorDiv"}, ("int32",), arithmetic.by_positive("FLOOR_DIV")),
