@@ -29,7 +29,7 @@ generate: $(VENV)/.lint $(BUILT)
 	for tool in tools/generate_*.py; do $(BIN)/python $$tool || exit 1; done
 	$(BIN)/python -m tools.public_api > tests/public_api.txt
 
-bench: $(VENV)/.test $(BUILT)
+bench: $(VENV)/.bench $(BUILT)
 	$(BIN)/python -m benchmarks $(ARGS)
 
 # The newest wheel with both kinds of CPU kernels, the oldest supported wheel, the lowest version of
@@ -47,7 +47,7 @@ $(VENV)/.base: pyproject.toml
 	$(BIN)/python -m pip install --quiet --editable .
 	touch $@
 
-$(VENV)/.test $(VENV)/.lint: $(VENV)/.%: $(VENV)/.base
+$(VENV)/.test $(VENV)/.bench $(VENV)/.lint: $(VENV)/.%: $(VENV)/.base
 	$(BIN)/python -m pip install --quiet --editable '.[$*]'
 	touch $@
 

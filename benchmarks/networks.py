@@ -36,7 +36,7 @@ def build(name):
 def write(folder, name):
     """Write NAME.pb, the SavedModel NAME, and NAME.npz with an input and Keras's result.
 
-    For the peers, TensorFlow's converter writes NAME.tflite, and tf2onnx, if it is there, NAME.onnx.
+    For the peers, TensorFlow's converter writes NAME.tflite, and tf2onnx NAME.onnx if it is there.
     """
     import tensorflow as tf
     from tensorflow.python.framework.convert_to_constants import convert_variables_to_constants_v2
@@ -53,10 +53,25 @@ def write(folder, name):
     converter = tf.lite.TFLiteConverter.from_saved_model(str(folder / name))
     (folder / f"{name}.tflite").write_bytes(converter.convert())
     if importlib.util.find_spec("tf2onnx"):
-        import tf2onnx
+        write_onnx(frozen, folder / f"{name}.onnx")
 
-        ends = {"input_names": ["x:0"], "output_names": ["Identity:0"]}
-        tf2onnx.convert.from_graph_def(frozen, **ends, output_path=str(folder / f"{name}.onnx"))
+
+def write_onnx(graph_def, path):
+    import tensorflow as tf
+    import tf2onnx
+
+    # tf2onnx has no rule for the Erfc in Keras's GELU.
+    for node in [node for node in graph_def.node if node.op == "Erfc"]:
+        erf = graph_def.node.add(
+            name=f"{node.name}/erf", op="Erf", input=node.input, attr=node.attr
+        )
+        one = graph_def.node.add(
+            name=f"{node.name}/one", op="Const", attr={"dtype": node.attr["T"]}
+        )
+        one.attr["value"].tensor.CopyFrom(tf.make_tensor_proto(1.0))
+        node.op, node.input[:] = "Sub", [one.name, erf.name]
+    ends = {"input_names": ["x:0"], "output_names": ["Identity:0"]}
+    tf2onnx.convert.from_graph_def(graph_def, **ends, output_path=str(path))
 
 
 if __name__ == "__main__":
