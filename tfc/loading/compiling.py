@@ -21,7 +21,7 @@ from tfc.loading.arguments import LoadArguments
 from tfc.loading.own_graph import OwnGraph
 from tfc.programs import engines
 from tfc.programs.session import Signature
-from tfc.programs.stages import LITERT, TENSORFLOW, Stage, Stages
+from tfc.programs.stages import KERNEL, LITERT, TENSORFLOW, Stage, Stages
 from tfc.runtime import gpu
 
 if TYPE_CHECKING:
@@ -39,7 +39,7 @@ class Step(NamedTuple):
     inputs: list[str]
     outputs: list[str]
     targets: list[str]
-    flatbuffer: Any = None
+    code: Any = None  # A flatbuffer for LiteRT, or the calls of our kernels.
 
 
 class Ends(NamedTuple):
@@ -115,12 +115,16 @@ def compile_part(
         raise
     steps = [] if isinstance(compiled, str) else compiled.steps
     if arguments.quantize and not any(step.stage.engine == LITERT for step in steps):
-        cause = compiled if isinstance(compiled, str) else steps[0].stage.cause
+        cause = compiled if isinstance(compiled, str) else _first_cause(steps)
         raise UnimplementedError(
             f"quantize= is for what LiteRT runs, which is no part of {own.source.label}, since "
             f"{cause}. Load it without."
         )
     return compiled
+
+
+def _first_cause(steps: list[Step]) -> str:
+    return next((x.stage.cause for x in steps if x.stage.cause), "tfc's own kernels run all of it")
 
 
 def simplified(
@@ -234,7 +238,13 @@ def _lowered(
             why = x.cause and f"of {x.cause.node!r} ({x.cause.op}): {x.cause.reason}"
             count = sum(node.name not in results for node in x.nodes)
             steps.append(
-                Step(Stage(x.engine, count, why), x.inputs, x.outputs, x.targets, x.flatbuffer)
+                Step(
+                    Stage(x.engine, count, why),
+                    x.inputs,
+                    x.outputs,
+                    x.targets,
+                    x.calls or x.flatbuffer,
+                )
             )
     graph_def, weights = None, dict[str, Array]()
     if any(step.stage.engine == TENSORFLOW for step in steps):
@@ -249,7 +259,8 @@ def _lowered(
         initializers=list(network.effects),
         holds_state=holds_state,
         changes_state=any(op in kinds.CHANGES_STATE for op in ops),
-        may_wait=any(op in kinds.LOOPS or op in kinds.MAY_BLOCK for op in ops),
+        may_wait=graph_def is not None
+        and any(op in kinds.LOOPS or op in kinds.MAY_BLOCK for op in ops),
         sentences=optimizer.changes.sentences() + _lowering_sentences(steps),
     )
 
@@ -274,9 +285,11 @@ def _why_not_worth_it(network: Network) -> str | None:
 
 
 def _lowering_sentences(steps: list[Step]) -> list[str]:
-    counts = [step.stage.ops for step in steps if step.stage.engine == LITERT]
-    total = sum(step.stage.ops for step in steps)
-    return [f"Gave {sum(counts)} of {total} ops to LiteRT."] if counts else []
+    total, sentences = sum(step.stage.ops for step in steps), []
+    for engine, name in ((LITERT, "LiteRT"), (KERNEL, "tfc's own kernels")):
+        if counts := [step.stage.ops for step in steps if step.stage.engine == engine]:
+            sentences.append(f"Gave {sum(counts)} of {total} ops to {name}.")
+    return sentences
 
 
 def start(own: OwnGraph, compiled: Compiled | str, stored_at: str | None = None) -> Optimized:
@@ -302,7 +315,7 @@ def start(own: OwnGraph, compiled: Compiled | str, stored_at: str | None = None)
             )
         except Error as error:  # Folding may show an error in a branch that is never taken.
             return Optimized.none(f"it could not be optimised ({error})")
-    for index, (stage, inputs, results, targets, flatbuffer) in enumerate(compiled.steps):
+    for index, (stage, inputs, results, targets, code) in enumerate(compiled.steps):
         if session is not None and stage.engine == TENSORFLOW:
             made.append(session.engine(inputs, results, targets, labels))
             for (key, spec), name in zip(ends.outputs.items(), compiled.results, strict=True):
@@ -310,11 +323,13 @@ def start(own: OwnGraph, compiled: Compiled | str, stored_at: str | None = None)
                     outputs[key] = spec._replace(
                         shape=merged_shape(session.shape(name), spec.shape)
                     )
+        elif stage.engine == KERNEL:
+            from tfc.programs.kernels import on_kernels
+
+            made.append(on_kernels(code, inputs, results, own.source.label, options))
         else:
             packed = stored_at and f"{stored_at}.{index}.packed"
-            made.append(
-                engines.on_litert(flatbuffer, inputs, results, own.source.label, options, packed)
-            )
+            made.append(engines.on_litert(code, inputs, results, own.source.label, options, packed))
     traits = Traits(own.source.label, ends.fed, compiled.changes_state, compiled.may_wait)
     fed = {key: ends.inputs[key] for key in ends.fed}
     program = Stages(fed, outputs, traits, (compiled.arguments, compiled.results), made)

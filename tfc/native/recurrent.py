@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Literal, NamedTuple, TypeAlias
 
 import numpy as np
@@ -23,6 +23,7 @@ Masked: TypeAlias = Literal["state", "zero", "previous"]
 
 _GROUP = 24  # Sequences that share one reading of the weights.
 _DRIVEN_ROWS = 48
+_SUMS_AT_ONCE = 2**29  # About 20 ms, after which a deadline or Ctrl-C gets its turn.
 _SUMS_A_BYTE = 2  # Multiply-adds in the time that moving a byte takes.
 
 
@@ -115,8 +116,8 @@ def run(
     A step that is False in `mask`, [batch, steps], keeps the state. As in Keras, outputs are in the
     order in which the steps were taken. Raises `InvalidArgumentError`.
     """
-    ways = [_Way(cell, reads=-1 if go_backwards else 1, writes=1)]
-    return _run(ways, x, mask, state, return_sequences, masked, threads)
+    ways = [Way(cell, reads=-1 if go_backwards else 1, writes=1)]
+    return run_ways(ways, x, mask, state, return_sequences, masked, threads)
 
 
 def run_both_ways(
@@ -134,11 +135,11 @@ def run_both_ways(
 
     A state has the forward cell's parts, and then the other's. Otherwise it is as `run`.
     """
-    ways = [_Way(forward, reads=1, writes=1), _Way(backward, reads=-1, writes=-1)]
-    return _run(ways, x, mask, state, return_sequences, masked, threads)
+    ways = [Way(forward, reads=1, writes=1), Way(backward, reads=-1, writes=-1)]
+    return run_ways(ways, x, mask, state, return_sequences, masked, threads)
 
 
-class _Way(NamedTuple):
+class Way(NamedTuple):
     """A cell, and the direction along the steps in which it reads and writes."""
 
     cell: Cell
@@ -146,23 +147,32 @@ class _Way(NamedTuple):
     writes: int
 
 
-def _run(
-    ways: list[_Way],
+def run_ways(
+    ways: Sequence[Way],
     x: Array,
     mask: Array | None,
     state: Sequence[Array],
     return_sequences: bool,
     masked: Masked,
     threads: int | None,
+    pause: Callable[[], object] = lambda: None,
 ) -> Result:
+    """Run one cell, or two side by side. A long run calls `pause` now and then, which may raise."""
     cells = [way.cell for way in ways]
+    require(len(ways) in (1, 2), "a layer has one cell or two")
     _check(cells, x, mask, state, masked)
     if x.strides[2] != x.itemsize or not x.flags.aligned:
         x = x.copy()
     batch, steps, features = x.shape
+    sums = batch * sum(cell.columns * (features + cell.units) for cell in cells)  # Of a step.
+    threads = library.thread_count(threads, steps * sums // _SUMS_A_BYTE)
+    at_once = max(1, _SUMS_AT_ONCE // max(1, sums))
+    # A job forgets which sequences have had a step that counts, so their zeros are put in last.
+    zeroes_later = steps > at_once and masked == "previous" and mask is not None
     # Where only the last output is wanted, each step writes over the one before.
     y = np.empty((batch, steps if return_sequences else 1, sum(c.units for c in cells)), np.float32)
-    directions: list[Fields] = []
+    fixed: list[Fields] = []
+    sequences: list[dict[str, Array]] = []
     last: list[Array] = []
     for (cell, reads, writes), left in zip(ways, (0, cells[0].units), strict=False):
         parts = np.zeros((cell.parts, batch, cell.padded), np.float32)
@@ -172,36 +182,46 @@ def _run(
         own = y[:, ::writes, left : left + cell.units]
         if not steps:
             own[...] = parts[0, :, None, : cell.units] if masked == "state" else 0
-        directions.append(
+        sequences.append({"x": x[:, ::reads], "y": own})
+        if mask is not None:
+            sequences[-1]["mask"] = mask[:, ::reads]
+        fixed.append(
             {
                 **cell.fields,
-                "masked": constant(f"MASKED_{masked.upper()}"),
-                **_sequences("x", x[:, ::reads]),
-                **({} if mask is None else _sequences("mask", mask[:, ::reads])),
-                **_sequences("y", own),
+                "masked": constant("MASKED_STATE" if zeroes_later else f"MASKED_{masked.upper()}"),
                 **dict(zip(("output", "memory"), parts, strict=False)),
             }
         )
-    sums = batch * steps * sum(cell.columns * (features + cell.units) for cell in cells)
-    threads = library.thread_count(threads, sums // _SUMS_A_BYTE)
-    if batch and steps:
-        groups = library.rounded_up(pieces(batch, _GROUP), pieces(threads, len(ways)))
-        group, row = pieces(batch, groups), 4 * max(cell.columns for cell in cells)
-        chunk = min(steps, _DRIVEN_ROWS // group)
-        job = {
-            "directions": directions,
-            "count": len(ways),
-            "batch": batch,
-            "steps": steps,
-            "features": features,
-            "group": group,
-            "chunk": chunk,
-            "driven": Scratch(chunk * group * row),
-            "gates": Scratch(group * row),
-            "seen": Scratch(group),
-        }
-        library.Job("Recur", job, threads).run()
+    for first in range(0, steps if batch else 0, at_once):
+        if first:
+            pause()
+        directions = [a | _members(b, first) for a, b in zip(fixed, sequences, strict=True)]
+        _take_steps(directions, batch, min(at_once, steps - first), features, threads)
+    for arrays in sequences if zeroes_later else ():
+        seen = np.logical_or.accumulate(arrays["mask"], 1)
+        arrays["y"][~(seen if return_sequences else seen[:, -1:])] = 0
     return Result(y if return_sequences else y[:, 0], [np.ascontiguousarray(part) for part in last])
+
+
+def _take_steps(
+    directions: list[Fields], batch: int, steps: int, features: int, threads: int
+) -> None:
+    groups = library.rounded_up(pieces(batch, _GROUP), pieces(threads, len(directions)))
+    group, row = pieces(batch, groups), 4 * max(fields["columns"] for fields in directions)
+    chunk = min(steps, _DRIVEN_ROWS // group)
+    job = {
+        "directions": directions,
+        "count": len(directions),
+        "batch": batch,
+        "steps": steps,
+        "features": features,
+        "group": group,
+        "chunk": chunk,
+        "driven": Scratch(chunk * group * row),
+        "gates": Scratch(group * row),
+        "seen": Scratch(group),
+    }
+    library.Job("Recur", job, threads).run()
 
 
 def _check(
@@ -220,7 +240,12 @@ def _check(
     require(masked in ("state", "zero", "previous"), "masked is 'state', 'zero' or 'previous'")
 
 
-def _sequences(name: str, array: Array) -> Fields:
-    """The members for an array of [batch, steps, ...]. A single step stands for all of them."""
-    row, step = (stride // array.itemsize for stride in array.strides[:2])
-    return {name: array, f"{name}_row": row, f"{name}_step": step if array.shape[1] > 1 else 0}
+def _members(arrays: dict[str, Array], first: int) -> Fields:
+    """For arrays of [batch, steps, ...], from a step on. A single step stands for all of them."""
+    members: Fields = {}
+    for name, array in arrays.items():
+        (row, step, *_), size, is_single = array.strides, array.itemsize, array.shape[1] == 1
+        members[name] = array[:, first:] if first and not is_single else array
+        members[f"{name}_row"] = row // size
+        members[f"{name}_step"] = 0 if is_single else step // size
+    return members

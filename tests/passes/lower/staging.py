@@ -9,6 +9,7 @@ from tfc.lite import library
 from tfc.lite.interpreter import Interpreter
 from tfc.passes.lower import stages
 from tfc.passes.optimize.pipeline import Endpoint, Optimizer
+from tfc.programs.kernels import on_kernels
 
 needs_litert = pytest.mark.skipif(not library.installation(), reason="needs ai-edge-litert")
 
@@ -29,11 +30,9 @@ def network_of(graph, inputs, outputs, simplify=True):
 
 
 class Staged:
-    """Runs a graph's stages one after another. `kernels` runs a third engine's."""
+    """Runs a graph's stages one after another."""
 
-    def __init__(
-        self, graph, inputs, outputs, simplify=True, quantize=None, kernels=None, threads=None
-    ):
+    def __init__(self, graph, inputs, outputs, simplify=True, quantize=None, threads=None):
         optimizer = optimizer_of(graph, inputs, outputs, simplify)
         network, shell = optimizer.network, optimizer.shell
         self.fed, self.fetched = list(network.arguments), list(network.results)
@@ -46,7 +45,6 @@ class Staged:
         }
         for interpreter in self.interpreters.values():
             interpreter.prepare()
-        self.kernels = kernels
         if "tensorflow" in self.engines:
             self.rest = tfc.Graph()
             self.rest.import_graph_def(optimizer.as_stock_graph(feed_weights=False)[0])
@@ -63,7 +61,7 @@ class Staged:
                 targets = [self.rest.operation(name) for name in stage.targets]
                 found, _ = self.session.run([list(map(tensor_name, stage.outputs)), targets], fed)
             else:
-                found = self.kernels(stage, given)
+                found = on_kernels(stage.calls, [], [], "it", tfc.SessionOptions()).run(given, None)
             values.update(zip(stage.outputs, found, strict=True))
         return [np.asarray(values[edge]) for edge in self.fetched]
 

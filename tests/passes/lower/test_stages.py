@@ -9,7 +9,6 @@ from tests.passes.lower.test_ops import ON_IMAGES, size, weights
 from tests.passes.lower.test_rewrites import conv
 from tests.passes.optimize.networks import ACTIVATIONS
 from tests.support import CORPUS, Case
-from tfc.passes.lower import table
 from tfc.passes.lower.support import Support
 
 pytestmark = needs_litert
@@ -103,18 +102,24 @@ def test_the_rank_that_a_layer_needs_is_taken_for_an_input_without_one():
     assert compare([x], y, feeds).engines == ["litert"]
 
 
-def test_a_row_adds_an_engine(monkeypatch):
-    row = table.Row({"Sin"}, ("float32",), lambda f: [], engine="kernel")
-    monkeypatch.setattr(table, "ROWS", [row, *table.ROWS])
-    monkeypatch.setattr(table, "row_of", table.row_of.__wrapped__)
+@pytest.mark.parametrize(
+    ("radius", "bias", "alpha", "beta"), [(2, 2, 1e-4, 0.75), (0, 1, 1, 0.5), (40, 0.1, 0.3, 1.3)]
+)
+def test_lrn_is_a_stage_of_our_kernels(radius, bias, alpha, beta):
     g = tfc.Graph()
     x = image(g)
-    y = heavy(g, g.sin(heavy(g, x)))
-    staged = Staged(g, [x], [y], kernels=lambda stage, given: [np.sin(given[0])])
+    y = g.lrn(heavy(g, x), depth_radius=radius, bias=bias, alpha=alpha, beta=beta)
+    staged = compare([x], heavy(g, y), [[IMAGE], [IMAGE[:0]]])
     assert staged.engines == ["litert", "kernel", "litert"]
-    assert [node.op for node in staged.stages[1].nodes] == ["Sin"]
-    with tfc.Session(g) as session:
-        np.testing.assert_allclose(staged(IMAGE)[0], session.run(y, {x: IMAGE}), atol=1e-5)
+
+
+def test_lrn_checks_its_input_and_gives_each_result_its_own_memory():
+    g = tfc.Graph()
+    x = g.placeholder(tfc.float32)
+    y = g.lrn(x)
+    staged = compare([x], [y, y], [[IMAGE], [IMAGE[0]]])
+    assert staged.engines == ["kernel"]
+    assert not np.shares_memory(*staged(IMAGE))
 
 
 @pytest.mark.parametrize(

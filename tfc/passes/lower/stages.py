@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
 from tfc.capi import protos
@@ -11,12 +11,12 @@ from tfc.graphdef import kinds, messages
 from tfc.graphdef.messages import Node, data_inputs
 from tfc.graphdef.names import node_name
 from tfc.graphdef.walk import closure
-from tfc.handles.convert import Array
 from tfc.lite.flatbuffer import Flatbuffer
 from tfc.lite.shapes import OPERATIONS
-from tfc.passes.lower import assembly, formulas, quantizing
+from tfc.native.calls import Calls, Layer
+from tfc.passes.lower import assembly, formulas, kernels, quantizing, recurrent
 from tfc.passes.lower.support import Support
-from tfc.passes.lower.table import LITERT, TENSORFLOW
+from tfc.passes.lower.table import KERNEL, LITERT, TENSORFLOW
 from tfc.passes.optimize import sizes
 from tfc.passes.optimize.network import Network
 from tfc.passes.optimize.sizes import Dim
@@ -44,7 +44,7 @@ class Stage(NamedTuple):
     nodes: list[Node]  # In running order, without constants.
     cause: Cut | None  # What kept it from LiteRT.
     flatbuffer: Flatbuffer | None = None  # For LiteRT.
-    constants: dict[str, Array] | None = None  # That the nodes read, for a third engine.
+    calls: Calls | None = None  # For our own kernels.
 
 
 def lower(network: Network, shell: protos.Message, *, quantize: str | None = None) -> list[Stage]:
@@ -55,9 +55,14 @@ def lower(network: Network, shell: protos.Message, *, quantize: str | None = Non
     has the versions and functions.
     """
     quantizing.check(quantize)
+    fusion = recurrent.Fusion(network, shell)
     cutting = Cutting(Support(network, shell))
     cutting.settle()
-    stages = [cutting.stage(index, quantize) for index in range(len(cutting.parts))]
+    if any(engine != KERNEL and fusion.layers.keys() & names for engine, names in cutting.parts):
+        fusion.undo()  # One has to share a run with ops of libtensorflow's, which cannot run it.
+        cutting = Cutting(Support(network, shell))
+        cutting.settle()
+    stages = [cutting.stage(index, quantize, fusion.layers) for index in range(len(cutting.parts))]
     cutting.support.taken.clear()  # They refer back to it, and would keep the weights in memory.
     return _leave_rest(cutting.support, stages)
 
@@ -99,7 +104,7 @@ class Cutting:
             self._give_back(name for names in small for name in names)
             self._schedule()
 
-    def stage(self, index: int, quantize: str | None) -> Stage:
+    def stage(self, index: int, quantize: str | None, layers: Mapping[str, Layer]) -> Stage:
         (engine, names), support = self.parts[index], self.support
         nodes, outputs = [support.nodes[name] for name in names], self._outputs(index)
         if engine == LITERT:
@@ -115,13 +120,14 @@ class Cutting:
             for x in read
             if self._where.get(node_name(x), index) < index or x in self._network.arguments
         ]
-        arrays = self._network.arrays
-        constants = None if engine == TENSORFLOW else {x: arrays[x] for x in read if x in arrays}
+        if engine == KERNEL:
+            calls = kernels.calls_of(support, layers, nodes, inputs, outputs)
+            return Stage(engine, inputs, outputs, [], nodes, None, None, calls)
         waited = {node_name(edge) for node in nodes for edge in node.input}
         ends = set(map(node_name, outputs))
         targets = [name for name in names if name not in waited and name not in ends]
         causes = self.cuts(names) or [Cut(nodes[0].name, nodes[0].op, "LiteRT does not take it")]
-        return Stage(engine, inputs, outputs, targets, nodes, causes[0], None, constants)
+        return Stage(engine, inputs, outputs, targets, nodes, causes[0])
 
     def cuts(self, names: Iterable[str]) -> list[Cut]:
         """Return those of the nodes that no engine takes."""
@@ -275,25 +281,13 @@ def _leave_rest(support: Support, stages: list[Stage]) -> list[Stage]:
     network, renamed = support.network, {}
     rest = [stage for stage in stages if stage.engine == TENSORFLOW]
     others = [stage for stage in stages if stage.engine != TENSORFLOW]
-    stages = [
-        x._replace(nodes=[protos.NodeDef.FromString(n.SerializeToString()) for n in x.nodes])
-        if x.constants is not None
-        else x
-        for x in stages
-    ]
     for stage in rest:
         names = {node.name for node in stage.nodes}
         for node in stage.nodes:  # An earlier stage has run by then, and must not run again.
             kept = (x for x in node.input if x[0] != "^" or x[1:] in names)
             node.input[:] = list(kept)
     for edge in (edge for stage in others for edge in stage.outputs):
-        shape = support.facts[edge].shape
-        declared = {
-            "dtype": support.types[edge],
-            "shape": None
-            if shape is None
-            else tuple(n if isinstance(n, int) else None for n in shape),
-        }
+        declared = {"dtype": support.types[edge], "shape": support.known_shape(edge)}
         if edge in network.nodes:
             network.nodes[edge] = protos.NodeDef(name=edge, op="Placeholder")
             messages.set_attributes(network.nodes[edge], declared)

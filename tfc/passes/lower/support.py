@@ -51,6 +51,13 @@ class Taken(NamedTuple):
         return list(dict.fromkeys(map(node_name, self.edges)))
 
 
+def output_types(node: Node) -> list[DType]:
+    """Return the types of a node's outputs, also if it is one that stands for several ops."""
+    if node.op == table.RECURRENT:
+        return [attribute(node, "T")] * len(attribute(node, "widths"))
+    return [attribute(node, "T")] if node.op == LAYER_NORM else messages.output_types(node)
+
+
 class Support:
     """`shell` has the network's versions and functions."""
 
@@ -109,6 +116,11 @@ class Support:
         found = self._values[f"^{edge}"] = Value(dtype.numpy, shape, edge, edge=edge)
         return found
 
+    def known_shape(self, edge: str) -> Shape:
+        """Return a shape with None for each size that is no number."""
+        shape = self.facts[edge].shape
+        return None if shape is None else tuple(n if isinstance(n, int) else None for n in shape)
+
     def leaves(self, dims: Iterable[Dim]) -> set[Size]:
         found: set[Size] = set()
         for dim in dims:
@@ -120,7 +132,7 @@ class Support:
 
     def _visit(self, node: Node) -> None:
         name, network = node.name, self.network
-        types = [attribute(node, "T")] if node.op == LAYER_NORM else messages.output_types(node)
+        types = output_types(node)
         edges = [edge_to(name, index) for index in range(len(types))]
         self.types.update(zip(edges, types, strict=True))
         is_inside = any(edge in self.framed for edge in node.input)
@@ -156,6 +168,9 @@ class Support:
             is_copy = node.op in _KEEP_SHAPES
             found = [Facts(x.shape) for x in given] if is_copy else inference.infer_all(node, given)
             self.facts.update(zip(edges, found, strict=False))
+        source = self.taken.get(node_name(inputs[0])) if node.op == "Identity" else None
+        if source is not None and source.engine == table.KERNEL and len(node.input) == 1:
+            return source._replace(edges=inputs)  # It is not worth a stage of LiteRT's.
         are_sizes = edges and all(self.facts.get(x, Facts()).items is not None for x in edges)
         if are_sizes or node.name in self.network.arrays:
             row = Row((), table.TYPES, lambda f: list(map(self.value, edges)))
@@ -247,6 +262,9 @@ class Support:
                 copy.MergeFrom(protos.NodeDef(name=name, op="Identity", input=node.input[:1]))
                 messages.set_attributes(copy, {"T": node.attr["T"]})
                 continue
+            if node.op == table.RECURRENT:
+                _declare_outputs(graph_def, copy, node)
+                continue
             copy.CopyFrom(node)
             if array is not None and array.size <= _MOST_SHOWN:
                 tensors.fill(copy.attr["value"].tensor, array, attribute(node, "dtype"))
@@ -256,3 +274,14 @@ class Support:
         graph = Graph()
         graph.import_graph_def(graph_def)
         return graph
+
+
+def _declare_outputs(graph_def: protos.Message, copy: Node, node: Node) -> None:
+    """Show libtensorflow the shapes that a recurrent node gives."""
+    copy.name, copy.op = node.name, "IdentityN"
+    messages.set_attributes(copy, {"T": output_types(node)})
+    for index, (shape, _) in enumerate(inference.infer_all(node, [Facts()])):
+        given = graph_def.node.add(name=f"{node.name}/output_{index}", op="Placeholder")
+        known = tuple(n if isinstance(n, int) else None for n in shape or ())
+        messages.set_attributes(given, {"dtype": attribute(node, "T"), "shape": known})
+        copy.input.append(given.name)

@@ -12,8 +12,9 @@ from tfc.passes.lower import arithmetic, arranging, products
 from tfc.passes.lower.arithmetic import plain, reduction, unary
 from tfc.passes.lower.fragments import Fragment, Value
 
-LITERT, TENSORFLOW = "litert", "tensorflow"
-ACTIVATION, PRELU = "_Activation", "_PRelu"  # No ops, but nodes that stand for several.
+LITERT, KERNEL, TENSORFLOW = "litert", "kernel", "tensorflow"
+# No ops, but nodes that stand for several.
+ACTIVATION, PRELU, RECURRENT = "_Activation", "_PRelu", "_Recurrent"
 
 _FLOAT = ("float32",)
 _INDICES = ("int32", "int64")
@@ -44,6 +45,12 @@ def _activation(f: Fragment) -> Value:
     if name == "LeakyRelu":
         return arithmetic.leaky_relu(f, f[0], f.attribute("alpha"))
     return arithmetic.ACTIVATIONS[name](f, f[0])
+
+
+def _lrn(f: Fragment) -> Sequence[Value]:
+    radius, bias, alpha = map(f.attribute, ("depth_radius", "bias", "alpha"))
+    f.need(radius >= 0 and bias > 0 and alpha >= 0, "what it divides by may not be positive")
+    return ()
 
 
 ROWS = [
@@ -125,10 +132,12 @@ ROWS = [
     Row({"SpaceToBatchND"}, _FLOAT, arranging.space_to_batch),
     Row({"BatchToSpaceND"}, _FLOAT, arranging.batch_to_space),
     Row(kinds.CHECKS, TYPES, arithmetic.assertion),
+    # Our own kernels. LiteRT's LRN is wrong beside a large value.
+    Row({"LRN"}, _FLOAT, _lrn, 4, KERNEL),
+    Row({RECURRENT}, _FLOAT, lambda f: (), 3, KERNEL),
 ]
 _REASONS = [
     (Kind("Sin Cos"), "LiteRT's gives NaN for large angles"),
-    (Kind("LRN"), "LiteRT's is wrong beside a large value"),
     (Kind("Erfc?"), "LiteRT has it only within a GELU"),
     (kinds.FRAMING | kinds.WHILES | kinds.BRANCHES, "loops and branches stay in TensorFlow"),
     (kinds.STATEFUL, "it has state or effects"),

@@ -379,6 +379,15 @@ def _shapes(node: Node, inputs: _Inputs) -> list[Facts]:
     return [Facts() if items is None else Facts(items.shape, items) for items in known]
 
 
+def _recurrent(node: Node, inputs: _Inputs) -> list[Facts]:
+    """Its inputs have the batch first. It gives its output, and the parts of its state."""
+    first, *others = attribute(node, "widths")
+    x = _of_rank(inputs[0], 3)
+    batch = reduce(sizes.broadcast, ((y.shape or _of_rank(y, 1))[:1] for y in inputs[1:]), x[:1])
+    steps = x[1:2] if attribute(node, "is_sequence") else ()
+    return [Facts((*batch, *steps, first)), *(Facts((*batch, width)) for width in others)]
+
+
 def _squeeze(node: Node, inputs: _Inputs) -> Dims | None:
     shape, axes = inputs[0].shape, attribute(node, "squeeze_dims")
     if shape is None or not (axes or all(isinstance(dim, int) for dim in shape)):
@@ -480,4 +489,10 @@ _SHAPES: list[tuple[Container[str], _Rule]] = [
     ({"Pack"}, _pack),
     ({"OneHot"}, _one_hot),
 ]
-_SEVERAL = {"Unpack": _unpack, "Split": _split, "SplitV": _split, "ShapeN": _shapes}
+_SEVERAL = {
+    "Unpack": _unpack,
+    "Split": _split,
+    "SplitV": _split,
+    "ShapeN": _shapes,
+    "_Recurrent": _recurrent,
+}
