@@ -28,9 +28,7 @@ class Layer(NamedTuple):
     gives its output, and the parts of its last state.
     """
 
-    ways: tuple[
-        tuple[Weights, int, int], ...
-    ]  # With the directions in which each reads and writes.
+    ways: tuple[tuple[Weights, int, int], ...]  # With the directions of reading and writing.
     has_mask: bool
     masked: Masked
     return_sequences: bool

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import time
 from collections.abc import Callable, Sequence
 from functools import partial
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -13,9 +15,12 @@ from tfc.handles.shapes import compatible
 from tfc.native import lrn, recurrent
 from tfc.native.calls import Call, Calls, Layer
 from tfc.native.library import require
-from tfc.programs.stages import Engine
+from tfc.programs.stages import KERNEL, Engine
 from tfc.runtime.deadline import Deadline
 from tfc.runtime.options import SessionOptions
+
+if TYPE_CHECKING:
+    from tfc.runtime.profile import Span
 
 _Run = Callable[[list[Array], Deadline], list[Array]]
 
@@ -25,7 +30,9 @@ def on_kernels(
 ) -> Engine:
     """Pack the weights now, so that forked workers share them."""
     stage = _Stage(calls, label, options)
-    return Engine(inputs, outputs, stage.run, stage.close, lambda: None, True)
+    return Engine(
+        inputs, outputs, stage.run, stage.close, lambda: None, True, profile=stage.profile
+    )
 
 
 class _Stage:
@@ -35,12 +42,34 @@ class _Stage:
         self._limit = config.operation_timeout_in_ms / 1000 or None
         self._label, self._inputs, self._constants = label, calls.inputs, calls.constants
         self._outputs = calls.outputs
+        self._kernels = {call.name: _kernel_name(call) for call in calls.calls}
         self._calls: list[tuple[Call, _Run]] | None = [
             (call._replace(job=None), _runner(call, threads)) for call in calls.calls
         ]
 
     def run(self, values: Sequence[Array], timeout: float | None = None) -> list[Array]:
-        if (calls := self._calls) is None:
+        return self._in_turn(self._calls, values, timeout)
+
+    def profile(self, values: Sequence[Array]) -> tuple[list[Array], list[Span]]:
+        from tfc.runtime.profile import Span
+
+        def timed(name: str, run: _Run, given: list[Array], deadline: Deadline) -> list[Array]:
+            start = time.perf_counter_ns()
+            results = run(given, deadline)
+            duration, size = time.perf_counter_ns() - start, sum(x.nbytes for x in results)
+            if kernel := self._kernels[name]:
+                spans.append(Span(name, kernel, KERNEL, start, duration, size))
+            return results
+
+        spans: list[Span] = []
+        self.run(values)  # The first run also wakes the threads.
+        calls = self._calls and [(x, partial(timed, x.name, run)) for x, run in self._calls]
+        return self._in_turn(calls, values, None), spans
+
+    def _in_turn(
+        self, calls: list[tuple[Call, _Run]] | None, values: Sequence[Array], timeout: float | None
+    ) -> list[Array]:
+        if calls is None:
             raise ClosedError(f"{self._label} is closed")
         deadline, known = Deadline(timeout or self._limit), dict(self._constants)
         for (name, shape), value in zip(self._inputs.items(), values, strict=True):
@@ -61,6 +90,12 @@ class _Stage:
 
     def close(self) -> None:
         self._calls = None
+
+
+def _kernel_name(call: Call) -> str | None:
+    if isinstance(call.job, Layer):
+        return {"lstm": "LSTM", "gru": "GRU", "simple": "SimpleRNN"}[call.job.ways[0][0].kind]
+    return None if call.job is None else "LRN"
 
 
 def _runner(call: Call, threads: int | None) -> _Run:

@@ -122,6 +122,8 @@ def test_both_directions_are_one_call_and_the_graph_keeps_its_loops(two_ways):
         assert model(x[:, :0]).shape == (3, 0, 10)
         with pytest.raises(tfc.InvalidArgumentError, match=r"input .*\[3, 6, 2\]"):
             model(x[..., :2])
+        profile = model.profile(x)
+        assert [op.type for op in profile.ops] == ["LSTM"]
     with pytest.raises(tfc.ClosedError):
         model(x)
 
@@ -142,8 +144,9 @@ def test_from_the_cache_it_needs_no_libtensorflow_and_works_after_a_fork(two_way
     tfc.load(path, cache=tmp_path / "cache").close()
     np.savez(tmp_path / "example.npz", x=x, y=y)
     code = """
-import os, sys, numpy as np, tfc
-model, example = tfc.load(sys.argv[1], cache=sys.argv[2] + "/cache"), np.load(sys.argv[2] + "/example.npz")
+import os, sys
+model = tfc.load(sys.argv[1], cache=sys.argv[2] + "/cache")
+example = np.load(sys.argv[2] + "/example.npz")
 x, y = np.tile(example["x"], (500, 1, 1)), np.tile(example["y"], (500, 1, 1))
 assert np.allclose(model(x), y, atol=1e-5)
 if not os.fork():

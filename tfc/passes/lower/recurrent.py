@@ -161,7 +161,7 @@ class Fusion:
     def _takes_last(self, node: Node) -> bool:
         length, *rest = (sizes.unknown() for _ in range(3))
         spans = [slicing.Span(length - 1, 1, 1), *(slicing.Span(0, 1, dim) for dim in rest)]
-        return self._slices(node, (length, *rest)) == (spans, tuple(rest))
+        return self._slices(node, (length, *rest)) == (spans, tuple(rest), [1, 2])
 
     def _silences(self, loop: Loop, node: Node) -> bool:
         """Whether a node puts zeros where the loop's own mask has it skip a step."""

@@ -252,7 +252,7 @@ def _parts(node: Node, given: list[Any]) -> list[Any]:
     for part, _ in inference.infer_all(node, facts):
         length: Any = 1 if node.op == "Unpack" or part is None else part[axis]
         spans[axis] = slicing.Span(start, 1, length)
-        parts.append(_sliced(whole, slicing.Slices(spans, part or ())))
+        parts.append(_sliced(whole, slicing.Slices(spans, part or (), [])))
         start += length
     need(start == shape[axis])
     return parts
@@ -266,8 +266,8 @@ def _sliced(whole: Array | Linear, found: slicing.Slices | None) -> Array | Line
     if found is None or found.spans[0] != (0, 1, _BATCH):
         raise Unproved
     span = found.spans[1]
-    columns = slicing.of_array(np.arange(whole.bias.size), slicing.Slices([span], (span.length,)))
-    if columns is None or found.shape != (_BATCH, span.length):
+    columns = slicing.of_array(np.arange(whole.bias.size), slicing.Slices([span], (span.length,), [0]))
+    if columns is None or found.axes != [0, 1]:
         raise Unproved
     weights = {source: matrix[:, columns] for source, matrix in whole.weights.items()}
     return Linear(span.length, weights, whole.bias[columns])
