@@ -39,7 +39,7 @@ class Step(NamedTuple):
     inputs: list[str]
     outputs: list[str]
     targets: list[str]
-    code: Any = None  # A flatbuffer for LiteRT, or the calls of our kernels.
+    code: Any = None  # LiteRT's flatbuffer, our kernels' calls, or libtensorflow's placeholders.
 
 
 class Ends(NamedTuple):
@@ -243,7 +243,7 @@ def _lowered(
                     x.inputs,
                     x.outputs,
                     x.targets,
-                    x.calls or x.flatbuffer,
+                    x.calls or x.flatbuffer or x.fed,
                 )
             )
     graph_def, weights = None, dict[str, Array]()
@@ -317,7 +317,8 @@ def start(own: OwnGraph, compiled: Compiled | str, stored_at: str | None = None)
             return Optimized.none(f"it could not be optimised ({error})")
     for index, (stage, inputs, results, targets, code) in enumerate(compiled.steps):
         if session is not None and stage.engine == TENSORFLOW:
-            made.append(session.engine(inputs, results, targets, labels))
+            engine = session.engine(code or inputs, results, targets, labels)
+            made.append(engine._replace(inputs=inputs))
             for (key, spec), name in zip(ends.outputs.items(), compiled.results, strict=True):
                 if name in results:
                     outputs[key] = spec._replace(

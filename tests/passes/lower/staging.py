@@ -57,7 +57,7 @@ class Staged:
             if stage.engine == "litert":
                 found = self.interpreters[index].run(given)
             elif stage.engine == "tensorflow":
-                fed = dict(zip(map(tensor_name, stage.inputs), given, strict=True))
+                fed = dict(zip(map(tensor_name, stage.fed), given, strict=True))
                 targets = [self.rest.operation(name) for name in stage.targets]
                 found, _ = self.session.run([list(map(tensor_name, stage.outputs)), targets], fed)
             else:

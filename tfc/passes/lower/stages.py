@@ -45,6 +45,7 @@ class Stage(NamedTuple):
     cause: Cut | None  # What kept it from LiteRT.
     flatbuffer: Flatbuffer | None = None  # For LiteRT.
     calls: Calls | None = None  # For our own kernels.
+    fed: list[str] | None = None  # For libtensorflow: the placeholder of each input.
 
 
 def lower(network: Network, shell: protos.Message, *, quantize: str | None = None) -> list[Stage]:
@@ -302,9 +303,23 @@ def _leave_rest(support: Support, stages: list[Stage]) -> list[Stage]:
         )
         for x in stages
     ]
-    ends = (e for x in stages if x.engine == TENSORFLOW for e in (*x.inputs, *x.outputs))
+    stages = [_with_placeholders(support, x) if x.engine == TENSORFLOW else x for x in stages]
+    ends = (e for x in stages if x.fed is not None for e in (*x.fed, *x.outputs))
     network.results += [edge for edge in dict.fromkeys(ends) if edge not in network.results]
     network.results += [f"^{name}" for stage in rest for name in stage.targets]
     network.prune()
     network.forget_facts()
     return stages
+
+
+def _with_placeholders(support: Support, stage: Stage) -> Stage:
+    """To feed what an earlier stage computes is not enough: Grappler may add a wait for its op."""
+    network, fed = support.network, {}
+    for edge in stage.inputs:
+        if network.nodes[node_name(edge)].op != "Placeholder":
+            declared = {"dtype": support.types[edge], "shape": support.known_shape(edge)}
+            name = f"{edge.replace(':', '/')}/fed"
+            fed[edge] = network.add(name, "Placeholder", **declared).name
+    for node in stage.nodes:
+        network.set_inputs(node, [fed.get(edge, edge) for edge in data_inputs(node)])
+    return stage._replace(fed=[fed.get(edge, edge) for edge in stage.inputs])

@@ -248,11 +248,12 @@ def _parts(node: Node, given: list[Any]) -> list[Any]:
     need(shape)
     axis = int(attribute(node, "axis") if node.op == "Unpack" else others[-1].item()) % len(shape)
     facts = [Facts(shape) if x is whole else inference.of_constant(x) for x in given]
+    axes: Any = [i for i in range(len(shape)) if i != axis or node.op != "Unpack"]
     parts, spans, start = list[Any](), [slicing.Span(0, 1, dim) for dim in shape], 0
     for part, _ in inference.infer_all(node, facts):
         length: Any = 1 if node.op == "Unpack" or part is None else part[axis]
         spans[axis] = slicing.Span(start, 1, length)
-        parts.append(_sliced(whole, slicing.Slices(spans, part or (), [])))
+        parts.append(_sliced(whole, slicing.Slices(spans, part or (), axes)))
         start += length
     need(start == shape[axis])
     return parts
