@@ -129,7 +129,7 @@ def test_both_directions_are_one_call_and_the_graph_keeps_its_loops(two_ways):
 
 
 def test_xla_keeps_the_loops(two_ways):
-    with tfc.load(two_ways[0], jit=True) as model:
+    with tfc.load(two_ways[0], options=tfc.SessionOptions(xla=True)) as model:
         assert engines(model) == ["tensorflow"]
 
 
@@ -158,8 +158,8 @@ assert "libtensorflow" not in open("/proc/self/maps").read()
 
 
 def test_export_names_the_loop(two_ways, tmp_path):
-    with pytest.raises(tfc.UnimplementedError, match="While"):
-        tfc.export_tflite(two_ways[0], tmp_path / "net.tflite")
+    with tfc.load(two_ways[0]) as model, pytest.raises(tfc.UnimplementedError, match="While"):
+        tfc.export_tflite(model, tmp_path / "net.tflite")
 
 
 def test_a_saved_loop_that_fails_without_steps_still_does(tmp_path):

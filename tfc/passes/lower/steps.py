@@ -267,7 +267,9 @@ def _sliced(whole: Array | Linear, found: slicing.Slices | None) -> Array | Line
     if found is None or found.spans[0] != (0, 1, _BATCH):
         raise Unproved
     span = found.spans[1]
-    columns = slicing.of_array(np.arange(whole.bias.size), slicing.Slices([span], (span.length,), [0]))
+    columns = slicing.of_array(
+        np.arange(whole.bias.size), slicing.Slices([span], (span.length,), [0])
+    )
     if columns is None or found.axes != [0, 1]:
         raise Unproved
     weights = {source: matrix[:, columns] for source, matrix in whole.weights.items()}
