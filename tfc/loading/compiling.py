@@ -235,7 +235,7 @@ def _lowered(
 
         steps = []
         for x in lower(network, shell, quantize=own.arguments.quantize):
-            why = x.cause and f"of {x.cause.node!r} ({x.cause.op}): {x.cause.reason}"
+            why = x.cause and f"{x.cause.node!r} ({x.cause.op}) is not for LiteRT: {x.cause.reason}"
             count = sum(node.name not in results for node in x.nodes)
             steps.append(
                 Step(
