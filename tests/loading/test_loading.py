@@ -229,12 +229,13 @@ def test_names_a_missing_asset(tf, tmp_path):
         tfc.load(tmp_path / "saved")
 
 
-def test_a_checkpoint_for_a_frozen_graph_is_refused(tmp_path):
+@pytest.mark.parametrize("isolated", [False, True])
+def test_a_checkpoint_for_a_frozen_graph_is_refused(isolated, tmp_path):
     frozen = dense_graph().to_bytes()
     thawed = tfc.GraphEditor(frozen).unfreeze().to_bytes()
     with tfc.load(thawed) as model:
         model.session.run([each.assign(0 * each) for each in model.trainable_variables])
         saved = tfc.train.save_checkpoint(model.session, tmp_path / "tuned")
     with pytest.raises(tfc.InvalidArgumentError, match=r"no variables.*unfreeze"):
-        tfc.load(frozen, checkpoint=saved)
+        tfc.load(frozen, checkpoint=saved, isolated=isolated)
     assert not tfc.load(thawed, checkpoint=saved)(X).any()

@@ -49,3 +49,10 @@ def test_any_file_gives_a_result_or_an_error_of_ours(tmp_path):
         except tfc.Error as error:
             assert path.name in str(error)
     assert outcomes == {"read", "refused"}
+
+
+def test_arrays_appended_to_one_file_are_not_lost(cli, echo):
+    with open("in.npy", "wb") as file:
+        np.save(file, [1.0])
+        np.save(file, [2.0])
+    assert cli("run", echo((None,)), "in.npy").failed_with("several arrays", "savez")

@@ -251,12 +251,17 @@ def _literal(word: str, key: str, wanted: Wanted) -> Any:
 def _numpy(data: bytes, path: str) -> Array | dict[str, Array]:
     if not data.startswith(kinds.NUMPY):
         raise InvalidArgumentError(f"{path} is not a NumPy file; write it with numpy.save")
+    stream = io.BytesIO(data)
     try:
-        loaded = np.load(io.BytesIO(data), allow_pickle=False)
+        loaded = np.load(stream, allow_pickle=False)
         found = loaded if isinstance(loaded, np.ndarray) else dict(loaded)
     except Exception as error:  # Damage shows as an error of zipfile, zlib, tokenize or NumPy.
         cause = "it holds Python objects" if _holds_objects(data) else error
         raise InvalidArgumentError(f"{path} cannot be read as NumPy arrays: {cause}") from None
+    if not isinstance(found, dict) and data.startswith(kinds.NUMPY[0], stream.tell()):
+        raise InvalidArgumentError(
+            f"{path} holds several arrays, saved one after another. Join them, or use numpy.savez."
+        )
     if isinstance(found, dict) and not all(isinstance(x, np.ndarray) for x in found.values()):
         raise InvalidArgumentError(
             f"{path} is a zip file, but not of NumPy arrays. Save a spreadsheet as CSV."
