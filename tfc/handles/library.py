@@ -3,12 +3,20 @@
 from __future__ import annotations
 
 import os
+import re
 
 from tfc.capi import ffi, lib, library_version, protos
 from tfc.errors import Error, LibraryError, MissingFileError, listing
+from tfc.files import absolute_path
 from tfc.handles import op_list
 from tfc.handles.pointer import Pointer, c_string
 from tfc.handles.status import checked
+
+
+def anchored(given: str | os.PathLike[str]) -> str:
+    """Return an item of `op_libraries=` as an absolute path, or as the name of a package."""
+    is_name = isinstance(given, str) and re.fullmatch(r"[A-Za-z][\w-]*", given)
+    return str(given) if is_name and not os.path.exists(given) else absolute_path(given)
 
 
 class Library(Pointer):

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import keyword
 from collections import Counter, namedtuple
 from collections.abc import Iterator, Mapping, Sequence
 from functools import cache
@@ -241,7 +240,9 @@ def _named_tuple(name: str, fields: tuple[str, ...], values: tuple[Any, ...]) ->
 
 @cache
 def _named_type(name: str, fields: tuple[str, ...]) -> Any:
-    is_usable = name.isidentifier() and not keyword.iskeyword(name)
-    kind: Any = namedtuple(name if is_usable else "Result", fields, rename=True)  # type: ignore[misc]
-    kind.__reduce__ = lambda self: (_named_tuple, (name, fields, tuple(self)))  # No module has it.
-    return kind
+    base = namedtuple("base", fields, rename=True)  # type: ignore[misc]
+
+    def reduce(self: tuple[Any, ...]) -> tuple[Any, ...]:  # No module has the class.
+        return _named_tuple, (name, fields, tuple(self))
+
+    return type(name, (base,), {"__slots__": (), "__reduce__": reduce})

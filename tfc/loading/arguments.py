@@ -9,8 +9,8 @@ from typing import Any, NamedTuple, TypeAlias
 from tfc.errors import InvalidArgumentError
 from tfc.files import absolute_path
 from tfc.graphdef.devices import parse_device
+from tfc.handles.library import anchored
 from tfc.inputs.feeding import as_names
-from tfc.loading.op_packages import anchored
 from tfc.runtime.options import SessionOptions, resolve, whole_graph_choice, with_config
 
 _LISTS = ("inputs", "outputs", "tags", "init_ops")

@@ -12,8 +12,8 @@ from pathlib import Path
 from tfc.capi import library_version, protos
 from tfc.capi.loader import version_tuple
 from tfc.errors import LibraryError, MissingFileError
-from tfc.files import absolute_path
 from tfc.graphdef import messages, registry
+from tfc.handles.library import Library
 
 _ENDINGS = (".so", ".dylib", ".dll")
 _REGISTERS_OPS = (b"OpDefBuilder", b"TF_NewOpDefinitionBuilder")  # In C++, and in C.
@@ -27,12 +27,6 @@ PACKAGES = {
     ),
     "tensorflow-decision-forests": r"SimpleML\w+",
 }
-
-
-def anchored(given: str | os.PathLike[str]) -> str:
-    """Return an item of `op_libraries=` as an absolute path, or as the name of a package."""
-    is_name = isinstance(given, str) and re.fullmatch(r"[A-Za-z][\w-]*", given)
-    return str(given) if is_name and not os.path.exists(given) else absolute_path(given)
 
 
 def open_files(given: Iterable[str]) -> None:
@@ -123,8 +117,6 @@ def _holds(path: str, words: Iterable[bytes]) -> bool:
 
 
 def _load(path: str) -> None:
-    from tfc.handles.library import Library
-
     _require_match(path)
     Library(path)
 

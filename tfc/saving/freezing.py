@@ -116,7 +116,7 @@ def _own_endpoints(
     signatures = read_signatures(source.meta_graph)
     chosen = choose_signature(signatures, None, "the session's model", required=False)
     if chosen is not None and all(t in source.graph for t in signatures[chosen].fetched):
-        inputs, outputs, _ = signatures[chosen]
+        inputs, outputs = signatures[chosen][:2]
         return by_key(source, inputs, "inputs"), by_key(source, outputs, "outputs")
     if not guess:
         return {}, {}

@@ -11,7 +11,7 @@ from tfc.files import absolute_path
 from tfc.formats.fingerprints import Fingerprint, refuse_change
 from tfc.formats.places import portable
 from tfc.formats.source import SourceLike
-from tfc.loading.op_packages import anchored
+from tfc.handles.library import anchored
 from tfc.serving.batching import Batchable
 from tfc.serving.child import State
 from tfc.serving.supervisor import Supervisor

@@ -25,6 +25,7 @@ from tfc.formats.source import Source, open_source
 from tfc.graphdef.drawing import dot
 from tfc.graphdef.drawing import nodes as dot_nodes
 from tfc.graphdef.names import node_name
+from tfc.handles.library import anchored
 from tfc.handles.shapes import Shape
 from tfc.loading import op_packages
 
@@ -51,7 +52,7 @@ def execute(args: argparse.Namespace) -> int:
     if kind not in (formats := (*_PICTURE_FORMATS, *_TEXT_FORMATS)):
         endings = listing(f".{name}" for name in formats)
         raise InvalidArgumentError(f"--save {args.save}: the name must end in one of {endings}")
-    libraries = list(map(op_packages.anchored, args.op_libraries or ()))
+    libraries = list(map(anchored, args.op_libraries or ()))
     op_packages.open_files(libraries)
     layers = flags.custom_layers(args.custom_layers)
     source = open_source(args.model, args.tags, args.checkpoint, layers, args.outputs)
