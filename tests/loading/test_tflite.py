@@ -15,7 +15,6 @@ from tests.lite.test_foreign import IMAGE, converted, network
 from tests.passes.lower.test_ops import weights
 from tests.support import Case, python_tensorflow, run_process, run_python
 from tfc.lite import foreign
-from tfc.programs.front import program_of
 
 plain = pytest.importorskip("ai_edge_litert.interpreter")
 IMAGES = np.concatenate([IMAGE, -IMAGE, IMAGE / 2])
@@ -190,7 +189,7 @@ def test_a_state_is_kept_and_never_lost_in_silence(files):
             pickle.dumps(model)
         rows = [x.outputs for x in model.run_batches([1.0, 1.0], 2)]
         assert [next(iter(row.values())) for row in rows] == [5, 6]
-        program_of(model).reset_states()
+        model.reset_states()
         assert copy.copy(model)([1.0]) == model([1.0]) == 2
 
 
