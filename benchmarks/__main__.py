@@ -9,6 +9,7 @@ NAMES = (
     "small_network",
     "full_size",
     "keras_files",
+    "stages",
     "corpus",
     "large_graph",
     "serving",

@@ -131,7 +131,9 @@ class Job:
         self._kernel(job, self.threads)
 
     def _pointer(self, array: Array) -> Any:
-        return self._ffi.cast("void *", array.ctypes.data)
+        ffi = self._ffi  # `ctypes` takes several times as long, but also takes strided arrays.
+        is_plain = array.flags.c_contiguous
+        return ffi.cast("void *", ffi.from_buffer(array) if is_plain else array.ctypes.data)
 
     def _members(self, fields: Fields) -> Fields:
         members = dict(fields)
