@@ -114,7 +114,8 @@ def write_alexnet(folder):
 def alexnet(folder):
     write_alexnet(folder)
     sides = ("tfc", "OpenVINO")
-    ours, theirs = taking_turns([full_size.checked(side, folder / "AlexNet.pb") for side in sides])
+    path = folder / "AlexNet.pb"
+    ours, theirs = taking_turns([full_size.program(side, path) + full_size.CHECK for side in sides])
     row = ["AlexNet", duration(ours), duration(theirs), f"{ours / theirs:.2f}"]
     print_table("With its LRN layers, batch 1", ["", *sides, "tfc / OpenVINO"], [row])
 
