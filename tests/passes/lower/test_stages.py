@@ -113,6 +113,17 @@ def test_lrn_is_a_stage_of_our_kernels(radius, bias, alpha, beta):
     assert staged.engines == ["litert", "kernel", "litert"]
 
 
+def test_a_later_stage_of_libtensorflow_is_fed_only_placeholders():
+    """Grappler may make a run wait for the op behind any other tensor that is fed."""
+    g = tfc.Graph()
+    x = image(g)
+    first = g.sin(x)
+    staged = compare([x], g.atan2(heavy(g, first), first), [[IMAGE]], tolerance=1e-3)
+    assert staged.engines == ["tensorflow", "litert", "tensorflow"]
+    ops = {node.name: node.op for node in staged.rest.to_graph_def().node}
+    assert [ops[name] for name in staged.stages[2].fed] == ["Placeholder"] * 2
+
+
 def test_lrn_checks_its_input_and_gives_each_result_its_own_memory():
     g = tfc.Graph()
     x = g.placeholder(tfc.float32)
