@@ -1,6 +1,7 @@
 """Attention layers against Keras."""
 
 import numpy as np
+import pytest
 
 from tests.formats.keras.comparing import VERSIONED, check, values
 from tfc.graph import nest
@@ -120,3 +121,33 @@ def test_groups_gates_and_windows(keras3, tmp_path):
 
     allowed = np.tril(np.ones((2, 4, 5), bool))
     check(keras3, tmp_path, function, values(2, 4, 6), values(2, 5, 6, seed=1), allowed)
+
+
+@pytest.mark.filterwarnings("ignore:.*does not support masking")
+def test_the_masks_that_are_left_after_attention(keras, tmp_path):
+    """Keras 3 takes them off the inputs, so a layer beside it has one only if it runs earlier."""
+    layers, x = keras.layers, padded(4, 4, 3)
+
+    def mean(x):
+        return layers.GlobalAveragePooling1D()(x)
+
+    def attend(x):
+        return layers.MultiHeadAttention(2, 2)(x, x)
+
+    inner = keras.Input((4, 3))
+    bodies = [
+        lambda x: mean(layers.Add()([x, attend(x)])),
+        lambda x: mean(layers.Add()([x, attend(layers.Dropout(0.1)(x))])),
+        lambda x: mean(layers.Add()([x, attend(layers.LayerNormalization()(x))])),
+        lambda x: mean(layers.Add()([x, keras.Model(inner, attend(inner))(x)])),
+        lambda x: layers.Multiply()([attend(x), x]),
+        lambda x: layers.Add()([attend(x), attend(x)]),
+        lambda x: layers.Add()([mean(x), mean(attend(x))]),
+        lambda x: mean(layers.Add()([layers.Dense(3)(x), attend(x)])),
+        lambda x: mean(layers.Add()([attend(x), layers.Dense(3)(x)])),
+    ]
+
+    def function(x):
+        return [body(layers.Masking()(x)) for body in bodies]
+
+    check(keras, tmp_path, function, x, formats=["keras"])

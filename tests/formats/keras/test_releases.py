@@ -239,3 +239,23 @@ def test_a_sequential_that_starts_with_feature_columns(keras2, tmp_path, form):
     expected = seed_weights(model)(tensors)
     with tfc.load(save(model, tmp_path, form)) as loaded:
         np.testing.assert_allclose(loaded(**feeds), expected, atol=1e-5)
+
+
+@pytest.mark.parametrize(("version", "steps"), [("3.9.2", 1), ("3.12.0", 2)])
+def test_attention_that_was_recorded_without_masks(keras3, tmp_path, version, steps):
+    """So it is after an inner model, whose mask these releases learn of only when it runs."""
+    layers, x = keras3.layers, np.array([[[1, 2], [0, 0]]], np.float32)
+
+    def function(x):
+        x = layers.Masking()(x)
+        return layers.GlobalAveragePooling1D()(layers.Attention(name="att")([x, x]))
+
+    def record(config):
+        config["keras_version"] = version
+        (entry,) = (item for item in config["config"]["layers"] if item["name"] == "att")
+        entry["inbound_nodes"][0]["kwargs"]["mask"] = [None, None]
+
+    path = save(model_of(keras3, function, x), tmp_path, "json")
+    edit_config(path, record)
+    unmasked = np.asarray(layers.Attention()([x, x]))
+    np.testing.assert_allclose(run(path, x)[0], unmasked[:, :steps].mean(1), 1e-5)

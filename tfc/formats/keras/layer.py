@@ -297,7 +297,8 @@ class Layer:
             first = next((key for key in ("inputs", "sequences", "x") if key in kwargs), None)
             args = () if first is None else (kwargs.pop(first),)
         mask = kwargs.pop("mask", None)
-        if all(leaf is None for leaf in nest.flatten(mask)):
+        is_stated = isinstance(mask, list | tuple) and self.has(releases.KEEPS_EMPTY_MASKS)
+        if not is_stated and all(leaf is None for leaf in nest.flatten(mask)):
             mask = self.mask_of(args[0]) if args else None
         if (first_mask := next(iter(nest.flatten(mask)), None)) is not None:
             self.build.last_mask = first_mask

@@ -80,6 +80,12 @@ KEEPS_LAST_MASK = Habit(lambda r: r.family == "tfjs")  # For a layer whose input
 MASKS_AVERAGE = Habit(lambda r: r.family != "tfjs" and r.version >= (2, 2, 3))
 MASKS_SOFTMAX = _since(2, 4)
 MASKS_HEADS = _since(2, 10)
+# MultiHeadAttention takes the masks off its inputs, for every layer that runs after it too.
+STRIPS_ATTENDED_MASKS = _since(3, 8)
+MASKS_INNER_INPUTS_IN_PLACE = _since(3)
+# A recorded `mask=[None, None]` counts, even if the inputs have masks when the model runs.
+KEEPS_EMPTY_MASKS = _since(3)
+PASSES_ON_OWN_MASKS = _between((3, 4), (3, 11))  # The input's, whatever `mask=` was.
 MASKS_WITHIN_STEPS = Habit(lambda r: r.version >= (2, 2, 1) or _is_tf_keras(r, (2, 1, 6)))
 MISSES_MASKS_OF_LISTS = _between((3,), (3, 4))
 MERGES_UNMASKED_PARTS = _since(3, 4)  # And a merged step counts if any of its parts does.
@@ -138,7 +144,7 @@ MULTIPLIES_ANY_BATCHES = Habit(
 HAS_THEANO_TENSORS = Habit(lambda r: r.on_theano)
 
 # The first release of each run of Keras 3 within which no habit changes.
-_KERAS_3 = (0, 1, 4, 6, 8, 10, 12, 16)
+_KERAS_3 = (0, 1, 4, 6, 8, 10, 11, 12, 16)
 
 
 def writers(stated: Any, entry: Mapping[str, Any], backend: str | None) -> list[Release]:

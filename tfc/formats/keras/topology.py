@@ -87,6 +87,32 @@ def needed_calls(calls: Mapping[str, list[Call]], ends: Any) -> list[tuple[str, 
     return [(name, i) for name in calls for i in range(len(calls[name])) if (name, i) in needed]
 
 
+def running_order(calls: Mapping[str, list[Call]], ends: Any) -> list[tuple[str, int]]:
+    """Return the needed calls as Keras 3 runs them: the furthest from the outputs come first."""
+
+    def sources(value: Any) -> list[tuple[str, int]]:
+        return [(r.layer, r.call) for r in references_in(flatten(value)) if calls[r.layer]]
+
+    # Keras walks back from the outputs, depth first. That order settles ties.
+    parents: dict[tuple[str, int], list[tuple[str, int]]] = {}
+    finished = []
+    pending = [(key, False) for key in reversed(sources(ends))]
+    while pending:
+        key, is_finished = pending.pop()
+        if is_finished:
+            finished.append(key)
+        elif key not in parents:
+            parents[key] = sources(calls[key[0]][key[1]])
+            pending += [(key, True), *((parent, False) for parent in reversed(parents[key]))]
+    depths: dict[tuple[str, int], int] = {}
+    deepest: dict[str, int] = {}  # A shared layer's call is as deep as those that were seen before.
+    for key in reversed(finished):
+        depths[key] = deepest[key[0]] = max(depths.get(key, 0), deepest.get(key[0], 0))
+        for parent in parents[key]:
+            depths[parent] = max(depths[key] + 1, depths.get(parent, 0))
+    return sorted(depths, key=lambda key: -depths[key])
+
+
 def _old_inputs(node: Any, kwargs: dict[str, Any]) -> Any:
     """Decode Keras 2's first argument. Each of its leaves repeats the other arguments."""
     if isinstance(node, dict):

@@ -95,7 +95,10 @@ def attention(
     weights = _weights(scores, allowed, -1, zeroes)
     y = graph.batch_mat_mul_v2(weights, value)
     if query_mask is not None:
-        y = layer.masked(graph.select_v2(_flags(query_mask)[..., None], y, 0), query_mask)
+        y = graph.select_v2(_flags(query_mask)[..., None], y, 0)
+    own = layer.mask_of(query)
+    differs = (own is None) != (query_mask is None)
+    y = layer.masked(y, own if differs and layer.has(releases.PASSES_ON_OWN_MASKS) else query_mask)
     return [y, weights] if return_attention_scores else y
 
 
@@ -156,10 +159,15 @@ def attention_with_heads(
     use_causal_mask: bool = False,
 ) -> Any:
     graph = layer.graph
-    masks = [query_mask, value_mask, key_mask]
+    masks, found = [query_mask, value_mask, key_mask], layer.mask_of([query, value, key])
     if layer.has(releases.MASKS_HEADS):
-        found = layer.mask_of([query, value, key])
         masks = [own if given is None else given for given, own in zip(masks, found, strict=True)]
+    kept = masks[0]
+    if layer.class_name == "MultiHeadAttention":
+        if any(mask is not None for mask in found) and layer.has(releases.STRIPS_ATTENDED_MASKS):
+            for x in (query, value, value if key is None else key):
+                layer.build.masks.pop(x, None)
+        kept = found[0] if layer.version >= (3,) else kept
     allowed = _allowed(layer, query, value, masks, use_causal_mask)
     if attention_mask is not None:
         allowed.append(_flags(graph.convert(attention_mask)))
@@ -185,7 +193,7 @@ def attention_with_heads(
     if gate is not None:
         y *= graph.sigmoid(gate)
     width = nest.flatten(layer["output_shape"] or shape_of(query)[-1])
-    y = layer.masked(_project(layer, "output", y, width, bound=2), masks[0])
+    y = layer.masked(_project(layer, "output", y, width, bound=2), kept)
     return [y, weights] if return_attention_scores else y
 
 

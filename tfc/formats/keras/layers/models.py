@@ -7,7 +7,7 @@ from collections import Counter
 from typing import Any
 
 from tfc.errors import ModelFormatError, listing
-from tfc.formats.keras import configs, topology
+from tfc.formats.keras import configs, releases, topology
 from tfc.formats.keras.configs import Spec
 from tfc.formats.keras.layer import Build, Layer
 from tfc.formats.keras.rules import REQUIRED, rule
@@ -37,7 +37,7 @@ def sequential(model: Layer, x: Any, mask: Any = None) -> Any:
     shares = _shares(model, specs, x)
     for spec, shape in zip(specs, _results_in_row(model), strict=True):
         if spec.class_name != "InputLayer":
-            x = _call(model, spec, shares, [x], {}, shape)
+            x = _call(model, spec, model.next_node(spec.name), shares, [x], {}, shape)
     return x
 
 
@@ -72,6 +72,11 @@ def functional(model: Layer, x: Any, mask: Any = None) -> Any:
         found = results[value.layer, value.call]
         return found if isinstance(found, Unbuilt) else found[value.index]
 
+    nodes = {key: model.next_node(key[0]) for key in pending}
+    # Attention takes masks away in Keras 3, so it matters what runs first.
+    has_masks = model.build.masks or model.build.custom or configs.makes_masks(model.config)
+    if model.version >= (3,) and has_masks:
+        pending = topology.running_order(calls, ends)
     # Layers are listed in order, but the later calls of a shared one may have to wait.
     while pending:
         waiting = []
@@ -79,7 +84,8 @@ def functional(model: Layer, x: Any, mask: Any = None) -> Any:
             call = calls[name][number]
             if all((r.layer, r.call) in results for r in call.references()):
                 args, kwargs = nest.map_leaves(resolve, (call.args, call.kwargs))
-                y = _call(model, by_name[name], shares, args, kwargs, recorded.get((name, number)))
+                node, shape = nodes[name, number], recorded.get((name, number))
+                y = _call(model, by_name[name], node, shares, args, kwargs, shape)
                 results[name, number] = y if isinstance(y, Unbuilt) else flatten(y)
             else:
                 waiting.append((name, number))
@@ -122,6 +128,10 @@ def _with_masks(model: Layer, x: Any, mask: Any) -> Any:
     masks = nest.flatten(mask)
     if len(masks) != len(leaves := nest.flatten(x)):
         return x
+    if model.has(releases.MASKS_INNER_INPUTS_IN_PLACE):
+        pairs = zip(leaves, masks, strict=True)
+        model.build.masks.update((leaf, own) for leaf, own in pairs if own is not None)
+        return x
     return nest.pack_like(x, map(model.masked, leaves, masks))
 
 
@@ -138,14 +148,14 @@ def _match_inputs(model: Layer, x: Any) -> dict[str, Output]:
 def _call(
     model: Layer,
     spec: Spec,
+    node: str,
     shares: dict[str, Weights],
     args: list[Any],
     kwargs: dict[str, Any],
     recorded: Sizes | None,
 ) -> Any:
     """Call a layer of a model. Where the user has chosen the outputs, a refusal may not matter."""
-    build, node = model.build, model.next_node(spec.name)
-    count, leaves = len(build.layers), nest.flatten([args, kwargs])
+    build, count, leaves = model.build, len(model.build.layers), nest.flatten([args, kwargs])
     failure = next((leaf for leaf in leaves if isinstance(leaf, Unbuilt)), None)
     if failure is None:
         try:
