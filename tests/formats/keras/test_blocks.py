@@ -18,6 +18,7 @@ from tests.formats.keras.comparing import (
     values,
 )
 from tests.formats.keras.test_files import layer, refused, sequential, write
+from tests.support import python_tensorflow
 from tfc.formats.keras import configs, custom, releases, rules
 from tfc.formats.keras.layer import Build, Layer
 from tfc.formats.keras.weights import Weights
@@ -314,3 +315,34 @@ def test_a_layer_that_the_outputs_do_not_need(keras, tmp_path, form, is_nested):
 def test_a_name_is_no_proof_of_a_class(tmp_path, version, entry):
     path = write(tmp_path / "net.h5", sequential(entry), {}, version)
     refused(path, "'own'.*is of a class that tfc lacks")
+
+
+def test_a_block_takes_and_makes_masks(keras, tmp_path):
+    tf, ids = python_tensorflow(), np.array([[1, 2, 0], [3, 0, 0]], np.int32)
+
+    class Tokens(keras.layers.Layer):
+        def call(self, ids):
+            return tf.cast(ids[..., None], "float32") + 1
+
+        def compute_mask(self, ids, mask=None):
+            return getattr(keras, "ops", tf).not_equal(ids, 0)
+
+    class Total(keras.layers.Layer):
+        def call(self, x, mask=None):
+            return tf.reduce_sum(x * tf.cast(mask[..., None], x.dtype), 1)
+
+    def function(ids):
+        x = Tokens()(ids)
+        return [keras.layers.GRU(2)(x), Total()(x)]
+
+    def tokens(ids, config, weights):
+        return weights.masked(ids[..., None].astype("float32") + 1, ids.graph.not_equal(ids, 0))
+
+    def total(x, config, weights, mask):
+        return (x * mask[..., None].astype("float32")).sum(1)
+
+    model = model_of(keras, function, ids)
+    path = save(model, tmp_path, "keras")
+    results = run(path, ids, custom_layers={"Tokens": tokens, "Total": total})
+    for result, expected in zip(results, model(ids), strict=True):
+        np.testing.assert_allclose(result, expected, 1e-4, 1e-5)

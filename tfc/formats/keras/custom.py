@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn
@@ -80,6 +81,10 @@ class LayerWeights(list[Output]):
                 raise ModelFormatError(f"{error}{'' if found else offers}") from error
 
         return call
+
+    def masked(self, x: Output, mask: Output | None) -> Output:
+        """Return `x` with a mask for the layers after it, as from the class's `compute_mask`."""
+        return self._layer.masked(x, mask)
 
     def __getitem__(self, key: Any) -> Any:
         if isinstance(key, str):
@@ -181,12 +186,19 @@ def describe(spec: configs.Spec, weights: Weights) -> str:
 
 
 def rule_for(layer: Layer) -> rules.Rule | None:
-    """Return the user's rule for a layer, by its name or else its class."""
+    """Return the user's rule for a layer, by its name, its Lambda's function or its class."""
     given = layer.build.custom
-    for key in (layer.name, layer.class_name, layer.spec.saved_class):
+    for key in (layer.name, *_function_of(layer), layer.class_name, layer.spec.saved_class):
         if key in given:
             return rules.Rule(partial(_build, key), {}, {}, None, keeps_mask=False, casts=False)
     return None
+
+
+def _function_of(layer: Layer) -> list[str]:
+    """Return the name of a Lambda's function, if that is all that the file has of it."""
+    stored = layer.config.get("function") if layer.class_name == "Lambda" else None
+    name = stored.get("config") if isinstance(stored, dict) else stored
+    return [name, name.rpartition(">")[2]] if isinstance(name, str) else []
 
 
 def _build(
@@ -209,9 +221,12 @@ def _build(
         layer.cache["weights"] = placed, is_ordered
     kwargs["training"] = training or None
     kwargs = {name: value for name, value in kwargs.items() if value is not None}
+    function = layer.build.custom[key]
+    if "mask" in inspect.signature(function).parameters:
+        kwargs["mask"] = mask
     x = args[0] if len(args) == 1 else list(args)
     weights = LayerWeights(layer, *layer.cache["weights"])
-    result = layer.build.custom[key](x, dict(layer.config), weights, **kwargs)
+    result = function(x, dict(layer.config), weights, **kwargs)
     leaves = nest.flatten(result)
     if not leaves or not all(isinstance(leaf, Output) for leaf in leaves):
         raise TypeError(f"custom_layers[{key!r}] must return an Output or several, got {result!r}")

@@ -102,6 +102,7 @@ def test_functions_stored_by_name(keras, tmp_path):
     if keras.__name__ == "keras":  # Keras 2 saves only the decorators of these.
         functions += [tf.nn.softmax, tf.abs, tf.image.rgb_to_grayscale, tf.math.l2_normalize]
         functions += [keras.activations.gelu, keras.ops.gelu, keras.ops.image.rgb_to_hsv]
+        functions += [K.sigmoid, K.l2_normalize, K.expand_dims]
 
     def network(x):
         layers = [keras.layers.Lambda(function) for function in functions]
@@ -123,6 +124,34 @@ def test_a_user_s_function_is_not_taken_for_a_library_s(keras3, keras2, tmp_path
     with pytest.raises(tfc.ModelFormatError, match=r"preprocess_input`, of which .* only the name"):
         tfc.load(path)
     check(keras2, tmp_path, keras2.layers.Lambda(preprocess_input), X)  # It saves the code.
+
+
+def scaling(x, scale):
+    return x * scale
+
+
+def test_a_function_is_supplied_by_its_name_for_all_its_layers(keras3, tmp_path):
+    def network(x):
+        return [keras3.layers.Lambda(scaling, arguments={"scale": s})(x) for s in (2, 3)]
+
+    path = save(model_of(keras3, network, X), tmp_path, "keras")
+    with pytest.raises(tfc.ModelFormatError, match=r"custom_layers=\{'scaling': lambda x"):
+        tfc.load(path)
+    given = {"scaling": lambda x, config, weights: scaling(x, **config["arguments"])}
+    np.testing.assert_array_equal(run(path, X, custom_layers=given), [X * 2, X * 3])
+
+
+def test_set_shape_and_isinstance(keras2, tmp_path):
+    def doubled(x):
+        x = x[0] - x[1] if isinstance(x, list) else x
+        y = tf.image.resize(x, tf.shape(x)[1:3] * 2)
+        y.set_shape([x.shape[0], 8, 8, 3])
+        return y
+
+    def network(x):
+        return [keras2.layers.Lambda(doubled)(given) for given in (x, [x, x * x])]
+
+    check(keras2, tmp_path, network, X, formats=["h5"])
 
 
 def test_a_decorated_function_of_keras_2_is_asked_for(keras2, tmp_path):
@@ -166,6 +195,8 @@ stack([x, x], 2); stop_gradient(x); tile(x, [1, 2, 1, 1]); transpose(x); clip(x,
 mean(K.cast(x * 9, "int32"), 1); mean(x > 0); softmax(x, 1); switch(x[:, :, 0, 0] > 0, x, -x)
 spatial_2d_padding(x, ((1, 0), (2, 3))); temporal_padding(x[:, 0], (1, 2)); cast_to_floatx(x > 0)
 resize_images(x, 2, 3, "channels_last", "bilinear"); ones((1, 3)) + x; sqrt(x); exp(2.0) * x
+pool2d(x, (2, 3), (1, 2), "same", pool_mode="avg"); pool2d(x, (2, 2)); print_tensor(x[0, 0, 0])
+conv2d(x, K.ones((3, 2, 3, 2)), (2, 1), "same"); dot(x, K.constant(np.eye(3) + 1))
 """
 TENSORFLOW = """
 einsum("bhwc,bhwd->bcd", x, x); constant([1.0, 2, 3]) * x; constant(2.0, shape=[3]) * x
@@ -175,6 +206,12 @@ nn.max_pool(x, 2, 2, "SAME"); range(3, dtype=tf.float32) * x; argmax(x, 1); gath
 nn.leaky_relu(x, 0.3); clip_by_value(x, 0, 1); zeros([tf.shape(x)[0], 2]); unstack(x, axis=1)[2]
 compat.v1.image.resize(x, (5, 7)); compat.v1.image.resize_area(x, (3, 2)); norm(x, 1, -1)
 compat.v1.linalg.transpose(x); keras.activations.relu(x, 0.1, 1); one_hot(tf.argmax(x, -1), 3)
+image.resize_with_crop_or_pad(x, 7, 1); image.resize_with_crop_or_pad(x, 3, 5); image.rot90(x)
+image.central_crop(x, 0.5); image.central_crop(x, 0.3); image.rot90(x[:, 1:], -1)
+image.sobel_edges(x); image.adjust_contrast(x, 2.0); clip_by_norm(x, 1.5, -1); clip_by_norm(x, 2)
+image.resize_with_pad(x, 7, 10); image.resize_with_pad(x[:, 1:], 9, 5, "nearest")
+image.rgb_to_yuv(x); abs(tf.signal.rfft(x)); abs(tf.signal.rfft(x, [8]))
+keras.losses.mse(x, x * x); keras.losses.mae(x, -x); keras.losses.cosine_similarity(x, x + 1, 1)
 """
 OPS = """
 sum(x, 1, True); average(x, 1); pad(x, ((0, 0), (1, 2), (0, 0), (0, 0))); einsum("bhwc->bc", x)
@@ -188,7 +225,7 @@ normalize(x); take(x, [0, 2], axis=1); where(x > 0, x, 0); nn.relu(x); argmax(x,
     ("module", "calls"), [("K", BACKEND), ("tf", TENSORFLOW), ("ops", OPS)], ids=["K", "tf", "ops"]
 )
 def test_functions(module, calls, keras2):
-    names = {"tf": tf, "K": keras2.backend, "ops": ops}
+    names = {"tf": tf, "K": keras2.backend, "ops": ops, "np": np}
     texts = [f"lambda x: {module}.{call}" for call in calls.strip().replace("\n", "; ").split("; ")]
     functions = {f"f{i}": eval(text, names) for i, text in enumerate(texts)}
     with tfc.load(architecture(functions, "2.15.0" if module == "K" else "3.16.0")) as model:

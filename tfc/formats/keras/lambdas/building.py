@@ -34,10 +34,13 @@ def build(layer: Layer, x: Any, mask: Any, training: bool) -> Any:
 
 
 def _way_out(layer: Layer, error: Unreadable | None) -> str:
-    key = layer.name
+    key = (error and error.key) or layer.name
     own = f"custom_layers={{{key!r}: lambda x, config, weights: ...}}"
     if error is None or not error.options:
-        return f"tfc never runs a file's code. To build it yourself, pass {own}."
+        return (
+            f"tfc never runs a file's code. To build it yourself, pass {own}, or choose outputs= "
+            "that do not need it."
+        )
     example = repr({key: error.options}).replace("Ellipsis", "...")
     return f"Say what it is, as in custom_layers={example}, or build the layer yourself with {own}."
 

@@ -100,6 +100,17 @@ def call(layer: Layer, function: Any, args: list[Any], kwargs: dict[str, Any]) -
     return results[0]
 
 
+def with_shape(x: Any, shape: Any) -> Output:
+    """Return a tensor as it is after `x.set_shape(shape)`."""
+    if not isinstance(x, Output):
+        raise Unreadable("sets the shape of something other than a tensor")
+    sizes = [
+        None if isinstance(size, Open) else operand(size) for size in constants.items_of(shape)
+    ]
+    shaped: Output = x.graph.ensure_shape(x, sizes)
+    return shaped
+
+
 def _settings(layer: Layer) -> dict[str, Function]:
     """Return the functions of the backend that build no op."""
 
@@ -115,6 +126,7 @@ def _settings(layer: Layer) -> dict[str, Function]:
         "learning_phase": lambda: 0,
         "in_train_phase": partial(phase, True),
         "in_test_phase": partial(phase, False),
+        "print_tensor": lambda x, message="", summarize=3: layer.graph.identity(x),
         "int_shape": values.static_shape,
         "dtype": lambda x: Dtype(x.dtype.name),
     }

@@ -87,6 +87,26 @@ def _length(value: Any) -> Any:
     return values.static_shape(value)[0] if isinstance(value, Output) else len(items_of(value))
 
 
+def _is_instance(value: Any, kinds: Any) -> bool:
+    """Only the questions about lists and tuples, by which code tells one input from several."""
+    asked = {getattr(kind, "paths", [""])[0] for kind in (kinds if is_sequence(kinds) else [kinds])}
+    if not asked <= {"builtins.list", "builtins.tuple"}:
+        raise Unreadable("asks for the class of a value")
+    # Layers are called with lists, and that is also what Keras's own load gives them.
+    if (
+        len(asked) == 1
+        and is_sequence(value)
+        and not (type(value) is list and "builtins.list" in asked)
+    ):
+        raise Unreadable("asks whether a value is a list or a tuple, which a file stores alike")
+    return is_sequence(value)
+
+
+def _eye(size: Any, *, dtype: Any = None) -> Any:
+    values.check_size([constant(size)] * 2)
+    return _array(np.eye(constant(size)), dtype)
+
+
 def _extreme(function: Function) -> Function:
     return lambda *items: function(constant(items[0] if len(items) == 1 else items))
 
@@ -100,6 +120,7 @@ FUNCTIONS: dict[str, Function] = {
     "numpy.zeros": lambda shape, dtype=None: _full(shape, 0.0, dtype),
     "numpy.ones": lambda shape, dtype=None: _full(shape, 1.0, dtype),
     "numpy.full": _full,
+    "numpy.eye": _eye,
     "numpy.arange": _arange,
     "numpy.reshape": lambda a, shape: np.reshape(constant(a), constant(shape)),
     "numpy.expand_dims": lambda a, axis: np.expand_dims(constant(a), constant(axis)),
@@ -107,6 +128,7 @@ FUNCTIONS: dict[str, Function] = {
     "builtins.bool": values.truth,
     "builtins.int": _converter(int, "int32"),
     "builtins.float": _converter(float, "float32"),
+    "builtins.isinstance": _is_instance,
     "builtins.len": _length,
     "builtins.list": items_of,
     "builtins.tuple": lambda items: tuple(items_of(items)),

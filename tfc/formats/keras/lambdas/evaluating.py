@@ -55,6 +55,8 @@ class Evaluator:
                     self._assign(target, new)
             case ast.Expr(ast.Call(ast.Attribute(node, "append"), [item], [])):
                 self._own_list(node).append(self._value(item))
+            case ast.Expr(ast.Call(ast.Attribute(ast.Name(name), "set_shape"), [shape], [])):
+                self.scope[name] = calls.with_shape(self._named(name), self._value(shape))
             case ast.Expr(node):
                 self._value(node)
 

@@ -20,11 +20,12 @@ _MODULES = {
     "ktf": "tensorflow",  # From `from keras.backend import tf as ktf`.
     "np": "numpy",
     **{name: name for name in ("tensorflow", "keras", "tf_keras", "numpy", "math")},
-    **{name: f"keras.{name}" for name in ("backend", "activations", "applications")},
+    **{name: f"keras.{name}" for name in ("backend", "activations", "applications", "losses")},
     "imagenet_utils": "keras.applications.imagenet_utils",
 }
 _BUILTINS = (
-    "True False None Ellipsis abs bool float int len list max min pow print range slice sum tuple"
+    "True False None Ellipsis abs bool float int isinstance len list max min pow print range slice "
+    "sum tuple"
 )
 _SPELLINGS = (
     (r"^tf\b", "tensorflow"),
@@ -47,7 +48,7 @@ _DEFINING = (
     (r"tensorflow(_core)?\.python\.ops\.(image_ops_impl|gen_image_ops)", "tensorflow.{}image"),
 )
 _KERAS = re.compile(
-    r"(keras|tf_keras|tensorflow(_core)?\.python\.keras(\._impl\.keras)?)(\.src)?\."
+    r"(keras|tf_keras|tensorflow(_core)?\.python\.keras(\._impl\.keras)?)(\.src)?(\._?legacy)?\."
     r"(?P<module>activations|backend|ops(\.nn|\.numpy|\.image|\.linalg)?|applications\.\w+)"
     r"(\.(tensorflow|theano)_backend)?"
 )

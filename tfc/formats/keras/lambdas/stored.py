@@ -115,10 +115,10 @@ def _from_name(module: Any, name: Any, key: str) -> ByName:
     if named := names.public(str(module), str(name)):
         return ByName(named)
     where = f"{module}.{name}" if module and module != "builtins" else name
-    raise Unreadable(
-        f"calls `{where}`, of which the file has only the name",
-        **{key: "keras.applications.vgg16.preprocess_input"},
-    )
+    problem = f"calls `{where}`, of which the file has only the name"
+    if name == "preprocess_input":  # People import it so, from any family.
+        raise Unreadable(problem, **{key: "keras.applications.vgg16.preprocess_input"})
+    raise Unreadable(problem, key=str(name).rpartition(">")[2] if key == "function" else None)
 
 
 def _from_code(

@@ -13,6 +13,7 @@ from tfc.formats.keras.layers import activations, images, merging, windows
 from tfc.formats.keras.layers.normalization import unit_length
 from tfc.formats.keras.layers.ops import keras_functions, shared, tensorflow
 from tfc.formats.keras.layers.ops.calling import OPERATIONS, Function, alike, cast, either, floats
+from tfc.formats.keras.layers.pooling import pool
 from tfc.formats.keras.layers.scaling import EPSILON
 from tfc.formats.keras.layers.shaping import per_axis, rank_of, reshape
 from tfc.graph import nest
@@ -130,6 +131,42 @@ def _spatial_padding(
     return images.planes_restored(y, _IS_FIRST[data_format])
 
 
+def _on_planes(layer: Layer, x: Output, data_format: str | None, function: Function) -> Output:
+    if layer.has(releases.HAS_THEANO_TENSORS):
+        raise ValueError("tfc lacks Theano's windows in a Lambda")
+    is_first = _IS_FIRST[data_format]
+    return images.planes_restored(function(images.planes_last(x, is_first)), is_first)
+
+
+def _pool(
+    x: Output,
+    pool_size: Any,
+    strides: Any = (1, 1),
+    padding: str = "valid",
+    data_format: str | None = None,
+    pool_mode: str = "max",
+    *,
+    layer: Layer,
+) -> Output:
+    settings = {"max": True, "avg": False}[pool_mode], [*pool_size], [*strides], padding
+    return _on_planes(layer, x, data_format, lambda x: pool(x, *settings))
+
+
+def _convolution(
+    x: Output,
+    kernel: Any,
+    strides: Any = (1, 1),
+    padding: str = "valid",
+    data_format: str | None = None,
+    dilation_rate: Any = (1, 1),
+    *,
+    layer: Layer,
+) -> Output:
+    x, kernel = alike(x, kernel)
+    settings = per_axis(strides, 2), padding, per_axis(dilation_rate, 2)
+    return _on_planes(layer, x, data_format, lambda x: windows.convolve(x, kernel, *settings))
+
+
 def _constant(value: Any, dtype: Any = None, shape: Any = None, *, layer: Layer) -> Any:
     return _TF["constant"](value, dtype or layer.dtype, shape, layer=layer)
 
@@ -178,6 +215,8 @@ FUNCTIONS: dict[str, Function] = {
     "l2_normalize": _l2_normalize,
     "dot": OPERATIONS["Dot"],
     "batch_dot": _batch_dot,
+    "pool2d": _pool,
+    "conv2d": _convolution,
     "switch": _switch,
     "identity": lambda x: x.graph.identity(x),
     "cast_to_floatx": lambda x, *, layer: cast(layer.graph.convert(x), layer.dtype),

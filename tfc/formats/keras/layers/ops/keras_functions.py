@@ -7,9 +7,11 @@ from typing import Any
 import numpy as np
 
 from tfc.arrays.sizes import dims
+from tfc.formats.keras.layer import Layer
 from tfc.formats.keras.layers import activations
+from tfc.formats.keras.layers.normalization import unit_length
 from tfc.formats.keras.layers.ops import keras_arrays, keras_networks, shared, tensorflow_creation
-from tfc.formats.keras.layers.ops.calling import OPERATIONS, Function, by_position, floats
+from tfc.formats.keras.layers.ops.calling import OPERATIONS, Function, alike, by_position, floats
 from tfc.formats.keras.layers.shaping import rank_of
 from tfc.graph.operation import Output
 
@@ -96,6 +98,29 @@ def _resize(
     return OPERATIONS["Resize"](images, data_format=data_format, **options)
 
 
+def _compared(x: Any, y: Any) -> list[Output]:
+    pair = alike(x, y, floating=True)
+    if rank_of(pair[0]) != rank_of(pair[1]):
+        raise ValueError("the releases broadcast a loss's operands of two ranks differently")
+    return pair
+
+
+def _mean_error(op_type: str) -> Function:
+    def function(x: Any, y_pred: Any) -> Any:
+        x, y = _compared(x, y_pred)
+        return x.graph.mean(x.graph.op(op_type, y - x)[0], -1)
+
+    return function
+
+
+def _cosine_loss(x: Any, y_pred: Any, axis: int = -1, *, layer: Layer) -> Any:
+    if layer.version < (2, 4):
+        raise ValueError("the sign of cosine_similarity depends on the release")
+    least = 1e-6 if layer.version < (3,) else 1e-7
+    x, y = (unit_length(part, axis, least) for part in _compared(x, y_pred))
+    return -x.graph.sum(x * y, axis)
+
+
 FUNCTIONS: dict[str, Function] = {
     # Where a function's arguments are not those of its class.
     "ops.average": by_position(OPERATIONS["Average"], "axis weights"),
@@ -119,6 +144,9 @@ FUNCTIONS: dict[str, Function] = {
     "activations.gelu": activations.gelu,
     "activations.softmax": activations.softmax,
     "activations.log_softmax": activations.log_softmax,
+    **{f"losses.{name}": _mean_error("Square") for name in ("mse", "MSE", "mean_squared_error")},
+    **{f"losses.{name}": _mean_error("Abs") for name in ("mae", "MAE", "mean_absolute_error")},
+    "losses.cosine_similarity": _cosine_loss,
     "applications.imagenet_utils.preprocess_input": _preprocess,
     **{
         f"applications.{family}.preprocess_input": _family(mode)

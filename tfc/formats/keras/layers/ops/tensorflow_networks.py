@@ -9,18 +9,23 @@ import numpy as np
 
 from tfc import image
 from tfc.arrays import manipulation
-from tfc.arrays.sizes import dim
+from tfc.arrays.sizes import dim, dims
 from tfc.formats.keras.layer import Layer
 from tfc.formats.keras.layers import activations, audio, windows
 from tfc.formats.keras.layers.ops import shared
 from tfc.formats.keras.layers.ops.calling import Function, alike, by_position, cast
 from tfc.formats.keras.layers.pooling import pool
-from tfc.formats.keras.layers.shaping import rank_of
+from tfc.formats.keras.layers.shaping import rank_of, shape_of
 from tfc.graph import nest
 from tfc.graph.operation import Output
 from tfc.handles import dtypes
 
 _OLD_METHODS = ("bilinear", "nearest", "bicubic", "area")  # By their numbers in TensorFlow 1.
+_YUV = (
+    (0.299, -0.14714119, 0.61497538),
+    (0.587, -0.28886916, -0.51496512),
+    (0.114, 0.43601035, -0.10001026),
+)
 
 
 def _is_first(data_format: str | None) -> bool:
@@ -161,6 +166,68 @@ def _pad(
     return x.graph.pad(x, [[0, 0], rows, columns, [0, 0]][-rank_of(x) :])
 
 
+def _crop_or_pad(x: Output, target_height: Any, target_width: Any) -> Output:
+    spare = dim(x, -3) - target_height, dim(x, -2) - target_width
+    cut, added = ([_at_least_0(sign * n // 2) for n in spare] for sign in (1, -1))
+    x = _crop(x, cut[0], cut[1], target_height, target_width)
+    return _pad(x, added[0], added[1], target_height, target_width)
+
+
+def _resize_with_pad(
+    x: Output,
+    target_height: int,
+    target_width: int,
+    method: str = "bilinear",
+    antialias: bool = False,
+) -> Output:
+    """The sizes are worked out in float32, whose rounding decides a row here and there."""
+    graph, target = x.graph, np.array([target_height, target_width], np.float32)
+    have, shape = cast(graph.shape(x)[-3:-1], dtypes.float32), shape_of(x)
+    fitted = have / graph.max(have / target, 0)
+    size, before = (
+        cast(fitted, dtypes.int32),
+        cast((graph.constant(target) - fitted) / 2, dtypes.int32),
+    )
+    y = _resize(x, size, method, antialias=antialias)
+    y = _pad(y, before[0], before[1], target_height, target_width)
+    return graph.ensure_shape(y, [*shape[:-3], target_height, target_width, shape[-1]])
+
+
+def _at_least_0(size: Any) -> Any:
+    return size.graph.maximum(size, 0) if isinstance(size, Output) else max(size, 0)
+
+
+def _central_crop(x: Output, central_fraction: float) -> Output:
+    def kept(size: Any) -> slice:
+        if isinstance(size, Output):
+            whole = cast(size, dtypes.float64)
+            start: Any = cast((whole - whole * central_fraction) / 2, dtypes.int32)
+        else:
+            start = int((size - size * central_fraction) / 2)
+        return slice(start, size - start)
+
+    return x[..., kept(dim(x, -3)), kept(dim(x, -2)), :]
+
+
+def _rot90(x: Output, k: int = 1) -> Output:
+    for _ in range(k % 4):
+        x = manipulation.moveaxis(x.graph.reverse_v2(x, [-2]), -2, -3)
+    return x
+
+
+def _sobel_edges(x: Output) -> Output:
+    down = np.outer([-1, 0, 1], [1, 2, 1])
+    kernels = np.stack([down, down.T], -1)[:, :, None].repeat(dim(x, 3), 2)
+    padded = shared.pad(x, [[0, 0], [1, 1], [1, 1], [0, 0]], "reflect", 0)
+    y = windows.convolve_each(padded, alike(padded, kernels)[1], [1, 1], "valid", [1, 1])
+    return manipulation.reshape(y, [*dims(x), 2])
+
+
+def _clip_by_norm(x: Output, clip_norm: Any, axes: Any = None) -> Any:
+    length = x.graph.sqrt(x.graph.sum(x * x, shared.axes_of(x, axes), keep_dims=True))
+    return x * clip_norm / x.graph.maximum(length, clip_norm)
+
+
 def _standardize(x: Output) -> Output:
     graph, x, axes = x.graph, cast(x, dtypes.float32), [-3, -2, -1]
     mean, variance = shared.mean_and_variance(x, axes, True)
@@ -233,6 +300,7 @@ FUNCTIONS: dict[str, Function] = {
     "dropout": _dropout,
     "compat.v1.nn.dropout": by_position(_dropout, "keep_prob noise_shape seed"),
     "crelu": lambda x, *, axis=-1: x.graph.relu(shared.concatenate([x, -x], axis)),
+    "clip_by_norm": _clip_by_norm,
     "bias_add": lambda x, bias, data_format=None: _moved(
         x, data_format, lambda x: x.graph.bias_add(*alike(x, bias))
     ),
@@ -263,6 +331,15 @@ FUNCTIONS: dict[str, Function] = {
     "image.resize_nearest_neighbor": _old_resize_by("nearest"),
     "image.crop_to_bounding_box": _crop,
     "image.pad_to_bounding_box": _pad,
+    "image.resize_with_crop_or_pad": _crop_or_pad,
+    "image.resize_image_with_crop_or_pad": _crop_or_pad,
+    "image.resize_with_pad": _resize_with_pad,
+    "image.central_crop": _central_crop,
+    "image.rot90": _rot90,
+    "image.sobel_edges": _sobel_edges,
+    "image.adjust_contrast": lambda x, contrast_factor: _convert_image(
+        x.graph.adjust_contrastv2(_convert_image(x, dtypes.float32), contrast_factor), x.dtype, True
+    ),
     "image.flip_left_right": lambda x: x.graph.reverse_v2(x, [-2]),
     "image.flip_up_down": lambda x: x.graph.reverse_v2(x, [-3]),
     "image.extract_patches": lambda x, sizes, strides, rates, padding: (
@@ -273,8 +350,12 @@ FUNCTIONS: dict[str, Function] = {
     "image.rgb_to_grayscale": lambda x: _convert_image(
         shared.grayscale(_convert_image(x, dtypes.float32)), x.dtype
     ),
+    "image.rgb_to_yuv": lambda x: shared.tensordot(x, _YUV, 1),
     "image.grayscale_to_rgb": lambda x: shared.concatenate([x] * 3, -1),
     # Signals.
     "signal.frame": _frame,
+    "signal.rfft": lambda x, fft_length=None: audio.spectrum(
+        x, dim(x, -1) if fft_length is None else fft_length[0]
+    ),
     "signal.stft": _stft,
 }
