@@ -240,7 +240,7 @@ def test_damaged_and_foreign_hdf5(tmp_path):
 @pytest.mark.parametrize(
     ("data", "pattern"),
     [
-        (b"\x1c\0\0\0TFL3" + bytes(100), "LiteRT"),
+        (b"\x1c\0\0\0TFL3" + bytes(100), "TFLite"),
         (b"GGUF\3\0\0\0", "GGUF"),
         (b'{"labels": [{"class_name": "cat"}]}', "neither a Keras architecture"),
         (b'[{"paths": ["shard"], "weights": []}]', "JSON"),
