@@ -6,7 +6,7 @@ import re
 import pytest
 
 from tests.support import ROOT, run_python
-from tfc.capi import scoped_effects
+from tfc import scoped_effects
 from tfc.runtime import switches
 
 
@@ -41,8 +41,8 @@ def test_effects_and_threads_have_one_home_each():
         r"putenv|environment_default|environ\[.*\] =|environ\.(update|setdefault|pop)|dup2"
         r"|register_at_fork|cuda\.preload|signal\.signal|os\.(chdir|umask)"
     )
-    assert files_with(effects) == {"capi/scoped_effects.py", "runtime/switches.py"}
-    assert files_with(r"Thread\(|Timer\(|start_new_thread|ThreadPool") == {"runtime/workers.py"}
+    assert files_with(effects) == {"scoped_effects.py", "runtime/switches.py"}
+    assert files_with(r"Thread\(|Timer\(|start_new_thread|ThreadPool") == {"workers.py"}
 
 
 HOST_THREAD = """

@@ -11,8 +11,8 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from tfc.capi import search
-from tfc.capi.scoped_effects import after_fork, quiet
 from tfc.errors import LibraryError, UnimplementedError
+from tfc.scoped_effects import after_fork, quiet
 
 try:
     from tfc.capi._ffi import ffi as _generated

@@ -8,7 +8,6 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any, cast
 
 from tfc.capi import ffi, lib, protos
-from tfc.capi.scoped_effects import after_first_graph
 from tfc.errors import NotFoundError, nearest
 from tfc.graph import building, internals
 from tfc.graph.operation import Operation, Output
@@ -17,6 +16,7 @@ from tfc.graphdef.names import split_name
 from tfc.handles.buffer import read_buffer
 from tfc.handles.pointer import CData, Pointer, c_string
 from tfc.handles.shapes import shape_text
+from tfc.scoped_effects import after_first_graph
 
 if TYPE_CHECKING:
     from tfc.graph.effects import ProgramOrder

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from tfc.capi import lib, protos
-from tfc.capi.scoped_effects import after_first_graph
 from tfc.errors import NotFoundError
 from tfc.handles.buffer import read_buffer, take_bytes
 from tfc.handles.pointer import Pointer, c_string
+from tfc.scoped_effects import after_first_graph
 
 # Goes up whenever a `Library` adds ops, so that caches of the list know when they are stale.
 generation = 0

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import os
 import threading
 import time
 import weakref
@@ -27,6 +26,8 @@ from tfc.lite.flatbuffer import Array, Flatbuffer
 from tfc.lite.instance import Instance, Settings, Timing
 from tfc.lite.shapes import Plan, Shapes
 from tfc.lite.storage import Held, PackedWeights, Region
+from tfc.scoped_effects import renew_after_fork
+from tfc.workers import start_daemon
 
 LEAST_SHARED_BYTES = 2**18  # A smaller model is packed again sooner than a file is made for it.
 _LEAST_PARALLEL_WORK = 2**21  # Multiply-adds. Less is done before another thread has woken.
@@ -35,8 +36,6 @@ _MOST_PLANS = 256
 # Of the idle instances for other shapes, these many stay, if their largest tensors sum to so few.
 _MOST_KEPT, _MOST_KEPT_ELEMENTS = 8, 2**22
 _WAIT_SECONDS = 0.1
-
-_all: weakref.WeakSet[Interpreter] = weakref.WeakSet()
 
 
 class _Watch:
@@ -84,7 +83,8 @@ class Interpreter:
         # More calls at once than this gain nothing, and each holds memory.
         self._most_running = 1 if self.is_stateful else max(4, 2 * usable_cores())
         self._start_afresh()
-        _all.add(self)
+        # XNNPACK's threads stay in the parent, so a child compiles again, from the same files.
+        renew_after_fork(self, Interpreter._start_afresh)
 
     def _start_afresh(self) -> None:
         self._idle: deque[Instance] = deque(maxlen=None if self._files else 0)
@@ -277,17 +277,18 @@ class Interpreter:
             return self._run_here(inputs, given, plan, deadline)
         # XNNPACK cannot be stopped within a run, so a late one ends by itself, in its own thread.
         outcome: list[Any] = []
+        finished = threading.Event()
 
         def work() -> None:
             try:
                 outcome.append(self._run_here(inputs, given, plan, deadline))
             except BaseException as error:
                 outcome.append(error)
+            finished.set()
 
-        thread = threading.Thread(target=work, name="tfc-helper", daemon=True)
-        thread.start()
+        start_daemon(work)
         while not outcome:
-            thread.join(_left(deadline))
+            finished.wait(_left(deadline))
         if isinstance(outcome[0], BaseException):
             raise outcome.pop()
         return list(outcome[0])
@@ -329,13 +330,3 @@ def _checked(specs: Sequence[reading.Spec], given: Shapes) -> Plan:
         ):
             raise InvalidArgumentError(f"{spec.key!r} must have shape {spec.shape}, not {shape}")
     return Plan(is_empty=any(0 in shape for shape in given))
-
-
-def _after_fork() -> None:
-    """XNNPACK's threads stayed in the parent, so the child compiles again, from the same files."""
-    for interpreter in _all:
-        interpreter._start_afresh()
-
-
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_after_fork)

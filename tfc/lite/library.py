@@ -6,13 +6,13 @@ import importlib.util
 import os
 import sys
 import threading
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from functools import cache
 from typing import Any, NamedTuple
 
 from tfc.errors import InternalError, LibraryError
 from tfc.lite._ffi import ffi as ffi
+from tfc.scoped_effects import after_fork, muted_c_stderr
 
 # The C API and the names of its options change between releases, without a word.
 _RELEASE = "2.4."
@@ -108,7 +108,7 @@ def _let_it_greet(library: Library) -> None:
     data = bytes(Flatbuffer({"version": 3, "codes": [], "subgraphs": [graph], "buffers": [{}]}))
     api = library.api
     model = created(api.LiteRtCreateModelFromBuffer, library.environment, data, len(data))
-    with _muted(library.libc):
+    with muted_c_stderr(library.libc):
         compiled = compile_model(library, model, "num_threads = 1", "error_reporter_mode = 2")
     if compiled is None:
         raise LibraryError("LiteRT cannot compile for this CPU")
@@ -116,26 +116,9 @@ def _let_it_greet(library: Library) -> None:
     api.LiteRtDestroyModel(model)
 
 
-@contextmanager
-def _muted(libc: Any) -> Iterator[None]:
-    """Swap C's stream and leave descriptor 2 alone, which Python and child processes use."""
-    name = "__stderrp" if sys.platform == "darwin" else "stderr"
-    # The new stream stays open, since another thread may have picked it up.
-    if not hasattr(libc, name) or not (nowhere := libc.fopen(os.fsencode(os.devnull), b"we")):
-        yield
-        return
-    stream = getattr(libc, name)
-    setattr(libc, name, nowhere)
-    try:
-        yield
-    finally:
-        setattr(libc, name, stream)
-
-
 def _renew_lock() -> None:
     global _opening
     _opening = threading.Lock()
 
 
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_renew_lock)
+after_fork(_renew_lock)

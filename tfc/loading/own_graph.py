@@ -10,6 +10,7 @@ from functools import partial
 from typing import IO, TYPE_CHECKING, NamedTuple, TypeVar
 from weakref import WeakSet
 
+from tfc import workers
 from tfc.capi import protos
 from tfc.errors import ClosedError, from_os_error
 from tfc.graphdef import kinds, messages
@@ -19,7 +20,7 @@ from tfc.handles.convert import Array
 from tfc.loading.arguments import LoadArguments
 from tfc.loading.restoring import Prepared, Restored, run_plan
 from tfc.programs.session import Signature
-from tfc.runtime import process, workers
+from tfc.runtime import process
 from tfc.runtime.session import Session, StateCopy, set_saved_model, set_watchers
 
 if TYPE_CHECKING:

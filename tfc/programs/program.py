@@ -16,12 +16,12 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 
+from tfc import workers
 from tfc.cores import usable_cores
 from tfc.errors import CallError, ClosedError, Error, NotFoundError, did_you_mean, listing
 from tfc.handles.convert import Array
 from tfc.inputs.specs import Keys, TensorSpec, Traits
 from tfc.programs.verdicts import Findings, Question, Verdict
-from tfc.runtime import workers
 from tfc.runtime.deadline import Deadline
 from tfc.runtime.switches import renew_after_fork
 

@@ -7,7 +7,7 @@ import sys
 import time
 from collections.abc import Callable
 
-from tfc.runtime.workers import start_daemon
+from tfc.workers import start_daemon
 
 _POLL_SECONDS = 0.2
 

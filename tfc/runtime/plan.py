@@ -29,7 +29,7 @@ from tfc.runtime.feeds import Feed
 from tfc.runtime.frame import Frame, Shapes, Shortcut, Slot, Transient
 from tfc.runtime.options import milliseconds
 from tfc.runtime.traits import traits_of
-from tfc.runtime.workers import interruptibly
+from tfc.workers import interruptibly
 
 if TYPE_CHECKING:
     from tfc.runtime.session import Session

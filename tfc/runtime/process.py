@@ -7,13 +7,14 @@ import weakref
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from tfc import workers
 from tfc.capi import ffi, lib, library_version, loader, protos
 from tfc.capi.loader import version_tuple
 from tfc.errors import ForkError
 from tfc.graph.graph import Graph
 from tfc.handles.pointer import CData, Pointer
 from tfc.handles.status import Status
-from tfc.runtime import gpu, switches, workers
+from tfc.runtime import gpu, switches
 from tfc.runtime.options import SessionOptions
 
 _QUIET_SINCE = (2, 22)

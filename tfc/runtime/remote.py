@@ -12,12 +12,13 @@ from concurrent.futures import FIRST_COMPLETED, Future, wait
 from contextlib import suppress
 from typing import Any, TypeVar
 
+from tfc import workers
 from tfc.capi import lib
 from tfc.errors import DeadlineExceededError, UnavailableError
 from tfc.graph.graph import Graph
 from tfc.handles.pointer import CData, Pointer
 from tfc.handles.status import Status, checked
-from tfc.runtime import process, switches, workers
+from tfc.runtime import process, switches
 from tfc.runtime.device_list import DeviceList
 from tfc.runtime.options import SessionOptions
 

@@ -25,7 +25,7 @@ from tfc.runtime.device_list import DeviceList
 from tfc.runtime.options import SessionOptions, resolve
 from tfc.runtime.prepared import Binding, PreparedCall
 from tfc.runtime.whole_graph import needs_whole_graph
-from tfc.runtime.workers import interruptibly
+from tfc.workers import interruptibly
 
 if TYPE_CHECKING:
     from tfc.runtime.non_finite import NonFinite

@@ -4,18 +4,17 @@ from __future__ import annotations
 
 import os
 import re
-import weakref
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
-from typing import Any, TypeVar
 
 from tfc.capi import cuda
-from tfc.capi.scoped_effects import (
+from tfc.scoped_effects import (
     LOG_LEVEL,
     after_fork,
     environment_default,
     own_the_process,
     quiet,
+    renew_after_fork,
 )
 
 __all__ = [
@@ -37,7 +36,7 @@ _XLA_FLAGS = "XLA_FLAGS"
 
 SWITCHES = (
     LOG_LEVEL,  # By `quiet`, which is also around the opening of the library.
-    "stderr",  # Likewise.
+    "stderr",  # Likewise, and by `muted_c_stderr` as LiteRT opens.
     _OWN_THREAD_POOLS,
     _NO_PROXY,
     _XLA_FLAGS,
@@ -48,22 +47,6 @@ SWITCHES = (
 
 _LOOPBACK = "localhost,127.0.0.1,::1"
 _CUDA_FOLDER_FLAG = "--xla_gpu_cuda_data_dir="
-
-_T = TypeVar("_T")
-_to_renew: weakref.WeakKeyDictionary[Any, Callable[[Any], object]] = weakref.WeakKeyDictionary()
-
-
-def renew_after_fork(owner: _T, renew: Callable[[_T], object]) -> None:
-    """Have `renew(owner)` called in each forked child, for as long as `owner` lives."""
-    _to_renew[owner] = renew
-
-
-def _renew_all() -> None:
-    for owner, renew in list(_to_renew.items()):
-        renew(owner)
-
-
-after_fork(_renew_all)
 
 
 @contextmanager

@@ -7,6 +7,7 @@ import weakref
 from concurrent.futures import Future, InvalidStateError
 from contextlib import suppress
 
+from tfc import workers
 from tfc.errors import CancelledError, Error, InvalidArgumentError, listing
 from tfc.handles.convert import Array
 from tfc.inputs.specs import Keys, as_real
@@ -16,7 +17,6 @@ from tfc.programs.padding_checks import run_padded
 from tfc.programs.parts import ABOUT_THE_MODEL, NoBatchAxisError, Part, join
 from tfc.programs.program import Around, Feeds, Program, Results
 from tfc.programs.verdicts import has_batch_axis, usual_question
-from tfc.runtime import workers
 from tfc.runtime.deadline import Deadline
 from tfc.runtime.feeds import accepted
 from tfc.runtime.switches import renew_after_fork

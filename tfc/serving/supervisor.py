@@ -14,6 +14,7 @@ from typing import Any
 
 import numpy as np
 
+from tfc import workers
 from tfc.errors import (
     AbortedError,
     CancelledError,
@@ -25,7 +26,6 @@ from tfc.handles.convert import to_array
 from tfc.inputs.specs import Keys, TensorSpec, as_real
 from tfc.programs.program import Program, Results
 from tfc.programs.verdicts import Question, Verdict
-from tfc.runtime import workers
 from tfc.runtime.deadline import Deadline
 from tfc.runtime.switches import renew_after_fork
 from tfc.serving.child import Facts, State

@@ -11,6 +11,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any, TypeVar
 
+from tfc import workers
 from tfc.errors import (
     AbortedError,
     Error,
@@ -30,7 +31,6 @@ from tfc.inputs.specs import Keys, TensorSpec
 from tfc.programs.front import Front, program_of
 from tfc.programs.judging import ask
 from tfc.programs.program import Around, Feeds, Program, Results
-from tfc.runtime import workers
 from tfc.runtime.options import milliseconds
 from tfc.runtime.switches import renew_after_fork
 from tfc.serving import trials

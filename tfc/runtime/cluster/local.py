@@ -27,7 +27,7 @@ from tfc.runtime.cluster.server import require_consent, server_def
 from tfc.runtime.cluster.task import REPORT, serve
 from tfc.runtime.options import SessionOptions, resolve
 from tfc.runtime.switches import worker_environment
-from tfc.runtime.workers import start_daemon
+from tfc.workers import start_daemon
 
 _HOST = "127.0.0.1"
 _START_SECONDS = 120

@@ -18,7 +18,7 @@ from tfc.handles.pointer import Pointer, py_string
 from tfc.handles.status import checked
 from tfc.runtime import process, switches
 from tfc.runtime.options import SessionOptions, resolve
-from tfc.runtime.workers import interruptibly
+from tfc.workers import interruptibly
 
 Cluster: TypeAlias = Mapping[str, Sequence[str] | Mapping[int, str]]
 

@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from tfc import workers
 from tfc.capi import ffi, lib
 from tfc.errors import AlreadyExistsError, CancelledError, DeadlineExceededError
 from tfc.graphdef import attributes, kinds
@@ -18,7 +19,6 @@ from tfc.handles import dtypes
 from tfc.handles.dtypes import DType
 from tfc.handles.pointer import CData, check_open
 from tfc.handles.status import Status, checked, error_of
-from tfc.runtime import workers
 from tfc.runtime.eager.context import Context
 from tfc.runtime.eager.vetting import CallView, Vetted, flat
 

@@ -12,7 +12,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from tfc.runtime.switches import renew_after_fork
+from tfc.scoped_effects import renew_after_fork
 
 if TYPE_CHECKING:
     from concurrent.futures import Future

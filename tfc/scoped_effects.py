@@ -1,6 +1,6 @@
 """Changing the environment and stderr for the length of a block, and renewing state after a fork.
 
-These are only the mechanisms, which opening the library already needs. `tfc.runtime.switches`
+These are only the mechanisms, which opening the libraries already needs. `tfc.runtime.switches`
 lists all that tfc does with them.
 """
 
@@ -11,11 +11,12 @@ import re
 import sys
 import threading
 import time
+import weakref
 from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from functools import cache
-from typing import IO
+from typing import IO, Any, TypeVar
 
 _THREAD_START_SECONDS = 0.1
 LOG_LEVEL = "TF_CPP_MIN_LOG_LEVEL"
@@ -30,12 +31,27 @@ _START_UP_LINE = (
 _lock = threading.Lock()
 _open_blocks: Counter[str] = Counter()
 _has_host = True
+_T = TypeVar("_T")
+_to_renew: weakref.WeakKeyDictionary[Any, Callable[[Any], object]] = weakref.WeakKeyDictionary()
 
 
 def after_fork(renew: Callable[[], object]) -> None:
     """Have `renew` called in each forked child."""
     if hasattr(os, "register_at_fork"):
         os.register_at_fork(after_in_child=renew)
+
+
+def renew_after_fork(owner: _T, renew: Callable[[_T], object]) -> None:
+    """Have `renew(owner)` called in each forked child, for as long as `owner` lives."""
+    _to_renew[owner] = renew
+
+
+def _renew_all() -> None:
+    for owner, renew in list(_to_renew.items()):
+        renew(owner)
+
+
+after_fork(_renew_all)
 
 
 @cache
@@ -76,6 +92,22 @@ def quiet() -> Iterator[None]:
                 with suppress(OSError):  # A daemon may have no stderr, or nowhere to collect it.
                     stack.enter_context(_filtered_stderr())
         yield
+
+
+@contextmanager
+def muted_c_stderr(libc: Any) -> Iterator[None]:
+    """Swap C's stream and leave descriptor 2 alone, which Python and child processes use."""
+    name = "__stderrp" if sys.platform == "darwin" else "stderr"
+    # The new stream stays open, since another thread may have picked it up.
+    if not hasattr(libc, name) or not (nowhere := libc.fopen(os.fsencode(os.devnull), b"we")):
+        yield
+        return
+    stream = getattr(libc, name)
+    setattr(libc, name, nowhere)
+    try:
+        yield
+    finally:
+        setattr(libc, name, stream)
 
 
 def own_the_process() -> None:

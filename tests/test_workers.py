@@ -2,7 +2,7 @@ import threading
 
 import pytest
 
-from tfc.runtime import workers
+from tfc import workers
 
 
 def test_a_job_meanwhile_is_over_with_its_block():
