@@ -13,6 +13,8 @@ from types import SimpleNamespace
 
 import pytest
 
+from tfc.cli import app
+
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="needs signals and /dev/full")
 FILES = 2000
 
@@ -41,6 +43,20 @@ def test_a_signal_keeps_the_results_so_far(command, number, tmp_path):
         child.send_signal(number)
         child.communicate(timeout=60)
     assert child.returncode == 128 + number and 0 < saved(tmp_path) < FILES
+
+
+@pytest.mark.parametrize("instead", [None, RuntimeError("cannot release un-acquired lock")])
+def test_even_if_a_library_drops_or_replaces_it(command, instead, monkeypatch, tmp_path):
+    def write(*_):
+        try:
+            signal.raise_signal(signal.SIGTERM)
+        except KeyboardInterrupt:
+            if instead:
+                raise instead from None
+
+    monkeypatch.setattr("tqdm.tqdm.write", write)
+    monkeypatch.chdir(tmp_path)
+    assert app.main(command[3:]) == 128 + signal.SIGTERM and saved(tmp_path) == 1
 
 
 @pytest.mark.parametrize("redirection", [">&-", "2>&-", ">&- 2>&-", ">/dev/full", "&>/dev/full"])

@@ -20,14 +20,27 @@ class Terminated(KeyboardInterrupt):
 
 
 @contextmanager
-def raising() -> Iterator[None]:
-    """Raise `Terminated` in the block when a signal comes."""
+def raising() -> Iterator[Callable[[], None]]:
+    """Raise `Terminated` in the block when a signal comes, and end the block with it.
+
+    It may land in a finalizer, which drops it, or in a library, whose clean-up then fails with an
+    error of its own. A long block calls the function that it is given, to raise it again.
+    """
+    came: list[int] = []
+
+    def check() -> None:
+        if came:
+            raise Terminated(came[0])
 
     def stop(number: int, _: Any) -> None:
-        raise Terminated(number)
+        came.append(number)
+        check()
 
     with _handled_by(stop):
-        yield
+        try:
+            yield check
+        finally:
+            check()
 
 
 @contextmanager

@@ -54,14 +54,16 @@ def run_files(
     # With disable=None, tqdm draws only on a terminal.
     with recorder.files, tqdm(total=total, unit="file", disable=None, leave=False) as bar:
         try:
-            for path, outcome in outcomes:
-                if error := _record(recorder, path, outcome, args):
-                    failures += 1
-                    with bar.external_write_mode():
-                        complain(error if path in str(error) else f"{path}: {error}")
-                bar.update()
-                if streams.output_error() and not args.save:
-                    break  # Nobody would see the rest.
+            with signals.raising() as stop_if_signalled:
+                for path, outcome in outcomes:
+                    if error := _record(recorder, path, outcome, args):
+                        failures += 1
+                        with bar.external_write_mode():
+                            complain(error if path in str(error) else f"{path}: {error}")
+                    bar.update()
+                    stop_if_signalled()
+                    if streams.output_error() and not args.save:
+                        break  # Nobody would see the rest.
         except KeyboardInterrupt:
             with signals.held():  # The results so far are still worth their file.
                 recorder.close()
