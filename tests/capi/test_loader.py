@@ -45,7 +45,9 @@ def test_import_opens_nothing_and_a_load_does_not_read_the_registry():
         import sys
         from tfc.capi import lib, loader
         assert loader._opened is None and "google.protobuf" not in sys.modules
-        tfc.load({str(ROOT / "examples" / "digits.pb")!r})(np.zeros((1, 8, 8, 1)))
+        for optimize in True, False:
+            model = tfc.load({str(ROOT / "examples" / "digits.pb")!r}, optimize=optimize)
+            model(np.zeros((1, 8, 8, 1)))
         assert "TF_SessionRun" in vars(lib) and "TF_GetAllOpList" not in vars(lib)
     """)
 

@@ -58,6 +58,11 @@ def damaged(data, rng):
     return data
 
 
+def replace(path, data):
+    path.unlink()  # A file that is truncated and written again waits for the disk.
+    path.write_bytes(data)
+
+
 def main(first, last):
     warnings.simplefilter("ignore", tfc.ModelWarning)
     results = 0
@@ -67,11 +72,11 @@ def main(first, last):
             print(seed, flush=True)
             path, source = files[seed % len(files)]
             original = path.read_bytes()
-            path.write_bytes(damaged(original, np.random.default_rng(seed)))
+            replace(path, damaged(original, np.random.default_rng(seed)))
             with suppress(tfc.Error), tfc.load(source) as model:
                 model.run(dict.fromkeys(model.inputs, np.ones((1, 4, 4, 1), "f")), timeout=20)
                 results += 1
-            path.write_bytes(original)
+            replace(path, original)
     print(f"{results} of {last - first} gave a result")
 
 
