@@ -31,6 +31,8 @@ _START_UP_LINE = (
 _lock = threading.Lock()
 _open_blocks: Counter[str] = Counter()
 _has_host = True
+_forking = threading.RLock()
+_unforkable: set[threading.RLock] = set()
 _T = TypeVar("_T")
 _to_renew: weakref.WeakKeyDictionary[Any, Callable[[Any], object]] = weakref.WeakKeyDictionary()
 
@@ -52,6 +54,35 @@ def _renew_all() -> None:
 
 
 after_fork(_renew_all)
+
+
+@contextmanager
+def holding_forks_back() -> Iterator[None]:
+    """Have a fork wait for this block, whose C code takes locks that a child could not free.
+
+    Any number of threads may be within one.
+    """
+    done = threading.RLock()
+    with done:
+        try:
+            with _forking:
+                _unforkable.add(done)
+            yield
+        finally:
+            _unforkable.discard(done)
+
+
+def _before_fork() -> None:
+    _forking.acquire()
+    for done in _unforkable.copy():
+        with done:
+            pass
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(
+        before=_before_fork, after_in_parent=_forking.release, after_in_child=_forking.release
+    )
 
 
 @cache

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 from tfc.errors import InternalError, LibraryError
 from tfc.lite._ffi import ffi as ffi
-from tfc.scoped_effects import after_fork, muted_c_stderr
+from tfc.scoped_effects import after_fork, holding_forks_back, muted_c_stderr
 
 # The C API and the names of its options change between releases, without a word.
 _RELEASE = "2.4."
@@ -90,7 +90,8 @@ def compile_model(library: Library, model: Any, cpu: str, runtime: str) -> Any:
             options, created(api.LiteRtCreateOpaqueOptions, name, copy, free)
         )
     handle = ffi.new("void **")
-    failed = api.LiteRtCreateCompiledModel(library.environment, model, options, handle)
+    with holding_forks_back():
+        failed = api.LiteRtCreateCompiledModel(library.environment, model, options, handle)
     return None if failed else handle[0]
 
 
