@@ -22,7 +22,7 @@ from tfc.errors import (
 from tfc.lite import library, schema
 from tfc.lite.flatbuffer import ALIGNMENT, Array, Table
 from tfc.lite.library import created, ffi
-from tfc.lite.reading import Contents
+from tfc.lite.reading import Contents, op_code
 from tfc.lite.shapes import MOST_ELEMENTS, Formulas, Shapes, evaluate
 
 _CANCELLED = 100
@@ -97,7 +97,8 @@ class Instance:
             raise ModelFormatError(f"{contents.name} is damaged: LiteRT cannot read it")
         cpu = [f"num_threads = {settings.threads}"]
         # A file from elsewhere declares other shapes, so XNNPACK would take its empty tensors.
-        cpu += ['kernel_mode = "builtin"'] if settings.is_empty and not contents.formulas else []
+        if settings.is_empty and (not contents.formulas or _multiplies_nothing(data)):
+            cpu += ['kernel_mode = "builtin"']
         cpu += [f"weight_cache_file_path = {json.dumps(packed)}"] if packed else []
         runtime = f"error_reporter_mode = 2\nenable_profiling = {json.dumps(profiled)}"
         compiled = library.compile_model(opened, model[0], "\n".join(cpu), runtime)
@@ -258,6 +259,15 @@ class Instance:
                 where = f"[{','.join(map(str, at))}]" if at else ""
                 return f"indices{where} = {indices[tuple(at)]} is not in [0, {limit}){words}"
         return None
+
+
+def _multiplies_nothing(data: memoryview) -> bool:
+    """Return whether a product has an inner size of 0. XNNPACK takes that one, and then fails."""
+    model = Table.root(data)
+    (graph,), codes = model["subgraphs"], model["codes"]
+    tensors, product = graph["tensors"], schema.BUILTINS["BATCH_MATMUL"].code
+    products = (op for op in graph["operators"] if op_code(codes[op["code_index"]]) == product)
+    return any(0 in tensors[op["inputs"][0]]["shape"] for op in products)
 
 
 def _without_empty_ops(data: memoryview) -> list[int]:
