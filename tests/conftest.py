@@ -1,6 +1,8 @@
 """Fixtures for the whole suite. Plain helpers are in tests/support.py."""
 
+import compileall
 import signal
+import sys
 
 import numpy as np
 import pytest
@@ -28,6 +30,9 @@ def pytest_configure(config):
     # A shell's background job ignores Ctrl-C, and the tests' children would inherit that.
     if signal.getsignal(signal.SIGINT) == signal.SIG_IGN:
         signal.signal(signal.SIGINT, signal.default_int_handler)
+    # Hundreds of children import tfc, and each would compile it anew.
+    if sys.dont_write_bytecode and not hasattr(config, "workerinput"):
+        compileall.compile_dir(support.ROOT / "tfc", quiet=2)
     config.addinivalue_line("markers", "gpu: needs a GPU")
 
 

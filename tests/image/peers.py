@@ -112,7 +112,10 @@ def onnx_resize(
     graph = helper.make_graph([node], "resize", declared, [result])
     model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", 19)], ir_version=9)
     if runtime:
-        runner = pytest.importorskip("onnxruntime").InferenceSession(model.SerializeToString())
+        library = pytest.importorskip("onnxruntime")
+        options = library.SessionOptions()
+        options.intra_op_num_threads = 1  # A pool takes longer to start than the resize takes.
+        runner = library.InferenceSession(model.SerializeToString(), options)
     else:
         runner = pytest.importorskip("onnx.reference").ReferenceEvaluator(model)
     y = runner.run(None, feeds)[0][0].transpose(1, 2, 0)

@@ -58,10 +58,8 @@ def test_ties_fall_as_in_the_library(name, g):
             row = np.arange(width, dtype="f").reshape(1, -1, 1) * 1000
             for n, result in zip(sizes, session.run(outputs, {x: row}), strict=True):
                 expected = peer(row, (1, n), **options)
-                np.testing.assert_allclose(result, expected, atol=1)
-                np.testing.assert_allclose(
-                    tfc.image.resize(row, (1, n), **options), expected, atol=1
-                )
+                results = [result, tfc.image.resize(row, (1, n), **options)]
+                np.testing.assert_allclose(results, [expected, expected], atol=1)
 
 
 @pytest.mark.parametrize("method", ["nearest", "nearest_exact"])

@@ -8,12 +8,14 @@ from tests.models.builders import X, Y, add_node, dense_graph, node_named, typed
 
 
 def repaired(graph_def, says, *values, **arguments):
-    """Check that the graph needs the repair, and return its repaired result."""
+    """Check that libtensorflow needs the repair, and return its repaired result."""
     with pytest.raises(tfc.Error):
-        tfc.load(graph_def, repair=False, **arguments)(*values)
+        tfc.load(graph_def, repair=False, optimize=False, **arguments)(*values)
     with tfc.load(graph_def, **arguments) as model:
+        result = model(*values)
+        assert model.graph is not None  # What only its import needs is repaired now.
         assert any(says in sentence for sentence in model.repairs), model.repairs
-        return model(*values)
+        return result
 
 
 def test_a_healthy_graph_is_left_alone():

@@ -3,6 +3,8 @@
 import json
 import logging
 import warnings
+from contextlib import nullcontext
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -48,7 +50,16 @@ def model_of(keras, function, *feeds, shapes=None):
         keras.Input(shape, dtype="string" if feed.dtype.kind in "OSU" else feed.dtype.name)
         for feed, shape in zip(feeds, shapes, strict=True)
     ]
-    return seed_weights(keras.Model(inputs if len(inputs) > 1 else inputs[0], function(*inputs)))
+    with _without_gpu_gradients(keras):
+        outputs = function(*inputs)
+    return seed_weights(keras.Model(inputs if len(inputs) > 1 else inputs[0], outputs))
+
+
+def _without_gpu_gradients(keras):
+    """To learn an LSTM's shapes, Keras 2 also derives its cuDNN twin, in a graph that it drops."""
+    if keras.__name__ != "tf_keras":
+        return nullcontext()
+    return mock.patch("tf_keras.src.layers.rnn.gru_lstm_utils.function_register")
 
 
 def save(model, folder, form):

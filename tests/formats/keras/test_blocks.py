@@ -120,8 +120,7 @@ def test_mistakes(keras3, tmp_path, path, class_name, config, pattern):
     refused(saved, pattern, custom_layers={"TransformerBlock": block})
 
 
-@pytest.mark.parametrize("form", VERSIONED)
-def test_recurrent_sublayers_with_masks_and_statistics(keras, tmp_path, form):
+def test_recurrent_sublayers_with_masks_and_statistics(keras, tmp_path):
     layers, ids = keras.layers, np.array([[1, 3, 0, 0], [2, 2, 4, 1]], np.int32)
 
     class Encoder(layers.Layer):
@@ -148,8 +147,10 @@ def test_recurrent_sublayers_with_masks_and_statistics(keras, tmp_path, form):
         )
 
     model = model_of(keras, Encoder(), ids)
-    (result,) = run(save(model, tmp_path, form), ids, custom_layers={"Encoder": encoder})
-    np.testing.assert_allclose(result, model(ids), atol=1e-5)
+    expected = model(ids)
+    for form in VERSIONED:
+        (result,) = run(save(model, tmp_path, form), ids, custom_layers={"Encoder": encoder})
+        np.testing.assert_allclose(result, expected, atol=1e-5, err_msg=form)
 
 
 def test_the_defaults_are_those_of_the_constructors(keras):
