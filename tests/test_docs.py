@@ -22,8 +22,6 @@ def test_code_runs(name, tmp_path):
     if "from_dlpack" in CODE[name]:
         skip_unless_borrowing()
     shutil.copytree(ROOT / "examples", tmp_path / "examples")
-    shutil.copy(ROOT / "examples/digits.pb", tmp_path / "model.pb")
-    shutil.copy(ROOT / "examples/digit.png", tmp_path)
     (tmp_path / "page.py").write_text(CODE[name], "utf-8")
     run_process("page.py", cwd=tmp_path)
 
@@ -37,3 +35,9 @@ def test_links(name):
 def test_the_readme_lists_every_page():
     readme = PAGES["README.md"].read_text("utf-8")
     assert [name for name in PAGES if name != "README.md" and f"docs/{name}" not in readme] == []
+
+
+def test_the_users_pages_stay_short():
+    others = ("api.md", "architecture.md", "contributing.md")
+    pages = [path for name, path in PAGES.items() if name not in others]
+    assert sum(len(path.read_text("utf-8").split()) for path in pages) <= 20_000

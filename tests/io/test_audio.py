@@ -32,6 +32,19 @@ def test_resampling_gives_the_same_tone(tmp_path, name):
     np.testing.assert_allclose(samples[500:-500, 0], tone(16000)[500:-500], atol=0.03)
 
 
+def test_a_cut_wav_file_is_refused_and_a_streamed_one_is_read(tmp_path):
+    path = tmp_path / "a.wav"
+    soundfile.write(path, tone(8000), 8000)
+    whole = path.read_bytes()
+    path.write_bytes(whole[:4000])
+    with pytest.raises(tfc.DataLossError, match="4,000 of 8,044 bytes"):
+        tfc.io.read_audio(path)
+    for size in 0xFFFFFFFF, 0x7FFFF000:
+        unknown = size.to_bytes(4, "little")
+        path.write_bytes(whole[:4] + unknown + whole[8:40] + unknown + whole[44:])
+        assert tfc.io.read_audio(path)[0].shape == (4000, 1)
+
+
 def test_mistakes(tmp_path, monkeypatch):
     (tmp_path / "a.wav").write_bytes(b"<html>")
     with pytest.raises(tfc.InvalidArgumentError, match=r"a\.wav"):

@@ -9,13 +9,15 @@ from typing import Any
 
 import numpy as np
 
-from tfc.errors import FailedPreconditionError, InvalidArgumentError
+from tfc.errors import DataLossError, FailedPreconditionError, InvalidArgumentError
 from tfc.files import read_bytes
 from tfc.handles.convert import Array
 
 _SIGNATURES = (b"fLaC", b"OggS", b"ID3\x02", b"ID3\x03", b"ID3\x04")
 _SUFFIXES = (".wav", ".flac", ".ogg", ".oga", ".opus", ".mp3", ".aif", ".aiff", ".au", ".m4a")
 _BLOCK = 2**20
+_HEADER_BYTES = 64  # Some writers miscount their header.
+_STREAMED_BYTES = 0x7F00_0000  # One that cannot seek states a size near 2 or 4 GiB.
 
 
 def read_audio(
@@ -24,8 +26,8 @@ def read_audio(
     """Return a sound's float32 samples from -1 to 1, shaped [frames, channels], and their rate.
 
     It reads WAV, FLAC, Ogg, MP3 and AIFF, and needs the extra `audio`. `rate` resamples to that
-    many frames a second, and `mono` averages the channels. Raises `MissingFileError`, or
-    `InvalidArgumentError` if the file is no sound.
+    many frames a second, and `mono` averages the channels. Raises `MissingFileError`,
+    `DataLossError` for a cut WAV file, or `InvalidArgumentError` if the file is no sound.
     """
     label = os.fsdecode(path)
     return decode_audio(read_bytes(label), label, rate, mono=mono)
@@ -37,6 +39,7 @@ def decode_audio(data: bytes, label: str, rate: int | None, *, mono: bool) -> tu
         isinstance(rate, int | float | np.number) and rate >= 1 and not rate % 1
     ):
         raise InvalidArgumentError(f"rate is a whole number of frames a second, got {rate!r}")
+    _require_whole(data, label)
     soundfile = _library("soundfile")
     try:
         with soundfile.SoundFile(io.BytesIO(data)) as sound:
@@ -55,6 +58,16 @@ def decode_audio(data: bytes, label: str, rate: int | None, *, mono: bool) -> tu
     if rate is not None and rate != own_rate:
         samples = _library("soxr").resample(samples, own_rate, int(rate))
     return samples, int(rate or own_rate)
+
+
+def _require_whole(data: bytes, label: str) -> None:
+    """soundfile reads what there is of a cut WAV file, and says nothing."""
+    stated = int.from_bytes(data[4:8], "little") if data[:4] + data[8:12] == b"RIFFWAVE" else 0
+    if len(data) + _HEADER_BYTES < stated < _STREAMED_BYTES:
+        raise DataLossError(
+            f"{label} is cut short: it has {len(data):,} of {stated + 8:,} bytes. Get the whole "
+            "file, or write it again with a sound editor."
+        )
 
 
 def is_audio(data: bytes, suffix: str) -> bool:

@@ -13,7 +13,10 @@ from tfc.io.table_rows import MISSING, SPOILT, Row
 from tfc.io.text import folded
 
 _YEARS = range(1900, 2101)
-_GAP = re.compile(rf"{MISSING.pattern}|n\.a\.?|<na>|nil|missing|unknown", re.I)
+_GAP = re.compile(
+    rf"{MISSING.pattern}|n\.a\.?|<na>|nil|missing|unknown|err(or)?|fail(ed)?|invalid|pending|tbd",
+    re.I,
+)
 _WORD = re.compile(rf"[\w{UNDECODED}]")
 _NAME = re.compile(r"[^\W\d][\w-]{0,30}( [\w-]{1,20}){0,2}|")
 _HEADING = re.compile(

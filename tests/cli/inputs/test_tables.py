@@ -130,6 +130,7 @@ def test_a_comma_before_three_digits_in_one_column(read, header, text):
         ("a,b\n1,2\n3,4\nNA\n", 4),
         ("a,b\n1,2\n,\n3,4\n", 3),
         ("a,b\n,\n3,4\n", 2),
+        ("a,b\nerror,error\n3,4\n", 2),
         ("a,b\n3,4\n,\n", 3),
         (",\n3.5,4\n", 1),
         ("a\tb\n3\t4\n\t\n", 3),
