@@ -9,8 +9,8 @@ from __future__ import annotations
 import math
 import operator
 from collections.abc import Callable, Container, Sequence
-from functools import cache, partial, reduce
-from typing import Any, NamedTuple
+from functools import cache, reduce
+from typing import NamedTuple
 
 import numpy as np
 
@@ -18,6 +18,7 @@ from tfc.graphdef import kinds
 from tfc.graphdef.messages import Node, attribute
 from tfc.handles.convert import Array
 from tfc.passes.optimize import sizes, slicing
+from tfc.passes.optimize.size_arithmetic import MEASURES, ON_ITEMS, integers
 from tfc.passes.optimize.sizes import Dim, Dims
 
 
@@ -41,18 +42,18 @@ def infer(node: Node, inputs: _Inputs) -> Facts:
     op = node.op
     if op in _SEVERAL:
         return next(iter(infer_all(node, inputs)), Facts())
-    if op in _ON_ITEMS and inputs and all(x.items is not None for x in inputs):
-        items = _ON_ITEMS[op](node, *(x.items for x in inputs))
+    if op in ON_ITEMS and inputs and all(x.items is not None for x in inputs):
+        items = ON_ITEMS[op](node, *(x.items for x in inputs))
         if items is not None:
             items = np.asarray(items, object)
             return Facts(items.shape, items)
-    if op in _MEASURES and inputs[0].shape is not None:
-        items = np.array(_MEASURES[op](inputs[0].shape), object)
+    if op in MEASURES and inputs[0].shape is not None:
+        items = np.array(MEASURES[op](inputs[0].shape), object)
         return Facts(items.shape, items)
     rule = _shape_rule(op)
     facts = Facts(rule(node, inputs) if rule else None)
     if op in kinds.RESHAPES and (items := inputs[0].items) is not None:
-        shape = _integers(None if facts.shape is None else np.array(facts.shape, object))
+        shape = integers(None if facts.shape is None else np.array(facts.shape, object))
         if shape is not None and math.prod(shape) == items.size:
             return Facts(facts.shape, items.reshape(shape))
     return facts
@@ -66,74 +67,6 @@ def infer_all(node: Node, inputs: _Inputs) -> list[Facts]:
 @cache
 def _shape_rule(op: str) -> _Rule | None:
     return next((rule for ops, rule in _SHAPES if op in ops), None)
-
-
-def _integers(items: Array | None) -> list[int] | None:
-    found = [] if items is None else items.ravel().tolist()
-    return found if items is not None and all(isinstance(i, int) for i in found) else None
-
-
-def _slice_items(node: Node, x: Array, *bounds: Array) -> Any:
-    found = slicing.strided(node, x.shape, *bounds)
-    return None if found is None else slicing.of_array(x, found)
-
-
-def _arithmetic(operation: Callable[[Any, Any], Any], divides: bool = False) -> Callable[..., Any]:
-    def apply(node: Node, x: Array, y: Array) -> Any:
-        known = [abs(item) for item in (*x.flat, *y.flat) if isinstance(item, int)]
-        # Larger or narrower integers might overflow.
-        if max(known, default=0) > 2**15 or str(attribute(node, "T")) not in _SIZE_TYPES:
-            return None
-        if (divides and 0 in y.ravel().tolist()) or (x.shape != y.shape and x.ndim and y.ndim):
-            return None
-        return np.frompyfunc(operation, 2, 1)(x, y)
-
-    return apply
-
-
-def _gather_items(node: Node, x: Array, indices: Array, *_: Array) -> Any:
-    wanted = _integers(indices)
-    if x.ndim != 1 or wanted is None or not all(0 <= i < len(x) for i in wanted):
-        return None
-    return x[np.array(wanted, int)].reshape(indices.shape)
-
-
-def _multiply_items(node: Node, x: Array, axes: Array) -> Any:
-    if x.ndim != 1 or axes.size != 1 or not _are_sizes(x):
-        return None
-    return [sizes.product(x)] if attribute(node, "keep_dims") else sizes.product(x)
-
-
-def _are_sizes(*arrays: Array) -> bool:
-    """Other integers might overflow."""
-    known = [item for x in arrays for item in x.flat if isinstance(item, int)]
-    return min(known, default=0) >= 0 and np.prod(known, dtype=float) < 2**31
-
-
-_SIZE_TYPES = ("int32", "int64")
-_MEASURES: dict[str, Callable[[Dims], Any]] = {"Shape": list, "Rank": len, "Size": sizes.product}
-_ON_ITEMS: dict[str, Callable[..., Any]] = {
-    "Identity": lambda node, x: x,
-    "Cast": lambda node, x: (
-        x if str(attribute(node, "DstT")) in _SIZE_TYPES and _are_sizes(x) else None
-    ),
-    "StridedSlice": _slice_items,
-    "Slice": lambda node, x, *bounds: slicing.of_array(x, slicing.plain(x.shape, *bounds)),
-    "Gather": _gather_items,
-    "GatherV2": _gather_items,
-    "Prod": _multiply_items,
-    "Mul": lambda node, x, y: x * y if _are_sizes(x, y) else None,
-    "Add": _arithmetic(operator.add),
-    "AddV2": _arithmetic(operator.add),
-    "Sub": _arithmetic(operator.sub),
-    "FloorDiv": _arithmetic(operator.floordiv, divides=True),
-    "FloorMod": _arithmetic(operator.mod, divides=True),
-    "Maximum": _arithmetic(partial(sizes.combined, "max")),
-    "Minimum": _arithmetic(partial(sizes.combined, "min")),
-    "Neg": lambda node, x: _arithmetic(operator.sub)(node, np.array(0, object), x),
-    "Pack": lambda node, *parts: np.stack(parts, attribute(node, "axis")),
-    "ConcatV2": lambda node, *parts: np.concatenate(parts[:-1], parts[-1].item()),
-}
 
 
 def _of_rank(facts: Facts, rank: int) -> Dims:
@@ -253,8 +186,8 @@ def _with_integers(rule: Callable[[Node, Dims, list[int]], Sequence[Dim]]) -> _R
     """Adapt a rule that needs the first input's shape, and the second's constant integers."""
 
     def adapted(node: Node, inputs: _Inputs) -> Dims | None:
-        shape, integers = inputs[0].shape, _integers(inputs[1].items)
-        return None if shape is None or integers is None else tuple(rule(node, shape, integers))
+        shape, known = inputs[0].shape, integers(inputs[1].items)
+        return None if shape is None or known is None else tuple(rule(node, shape, known))
 
     return adapted
 
@@ -361,7 +294,7 @@ def _unpack(node: Node, inputs: _Inputs) -> list[Facts]:
 
 def _split(node: Node, inputs: _Inputs) -> list[Facts]:
     x, where = inputs[::-1] if node.op == "Split" else inputs[::2]
-    shape, axes, count = x.shape, _integers(where.items), attribute(node, "num_split")
+    shape, axes, count = x.shape, integers(where.items), attribute(node, "num_split")
     if not shape or not axes:
         return []
     axis = axes[0] % len(shape)
@@ -396,7 +329,7 @@ def _squeeze(node: Node, inputs: _Inputs) -> Dims | None:
 
 
 def _concat(node: Node, inputs: _Inputs) -> Dims | None:
-    shapes, axes = [x.shape for x in inputs[:-1] if x.shape], _integers(inputs[-1].items)
+    shapes, axes = [x.shape for x in inputs[:-1] if x.shape], integers(inputs[-1].items)
     if not axes or len(shapes) < len(inputs) - 1:
         return None
     axis = axes[0] % len(shapes[0])
@@ -408,7 +341,7 @@ def _concat(node: Node, inputs: _Inputs) -> Dims | None:
 
 def _gather(node: Node, inputs: _Inputs) -> Dims | None:
     x, indices = inputs[0].shape, inputs[1].shape
-    axes = _integers(inputs[2].items) if len(inputs) > 2 else [0]
+    axes = integers(inputs[2].items) if len(inputs) > 2 else [0]
     if not x or indices is None or not axes:
         return None
     axis, shared = axes[0] % len(x), attribute(node, "batch_dims", 0)
