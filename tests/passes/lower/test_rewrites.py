@@ -142,6 +142,26 @@ def test_a_parametric_rectifier_is_one_kernel(spelling):
     assert len(staged.kernels_run(value)) == 1
 
 
+@pytest.mark.parametrize("image", [(12, 40), (None, None)])
+@pytest.mark.parametrize(
+    ("window", "stride", "padding"),
+    [((7, 7), 1, "SAME"), ((7, 7), 2, "SAME"), ((1, 31), 1, "VALID"), ((2, 13), 2, "VALID")],
+)
+def test_a_large_depthwise_filter_is_a_sum_of_small_ones(image, window, stride, padding):
+    g = tfc.Graph()
+    x = g.placeholder(tfc.float32, [None, *image, 8])
+
+    def layer(x):
+        y = g.depthwise_conv2d_native(x, weights(*window, 8, 1), [1, stride, stride, 1], padding)
+        return g.relu(g.bias_add(y, weights(8)))
+
+    feeds = [[weights(batch, *(n or 31 + batch for n in image), 8)] for batch in (1, 2, 1)]
+    feeds[2][0][0, 9, 20, 1] = np.nan
+    reference = [g.cast(layer(g.cast(x, tfc.float64)), tfc.float32)]
+    kernels = compare([x], layer(x), feeds, reference=reference).kernels_run(*feeds[0])
+    assert not any("IGEMM" in kernel for kernel in kernels)
+
+
 FEW_CHANNELS = {
     "conv": lambda g, x: g.relu(conv(g, g.tile(x, [1, 1, 1, 3]), 2, 3)),
     "conv valid": lambda g, x: conv(g, x, 1, 5, padding="VALID"),

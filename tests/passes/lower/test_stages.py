@@ -44,11 +44,29 @@ def test_a_part_too_small_to_gain_stays_in_tensorflow():
     assert compare([row], small, [[weights(1, 3)]]).engines == ["tensorflow"]
 
 
+def test_one_layer_between_two_runs_of_tensorflow_is_not_worth_two_more_cuts():
+    g = tfc.Graph()
+    x = image(g)
+    assert compare([x], g.sin(heavy(g, g.sin(x))), [[IMAGE]]).engines == ["tensorflow"]
+
+
+def test_a_guard_against_a_crash_cuts_nothing():
+    g = tfc.Graph()
+    x = image(g)
+    hidden = g.placeholder_with_default(weights(3, 3, 4, 16), None)  # Of no known rank, at first.
+    shape = g.pack([size(g, x, 0), 48, 48, 4])
+    y = g.conv2d_backprop_input(shape, hidden, heavy(g, x), [1, 2, 2, 1], "SAME")
+    assert any("tfc_guard" in op.name for op in g)
+    assert compare([x], y, [[IMAGE]]).engines == ["litert"]
+
+
 def test_sizes_that_depend_on_values_are_measured_after_the_cut():
     g = tfc.Graph()
     x = image(g)
     chosen = g.gather_nd(x, g.where(g.max(x, [1, 2, 3]) > 1.0))
-    parts = g.split(3, heavy(g, heavy(g, chosen)), 2)
+    for _ in range(8):
+        chosen = heavy(g, chosen)
+    parts = g.split(3, chosen, 2)
     y = g.reshape(g.sin(parts[1]), g.pack([size(g, chosen, 0), -1, 8]))
     staged = compare([x], [y, parts[0]], [[IMAGE], [IMAGE * np.float32([[[[0]]], [[[1]]]])]])
     assert staged.engines[-2:] == ["litert", "tensorflow"]
@@ -113,7 +131,8 @@ def test_lrn_is_a_stage_of_our_kernels(radius, bias, alpha, beta):
     assert staged.engines == ["litert", "kernel", "litert"]
 
 
-def test_a_later_stage_of_libtensorflow_is_fed_only_placeholders():
+def test_a_later_stage_of_libtensorflow_is_fed_only_placeholders(monkeypatch):
+    monkeypatch.setattr("tfc.passes.lower.stages._RESTART_COST", 0)
     """Grappler may make a run wait for the op behind any other tensor that is fed."""
     g = tfc.Graph()
     x = image(g)

@@ -10,6 +10,7 @@ from typing import Any
 
 from tfc.capi import protos
 from tfc.graphdef import kinds, messages
+from tfc.graphdef.checks import guards
 from tfc.graphdef.messages import Node, attribute, data_inputs
 from tfc.handles import dtypes
 from tfc.passes.lower.table import ACTIVATION, PRELU
@@ -37,6 +38,15 @@ def stand_in(network: Network, node: Node, producer: int) -> Node | None:
         words = " ".join(f"[{text.decode(errors='replace')}]" for text in texts)
         return _like(node, node.op, data_inputs(node), _words=words)
     return None
+
+
+def is_disguised_zero(network: Network, node: Node) -> bool:
+    """Whether this is the axis by which a guard hides a shape from TensorFlow's optimiser."""
+    if node.op != "Cast" or not guards.is_part(node.name):
+        return False
+    check = network.nodes.get(node.input[0])
+    value = network.value(check.input[0]) if check and check.op == "CheckNumerics" else None
+    return value is not None and value.shape == () and bool(value == 0)
 
 
 def _like(node: Node, op: str, inputs: Iterable[str], /, **attrs: Any) -> Node:

@@ -16,7 +16,7 @@ from tfc.passes.optimize import inference, sizes
 from tfc.passes.optimize.sizes import Dim
 from tfc.passes.optimize.slicing import Span
 
-_TAPS = (3, 4, 9, 25)  # XNNPACK fills other depthwise filters with zeros, which spread a NaN.
+TAPS = (3, 4, 9, 25)  # XNNPACK fills other depthwise filters with zeros, which spread a NaN.
 _INNER = "Matrix size-incompatible: inner sizes {} and {}"
 _DEPTH = "input depth must be that of the filter: {} and {}"
 
@@ -222,7 +222,7 @@ def _pool(
     if padding == VALID and list(x.shape[1:3]) == window:
         return f.reduce("MEAN", x, [1, 2])
     counts = _counts(x.shape[1:3], window, strides) if padding == SAME else np.prod(window)
-    if counts is None or math.prod(window) not in _TAPS or not isinstance(x.shape[-1], int):
+    if counts is None or math.prod(window) not in TAPS or not isinstance(x.shape[-1], int):
         halves = (f.op("MUL", x, factor) for factor in (0.5, -0.5))
         return f.op(
             "SUB",

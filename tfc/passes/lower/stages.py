@@ -21,8 +21,13 @@ from tfc.passes.optimize import sizes
 from tfc.passes.optimize.network import Network
 from tfc.passes.optimize.sizes import Dim
 
-# In multiply-adds: what libtensorflow spends on starting an op, and what one more cut costs.
-_OP_COST, _CUT_COST, _CROSSING_COST = 2**16, 2**19, 32
+# In multiply-adds: what libtensorflow spends on starting an op, and a convolution or pool.
+_OP_COST, _WINDOW_COST = 2**16, 2**19
+_SAVED_PART = 4  # LiteRT saves about one in so many multiply-adds.
+_CUT_COST, _CROSSING_COST = 2**18, 8  # The second is for each element that passes a cut.
+# Between two stages of libtensorflow's, it starts once more, and each engine's threads are still
+# spinning when the other's begin.
+_RESTART_COST, _CONTESTED_WORK = 2**21, 2**26
 _USUAL_SIZE = 64  # Of an unknown axis other than the first.
 
 
@@ -80,12 +85,8 @@ class Cutting:
         self._effects = [
             name
             for name, node in behind.items()
-            if (
-                node.op in kinds.CHECKS
-                or node.op in kinds.CHANGES_STATE
-                or node.op in kinds.CALLERS
-            )
-            and not messages.output_types(node)
+            if name not in support.types  # It has no output.
+            and any(node.op in kind for kind in (kinds.CHECKS, kinds.CHANGES_STATE, kinds.CALLERS))
             and f"^{name}" not in support.framed
         ]
         self._estimates: dict[Dim, int] = {}
@@ -245,13 +246,20 @@ class Cutting:
 
     def _gains(self, index: int) -> bool:
         support, names = self.support, self.parts[index][1]
-        gain = 0
+        gain = work = 0
         for name in names:
             ops = support.taken[name].fragment.ops
-            works = [formulas.work_of(op) for op in ops]
-            gain += _OP_COST * (len(ops) > 1) + max(
-                (self._count(d) * n for d, n in works), default=0
+            gain += (
+                _WINDOW_COST
+                if any("stride_h" in op.options for op in ops)
+                else _OP_COST * (len(ops) > 1)
             )
+            work += max(
+                (self._count(dims) * n for dims, n in map(formulas.work_of, ops)), default=0
+            )
+        engines = [engine for engine, _ in self.parts]
+        if TENSORFLOW in engines[:index] and TENSORFLOW in engines[index:]:
+            gain, work = gain - _RESTART_COST, max(0, work - _CONTESTED_WORK)
         read = {
             x
             for name in names
@@ -261,7 +269,7 @@ class Cutting:
         crossing = sum(
             self._count(support.facts[x].shape or ()) for x in (*read, *self._outputs(index))
         )
-        return gain > _CUT_COST + _CROSSING_COST * crossing
+        return gain + work // _SAVED_PART > _CUT_COST + _CROSSING_COST * crossing
 
     def _count(self, dims: Iterable[Dim]) -> int:
         def usual(dim: Dim) -> int | None:

@@ -6,6 +6,8 @@ from collections.abc import Iterable
 from functools import cached_property
 from typing import NamedTuple
 
+import numpy as np
+
 from tfc.capi import protos
 from tfc.graph.graph import Graph
 from tfc.graphdef import kinds, messages, tensors
@@ -163,7 +165,9 @@ class Support:
     def _take(self, node: Node, edges: list[str]) -> Taken:
         node = patterns.stand_in(self.network, node, self._shell.versions.producer) or node
         inputs, row = data_inputs(node), table.row_of(node.op)
-        if node.name not in self.network.arrays:
+        if patterns.is_disguised_zero(self.network, node):
+            self.facts[node.name] = inference.of_constant(np.array(0))
+        elif node.name not in self.network.arrays:
             given = [self.facts.get(edge, Facts()) for edge in inputs]
             is_copy = node.op in _KEEP_SHAPES
             found = [Facts(x.shape) for x in given] if is_copy else inference.infer_all(node, given)
