@@ -2,6 +2,7 @@
 
 import os
 
+import numpy as np
 import pytest
 
 import tfc
@@ -10,6 +11,22 @@ from tests.passes.lower.test_ops import weights
 from tests.support import run_python
 
 pytestmark = needs_litert
+
+
+@pytest.mark.parametrize("kind", ["max_pool", "avg_pool"])
+@pytest.mark.parametrize("padding", ["SAME", "VALID"])
+@pytest.mark.parametrize("size", [None, 10])
+@pytest.mark.parametrize(
+    ("window", "strides"), [((2, 2), (3, 2)), ((3, 4), (5, 5)), ((1, 3), (2, 2))]
+)
+def test_a_pool_that_skips_pixels_keeps_infinity(kind, padding, size, window, strides):
+    g = tfc.Graph()
+    x = g.placeholder(tfc.float32, [None, size, size, 4])
+    y = getattr(g, kind)(x, [1, *window, 1], [1, *strides, 1], padding)
+    images = [weights(2, n, size or n + 2, 4).copy() for n in ([size] if size else range(4, 11))]
+    for image in images:
+        image[0, 0, 1, 2] = np.inf
+    compare([x], y, [[image] for image in images])
 
 
 def test_a_product_over_nothing_is_zero():

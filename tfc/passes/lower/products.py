@@ -210,6 +210,15 @@ def _pool(
         return x
     if window == [1, 1]:
         return subsampled(f, x, strides)
+    for axis, span, stride in zip((1, 2), window, strides, strict=True):
+        if stride > span:
+            # XNNPACK refuses such a stride, and LiteRT's own pools lose infinity. So slice instead.
+            dim, is_same = x.shape[axis], padding == SAME
+            dense = [*shape[:axis], dim if is_same else dim - span + 1, *shape[axis + 1 :]]
+            steps = [1, strides[1]] if axis == 1 else [strides[0], 1]
+            start = (span - 1) // 2 - same_padding(dim, span, stride)[0] if is_same else 0
+            pooled = _pool(f, x, dense, window, steps, padding)
+            return f.part(pooled, axis, Span(start, stride, shape[axis]))
     options = {
         "padding": padding,
         "height": window[0],
