@@ -14,7 +14,7 @@ from tfc.graphdef.walk import closure
 from tfc.lite.flatbuffer import Flatbuffer
 from tfc.lite.shapes import OPERATIONS
 from tfc.native.calls import Calls, Layer
-from tfc.passes.lower import assembly, formulas, kernels, quantizing, recurrent
+from tfc.passes.lower import assembly, formulas, kernels, quantizing, recurrent, rounding
 from tfc.passes.lower.support import Support
 from tfc.passes.lower.table import KERNEL, LITERT, TENSORFLOW
 from tfc.passes.optimize import sizes
@@ -95,6 +95,10 @@ class Cutting:
 
     def settle(self) -> None:
         """Give back to libtensorflow each part that would not gain, if it has to run anyway."""
+        if rounded := rounding.rounded_resizes(self.support.nodes):
+            self.support.reasons |= dict.fromkeys(rounded, "its result is rounded")
+            self._give_back(rounded)
+            self._schedule()
         while any(engine == TENSORFLOW for engine, _ in self.parts):
             small = [
                 x
