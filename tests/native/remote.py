@@ -36,7 +36,7 @@ def command_for(machine, cache):
         if not _gcc_sanitizes():
             pytest.skip("needs GCC 12 or later with its sanitizers (Debian: gcc)")
         features = build_ffi.VARIANTS[platform.machine()][variant]
-        build = ["gcc", "-O1", "-g1", "-Wno-psabi", *_SANITIZERS, *features, *sources]
+        build = ["gcc", "-Og", "-g1", "-Wno-psabi", *_SANITIZERS, *features, *sources]
     elif not importlib.util.find_spec("ziglang"):
         pytest.skip("needs the ziglang package")
     elif variant == "neon":
