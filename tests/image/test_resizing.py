@@ -266,3 +266,14 @@ def test_other_mistakes(g):
         tfc.image.resize([], (2, 2))
     with pytest.raises(MemoryError):
         tfc.image.resize(np.zeros((64, 1, 1, 64), "f"), (2**20, 2**20))
+
+
+@pytest.mark.parametrize("dtype", ["uint8", "uint16", "int32", "float32"])
+def test_pillow_breaks_ties_by_depth(dtype):
+    pillow = pytest.importorskip("PIL.Image")
+    for old in (2, 6, 16, 100):
+        row = np.arange(old, dtype=dtype)[None]
+        for new in range(1, 80):
+            expected = pillow.fromarray(row).resize((new, 1), pillow.NEAREST)
+            result = tfc.image.resize(row, (1, new), "nearest", like="pillow")
+            np.testing.assert_array_equal(result, expected)

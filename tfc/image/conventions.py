@@ -195,6 +195,8 @@ def _completed(like: str, method: str, antialias: bool, aligned: bool, dtype: DT
         # With antialias, PyTorch takes the aligned scale and yet keeps to pixel centres.
         origin = coordinates.origin if antialias else "corner"
         coordinates = coordinates._replace(origin=origin, aligned=True)
+    if coordinates.origin == "stepped" and dtype is uint16:
+        coordinates = _PILLOW  # Pillow takes its general transform for 16 bits, which multiplies.
     if row.large and dtype is float64:
         row = row._replace(large=row.large._replace(precision=float64, stored=float32))
     if row.kernel == "nearest":
