@@ -147,6 +147,8 @@ def simplified(
         return f"nothing feeds {unfed[0]!r}"
     running += list(called_nodes(running, messages.functions(graph_def)))
     ops = dict.fromkeys(node.op for node in running)
+    if "AssignVariableOp" in ops:
+        ops = _without_idle_writes(own, graph_def, tensors, given) or ops
     if cause := _refusal(own, ops):
         return cause
     holds_state = bool(own.source.weights) or any(
@@ -159,6 +161,21 @@ def simplified(
     del graph_def, nodes, running, read  # Any node keeps the whole message alive.
     optimizer.simplify(on_cpu=is_on_cpu(own.arguments))
     return optimizer, ends, holds_state
+
+
+def _without_idle_writes(
+    own: OwnGraph, graph_def: protos.Message, tensors: Signature, given: set[str]
+) -> dict[str, None] | None:
+    """Return the ops that run once idle seeds stand still, as freezing makes them; if any are."""
+    from tfc.graphdef.editor.outline import outline
+    from tfc.passes.freeze.seeds import drop_updates, idle_seeds
+
+    if not (seeds := idle_seeds(graph_def, [*tensors.fetched, *own.shared_outputs()])):
+        return None
+    body, inliner = outline(graph_def, tensors.fetched, given)
+    drop_updates(body, seeds)
+    nodes = list(body.nodes.values())
+    return dict.fromkeys(node.op for node in (*nodes, *inliner.functions.called(nodes)))
 
 
 def _refusal(own: OwnGraph, ops: Iterable[str]) -> str | None:

@@ -157,6 +157,11 @@ class OwnGraph:
     def graph_def(self) -> protos.Message:
         return protos.parse(protos.GraphDef, self.graph_bytes())
 
+    def shared_outputs(self) -> list[str]:
+        """Return the tensors that any signature of this load gives."""
+        ends = self.prepared.tensors, *self.prepared.signatures.values()
+        return [tensor for end in ends for tensor in end.fetched]
+
     def variable_reader(
         self, graph_def: protos.Message, running: list[Node]
     ) -> Callable[[list[Node]], Values]:

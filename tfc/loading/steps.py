@@ -140,7 +140,8 @@ def _usual_verdicts(own: OwnGraph, ends: Ends) -> dict[Question, Verdict]:
         return {}
     from tfc.programs.rows.following import Outline
 
-    outline = Outline(own.graph_def(), own.prepared.tensors.inputs, own.prepared.tensors.outputs)
+    tensors = own.prepared.tensors
+    outline = Outline(own.graph_def(), tensors.inputs, tensors.outputs, own.shared_outputs())
     own.give_memory_back()
     ways = ({key: ends.inputs[key] for key in keys} for keys in (ends.inputs, ends.required))
     return {x: outline.follow(x) for x in {usual_question(way, ends.outputs) for way in ways}}

@@ -119,7 +119,8 @@ class Router(Program):
     def _outline(self) -> Outline:
         from tfc.programs.rows.following import Outline
 
-        return Outline(self.own.graph_def(), self.tensors.inputs, self.tensors.outputs)
+        own, tensors = self.own, self.tensors
+        return Outline(own.graph_def(), tensors.inputs, tensors.outputs, own.shared_outputs())
 
     def prepare(self, inputs: Keys | None = None) -> None:
         given = self.traits.required if inputs is None else inputs
@@ -142,8 +143,8 @@ class Router(Program):
         from tfc.loading.recurrent_state import recurrent_variables
 
         # The signatures of one load share their state.
-        ends = self.tensors, *self.own.prepared.signatures.values()
-        return recurrent_variables(self.own.graph_def(), [x for end in ends for x in end.fetched])
+        outputs = [*self.tensors.fetched, *self.own.shared_outputs()]
+        return recurrent_variables(self.own.graph_def(), outputs)
 
     def is_bounded(self, inputs: Keys, outputs: Keys | None) -> bool:
         return self._route(inputs, outputs).program.is_bounded(inputs, outputs)

@@ -11,6 +11,7 @@ from tfc.graphdef.editor import Body
 from tfc.graphdef.editor.outline import outline
 from tfc.graphdef.messages import Node, data_inputs
 from tfc.graphdef.names import node_name, split_name
+from tfc.passes.freeze.seeds import drop_updates, idle_seeds
 from tfc.passes.optimize import sizes
 from tfc.passes.optimize.sizes import Dim, Size
 from tfc.programs.rows import stepping
@@ -37,13 +38,20 @@ _Outputs = Sequence[Value | None]  # None is on a branch that is not taken.
 class Outline:
     """A graph without its weights, which answers any number of questions about its rows.
 
-    `inputs` and `outputs` give the tensor of each key.
+    `inputs` and `outputs` give the tensor of each key. `others` are the outputs of the signatures
+    that share its variables.
     """
 
     def __init__(
-        self, graph_def: protos.Message, inputs: Mapping[str, str], outputs: Mapping[str, str]
+        self,
+        graph_def: protos.Message,
+        inputs: Mapping[str, str],
+        outputs: Mapping[str, str],
+        others: Sequence[str] = (),
     ) -> None:
         self._main, inliner = outline(graph_def, outputs.values(), arguments=inputs.values())
+        drop_updates(self._main, idle_seeds(graph_def, [*outputs.values(), *others]))
+        self._main.prune()
         self._inputs = dict(zip(inputs, self._main.arguments, strict=True))
         self._outputs = dict(zip(outputs, self._main.results, strict=True))
         self.functions, self.body = inliner.functions, cache(inliner.body)
