@@ -263,3 +263,53 @@ def test_on_the_command_line(saved, tmp_path, capsys):
     described = json.loads(output("inspect", saved[1], "--json", "--no-load"))
     assert described["outputs"][1]["part_of"]["name"] == "scaled"
     assert output("inspect", saved[1], "--signature", "nested").count("part of sparse 'bag'") >= 3
+
+
+@pytest.mark.parametrize("kind", ["ragged", "sparse"])
+def test_an_export_keeps_what_belongs_together(tf, tmp_path, kind):
+    keras = import_keras("tf_keras")
+    is_ragged = kind == "ragged"
+    x = keras.Input((None if is_ragged else 4,), name="x", **{kind: True})
+    layer = keras.layers.Embedding(5, 2) if is_ragged else keras.layers.Dense(2)
+    keras.Model(x, layer(x)).save(tmp_path / "model.h5")
+    model = first = tfc.load(tmp_path / "model.h5")
+    feed = ROWS if is_ragged else sparse.csr_matrix(MATRIX)
+    for folder in ("once", "twice"):
+        model = tfc.load(tfc.export_saved_model(model, tmp_path / folder))
+        assert lists(model(feed)) == lists(first(feed))
+        assert {x.part_of for x in model.inputs.values()} == {
+            x.part_of for x in first.inputs.values()
+        }
+    served = tf.saved_model.load(str(tmp_path / "twice")).signatures["serving_default"]
+    assert served.structured_outputs.keys() == first.outputs.keys()
+
+
+def test_a_version_that_groups_its_tensors_otherwise(tf, tmp_path):
+    def publish(number, function, grouped=tuple):
+        module, vector = tf.Module(), tf.TensorSpec([None])
+        module.f = tf.function(function, [grouped([vector, vector])])
+        tf.saved_model.save(module, str(tmp_path / str(number)), signatures={})
+
+    publish(1, lambda pair: {"y": pair[0] - pair[1]})
+    with tfc.watch(tmp_path, 3600) as live:
+        publish(2, lambda pair: {"y": pair[0] + pair[1], "z": pair[0]})
+        assert live.refresh() == 2
+        publish(3, lambda pair: {"y": [pair[0] * pair[1]], "z": pair[0]})
+        with pytest.warns(tfc.ModelWarning, match="calls that work now would fail"):
+            assert live.refresh() == 2
+        assert live(([1], [2]))["y"].tolist() == [3]
+
+
+def test_a_version_that_no_longer_takes_a_ragged_value(tf, tmp_path):
+    def publish(number, function, specs):
+        module = tf.Module()
+        module.f = tf.function(function, specs)
+        tf.saved_model.save(module, str(tmp_path / str(number)), signatures=module.f)
+
+    publish(1, lambda rows: {"y": rows.values}, [tf.RaggedTensorSpec([None, None])])
+    with tfc.watch(tmp_path, 3600) as live:
+        parts = [tf.TensorSpec(x.shape, x.dtype.numpy, key) for key, x in live.inputs.items()]
+        publish(2, lambda a, b: {"y": a}, parts)
+        with pytest.warns(tfc.ModelWarning, match="input 'rows' is put together in another way"):
+            assert live.refresh() == 1
+        assert live(ROWS).tolist() == [1, 2, 3]

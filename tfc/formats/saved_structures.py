@@ -20,6 +20,7 @@ from tfc.graphdef.structure import (
     Container,
     Form,
     Structure,
+    collapsed,
     keys_of,
 )
 from tfc.handles import dtypes, shapes
@@ -27,6 +28,7 @@ from tfc.handles import dtypes, shapes
 PLAIN_VALUES = ("bool_value", "int64_value", "float64_value", "string_value")
 _CONTAINERS = {"dict_value": "dict", "list_value": "list", "tuple_value": "tuple"}
 _SPEC_CLASSES = {1: SPARSE, 3: RAGGED}  # Of TypeSpecProto.
+_WHOLES = "tfc_wholes/{}/{}"  # The collection for a signature's inputs or outputs.
 _WRAPPER = "__inference_signature_wrapper"  # What TensorFlow puts around a signature's function.
 
 
@@ -40,10 +42,7 @@ def read(meta_graph: protos.Message) -> dict[str | None, Structure]:
     for name, definition in meta_graph.signature_def.items():
         if name.startswith("__saved_model_") or not definition.outputs:
             continue
-        inputs, outputs = (
-            {key: _declared(infos[key], key) for key in key_order(meta_graph, name, side)}
-            for side, infos in (("inputs", definition.inputs), ("outputs", definition.outputs))
-        )
+        inputs, outputs = (_side(meta_graph, name, side) for side in ("inputs", "outputs"))
         structure = Structure.of(inputs, outputs)
         keys = keys_of(Container("dict", inputs)), keys_of(structure.result)
         if meta_graph.object_graph_def.concrete_functions:
@@ -51,6 +50,53 @@ def read(meta_graph: protos.Message) -> dict[str | None, Structure]:
         if narrowed := structure.narrowed(*keys):
             found[name] = narrowed
     return found
+
+
+def note_wholes(
+    meta_graph: protos.Message, signature: str, side: str, wholes: Iterable[CompositeSpec]
+) -> None:
+    """Keep which of a signature's "inputs" or "outputs" make up a ragged or sparse value.
+
+    The signature itself stays one of plain tensors, which every server takes.
+    """
+    infos = getattr(meta_graph.signature_def[signature], side)
+    for whole in (x for x in wholes if all(key in infos for key in x.parts)):
+        note = protos.TensorInfo(dtype=whole.dtype.code)
+        shapes.to_proto(whole.shape, note.tensor_shape)
+        spec = note.composite_tensor.type_spec
+        spec.type_spec_class = next(n for n, kind in _SPEC_CLASSES.items() if kind == whole.kind)
+        spec.type_spec_class_name = whole.name
+        for key in whole.parts:
+            note.composite_tensor.components.add(name=key)
+        noted = meta_graph.collection_def[_WHOLES.format(signature, side)]
+        noted.bytes_list.value.append(note.SerializeToString())
+
+
+def _noted_wholes(meta_graph: protos.Message, signature: str, side: str) -> Iterator[CompositeSpec]:
+    noted = meta_graph.collection_def.get(_WHOLES.format(signature, side))
+    infos = getattr(meta_graph.signature_def[signature], side)
+    for data in noted.bytes_list.value if noted else ():
+        note = protos.parse(protos.TensorInfo, data)
+        spec = note.composite_tensor.type_spec
+        parts = tuple(part.name for part in note.composite_tensor.components)
+        kind = _SPEC_CLASSES.get(spec.type_spec_class)
+        is_whole = len(parts) == len(SPARSE_PARTS) if kind == SPARSE else len(parts) > 1
+        # Another program may have changed the signature since.
+        if kind and is_whole and all(key in infos and infos[key].name for key in parts):
+            dtype, shape = dtypes.from_code(note.dtype), shapes.from_proto(note.tensor_shape)
+            yield CompositeSpec(spec.type_spec_class_name, dtype, shape, kind, parts)
+
+
+def _side(meta_graph: protos.Message, signature: str, side: str) -> dict[str, Form]:
+    infos = getattr(meta_graph.signature_def[signature], side)
+    keys, wholes = (
+        key_order(meta_graph, signature, side),
+        _noted_wholes(meta_graph, signature, side),
+    )
+    return {
+        key: _declared(infos[key], key) if isinstance(form, str) else form
+        for key, form in collapsed(keys, wholes).items()
+    }
 
 
 def _declared(info: protos.Message, key: str) -> Form:

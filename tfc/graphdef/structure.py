@@ -109,6 +109,18 @@ def keys_of(form: Form) -> list[str]:
     return [key for x in leaves(form) for key in ((x,) if isinstance(x, str) else x.parts)]
 
 
+def has_grouping(new: Form, old: Form) -> bool:
+    """Whether `new` holds each tensor of `old` in the same place. It may hold more."""
+    if isinstance(new, Container) and isinstance(old, Container):
+        return new.kind == old.kind and all(
+            name in new.members and has_grouping(new.members[name], member)
+            for name, member in old.members.items()
+        )
+    if isinstance(new, CompositeSpec) and isinstance(old, CompositeSpec):
+        return (new.name, new.kind, new.parts) == (old.name, old.kind, old.parts)
+    return new == old
+
+
 def collapsed(keys: Iterable[str], whole: Iterable[CompositeSpec]) -> dict[str, Form]:
     """Return the keys in order, with each of `whole` in the place of its parts."""
     owners = {key: spec for spec in whole for key in spec.parts}

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Container, Iterable, Mapping
 from typing import NamedTuple
 
 from tfc.capi import library_version, protos
@@ -14,6 +14,7 @@ from tfc.checkpoint.values import HELPER_SCOPE
 from tfc.errors import FailedPreconditionError, InvalidArgumentError, listing
 from tfc.formats.fingerprints import ASSET
 from tfc.formats.saved_objects import SavedObjects
+from tfc.formats.saved_structures import note_wholes
 from tfc.graph import internals
 from tfc.graph.graph import Graph
 from tfc.graph.operation import Output
@@ -98,6 +99,8 @@ def export_saved_model(
         results = by_key(session, fetched, "outputs", {**own_inputs, **own_outputs})
         given_inputs = None if fed is None else by_key(session, fed, "inputs", own_inputs)
         _sign(meta_graph.signature_def[name], _inputs(nodes, given_inputs, results), results)
+    if isinstance(source, Model) and not keeps_objects:
+        _keep_wholes(source, meta_graph, wanted)
     old_tags = list(origin.meta_graph.meta_info_def.tags) or ["serve"]
     tags = old_tags if tags is None else tags
     meta_graph.meta_info_def.tags[:] = [tags] if isinstance(tags, str) else list(tags)
@@ -131,6 +134,19 @@ def _origin(source: Session | Model) -> _Origin:
 def _keep_signatures(old: protos.Message, nodes: messages.Nodes, new: protos.Message) -> None:
     for name in read_signatures(old).keys() - losses.incomplete_signatures(old, nodes, {}):
         new.signature_def[name].CopyFrom(old.signature_def[name])
+
+
+def _keep_wholes(model: Model, meta_graph: protos.Message, renewed: Container[str]) -> None:
+    """Note the ragged and sparse values whose parts a signature has under the model's own keys."""
+    router = router_of(model)
+    for name, written in read_signatures(meta_graph).items():
+        own = router.tensors if name in renewed else router.own.prepared.signatures.get(name)
+        if own is None or own.structure is None:
+            continue
+        for side in ("inputs", "outputs"):
+            same = dict(getattr(written, side).items() & getattr(own, side).items())
+            wholes = (x for x in getattr(own.structure, side) if same.keys() >= set(x.parts))
+            note_wholes(meta_graph, name, side, wholes)
 
 
 def _inputs(

@@ -26,6 +26,7 @@ from tfc.errors import (
 from tfc.formats.fingerprints import Listing, listing_of
 from tfc.formats.places import number_of
 from tfc.formats.source import PathLike
+from tfc.graphdef.structure import CompositeSpec, Structure, has_grouping
 from tfc.handles.shapes import compatible
 from tfc.inputs.specs import Keys, TensorSpec
 from tfc.programs.front import Front, program_of
@@ -277,11 +278,36 @@ def _require_same_interface(old: Front, new: Front) -> None:
                 noun == "input" and not _accepts_all(after[key], spec)
             ):
                 changes.append(f"its {noun} {after[key]} was {spec}")
+    if not changes and (program_of(old).traits.structure or program_of(new).traits.structure):
+        changes = _regrouped(_structure(old), _structure(new))
     if changes:
         raise InvalidArgumentError(
             f"calls that work now would fail: {'; '.join(changes)}. If the change is meant, watch "
             "with same_interface=False."
         )
+
+
+def _structure(model: Front) -> Structure:
+    plain = Structure.of({key: key for key in model.inputs}, {key: key for key in model.outputs})
+    return program_of(model).traits.structure or plain
+
+
+def _regrouped(old: Structure, new: Structure) -> list[str]:
+    """Parts can always be fed by key, so an input that was a plain tensor may join a group."""
+    changes = [
+        f"its input {name!r} is put together in another way"
+        for name, form in old.parameters.items()
+        if not isinstance(form, str) and not has_grouping(new.parameters.get(name), form)
+    ]
+    wholes = {spec.name: spec for spec in new.inputs}
+    changes += [
+        f"its input {wholes[spec.name]} was {spec}"
+        for spec in old.inputs
+        if spec.name in wholes and not _accepts_all(wholes[spec.name], spec)
+    ]
+    if not has_grouping(new.result, old.result):
+        changes.append("its results are put together in another way")
+    return changes
 
 
 def _ask_in_advance(old: Program, new: Program) -> None:
@@ -290,7 +316,7 @@ def _ask_in_advance(old: Program, new: Program) -> None:
         ask(new, question, new.findings)
 
 
-def _accepts_all(new: TensorSpec, old: TensorSpec) -> bool:
+def _accepts_all(new: TensorSpec | CompositeSpec, old: TensorSpec | CompositeSpec) -> bool:
     if new.shape is None or old.shape is None:
         return True
     sizes = zip(new.shape, old.shape, strict=False)
