@@ -37,15 +37,12 @@ def import_graph(
     if prepared.source.weights or graph_def.library.registered_gradients:
         plan, data = _make_trainable(prepared, graph_def), None
     data = data or protos.serialized(graph_def, "GraphDef")
-    convolutions, options = (
-        fusion.Convolutions(graph_def),
-        _suited_to_size(arguments.options, len(data)),
-    )
+    hazards, options = fusion.Hazards(graph_def), _suited_to_size(arguments.options, len(data))
     del graph_def
     session, repairs = _import_whole_or_in_part(
         prepared._replace(restore=plan), data, options, arguments.repair
     )
-    if convolutions.cannot_be_fused(session.graph):
+    if hazards.cannot_be_fused(session.graph):
         session = Session(session.graph, fusion.without_fusion(options))
     return session, plan, repairs
 

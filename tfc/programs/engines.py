@@ -36,7 +36,7 @@ class StockGraph:
 
         graph = Graph()
         import_screened(graph, graph_def)
-        if fusion.Convolutions(graph_def).cannot_be_fused(graph):
+        if fusion.Hazards(graph_def).cannot_be_fused(graph):
             options = fusion.without_fusion(options)
         self._session = Session(graph, options)
         self._weights = {graph.output(name): array for name, array in weights.items()}

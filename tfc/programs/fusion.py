@@ -1,22 +1,28 @@
-"""Keeping TensorFlow's graph optimiser from fusing the convolutions that it would break.
+"""Keeping TensorFlow's graph optimiser from fusing the ops that it would break.
 
 A fused Conv2D refuses groups. A fused depthwise one loses its explicit padding, and then aborts.
+With oneDNN, `maximum(x, a * x)` becomes a LeakyRelu, which is the minimum if `a` is above 1.
 """
 
 from __future__ import annotations
 
+import itertools
+from collections.abc import Sequence
+
+import numpy as np
+
 from tfc.capi import protos
 from tfc.graph.graph import Graph
-from tfc.graphdef import messages
+from tfc.graphdef import messages, tensors
 from tfc.graphdef.editor import Functions
-from tfc.graphdef.messages import parameter_shapes
-from tfc.graphdef.names import split_name
+from tfc.graphdef.messages import Node, parameter_shapes
+from tfc.graphdef.names import node_name, split_name
 from tfc.handles.shapes import Shape
 from tfc.runtime.options import SessionOptions, with_config
 
 
-class Convolutions:
-    """Notes a message's convolutions, which the import then gives shapes."""
+class Hazards:
+    """Notes such ops in a message. The import then gives its convolutions shapes."""
 
     def __init__(self, graph_def: protos.Message) -> None:
         self._names = [node.name for node in graph_def.node if node.op == "Conv2D"]
@@ -25,6 +31,8 @@ class Convolutions:
             node.op == "DepthwiseConv2dNative" and messages.attribute(node, "padding") == "EXPLICIT"
             for node in messages.all_nodes(graph_def)
         )
+        scopes = (graph_def.node, *(function.node_def for function in functions.defs.values()))
+        self._found = self._found or any(map(_has_steep_maximum, scopes))
 
     def cannot_be_fused(self, graph: Graph) -> bool:
         ops = (graph.operation(name) for name in self._names if name in graph)
@@ -38,6 +46,36 @@ def without_fusion(options: SessionOptions) -> SessionOptions:
     rewrites.min_graph_nodes = -1  # A call that is not inlined is optimised with the defaults.
     rewrites.optimizers[:] = [name for name in rewrites.optimizers if name != "remap"]
     return with_config(options, config)
+
+
+def _has_steep_maximum(scope: Sequence[Node]) -> bool:
+    """Whether there is a `maximum(x, a * x)` whose `a` is not known to be at most 1."""
+    maxima = [node for node in scope if node.op == "Maximum"]
+    nodes = {node.name: node for node in scope} if maxima else {}
+
+    def origin(edge: str) -> str:
+        name, seen = node_name(edge), set()
+        while name in nodes and nodes[name].op == "Identity" and name not in seen:
+            seen.add(name)
+            name = node_name(next(iter(nodes[name].input), name))
+        return name
+
+    def is_gentle(factor: Node | None) -> bool:
+        if factor is None or factor.op != "Const":
+            return False
+        return bool(np.all(tensors.to_array(messages.attribute(factor, "value")) <= 1))
+
+    def is_steep(x: str, product: Node | None) -> bool:
+        if product is None or product.op != "Mul":
+            return False
+        factors = [origin(edge) for edge in messages.data_inputs(product)]
+        return x in factors and not any(is_gentle(nodes.get(name)) for name in factors)
+
+    return any(
+        is_steep(x, nodes.get(other))
+        for node in maxima
+        for x, other in itertools.permutations(map(origin, messages.data_inputs(node)), 2)
+    )
 
 
 def _is_grouped(x: Shape, weights: Shape) -> bool | None:
