@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from tests.formats.keras.comparing import check, compare, values
+from tests.formats.keras.comparing import check, compare, model_of, values
 
 
 def pixels(*shape):
@@ -52,7 +52,7 @@ def test_resizing_and_cropping(keras, tmp_path, shape):
     check(keras, tmp_path, function, pixels(2, 9, 14, 3), shapes=[shape], atol=2e-3)
 
 
-def test_image_layers_of_keras_3(keras3, tmp_path):
+def test_image_layers_of_keras_3(keras3, tmp_path, monkeypatch):
     layers = keras3.layers
     adaptive = layers.ContrastLimitedAdaptiveHistogramEqualization
 
@@ -73,7 +73,10 @@ def test_image_layers_of_keras_3(keras3, tmp_path):
         ]
 
     feeds = pixels(2, 9, 14, 3), pixels(2, 3, 6, 4), pixels(1, 4, 4, 1).astype(np.uint8)
-    check(keras3, tmp_path, function, *feeds, atol=2e-3, formats=["keras"])
+    with monkeypatch.context() as building:  # Keras would trace 256 bins to learn the shape.
+        building.setattr(layers.Equalization, "transform_images", lambda _, x, *a, **k: x)
+        model = model_of(keras3, function, *feeds)
+    compare(model, tmp_path, *feeds, atol=2e-3, formats=["keras"])
 
 
 def test_mel_spectrogram(keras3, tmp_path):
