@@ -92,6 +92,21 @@ def test_a_version_that_would_break_calls(tmp_path, changed):
     assert (lenient.inputs, lenient.outputs) != (strict.inputs, strict.outputs)
 
 
+def test_a_version_whose_inputs_change_places(tmp_path):
+    def save(name, order):
+        g = tfc.Graph()
+        inputs = {key: g.placeholder(tfc.float32, (), name=key) for key in order}
+        g.identity(inputs["a"] - inputs["b"], name="y")
+        (tmp_path / name).write_bytes(g.to_bytes())
+
+    save("1.pb", "ab")
+    with tfc.watch(tmp_path, HOUR) as live:
+        save("2.pb", "ba")
+        with pytest.warns(tfc.ModelWarning, match="inputs are in the order"):
+            assert live.refresh() == 1
+        assert live(5, 3) == 2
+
+
 @pytest.mark.parametrize("example", [None, ONES])
 def test_a_version_that_loads_and_cannot_run(tmp_path, example):
     (tmp_path / "1.pb").write_bytes(scaling())

@@ -278,6 +278,9 @@ def _require_same_interface(old: Front, new: Front) -> None:
                 noun == "input" and not _accepts_all(after[key], spec)
             ):
                 changes.append(f"its {noun} {after[key]} was {spec}")
+        order = [key for key in after if key in before]
+        if len(order) == len(before) and order != list(before):  # Calls by position would swap.
+            changes.append(f"its {noun}s are in the order {order}, and were {list(before)}")
     if not changes and (program_of(old).traits.structure or program_of(new).traits.structure):
         changes = _regrouped(_structure(old), _structure(new))
     if changes:
