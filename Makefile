@@ -61,7 +61,7 @@ $(OLDEST)/.ready: pyproject.toml
 	$(PYTHON) -m venv $(OLDEST)
 	$(OLDEST)/bin/python -m pip install --quiet 'tensorflow-cpu==2.16.*' 'keras<3.16' \
 		array-api-strict cffi filelock google-crc32c hypothesis matplotlib pillow psutil pytest \
-		pytest-timeout pytest-xdist scikit-learn tqdm webencodings
+		pytest-timeout pytest-xdist scikit-learn tqdm webencodings 'ai-edge-litert==2.4.*'
 	$(OLDEST)/bin/python -m pip install --quiet --no-deps --editable .
 	touch $@
 
@@ -71,7 +71,7 @@ $(LOWEST)/.ready: pyproject.toml
 	$(CONDA) create --yes --quiet --prefix $(abspath $(LOWEST)) --channel conda-forge python=3.10 pip
 	$(LOWEST)/bin/python -m pip install --quiet 'tensorflow-cpu==2.16.1' 'keras<3.16' 'numpy==1.25.*' \
 		array-api-strict hypothesis matplotlib psutil pycparser pytest pytest-timeout pytest-xdist \
-		scikit-learn
+		scikit-learn 'ai-edge-litert==2.4.*'
 	$(LOWEST)/bin/python -m pip install --quiet --no-deps --editable . \
 		$$(sed -n '/^dependencies/,/^audio/p' pyproject.toml | grep -o '[a-z0-9-]*>=[0-9.]*' \
 		| grep -v ^tensorflow | sed 's/>=/==/')
