@@ -120,9 +120,15 @@ def test_the_sweep_finds_a_crash_whose_row_is_gone():
     assert "SIGABRT" in done.stdout
 
 
-def test_ops_that_crash_older_libraries_are_guarded_too():
-    ops = "BlockLSTMGrad ScatterNd SoftmaxCrossEntropyWithLogits SparseApplyMomentum UnicodeEncode"
-    ops += " CTCLoss MaxPoolGradWithArgmax RaggedGather TfLiteSubgraphExecute"
+@pytest.mark.parametrize(
+    "ops",
+    [
+        "BlockLSTMGrad ScatterNd SoftmaxCrossEntropyWithLogits",
+        "SparseApplyMomentum UnicodeEncode CTCLoss",
+        "MaxPoolGradWithArgmax RaggedGather TfLiteSubgraphExecute",
+    ],
+)
+def test_ops_that_crash_older_libraries_are_guarded_too(ops):
     done = run_process("-m", "tools.sweep", "--rounds", 4, *ops.split(), check=False)
     assert done.stdout.endswith(" 0 finds\n"), done.stdout + done.stderr
 
