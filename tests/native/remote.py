@@ -78,7 +78,9 @@ class Remote:
 
     def run(self, given, data):
         name, threads = given.struct, given.threads
-        fields = given.fields | {key: given.fields[key] | {"data": data[key]} for key in data}
+        fields = dict(given.fields)
+        for key, array in data.items():
+            fields[key] = fields[key] | {"data": array} if key in fields else array
         ffi, buffers = library.opened().ffi, []
         job = ffi.new(f"{name} *", _without_buffers(fields, (), buffers))
         self.jobs += 1

@@ -119,7 +119,10 @@ class Job:
         self._filled = self._ffi.new(f"{struct} *", members)
 
     def run(self, data: Mapping[str, Array] = MappingProxyType({})) -> None:
-        """Run the kernel, without the GIL. `data` has this run's array for each `Pixels`."""
+        """Run the kernel, without the GIL. `data` has this run's arrays, by member.
+
+        Each is for a `Pixels`, or for a pointer that the fields leave out.
+        """
         job, memory = self._ffi.new(f"{self.struct} *", self._filled[0]), aligned(self._bytes)
         start = self._ffi.from_buffer(memory)
         for name, part, zeroed in self._scratch:
@@ -127,7 +130,10 @@ class Job:
             if zeroed:
                 memory[part] = 0
         for name, array in data.items():
-            getattr(job, name).data = self._pointer(array)
+            if name in self.fields:
+                getattr(job, name).data = self._pointer(array)
+            else:
+                setattr(job, name, self._pointer(array))
         self._kernel(job, self.threads)
 
     def _pointer(self, array: Array) -> Any:

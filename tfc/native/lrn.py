@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -52,11 +53,17 @@ def lrn(
     require(in_a_row, f"a window lies along one to three axes in a row, not along {axes}", x)
     require(min(window.before, window.after) >= 0, "a window's reach is not negative")
     threads = library.thread_count(threads, 2 * len(arrays) * x.nbytes)
-    if not x.size:
-        return result
+    if x.size:
+        data = {name: _readable(array, result) for name, array in given.items()}
+        _job(window, x.shape, dy is not None, threads).run({**data, "result": result})
+    return result
 
-    outer, inner = math.prod(x.shape[: axes[0]]), math.prod(x.shape[axes[-1] + 1 :])
-    sizes = (1,) * (3 - len(axes)) + x.shape[axes[0] : axes[-1] + 1]
+
+@lru_cache(maxsize=64)  # To plan a job takes longer than to run a small one.
+def _job(window: Window, shape: tuple[int, ...], is_gradient: bool, threads: int) -> library.Job:
+    axes = window.axes
+    outer, inner = math.prod(shape[: axes[0]]), math.prod(shape[axes[-1] + 1 :])
+    sizes = (1,) * (3 - len(axes)) + shape[axes[0] : axes[-1] + 1]
     before, after = (tuple(min(n - 1, side) for n in sizes) for side in window[1:3])
     volume = math.prod(sizes)
     fitting = max(_BLOCK // volume, min(_STRIP, _LARGE_BLOCK // volume), 16)
@@ -68,8 +75,6 @@ def lrn(
     lines, unused = Scratch(4 * (gap + group * block), zeroed=True), Scratch(4 * gap)
     values = Scratch(4 * group * volume * width)
     job = {
-        **{name: _readable(array, result) for name, array in given.items()},
-        "result": result,
         "outer": outer,
         "sizes": sizes,
         "inner": inner,
@@ -83,12 +88,11 @@ def lrn(
         "gap": gap,
         "squares": lines,
         "spare": lines if len(axes) > 1 else unused,
-        "terms": unused if dy is None else lines,
+        "terms": lines if is_gradient else unused,
         "scales": values,
-        "direct": unused if dy is None else values,
+        "direct": values if is_gradient else unused,
     }
-    library.Job("Lrn", job, threads).run()
-    return result
+    return library.Job("Lrn", job, threads)
 
 
 def _readable(x: Array, result: Array) -> Array:

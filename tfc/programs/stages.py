@@ -80,9 +80,12 @@ class Stages(Program):
         super().__init__()
         self.inputs, self.outputs, self.traits = inputs, outputs, traits
         self.engines, self._keys, self._ends = engines, tuple(outputs), ends
-        self._types = [(key, spec.dtype.numpy) for key, spec in inputs.items()]
-        first = engines[0]
-        is_direct = len(engines) == 1 and (first.inputs, first.outputs) == ends
+        first, keys = engines[0], dict(zip(ends[0], inputs, strict=True))
+        reads_all = len(keys) == len(inputs) and sorted(first.inputs) == sorted(keys)
+        is_direct = len(engines) == 1 and reads_all and first.outputs == ends[1]
+        # An only stage gets the values in its own order, with nothing in between.
+        order = [keys[name] for name in first.inputs] if is_direct else list(inputs)
+        self._types = [(key, inputs[key].dtype.numpy) for key in order]
         # No method, which would keep the weights until the next garbage collection.
         self._compute = first.run if is_direct else partial(_in_turn, inputs, engines, *ends)
         if len(inputs) == len(outputs) == 1:
@@ -103,7 +106,8 @@ class Stages(Program):
         try:
             results = self._compute(values, timeout)
         except InvalidArgumentError:
-            _name_misfit(self.inputs.values(), values)
+            given = {key: x for (key, _), x in zip(self._types, values, strict=True)}
+            _name_misfit(self.inputs.values(), [given[key] for key in self.inputs])
             raise
         if len(results) == 1:  # `zip` would add a twentieth to a small model's call.
             return {self._keys[0]: results[0]}

@@ -50,6 +50,36 @@ def test_one_layer_between_two_runs_of_tensorflow_is_not_worth_two_more_cuts():
     assert compare([x], g.sin(heavy(g, g.sin(x))), [[IMAGE]]).engines == ["tensorflow"]
 
 
+def test_one_layer_beside_more_convolutions_of_tensorflow_is_not_worth_a_cut():
+    g = tfc.Graph()
+    x, taps = image(g), g.placeholder(tfc.float32, [3, 3, 16, 16])
+    y = g.conv2d(g.conv2d(heavy(g, x), taps, [1] * 4, "SAME"), taps, [1] * 4, "SAME")
+    assert compare([x, taps], y, [[IMAGE, weights(3, 3, 16, 16)]]).engines == ["tensorflow"]
+
+
+@pytest.mark.parametrize(
+    ("shape", "engine"),
+    [([2, 4, 4, 8], "tensorflow"), ([None, 4, 4, 8], "kernel"), ([2, 24, 24, 16], "kernel")],
+)
+def test_an_lrn_that_is_known_to_be_tiny_stays_in_tensorflow(shape, engine):
+    g = tfc.Graph()
+    x = g.placeholder(tfc.float32, shape)
+    assert compare([x], g.lrn(x), [[weights(2, *shape[1:])]]).engines == [engine]
+
+
+def test_an_only_stage_reads_the_inputs_in_its_own_order(tmp_path):
+    g = tfc.Graph()
+    a, b, c = (g.placeholder(tfc.float32, [None, 2], name=name) for name in "abc")
+    g.identity((c - b) / a, name="y")
+    (path := tmp_path / "model.pb").write_bytes(g.to_graph_def().SerializeToString())
+    feeds = dict(zip("abc", np.float32([[[1, 2]], [[3, 5]], [[7, 17]]]), strict=True))
+    with tfc.load(path, inputs=list("abc"), outputs=["y"]) as model:
+        assert [stage.engine for stage in model.stages] == ["litert"]
+        np.testing.assert_array_equal(model.run(feeds)["y"], [[4, 6]])
+        with pytest.raises(tfc.InvalidArgumentError, match="input 'a'"):
+            model.run(feeds | {"a": np.ones((1, 3), "f")})
+
+
 def test_a_guard_against_a_crash_cuts_nothing():
     g = tfc.Graph()
     x = image(g)

@@ -26,8 +26,9 @@ _OP_COST, _WINDOW_COST = 2**16, 2**19
 _SAVED_PART = 4  # LiteRT saves about one in so many multiply-adds.
 _CUT_COST, _CROSSING_COST = 2**18, 8  # The second is for each element that passes a cut.
 # Between two stages of libtensorflow's, it starts once more, and each engine's threads are still
-# spinning when the other's begin.
+# spinning when the other's begin. So they are from call to call, if it has more convolutions.
 _RESTART_COST, _CONTESTED_WORK = 2**21, 2**26
+_LEAST_LRN = 2**12  # Elements. libtensorflow is done with fewer before our kernel has started.
 _USUAL_SIZE = 64  # Of an unknown axis other than the first.
 
 
@@ -99,11 +100,14 @@ class Cutting:
             self.support.reasons |= dict.fromkeys(rounded, "its result is rounded")
             self._give_back(rounded)
             self._schedule()
+        if all(engine != LITERT for engine, _ in self.parts):
+            self._give_back_small_lrns()
         while any(engine == TENSORFLOW for engine, _ in self.parts):
+            left = sum(self._convolutions(x) for engine, x in self.parts if engine == TENSORFLOW)
             small = [
                 x
                 for i, (engine, x) in enumerate(self.parts)
-                if engine == LITERT and not self._gains(i)
+                if engine == LITERT and not self._gains(i, left)
             ]
             if not small:
                 break
@@ -143,6 +147,21 @@ class Cutting:
     def _give_back(self, names: Iterable[str]) -> None:
         for name in names:
             self._engines.pop(name, None)
+
+    def _give_back_small_lrns(self) -> None:
+        """Only if that leaves libtensorflow all, so that it makes no new cut."""
+        support = self.support
+        names = [name for engine, part in self.parts if engine == KERNEL for name in part]
+        shapes = {name: support.known_shape(name) for name in names}
+        if names and all(
+            support.nodes[name].op in ("LRN", "Identity")
+            and shape is not None
+            and math.prod(_LEAST_LRN if n is None else n for n in shape) < _LEAST_LRN
+            for name, shape in shapes.items()
+        ):
+            support.reasons |= dict.fromkeys(names, "it is too small to gain")
+            self._give_back(names)
+            self._schedule()
 
     def _needs(self, name: str) -> list[str]:
         support = self.support
@@ -248,7 +267,11 @@ class Cutting:
             if edge[0] != "^" and self._where.get(node_name(edge)) == index
         ]
 
-    def _gains(self, index: int) -> bool:
+    def _convolutions(self, names: list[str]) -> int:
+        return sum(self.support.nodes[name].op in kinds.CONVOLUTIONS for name in names)
+
+    def _gains(self, index: int, left: int) -> bool:
+        """`left` counts the convolutions that libtensorflow runs."""
         support, names = self.support, self.parts[index][1]
         gain = work = 0
         for name in names:
@@ -262,7 +285,8 @@ class Cutting:
                 (self._count(dims) * n for dims, n in map(formulas.work_of, ops)), default=0
             )
         engines = [engine for engine, _ in self.parts]
-        if TENSORFLOW in engines[:index] and TENSORFLOW in engines[index:]:
+        is_between = TENSORFLOW in engines[:index] and TENSORFLOW in engines[index:]
+        if is_between or left > self._convolutions(names):
             gain, work = gain - _RESTART_COST, max(0, work - _CONTESTED_WORK)
         read = {
             x
