@@ -105,7 +105,7 @@ def test_a_graph_that_decodes_wav_files_itself(cli, g, tmp_path):
 
 
 def test_a_file_that_is_no_sound(cli, echo, tmp_path):
-    (tmp_path / "in.wav").write_bytes(b"RIFF....WAVEnothing")
+    (tmp_path / "in.wav").write_bytes(b"RIFF\x0b\0\0\0WAVEnothing")
     assert cli("run", echo((None,)), "in.wav").failed_with("cannot decode in.wav")
 
 
