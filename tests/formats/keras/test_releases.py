@@ -254,6 +254,7 @@ def test_attention_that_was_recorded_without_masks(keras3, tmp_path, version, st
         config["keras_version"] = version
         (entry,) = (item for item in config["config"]["layers"] if item["name"] == "att")
         entry["inbound_nodes"][0]["kwargs"]["mask"] = [None, None]
+        config["config"]["layers"][-1]["inbound_nodes"][0]["kwargs"].pop("mask", None)
 
     path = save(model_of(keras3, function, x), tmp_path, "json")
     edit_config(path, record)
