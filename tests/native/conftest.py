@@ -15,7 +15,7 @@ def command(request, tmp_path_factory):
 def every_machine(command, monkeypatch):
     """Sends the test's jobs to each variant of the kernels, with threads however small they are."""
     machine = remote.Remote(command)
-    monkeypatch.setattr(library.Job, "run", lambda job, data=(): machine.run(job, data))
+    monkeypatch.setattr(library.Job, "run", lambda job, data=None: machine.run(job, data or {}))
     monkeypatch.setattr(library, "_BYTES_FOR_A_THREAD", 1)
     with machine.process:
         yield
