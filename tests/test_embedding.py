@@ -94,10 +94,13 @@ def test_forking():
 
         tfc.Graph()
         assert outcome(load=True) == 0
-        model = tfc.load({DIGITS!r}, threads=2)
+        model = tfc.load({DIGITS!r}, threads=2, optimize=False)
         model(image)
         assert (outcome(load=False), outcome(load=True)) == (3, 3)
         model(image)
+        model = tfc.load({DIGITS!r}, threads=2)
+        model(image)
+        assert outcome(load=False) == (3 if model.stages[0].engine == "tensorflow" else 0)
     """)
 
 
