@@ -1,4 +1,4 @@
-"""Print every table of docs/performance.md, or only those of the benchmarks named."""
+"""Print the tables behind docs/performance.md, or only those of the benchmarks named."""
 
 import subprocess
 import sys
