@@ -31,7 +31,8 @@ def with_tensorflow(case):
     session = tf.compat.v1.Session(graph=graph)
     session.run(case.init_ops)
     fetches = list(map(graph.get_tensor_by_name, case.fetches))
-    feeds = {graph.get_tensor_by_name(name): value for name, value in case.feed_values().items()}
+    given = {name if ":" in name else f"{name}:0": x for name, x in case.feed_values().items()}
+    feeds = {graph.get_tensor_by_name(name): value for name, value in given.items()}
     return lambda: session.run(fetches, feeds)
 
 
