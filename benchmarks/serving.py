@@ -102,7 +102,7 @@ def all_at_once(front, requests):
     return asyncio.run(calls())
 
 
-def padding(folder, count=128, rounds=7):
+def padding(folder, count=128, rounds=25):
     rng, pad = np.random.default_rng(0), dict.fromkeys(KEYS, 0)
     with tfc.load(f"{folder}/MiniLM") as model:
         ways = {

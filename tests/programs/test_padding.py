@@ -10,6 +10,8 @@ from tests.formats.keras.comparing import PACKAGES, import_keras
 from tests.programs.test_following import both_forms
 from tests.programs.verdicts import verdict_of
 from tests.serving.test_batching import gather
+from tfc.programs.padding import Padding
+from tfc.runtime.deadline import Deadline
 
 PAD, BUCKETS = {"ids": 0, "mask": 0}, (16, 32, 64)
 TABLE = np.random.default_rng(0).normal(size=(50, 16)).astype("f")
@@ -59,6 +61,49 @@ def test_each_caller_gets_its_own_length(rng, buckets, most):
     with model.batched(max_wait=0.2, pad=PAD, buckets=buckets) as batcher:
         assert_own(model, items, gather(batcher, items))
         assert batcher.batches <= most
+
+
+def record_shapes(model, monkeypatch):
+    shapes, run = [], model._program.run
+    noting = lambda feeds, *rest: shapes.append(feeds["ids"].shape) or run(feeds, *rest)  # noqa: E731
+    monkeypatch.setattr(model._program, "run", noting)
+    return shapes
+
+
+@pytest.mark.parametrize(("buckets", "most"), [(BUCKETS, 1.1), (None, 1.2)])
+def test_waiting_calls_go_with_those_of_near_lengths(rng, monkeypatch, buckets, most):
+    model, lengths = load_encoder(), rng.integers(8, 41, 128)
+    shapes, items = record_shapes(model, monkeypatch), requests(rng, lengths)
+    with model.batched(32, 60, check=False, pad=PAD, buckets=buckets) as batcher:
+        with batcher._program.queue._changed:  # All are waiting before the first batch is taken.
+            futures = [batcher._program.submit(x, None, Deadline(None)) for x in items]
+        batcher._program.queue.hurry()
+        results = [future.result() for future in futures]
+    assert len(shapes) <= 12 and max(rows for rows, _ in shapes) <= 32
+    assert sum(rows * length for rows, length in shapes) < most * lengths.sum()
+    assert_own(model, items, results)
+
+
+def test_run_batches_parts_many_items_by_length_and_few_not(rng, monkeypatch):
+    model = load_encoder()
+    shapes = record_shapes(model, monkeypatch)
+    for lengths, expected in (([17, 32] * 16, {(16, 17), (16, 32)}), ([17, 32, 18], {(3, 32)})):
+        items = [{k: x[0] for k, x in one.items()} for one in requests(rng, lengths)]
+        for _ in range(2):  # The first round earns trust.
+            shapes.clear()
+            results = list(model.run_batches(items, 32, pad=PAD, buckets=BUCKETS, errors="raise"))
+        assert {shape for shape in shapes if shape[0] > 1} == expected
+        assert [len(result.outputs["tokens"]) for result in results] == lengths
+
+
+def test_any_items_are_grouped_whole_and_within_the_limit(rng):
+    for _ in range(200):
+        padding = Padding({}, BUCKETS if rng.random() < 0.5 else ())
+        items = list(zip(*rng.integers(1, [[200], [12]], (2, rng.integers(1, 40))), strict=True))
+        batches = padding.batches(items, 8)
+        assert sorted(index for batch in batches for index in batch) == list(range(len(items)))
+        assert batches[0][0] == 0  # The oldest is served first.
+        assert all(len(x) == 1 or sum(items[index][1] for index in x) <= 8 for x in batches)
 
 
 def test_few_requests_run_twice_once_padding_is_trusted(rng, monkeypatch):

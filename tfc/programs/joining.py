@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable, Mapping, Sequence
 from contextlib import suppress
 
 from tfc.errors import Error, InvalidArgumentError
@@ -59,10 +59,10 @@ class Joiner:
 
     def _run_parts(self, parts: list[Part]) -> list[Outcome]:
         groups: dict[Hashable, list[int]] = {}
-        turn = 0
+        padding, turn = self._padding, 0
+        layouts = [padding.layout(self._model, x) if padding else (x.layout(), 0) for x in parts]
         last: Hashable = None
-        for index, part in enumerate(parts):
-            layout = self._padding.layout(self._model, part) if self._padding else part.layout()
+        for index, (layout, _) in enumerate(layouts):
             if self._model.traits.changes_state and layout != last:  # Its items must stay in order.
                 turn = index
             groups.setdefault((turn, last := layout), []).append(index)
@@ -70,12 +70,21 @@ class Joiner:
         for indices in groups.values():
             group = [parts[index] for index in indices]
             size = self._fixed_size(group[0])
-            step = max(size // (max(part.rows for part in group) or 1), 1) if size else len(group)
-            step = step if group[0].stacked else 1
-            for start in range(0, len(group), step):
-                found = self._run_group(group[start : start + step], size)
-                outcomes.update(zip(indices[start:], found, strict=False))
+            for batch in self._batches(group, [layouts[i][1] for i in indices], size):
+                found = self._run_group([group[i] for i in batch], size)
+                outcomes.update(zip((indices[i] for i in batch), found, strict=True))
         return [outcomes[index] for index in range(len(parts))]
+
+    def _batches(
+        self, group: list[Part], places: list[int], size: int | None
+    ) -> Sequence[Sequence[int]]:
+        """Return the indices of the parts of each run."""
+        padding, rows, count = self._padding, [part.rows for part in group], len(group)
+        if padding and len(set(places)) > 1 and not size and not self._model.traits.changes_state:
+            return padding.batches(list(zip(places, rows, strict=True)), sum(rows))
+        step = max(size // (max(rows) or 1), 1) if size else count
+        step = step if group[0].stacked else 1
+        return [range(count)[start : start + step] for start in range(0, count, step)]
 
     def _fixed_size(self, part: Part) -> int | None:
         """Return the batch size that the graph was built for, if any."""

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import itertools
+import math
 import numbers
-from collections.abc import Hashable, Iterable, Mapping
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -18,6 +19,8 @@ from tfc.programs.program import Program, Results
 from tfc.programs.verdicts import Axis, Recipe, Verdict, usual_question
 
 Lengths = dict[Axis, int]
+# What one more run costs, as it reads all weights again: so many padded places, or a whole row.
+_RUN_PLACES = 40
 
 
 class Padding(NamedTuple):
@@ -34,12 +37,42 @@ class Padding(NamedTuple):
         """A length beyond the last bucket is one of its own."""
         return next((size for size in self.buckets if size >= length), length)
 
-    def layout(self, model: Program, part: Part) -> Hashable:
-        """What parts must have in common to run together."""
+    def layout(self, model: Program, part: Part) -> tuple[Hashable, int]:
+        """Return what parts must have in common to run together, and this one's places.
+
+        Those are the length of a row, or its area if several axes are padded.
+        """
         lengths = self.lengths(model, part).items()
         buckets = {axis: self.bucket(n) if self.buckets else 0 for axis, n in lengths}
         shapes = ((key, _shape(key, x, buckets)[1:]) for key, x in part.stacked.items())
-        return frozenset(shapes), part.flags()
+        places = (math.prod(n for axis, n in lengths if axis.key == key) for key in self.values)
+        return (frozenset(shapes), part.flags()), max(places)
+
+    def batches(self, items: Sequence[tuple[int, int]], most_rows: int) -> list[list[int]]:
+        """Group items of one layout, each its places and rows, so that little is padded.
+
+        Returns the indices of each batch. Without buckets there are as few batches as can be.
+        """
+        order = sorted(range(len(items)), key=lambda index: items[index][0])
+        longest = items[order[-1]][0]
+        rows_per_run = 1 if self.buckets else sum(rows for _, rows in items)
+        run = max(_RUN_PLACES, rows_per_run * longest)
+        costs, starts = [0], [0]  # Of the best grouping of the first so many, and its last batch.
+        for end, index in enumerate(order, 1):
+            places, rows = items[index]
+            cost, first = costs[-1] + rows * places, end - 1
+            for start in range(end - 2, -1, -1):
+                if (rows := rows + items[order[start]][1]) > most_rows:
+                    break
+                if (other := costs[start] + rows * places) < cost:
+                    cost, first = other, start
+            costs.append(cost + run)
+            starts.append(first)
+        found, end = [], len(order)
+        while end:
+            found.append(sorted(order[starts[end] : end]))
+            end = starts[end]
+        return sorted(found)
 
     def padded(self, part: Part, lengths: Lengths) -> Part:
         """Return a part with these lengths, none of which is below its own."""
@@ -122,7 +155,11 @@ def open_sizes(model: Program, part: Part) -> Lengths:
 
 
 def _shape(key: str, x: Array, lengths: Lengths) -> tuple[int, ...]:
-    return tuple(lengths.get(Axis(key, number), size) for number, size in enumerate(x.shape))
+    shape = list(x.shape)
+    for axis, size in lengths.items():
+        if axis.key == key:
+            shape[axis.number] = size
+    return tuple(shape)
 
 
 def cut(results: Results, verdict: Verdict, part: Part) -> Results:

@@ -32,9 +32,7 @@ class _Record:
     """What the comparisons have shown for one way of calling one version."""
 
     agreed: set[int] = field(default_factory=set)  # Hashes of parts, until it `is_trusted`.
-    reach: (
-        Array | float
-    ) = -np.inf  # The highest of each of the `_extremes` among those that agreed.
+    reach: Array | float = -np.inf  # The highest `_extremes` among those that agreed.
     unchecked: int = 0
     next_trial: int = _PROBATION
     is_trusted: bool = False
@@ -92,7 +90,7 @@ class _Batch:
     attempt: Callable[[Sequence[Part], float | None], list[Results]]
 
     def unchecked(self, parts: Sequence[Part]) -> list[Results]:
-        results = self._run(parts, self._longest(parts))
+        results = self._run(parts, _longest([self.padding.lengths(self.model, x) for x in parts]))
         for key, x in results[0].items():
             recipes = self.verdict.sizes.get(key, ())
             stated = self.model.outputs[key].shape or (None,) * x.ndim
@@ -101,11 +99,12 @@ class _Batch:
         return results
 
     def checked(self, parts: Sequence[Part]) -> list[Results]:
-        record, (results, lengths) = self.record, self._first_run(parts)
-        pending = [i for i, x in enumerate(parts) if self.padding.lengths(self.model, x) != lengths]
-        if not pending:
+        record, each = self.record, [self.padding.lengths(self.model, part) for part in parts]
+        results, lengths = self._first_run(parts, _longest(each))
+        if not (pending := [index for index, own in enumerate(each) if own != lengths]):
             return results
-        extremes = np.array([_extremes(self.padding, self.model, x, lengths) for x in parts])
+        pending.sort(key=lambda index: sum(each[index].values()))  # The most padded goes first.
+        extremes = _extremes(parts, each, lengths)
         record.unchecked += len(pending)
         while pending:
             # The part that goes beyond all that agreed in the most ways covers the most others.
@@ -119,11 +118,11 @@ class _Batch:
             record.unchecked = max(record.unchecked - _SPACING, 0)
         return results
 
-    def _first_run(self, parts: Sequence[Part]) -> tuple[list[Results], Lengths]:
+    def _first_run(self, parts: Sequence[Part], longest: Lengths) -> tuple[list[Results], Lengths]:
         """Until there is trust even the longest is padded, so that a fault shows without load."""
-        longest, padding = self._longest(parts), self.padding
+        padding = self.padding
         wider = {
-            axis: padding.bucket(n) if padding.buckets else n + 1 for axis, n in longest.items()
+            axis: n + (not padding.buckets or padding.bucket(n) > n) for axis, n in longest.items()
         }
         if self.record.is_trusted or wider == longest:
             return self._run(parts, longest), longest
@@ -139,10 +138,6 @@ class _Batch:
         alike = (frozenset(axis for axis, size in sizes if size == n) for n in longest.values())
         padding.require_named(self.model, alike)
         return results, longest
-
-    def _longest(self, parts: Sequence[Part]) -> Lengths:
-        each = [self.padding.lengths(self.model, part) for part in parts]
-        return {axis: max(lengths[axis] for lengths in each) for axis in each[0]}
 
     def _run(
         self, parts: Sequence[Part], lengths: Lengths, timeout: float | None = None
@@ -201,14 +196,25 @@ class _Batch:
         )
 
 
-def _extremes(padding: Padding, model: Program, part: Part, lengths: Lengths) -> list[float]:
-    """Return how far a part goes in each direction: of length, padding, and its rows' values."""
-    found: list[float] = []
-    for axis, own in sorted(padding.lengths(model, part).items()):
-        found += [own, -own, lengths[axis], lengths[axis] - own]
-    for _, x in sorted(part.stacked.items()):
-        if x.dtype.kind not in "Oc":
-            rows = x.reshape(len(x), -1).astype(float) if x.size else np.zeros((1, 1))
-            for ends in (rows.min(axis=1), rows.max(axis=1)):
-                found += [ends.max(), -ends.min()]
-    return [np.inf if np.isnan(value) else value for value in found]
+def _longest(each: Sequence[Lengths]) -> Lengths:
+    return {axis: max(lengths[axis] for lengths in each) for axis in each[0]}
+
+
+def _extremes(parts: Sequence[Part], each: Sequence[Lengths], lengths: Lengths) -> Array:
+    """Return how far each part goes in each direction: of length, padding, and its rows' values."""
+    columns = []
+    for axis, padded in sorted(lengths.items()):
+        own = np.array([one[axis] for one in each], float)
+        columns += [own, -own, np.full_like(own, padded), padded - own]
+    for key, first in sorted(parts[0].stacked.items()):
+        if first.dtype.kind not in "Oc":
+            given = (part.stacked[key] for part in parts)
+            arrays = [x if x.size else np.zeros(1, x.dtype) for x in given]
+            values, rows = np.concatenate(arrays, None).astype(float), np.array([*map(len, arrays)])
+            widths = np.repeat([x.size // len(x) for x in arrays], rows)
+            row_starts, starts = widths.cumsum() - widths, rows.cumsum() - rows
+            for extreme in (np.minimum, np.maximum):
+                ends = extreme.reduceat(values, row_starts)
+                columns += [np.maximum.reduceat(ends, starts), np.maximum.reduceat(-ends, starts)]
+    found = np.stack(columns, axis=1)
+    return np.where(np.isnan(found), np.inf, found)

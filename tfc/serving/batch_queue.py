@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import threading
 import time
 from collections.abc import Hashable
@@ -10,9 +11,12 @@ from dataclasses import dataclass, field
 
 from tfc.errors import ResourceExhaustedError
 from tfc.inputs.specs import Keys
+from tfc.programs.padding import Padding
 from tfc.programs.parts import Part
 from tfc.programs.program import Results
 from tfc.runtime.deadline import Deadline
+
+_SORTED_BATCHES = 4  # The oldest requests, for about so many batches, are sorted by length.
 
 
 @dataclass(eq=False)
@@ -24,6 +28,7 @@ class Request:
     deadline: Deadline
     rows: int | None
     layout: Hashable
+    places: int = 0  # Its length, if it may be padded.
     future: Future[Results] = field(default_factory=Future)
     arrival: float = field(default_factory=time.monotonic)
 
@@ -37,7 +42,10 @@ class _Group:
 class BatchQueue:
     """Any thread may add requests. One at a time, the server, takes batches."""
 
-    def __init__(self, max_rows: int, max_wait: float, max_requests: int) -> None:
+    def __init__(
+        self, max_rows: int, max_wait: float, max_requests: int, padding: Padding | None = None
+    ) -> None:
+        self._padding = padding
         self._max_rows, self._max_wait, self._max_requests = max_rows, max_wait, max_requests
         self.reset()
 
@@ -111,13 +119,14 @@ class BatchQueue:
         return request.rows or self._max_rows
 
     def _take_from(self, group: _Group) -> list[Request]:
-        batch: list[Request] = []
-        rows = 0
-        for request in group.requests:
-            rows += self._size(request)
-            if batch and rows > self._max_rows:
-                break
-            batch.append(request)
+        """The batch always has the group's oldest request."""
+        oldest = list(itertools.islice(group.requests, _SORTED_BATCHES * self._max_rows))
+        if self._padding and len({request.places for request in oldest}) > 1:
+            items = [(request.places, self._size(request)) for request in oldest]
+            batch = [oldest[i] for i in self._padding.batches(items, self._max_rows)[0]]
+        else:
+            totals = itertools.accumulate(map(self._size, oldest))
+            batch = oldest[: max(1, sum(rows <= self._max_rows for rows in totals))]
         for request in batch:
             self.remove(request)
         return batch

@@ -84,8 +84,8 @@ class Batching(Around):
         inner = feeds.keys() - self.inputs or set(outputs or ()) - self.outputs.keys()
         if inner or self.traits.has_parts or len(sizes) != 1 or 0 in sizes:
             return Request(part, outputs, deadline, rows=None, layout=None)
-        layout = self._padding.layout(self, part) if self._padding else part.layout()
-        return Request(part, outputs, deadline, part.rows, (outputs, layout))
+        layout, places = self._padding.layout(self, part) if self._padding else (part.layout(), 0)
+        return Request(part, outputs, deadline, part.rows, (outputs, layout), places)
 
     def _serve(self) -> None:
         while batch := self.queue.take():

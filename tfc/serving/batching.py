@@ -38,7 +38,7 @@ class Batchable(Front):
 
         `pad` gives inputs a value with which their open axes are filled to the longest in a batch,
         and each caller gets outputs of its own length. With `buckets`, only calls within the same
-        of these lengths are joined. A call whose result padding is found to change raises
+        of these lengths are joined, and many of them by nearest length. A call whose result padding is found to change raises
         `InvalidArgumentError`.
         """
         if self.closed:
@@ -78,7 +78,7 @@ class Batcher(Batchable):
         from tfc.serving import batch_runs
         from tfc.serving.batch_queue import BatchQueue
 
-        queue = BatchQueue(int(max_batch_size), float(max_wait), int(max_queue))
+        queue = BatchQueue(int(max_batch_size), float(max_wait), int(max_queue), padding)
         self.model: Front = model
         self._settings: tuple[Any, ...] = max_batch_size, max_wait, max_queue, unchecked, padding
         self._program = batch_runs.Batching(program_of(model), queue, padding, check=not unchecked)
