@@ -160,7 +160,7 @@ def test_the_checksum_is_that_of_a_bitwise_crc(rng):
                 crc = crc >> 1 ^ (crc & 1) * 0x82F63B78
         crc ^= 0xFFFFFFFF
         masked = (crc >> 15 | crc << 17) + 0xA282EAD8 & 0xFFFFFFFF
-        assert table._checksum(data) == masked.to_bytes(4, "little")
+        assert table.checksum(data) == masked
 
 
 def test_a_load_by_name_still_follows_its_savers_renaming(tf, tmp_path):

@@ -80,7 +80,7 @@ def parse(message_type: Any, value: ProtoLike) -> Message:
         raise InvalidArgumentError(f"the bytes are not a serialized {what}: {error}") from None
 
 
-def varints(data: bytes, position: int, count: int) -> tuple[list[int], int]:
+def varints(data: bytes | memoryview, position: int, count: int) -> tuple[list[int], int]:
     """Return `count` numbers and the position after them. Raises `IndexError` at the end."""
     numbers = []
     for _ in range(count):

@@ -14,6 +14,7 @@ from typing import BinaryIO
 from tfc.capi import protos
 from tfc.checkpoint.finding import TABLE_MAGIC, data_files
 from tfc.errors import DataLossError, Error, from_os_error
+from tfc.handles.convert import Array
 
 _FOOTER_BYTES = 48
 _TRAILER_BYTES = 5  # After each block: how it is compressed, and its checksum.
@@ -43,8 +44,14 @@ def check_table(path: str, *, contents: bool) -> None:
 def shard_count(index: str) -> int:
     """Return the number of data files that an index names. Raises `DataLossError`."""
     with _opened(index) as file:
-        header = next(_values(_block(file, *_data_blocks(file)[0])), b"")
+        _, header = next(entries(file), (b"", b""))
         return int(protos.parse(protos.BundleHeaderProto, header).num_shards)
+
+
+def entries(file: BinaryIO) -> Iterator[tuple[bytes, bytes]]:
+    """Yield each key and value. Raises `ValueError` or `IndexError` where there is damage."""
+    for place in _data_blocks(file):
+        yield from _items(_block(file, *place))
 
 
 def lacks_data(prefix: str) -> bool:
@@ -59,14 +66,14 @@ def with_shard_count(index: str, count: int) -> bytes:
     """Return an index that this libtensorflow wrote, changed to name `count` (< 128) data files."""
     with open(index, "rb") as file:
         offset, size = _data_blocks(file)[0]
-        old = next(_values(_block(file, offset, size)))
+        _, old = next(entries(file))
         file.seek(0)
         data = bytearray(file.read())
     header = protos.parse(protos.BundleHeaderProto, old)
     header.num_shards = count
     start, end = data.index(old), offset + size + 1
     data[start : start + len(old)] = header.SerializeToString()
-    data[end : end + 4] = _checksum(bytes(data[offset:end]))
+    data[end : end + 4] = checksum(bytes(data[offset:end])).to_bytes(4, "little")
     return bytes(data)
 
 
@@ -84,23 +91,25 @@ def _data_blocks(file: BinaryIO) -> list[tuple[int, int]]:
             raise ValueError("a block lies past its end")
         return offset, size
 
-    return [place(value) for value in _values(_block(file, *place(footer, skip=2)))]
+    return [place(value) for _, value in _items(_block(file, *place(footer, skip=2)))]
 
 
 def _block(file: BinaryIO, offset: int, size: int) -> bytes:
     file.seek(offset)
     data = file.read(size + _TRAILER_BYTES)
-    if _checksum(data[:-4]) != data[-4:]:
+    if checksum(data[:-4]).to_bytes(4, "little") != data[-4:]:
         raise ValueError(f"the block at byte {offset} fails its checksum")
     return _unsnappy(data[:size]) if data[size] else data[:size]
 
 
-def _values(block: bytes) -> Iterator[bytes]:
-    position, end = 0, len(block) - 4 * (1 + int.from_bytes(block[-4:], "little"))
+def _items(block: bytes) -> Iterator[tuple[bytes, bytes]]:
+    """A key is stored without the start that it shares with the one before."""
+    key, position, end = b"", 0, len(block) - 4 * (1 + int.from_bytes(block[-4:], "little"))
     while position < end:
-        (_, key_size, value_size), position = protos.varints(block, position, 3)
+        (shared, key_size, value_size), position = protos.varints(block, position, 3)
+        key = key[:shared] + block[position : position + key_size]
         position += key_size + value_size
-        yield block[position - value_size : position]
+        yield key, block[position - value_size : position]
 
 
 def _unsnappy(data: bytes) -> bytes:
@@ -123,9 +132,9 @@ def _unsnappy(data: bytes) -> bytes:
     return bytes(result)
 
 
-def _checksum(data: bytes) -> bytes:
-    """CRC-32C, rotated and offset as tables store it."""
+def checksum(data: bytes | Array) -> int:
+    """CRC-32C, rotated and offset as checkpoints and TFRecords store it."""
     import google_crc32c
 
     crc = int(google_crc32c.value(data))
-    return ((crc >> 15 | crc << 17) + 0xA282EAD8 & 0xFFFFFFFF).to_bytes(4, "little")
+    return (crc >> 15 | crc << 17) + 0xA282EAD8 & 0xFFFFFFFF

@@ -22,6 +22,7 @@ _FIELDS = {
     "shape": "shape",
     "func": "func",
 }
+_NEVER_FUNCTIONS = frozenset({"T", "dtype", "_output_shapes"})  # Most of a graph's attributes.
 
 
 def is_message(value: object) -> bool:
@@ -136,8 +137,11 @@ def _text(data: bytes) -> str | bytes:
 
 def function_names(node: protos.Message) -> Iterator[str]:
     """Yield the functions that a NodeDef's attributes name."""
-    for key in node.attr:
-        value = node.attr[key]
+    attributes = node.attr
+    for key in attributes:
+        if key in _NEVER_FUNCTIONS:
+            continue
+        value = attributes[key]
         field = value.WhichOneof("value")
         if field == "func":
             yield value.func.name

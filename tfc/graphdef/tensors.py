@@ -33,11 +33,17 @@ def size_of(tensor: protos.Message) -> int:
     return math.prod(dim.size for dim in tensor.tensor_shape.dim)
 
 
-def to_array(tensor: protos.Message) -> Array:
-    """Return a TensorProto's value, read-only. Raises `InvalidArgumentError` if it has none."""
+def to_array(tensor: protos.Message, content: memoryview | None = None) -> Array:
+    """Return a TensorProto's value, read-only. Raises `InvalidArgumentError` if it has none.
+
+    `content` is its `tensor_content`, which is then used where it lies.
+    """
     dtype, shape = dtypes.from_code(tensor.dtype), [dim.size for dim in tensor.tensor_shape.dim]
     try:
-        values, size = _stored_values(tensor, dtype), math.prod(shape)
+        values, size = (
+            _stored_values(tensor, dtype, content or tensor.tensor_content),
+            math.prod(shape),
+        )
         if min(shape, default=0) < 0 or tensor.tensor_shape.unknown_rank:
             raise ValueError("its shape is not fully known")
         if len(values) == 1:
@@ -49,10 +55,9 @@ def to_array(tensor: protos.Message) -> Array:
         raise InvalidArgumentError(f"cannot read a {dtype} constant of {shape}: {error}") from None
 
 
-def _stored_values(tensor: protos.Message, dtype: DType) -> Array:
-    content = tensor.tensor_content
+def _stored_values(tensor: protos.Message, dtype: DType, content: bytes | memoryview) -> Array:
     if dtype is dtypes.string:
-        strings = _unpacked(content, size_of(tensor)) if content else list(tensor.string_val)
+        strings = _unpacked(bytes(content), size_of(tensor)) if content else list(tensor.string_val)
         return np.array(strings or [b""], object)
     if dtype.is_opaque:
         raise ValueError("only libtensorflow reads this encoding")

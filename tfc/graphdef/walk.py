@@ -32,15 +32,19 @@ def post_order(
     """
     seen = set() if seen is None else seen
     order = []
-    stack = [(item, False) for item in reversed(list(roots))]
+    path: list[T] = []
+    stack = [iter(roots)]  # What is left of the roots, and of the sources of each item of `path`.
     while stack:
-        item, leaving = stack.pop()
-        if leaving:
-            order.append(item)
-        elif item not in seen:
-            seen.add(item)
-            stack.append((item, True))
-            stack += [(source, False) for source in reversed(list(sources(item)))]
+        for item in stack[-1]:
+            if item not in seen:
+                seen.add(item)
+                path.append(item)
+                stack.append(iter(sources(item)))
+                break
+        else:
+            stack.pop()
+            if path:
+                order.append(path.pop())
     return order
 
 

@@ -11,6 +11,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import nullcontext, suppress
 from typing import Any
 
+from tfc.checkpoint import table
 from tfc.errors import ConversionError, DataLossError, InvalidArgumentError, from_os_error
 from tfc.files import replacing
 from tfc.io.examples import encode_example
@@ -60,8 +61,8 @@ def write_records(
         with packed or nullcontext(file) as stream:
             for record in records:
                 data = _as_bytes(record, count)
-                header = _HEADER.pack(len(data), _checksum(len(data).to_bytes(8, "little")))
-                stream.write(header + data + _CHECKSUM.pack(_checksum(data)))
+                header = _HEADER.pack(len(data), table.checksum(len(data).to_bytes(8, "little")))
+                stream.write(header + data + _CHECKSUM.pack(table.checksum(data)))
                 count += 1
     return count
 
@@ -88,19 +89,12 @@ def _as_bytes(record: Any, index: int) -> bytes:
     )
 
 
-def _checksum(data: bytes) -> int:
-    import google_crc32c
-
-    crc = int(google_crc32c.value(data))
-    return ((crc >> 15 | crc << 17) + 0xA282EAD8) & 0xFFFFFFFF
-
-
 def _length(header: bytes) -> int | None:
     """Return the length that a header gives, unless it is no header."""
     if len(header) < _HEADER.size or any(header[5:8]):
         return None
     length, checksum = _HEADER.unpack(header)
-    return int(length) if checksum == _checksum(header[:8]) else None
+    return int(length) if checksum == table.checksum(header[:8]) else None
 
 
 def _is_zlib(head: bytes) -> bool:
@@ -151,7 +145,7 @@ def _records(stream: Any, path: str) -> Iterator[bytes]:
             parts.append(part)
             left -= len(part)
         data, footer = b"".join(parts), stream.read(_CHECKSUM.size)
-        if length is None or footer != _CHECKSUM.pack(_checksum(data)):
+        if length is None or footer != _CHECKSUM.pack(table.checksum(data)):
             fault = "is cut short" if len(footer) < _CHECKSUM.size else "has a wrong checksum"
             raise DataLossError(f"record {index} of {path} {fault}; the ones before it are whole")
         yield data

@@ -19,6 +19,7 @@ from tfc.inputs.specs import Keys, TensorSpec, Traits
 from tfc.lite import library
 from tfc.loading.arguments import LoadArguments
 from tfc.loading.own_graph import OwnGraph
+from tfc.loading.snapshots import LARGE_BYTES
 from tfc.programs import engines
 from tfc.programs.session import Signature
 from tfc.programs.stages import KERNEL, LITERT, TENSORFLOW, Stage, Stages
@@ -29,7 +30,6 @@ if TYPE_CHECKING:
     from tfc.passes.optimize.pipeline import Optimizer
 
 _MOST_SMALL_OPS = 2**13
-_LARGE_BYTES = 2**21  # From here on, the weights leave the heap.
 
 
 class Step(NamedTuple):
@@ -157,7 +157,9 @@ def simplified(
     inputs = [Endpoint(tensors.inputs[key], *ends.inputs[key][1:]) for key in ends.fed]
     outputs = [Endpoint(name, *ends.outputs[key][1:]) for key, name in tensors.outputs.items()]
     read = own.variable_reader(graph_def, running)
-    optimizer = Optimizer(graph_def, inputs, outputs, read, lambda: own.session)
+    optimizer = Optimizer(
+        graph_def, inputs, outputs, read, lambda: own.session, own.take_contents()
+    )
     del graph_def, nodes, running, read  # Any node keeps the whole message alive.
     optimizer.simplify(on_cpu=is_on_cpu(own.arguments))
     return optimizer, ends, holds_state
@@ -309,6 +311,24 @@ def _lowering_sentences(steps: list[Step]) -> list[str]:
     return sentences
 
 
+def set_aside(compiled: Compiled | str) -> Compiled | str:
+    """Move the weights to files without a name, so that the memory that they lie in is freed."""
+    if isinstance(compiled, str):
+        return compiled
+    from tfc.lite.storage import Held
+
+    steps = [
+        x._replace(code=Held.of(x.code)) if x.stage.engine == LITERT else x for x in compiled.steps
+    ]
+    if sum(array.nbytes for array in compiled.weights.values()) < LARGE_BYTES:
+        weights = {name: array.copy() for name, array in compiled.weights.items()}
+    else:
+        from tfc.loading import storage
+
+        weights = storage.spooled(compiled.weights)
+    return compiled._replace(steps=steps, weights=weights)
+
+
 def start(own: OwnGraph, compiled: Compiled | str, stored_at: str | None = None) -> Optimized:
     """Make the Program. Packed weights are shared through files beside `stored_at`."""
     if isinstance(compiled, str):
@@ -316,11 +336,7 @@ def start(own: OwnGraph, compiled: Compiled | str, stored_at: str | None = None)
     if not compiled.sentences and not compiled.weights and not stored_at:
         return Optimized.none("no rule applies to it")
     ends, options = compiled.ends, own.arguments.options
-    size = sum(array.nbytes for array in compiled.weights.values())
-    if size >= _LARGE_BYTES and not stored_at:
-        from tfc.loading import storage
-
-        compiled = compiled._replace(weights=storage.spooled(compiled.weights))
+    own.give_memory_back()  # For the packed weights to take.
     labels = {
         name: f"input {key!r}" for name, key in zip(compiled.arguments, ends.fed, strict=True)
     }

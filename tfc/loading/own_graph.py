@@ -2,23 +2,23 @@
 
 from __future__ import annotations
 
-import os
 import threading
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from functools import partial
-from typing import IO, TYPE_CHECKING, NamedTuple, TypeVar
+from typing import TYPE_CHECKING, TypeVar
 from weakref import WeakSet
 
 from tfc import workers
 from tfc.capi import protos
-from tfc.errors import ClosedError, from_os_error
+from tfc.errors import ClosedError
 from tfc.graphdef import kinds, messages
+from tfc.graphdef.contents import large_contents
 from tfc.graphdef.messages import Node
 from tfc.handles import mapped
 from tfc.handles.convert import Array
 from tfc.loading.arguments import LoadArguments
 from tfc.loading.restoring import Prepared, Restored, run_plan
+from tfc.loading.snapshots import LARGE_BYTES, Files, Snapshot
 from tfc.programs.session import Signature
 from tfc.runtime import process
 from tfc.runtime.session import Session, StateCopy, set_saved_model, set_watchers
@@ -27,57 +27,7 @@ if TYPE_CHECKING:
     from tfc.passes.freeze.driver import Values
 
 _T = TypeVar("_T")
-_CHUNK = 2**22
-_LARGE_BYTES = 2**21  # From here on, a copy is better kept in a file, and freed memory given back.
 State = dict[str, list[Array]]  # The parts of each variable or table, by checkpoint key.
-
-
-class Snapshot(NamedTuple):
-    """A private copy of the graph, and of the checkpoint's files by the endings of their names."""
-
-    graph: memoryview
-    checkpoint: dict[str, memoryview]
-
-    @classmethod
-    def of(cls, graph: bytes, prefix: str | None) -> Snapshot:
-        from tfc.checkpoint import finding
-
-        paths, ends = finding.files_of(prefix), [len(graph)]
-
-        def write(file: IO[bytes]) -> None:
-            file.write(graph)
-            del ends[1:]
-            for path in paths:
-                with open(path, "rb") as source:
-                    while chunk := source.read(_CHUNK):
-                        file.write(chunk)
-                ends.append(file.tell())
-
-        is_large = len(graph) + sum(map(os.path.getsize, paths)) >= _LARGE_BYTES
-        data = mapped.spooled(write) if is_large else mapped.in_memory(write)
-        places = zip(paths, ends, ends[1:], strict=False)
-        return cls(data[: ends[0]], {p.removeprefix(prefix or ""): data[a:b] for p, a, b in places})
-
-    def graph_bytes(self) -> bytes:
-        data = bytes(self.graph)
-        mapped.page_out(self.graph)
-        return data
-
-    @contextmanager
-    def unpacked(self) -> Iterator[str]:
-        """Yield the prefix of a temporary copy of the checkpoint."""
-        import tempfile
-
-        with tempfile.TemporaryDirectory(prefix="tfc-") as folder:
-            prefix = os.path.join(folder, "variables")
-            try:
-                for ending, data in self.checkpoint.items():
-                    with open(prefix + ending, "wb") as file:
-                        file.write(data)
-            except OSError as error:
-                raise from_os_error(error, f"write the model's variables to {folder}") from None
-            mapped.page_out(self.graph)
-            yield prefix
 
 
 class OwnGraph:
@@ -92,6 +42,8 @@ class OwnGraph:
         self.writes = 0  # How many runs since the restore may have written to the state.
         self._snapshot = snapshot
         self._data: bytes | None = None  # The graph, while the snapshot is being written.
+        self._contents: dict[str, memoryview] = {}
+        self._checkpoint: Files = {}
         self._imported: tuple[Session, Restored] | None = None
         self._lock = threading.RLock()
         self._size = 0
@@ -123,17 +75,18 @@ class OwnGraph:
             watcher.session_changed()
 
     def optimized(
-        self, optimize: Callable[[OwnGraph, list[protos.Message], Signature], _T]
+        self, optimize: Callable[[OwnGraph, list[protos.Message], Signature], _T], checkpoint: Files
     ) -> tuple[_T, Snapshot]:
-        """Give the only message away, while the files are copied so that they may change later."""
+        """Give the only message away, while it is copied. `checkpoint` is a copy already."""
         source, copies = self.source, list[Snapshot]()
         given = [source.graph_def]
         self._data = source.data or messages.serialize(source.graph_def, "the graph")
-        self._size = len(self._data) + _LARGE_BYTES * bool(source.checkpoint)
+        self._size = len(self._data) + LARGE_BYTES * bool(source.checkpoint)
+        self._contents, self._checkpoint = large_contents(self._data), checkpoint
         self._let_go_of_file()
 
         def copy() -> None:
-            copies.append(Snapshot.of(data.pop(), source.checkpoint))
+            copies.append(Snapshot.of(data.pop(), checkpoint))
             self.read_from(copies[0])
 
         data, self._is_loading = [self._data], True
@@ -141,8 +94,13 @@ class OwnGraph:
             with workers.meanwhile(copy):
                 result = optimize(self, given, self.prepared.tensors)
         finally:
-            self._is_loading = False
+            self._is_loading, self._contents, self._checkpoint = False, {}, {}
         return result, copies[0]
+
+    def take_contents(self) -> dict[str, memoryview]:
+        """Give away the large constants of the message that is being `optimized`, if one is."""
+        contents, self._contents = self._contents, {}
+        return contents
 
     def read_from(self, snapshot: Snapshot) -> None:
         """Take the graph and its state from `snapshot`, unless they have been imported."""
@@ -180,7 +138,7 @@ class OwnGraph:
             return lambda _: {}
         is_loading = self._is_loading and is_plain
         if is_loading and plan.weights and (read := plan.weights.reader(graph_def, variables)):
-            return lambda _: read()
+            return lambda _: read(self._checkpoint)
         return partial(values_in, self.session)
 
     def state(self, *, with_added: bool = False) -> State:
@@ -230,8 +188,10 @@ class OwnGraph:
         self.give_memory_back()
 
     def give_memory_back(self) -> None:
-        if self._size >= _LARGE_BYTES:
+        if self._size >= LARGE_BYTES:
             mapped.trim_heap()
+            if snapshot := self._snapshot:
+                snapshot.page_out()
 
     def _let_go_of_file(self) -> None:
         self.source.forget_graph()
@@ -246,7 +206,7 @@ class OwnGraph:
             snapshot.graph_bytes() if snapshot else self._data or source.data,
             source.graph_def,
         ]
-        self._size = max(self._size, len(given[0] or b""), _LARGE_BYTES * bool(source.checkpoint))
+        self._size = max(self._size, len(given[0] or b""), LARGE_BYTES * bool(source.checkpoint))
         self._let_go_of_file()  # Large weights would otherwise be in memory once more.
         session, plan, repairs = importing.import_graph(prepared, self.arguments, given)
         if snapshot is None or plan.weights is None or self._is_loading:

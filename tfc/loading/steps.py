@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Callable
 from contextlib import ExitStack
 from functools import cache
 from typing import TYPE_CHECKING, NamedTuple
@@ -13,9 +14,10 @@ from tfc.formats.places import portable
 from tfc.formats.records import Source
 from tfc.loading import op_packages
 from tfc.loading.arguments import LoadArguments
-from tfc.loading.compiling import Compiled, Ends, Optimized, compile_part, start
-from tfc.loading.own_graph import OwnGraph, Snapshot
+from tfc.loading.compiling import Compiled, Ends, Optimized, compile_part, set_aside, start
+from tfc.loading.own_graph import OwnGraph
 from tfc.loading.restoring import Prepared
+from tfc.loading.snapshots import Files, Snapshot, copy_checkpoint
 from tfc.programs.verdicts import Question, Verdict, has_batch_axis, usual_question
 from tfc.runtime import process
 
@@ -58,8 +60,15 @@ def load(given: SourceLike, arguments: LoadArguments) -> tuple[OwnGraph, Optimiz
             own = OwnGraph(stored.prepared, arguments, stored.snapshot)
             return own, _started(own, stored.compiled, entry, note)
 
+    checkpoint: Files = {}
+
+    def get_ready(source: Source) -> None:
+        if arguments.optimize and source.kind != "TFLite":
+            checkpoint.update(copy_checkpoint(source.checkpoint))
+            _import_later_steps()
+
     with noting_warnings() as warnings:
-        source = read(given, arguments)
+        source = read(given, arguments, get_ready)
         if source.kind == "TFLite":
             from tfc.loading import tflite
 
@@ -69,7 +78,9 @@ def load(given: SourceLike, arguments: LoadArguments) -> tuple[OwnGraph, Optimiz
         try:
             own = OwnGraph(prepare(source, given, arguments), arguments)
             # Nothing of the file has been imported or run up to here.
-            compiled, snapshot = own.optimized(compile_part) if arguments.optimize else (None, None)
+            compiled, snapshot = (
+                own.optimized(compile_part, checkpoint) if arguments.optimize else (None, None)
+            )
             if not isinstance(compiled, Compiled):
                 own.import_and_restore()
                 return own, Optimized.none(compiled)
@@ -80,7 +91,9 @@ def load(given: SourceLike, arguments: LoadArguments) -> tuple[OwnGraph, Optimiz
                 )
                 if (stored := entry.write(stored)) is not None:
                     own.read_from(stored.snapshot)
-                    return own, _started(own, stored.compiled, entry)
+                    compiled = stored.compiled  # The weights in memory go before they are packed.
+                    return own, _started(own, compiled, entry)
+            compiled = set_aside(compiled)
             return own, start(own, compiled)
         except BaseException:
             source.close()
@@ -92,11 +105,13 @@ def open_libraries(arguments: LoadArguments) -> None:
     op_packages.open_files(arguments.op_libraries)
 
 
-def read(given: SourceLike, arguments: LoadArguments) -> Source:
-    """Open the model's file, while another core opens libtensorflow if it has a graph."""
+def read(
+    given: SourceLike, arguments: LoadArguments, then: Callable[[Source], None] = lambda _: None
+) -> Source:
+    """Open the model's file and call `then`, while another core opens libtensorflow if need be."""
     from tfc.formats.source import open_source
 
-    with ExitStack() as opening:
+    with ExitStack() as on_failure, ExitStack() as opening:
 
         @cache
         def on_graph() -> None:
@@ -110,16 +125,24 @@ def read(given: SourceLike, arguments: LoadArguments) -> Source:
         ):
             on_graph()  # Its archive need not be unpacked to tell.
         choices = arguments.tags, arguments.checkpoint, arguments.custom_layers, arguments.outputs
-        source = open_source(given, *choices, on_graph)
-    libraries = arguments.op_libraries
-    source.fingerprint = source.fingerprint.plus(LIBRARY, filter(os.path.isfile, libraries))
-    try:
+        source = on_failure.enter_context(open_source(given, *choices, on_graph))
+        then(source)
+        opening.close()
+        libraries = arguments.op_libraries
+        source.fingerprint = source.fingerprint.plus(LIBRARY, filter(os.path.isfile, libraries))
         if source.graph_def is not None:
             source.package_ops = op_packages.provide_for(source.graph_def, libraries)
-    except BaseException:
-        source.close()
-        raise
+        on_failure.pop_all()
     return source
+
+
+def _import_later_steps() -> None:
+    """These take a tenth of a second, which is free while the library opens."""
+    import tfc.lite.interpreter
+    import tfc.loading.preparing
+    import tfc.loading.weights
+    import tfc.passes.lower.stages
+    import tfc.passes.optimize.pipeline  # noqa: F401
 
 
 def _holds_now(stored: Source, arguments: LoadArguments) -> bool:

@@ -27,7 +27,8 @@ from tfc.graphdef import kinds, messages
 from tfc.graphdef.messages import Nodes
 from tfc.graphdef.names import node_name
 from tfc.graphdef.walk import called_nodes
-from tfc.handles import shapes
+from tfc.handles import dtypes, shapes
+from tfc.handles.convert import Array
 from tfc.loading.signatures import read_signatures
 from tfc.passes.freeze.driver import Values
 from tfc.runtime.session import Session
@@ -90,9 +91,13 @@ class WeightsPlan(NamedTuple):
 
     def reader(
         self, graph_def: protos.Message, variables: list[protos.Message]
-    ) -> Callable[[], Values] | None:
-        """Return what reads these variables with no session, if the checkpoint has them as such."""
+    ) -> Callable[[Mapping[str, memoryview]], Values] | None:
+        """Return what reads these variables with no session, if the checkpoint has them as such.
+
+        It takes a copy of the checkpoint's files, and the values may be views of that.
+        """
         from tfc.checkpoint import restoring
+        from tfc.checkpoint.in_place import MappedCheckpoint
 
         wanted = {state.identity(node): state.parts(node)[0] for node in variables}
         nodes, functions = messages.index(graph_def), messages.functions(graph_def)
@@ -118,9 +123,20 @@ class WeightsPlan(NamedTuple):
         ):
             return None
 
-        def read() -> Values:
+        def value(copy: MappedCheckpoint, entry: keys.Entry) -> Array:
+            found, stated = copy.get(entry.key), (reader.dtype(entry.key), reader.shape(entry.key))
+            if (
+                found is None
+                or entry.piece
+                or (dtypes.as_dtype(found.dtype), found.shape) != stated
+            ):
+                return restoring.read(reader, entry)
+            return found
+
+        def read(files: Mapping[str, memoryview]) -> Values:
             with reader:
-                return {key: restoring.read(reader, entry) for key, entry in entries.items()}
+                copy = MappedCheckpoint(files)
+                return {key: value(copy, entry) for key, entry in entries.items()}
 
         return read
 

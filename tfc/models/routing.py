@@ -11,7 +11,7 @@ from tfc.errors import listing
 from tfc.graphdef.names import node_name, tensor_name
 from tfc.inputs.feeding import positional_keys
 from tfc.inputs.specs import Keys, TensorSpec, with_wholes
-from tfc.loading.compiling import Optimized, compile_part, start
+from tfc.loading.compiling import Optimized, compile_part, set_aside, start
 from tfc.loading.own_graph import OwnGraph
 from tfc.programs.program import Calls, Feeds, Program, Results, unfed_error
 from tfc.programs.session import Signature
@@ -194,7 +194,7 @@ class Router(Program):
 
     def _compiled(self, tensors: Signature, fed: Keys | None) -> Optimized:
         own = self.own
-        optimized = start(own, compile_part(own, [own.graph_def()], tensors, fed))
+        optimized = start(own, set_aside(compile_part(own, [own.graph_def()], tensors, fed)))
         own.give_memory_back()
         return optimized
 

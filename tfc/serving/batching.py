@@ -38,8 +38,8 @@ class Batchable(Front):
 
         `pad` gives inputs a value with which their open axes are filled to the longest in a batch,
         and each caller gets outputs of its own length. With `buckets`, only calls within the same
-        of these lengths are joined, and many of them by nearest length. A call whose result padding is found to change raises
-        `InvalidArgumentError`.
+        of these lengths are joined, and many of them by nearest length. A call whose result
+        padding is found to change raises `InvalidArgumentError`.
         """
         if self.closed:
             raise ClosedError(f"{self!r} cannot be batched; load it again")

@@ -64,6 +64,7 @@ class Screening:
         self._graph_def, self._infer = graph_def, infer
         self._functions = Functions(graph_def.library.function)
         self._records: dict[str, OpRecord | None] = {}
+        self._sound: set[tuple[str, str, bytes]] = set()  # An op, an attribute and its value.
         self._open: dict[str, list[tuple[_NodeDefView, list[conditions.Open]]]] = {}
         self.unknown_attributes: list[tuple[Node, str]] = []
         surveyed = None if content is None else survey(content, len(graph_def.node))
@@ -157,8 +158,11 @@ class Screening:
         record = self._records[op]
         if record is None and op not in self._functions.defs:
             return [Fault("op", op)]
-        attributes, found = node.attr, []
+        attributes, found, is_constant = node.attr, [], op in kinds.CONSTANTS
         for key in attributes:
+            form = op, key, b"" if is_constant else attributes[key].SerializeToString()
+            if form in self._sound:
+                continue
             known = record.attributes.get(key) if record else None
             if record and not known and not key.startswith("_"):
                 if newer_attributes.is_at_default(op, key, attributes[key]):
@@ -167,7 +171,9 @@ class Screening:
                     found.append(Fault("attribute", newer_attributes.describe(node, key)))
             elif problem := values.attribute_problem(attributes[key], known, record):
                 found.append(Fault("corrupt", f"attribute {key!r} of {node.name!r} {problem}"))
-        if op in kinds.CONSTANTS and not found and (problem := values.constant_problem(node)):
+            elif not is_constant:
+                self._sound.add(form)
+        if is_constant and not found and (problem := values.constant_problem(node)):
             kind = "corrupt" if values.holds_value(node) else "weightless"
             found.append(Fault(kind, f"the constant {node.name!r} {problem}"))
         return found

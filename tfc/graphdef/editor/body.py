@@ -83,17 +83,21 @@ class Body:
 
     def needed(self, roots: Iterable[str], *, control: bool = True) -> dict[str, Node]:
         """Return the nodes behind `roots`, each after its inputs, a loop's way back aside."""
-        starts = [name for name in map(node_name, roots) if name in self.nodes]
+        nodes = self.nodes
+        starts = [name for name in map(node_name, roots) if name in nodes]
 
         def sources(name: str) -> list[str]:
-            node, found = self.nodes[name], list[str]()
-            for source in map(node_name, node.input[:] if control else data_inputs(node)):
-                if source in self.nodes:
-                    (starts if self.nodes[source].op in kinds.BACK_EDGES else found).append(source)
+            node = nodes[name]
+            edges = node.input[:] if control else data_inputs(node)
+            found = [source for source in map(node_name, edges) if source in nodes]
+            if len(found) > 1 and node.op in kinds.MERGES:
+                back = [source for source in found if nodes[source].op in kinds.BACK_EDGES]
+                starts.extend(back)
+                return [source for source in found if source not in back]
             return found
 
         seen: set[str] = set()
-        return {n: self.nodes[n] for start in starts for n in post_order([start], sources, seen)}
+        return {n: nodes[n] for start in starts for n in post_order([start], sources, seen)}
 
     def unique(self, name: str) -> str:
         """Return `name`, with a number if a node has it already."""

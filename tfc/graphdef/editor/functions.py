@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import hashlib
 from collections.abc import Iterable, Iterator, Mapping
 
 from tfc.capi import protos
@@ -58,6 +57,8 @@ class Functions:
 
     def add(self, original: str, body: Body, result_types: Mapping[int, DType]) -> str:
         """Add a changed body of a function, with some results' new types; return its new name."""
+        import hashlib  # A load would wait here while libtensorflow opens.
+
         function = protos.FunctionDef(signature=self.defs[original].signature)
         self._fill(function, body, result_types)
         # Named by content, so that two frozen models can be imported into one graph.

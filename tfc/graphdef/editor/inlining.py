@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Container
+
 from tfc.capi import protos
 from tfc.graphdef import kinds
 from tfc.graphdef.editor.body import ARGUMENT, Body
@@ -24,10 +26,13 @@ class Inliner:
         self._flat: dict[str, Body | None] = {}
         self._nesting = 0
 
-    def inline(self, body: Body) -> None:
-        """Inline the calls of `body`. A call's name lives on, as an IdentityN of its results."""
+    def inline(self, body: Body) -> bool:
+        """Inline the calls of `body`, and return whether there were any.
+
+        A call's name lives on, as an IdentityN of its results.
+        """
         moved: dict[str, str] = {}
-        framed = body.has_frames
+        framed, has_inlined = body.has_frames, False
         for node in list(body.nodes.values()):
             name = attribute(node, "f") if node.op in kinds.INLINED else node.op
             callee = self._flattened(name) if isinstance(name, str) else None
@@ -38,7 +43,9 @@ class Inliner:
             ):
                 outputs = self._expand(body, node, name, callee, framed=framed)
                 moved.update({edge_to(node.name, i): new for i, new in enumerate(outputs)})
+                has_inlined = True
         body.rewire(moved)
+        return has_inlined
 
     def has(self, name: object) -> bool:
         """Whether there is a function of that name."""
@@ -47,20 +54,23 @@ class Inliner:
     def body(self, name: str) -> Body:
         """Return a new copy of a function's body, with its calls inlined."""
         body = self.functions.body(name)
-        body.effects += self._unlisted_effects(body)
+        needed = body.needed([*body.arguments, *body.results, *body.effects])
+        unlisted = self._unlisted_effects(body, needed)
+        body.effects += unlisted
         for node in body.nodes.values():
             # The node is about to be renamed.
             if attribute(node, "use_node_name_sharing") and not attribute(node, "shared_name"):
                 node.attr["shared_name"].s = node.name.encode()
-        self.inline(body)
-        body.prune()
+        if self.inline(body) or unlisted:
+            body.prune()
+        else:
+            body.replace_nodes(needed)
         return body
 
-    def _unlisted_effects(self, body: Body) -> list[str]:
+    def _unlisted_effects(self, body: Body, needed: Container[str]) -> list[str]:
         """A call also runs the stateful ops that its function does not list as control outputs."""
         if body.has_frames:
             return []  # One in a branch not taken would hold up the results.
-        needed = body.needed([*body.arguments, *body.results, *body.effects])
         rest = [node for name, node in body.nodes.items() if name not in needed]
         return [node.name for node in rest if self.functions.is_stateful(node)]
 
@@ -93,7 +103,10 @@ class Inliner:
         if waits:
             waits = [f"^{body.add(f'{call.name}/start', 'NoOp', waits).name}"]
         inner = {key: node for key, node in callee.nodes.items() if node.op != ARGUMENT}
-        names = {key: body.add(f"{call.name}/{key}", "NoOp").name for key in inner}
+        scope, device, names = call.name, call.device, {}
+        for key in inner:
+            names[key] = body.unique(f"{scope}/{key}")
+            body.nodes[names[key]] = protos.NodeDef()
 
         def outer(edge: str) -> str:
             source = node_name(edge)
@@ -106,11 +119,12 @@ class Inliner:
         for key, node in inner.items():
             copy = body.nodes[names[key]]
             copy.CopyFrom(node)
-            copy.name, copy.device = names[key], node.device or call.device
-            first = not any(node_name(edge) in inner for edge in node.input)
+            copy.name, copy.device = names[key], node.device or device
+            edges = node.input[:]
+            first = waits and not any(node_name(edge) in inner for edge in edges)
             del copy.input[:]
-            body.set_inputs(copy, [*map(outer, node.input), *(waits if first else ())])
-            _detach(copy, call.name)
+            body.set_inputs(copy, [*map(outer, edges), *(waits if first else ())])
+            _detach(copy, scope)
         waits += [outer(f"^{effect}") for effect in callee.effects]
         done = [f"^{body.add(f'{call.name}/done', 'NoOp', waits).name}"] if waits else []
         types = [dtypes.from_code(x.type) for x in self.functions.defs[name].signature.output_arg]

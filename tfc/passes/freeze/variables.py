@@ -208,17 +208,19 @@ def drop_needless_waits(body: Body, functions: Functions) -> None:
     """Stop waiting for nodes that have no effect and always run, such as former reads."""
     if not body.effects and not any(map(control_inputs, body.nodes.values())):
         return
-    active: set[str] = set()
+    active, has_changed = set[str](), False
     for name, node in body.nodes.items():
-        kept = [edge for edge in node.input if edge[0] != "^" or edge[1:] in active]
-        if len(kept) != len(node.input):
-            node.input[:] = kept
+        edges = node.input[:]
+        kept = [edge for edge in edges if edge[0] != "^" or edge[1:] in active]
+        if len(kept) != len(edges):
+            node.input[:], has_changed = kept, True
         stateful = name not in body.arguments and functions.is_stateful(node)
         decides = node.op in kinds.INLINED or node.op in kinds.FRAMING
         if stateful or decides or any(node_name(edge) in active for edge in kept):
             active.add(name)
-    body.effects = [name for name in body.effects if name in active]
-    body.prune()
+    if has_changed or not active.issuperset(body.effects):
+        body.effects = [name for name in body.effects if name in active]
+        body.prune()
 
 
 def _set_types(node: protos.Message, key: str, held: Mapping[int, _Carried]) -> None:

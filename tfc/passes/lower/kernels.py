@@ -27,7 +27,10 @@ def calls_of(
         calls.append(Call(node.name, job, data_inputs(node), edges))
     made = {*inputs, *(edge for call in calls for edge in call.outputs)}
     constants: dict[str, Any] = {
-        edge: network.arrays[edge] if edge in network.arrays else network.constant_value(edge)
+        # A view would keep the whole file in memory.
+        edge: network.arrays[edge].copy()
+        if edge in network.arrays
+        else network.constant_value(edge)
         for call in calls
         for edge in call.inputs
         if edge not in made

@@ -35,10 +35,10 @@ class Network(Body):
         self._facts: dict[str, Facts] = {}
         self._inferred: set[str] = set()
 
-    def add(self, name: str, op: str, inputs: Iterable[str] = (), /, **attrs: Any) -> Node:
-        node = super().add(name, op, inputs, **attrs)
-        self._inferred.discard(node.name)  # A removed node may have had this name.
-        return node
+    def unique(self, name: str) -> str:
+        name = super().unique(name)
+        self._inferred.discard(name)  # A removed node may have had it.
+        return name
 
     def become_constant(self, node: Node, value: Any, dtype: DType) -> None:
         self.become(node, "Const", dtype=dtype)

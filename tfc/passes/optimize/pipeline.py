@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from typing import NamedTuple
 
 from tfc.capi import protos
-from tfc.errors import UnimplementedError
+from tfc.errors import InvalidArgumentError, UnimplementedError
 from tfc.graphdef import kinds, messages, tensors
 from tfc.graphdef.editor import Changes, Editor, Inliner, Rule, rewrite
 from tfc.graphdef.messages import Node
@@ -46,7 +47,8 @@ class Optimizer:
     """Takes what it needs out of a GraphDef, which is changed and can be freed before `simplify`.
 
     `read` and `session` give the state, as for `freeze`. The inputs become the `arguments` of
-    `network` and the outputs its `results`, in order. Its `effects` are to be run once.
+    `network` and the outputs its `results`, in order. Its `effects` are to be run once. Its arrays
+    may be views of `contents`, which has the bytes of large constants by name.
     """
 
     def __init__(
@@ -56,6 +58,7 @@ class Optimizer:
         outputs: Sequence[Endpoint],
         read: Callable[[list[Node]], Values],
         session: Callable[[], Session],
+        contents: Mapping[str, memoryview] | None = None,
     ) -> None:
         self._editor = Editor(
             protos.GraphDef(versions=graph_def.versions, library=graph_def.library)
@@ -65,6 +68,10 @@ class Optimizer:
         network = self.network = self._editor.main = Network(graph_def.node)
         network.results = [self._mark(output) for output in outputs]
         network.arguments = [self._cut(one) for one in inputs]
+        for name, content in (contents or {}).items():
+            if (tensor := _numbers_of(network.nodes.get(name))) is not None:
+                with suppress(InvalidArgumentError):  # It is damaged, and may not be needed.
+                    network.arrays[name] = tensors.to_array(tensor, content)
         calls = self._calls()
 
         def noting(nodes: list[Node]) -> Values:
@@ -137,11 +144,9 @@ class Optimizer:
         network, copies = self.network, {}
         for name, node in network.nodes.items():
             copy = copies[name] = protos.NodeDef()
-            tensor = (
-                node.attr["value"].tensor if node.op == "Const" and "value" in node.attr else None
-            )
-            if tensor is not None and _is_numeric(tensor):
-                network.arrays[name] = tensors.to_array(tensor)
+            if (tensor := _numbers_of(node)) is not None:
+                if name not in network.arrays:
+                    network.arrays[name] = tensors.to_array(tensor)
                 copy.name, copy.op, copy.device = name, "Const", node.device
                 copy.input.extend(node.input[:])
                 copy.attr["dtype"].type = tensor.dtype
@@ -201,10 +206,13 @@ class Optimizer:
         return weights
 
 
-def _is_numeric(tensor: protos.Message) -> bool:
-    """Whether a constant is of numbers, and not a few that stand for a great many."""
+def _numbers_of(node: Node | None) -> protos.Message | None:
+    """Return a constant's tensor if it is of numbers, and not a few that stand for a great many."""
+    if node is None or node.op != "Const" or "value" not in node.attr:
+        return None
+    tensor = node.attr["value"].tensor
     dtype = dtypes.from_code(tensor.dtype)
     lists = (tensor.float_val, tensor.double_val, tensor.half_val, tensor.int_val, tensor.int64_val)
     listed = sum(map(len, lists))
     is_padded = listed > 1 and tensors.size_of(tensor) > max(16 * listed, 2**20)
-    return dtypes.is_known(dtype) and bool(dtype.size) and not is_padded
+    return tensor if dtypes.is_known(dtype) and dtype.size and not is_padded else None

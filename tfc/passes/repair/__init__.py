@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Collection
 
 from tfc.capi import protos
+from tfc.graphdef import messages
 from tfc.graphdef.devices import parse_device
 from tfc.graphdef.editor import rewrite_everywhere
 from tfc.passes.repair import absent, assignments, layout, metadata, successors
@@ -30,7 +31,7 @@ def repair(
     on_gpu = uses_gpu(devices, device)
     sentences += absent.replace(graph_def, on_gpu=on_gpu)
     rules = successors.rules(graph_def.versions.producer)
-    if not on_gpu:
+    if not on_gpu and any(map(layout.is_channels_first, messages.all_nodes(graph_def))):
         rules.append(layout.CHANNELS_LAST)
     return sentences + rewrite_everywhere(graph_def, rules)
 

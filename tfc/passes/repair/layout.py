@@ -21,7 +21,7 @@ _INPUTS: dict[str, tuple[tuple[int, ...], tuple[int, ...]]] = {
 _LAYOUTS = {b"NCHW": b"NHWC", b"NCDHW": b"NDHWC"}
 
 
-def _is_channels_first(node: Node) -> bool:
+def is_channels_first(node: Node) -> bool:
     return (
         node.op in _INPUTS
         and "data_format" in node.attr
@@ -32,7 +32,7 @@ def _is_channels_first(node: Node) -> bool:
 
 def _run_as_channels_last(body: Body, node: Node) -> str | None:
     """Put a channels-first op between two transposes; the optimiser cancels adjacent ones."""
-    if not _is_channels_first(node):
+    if not is_channels_first(node):
         return None
     layout = _LAYOUTS[node.attr["data_format"].s]
     rank = len(layout)
