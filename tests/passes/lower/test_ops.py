@@ -308,27 +308,63 @@ def lowered(name, build, declared, shapes, odd=ODD[:3]):
 @pytest.mark.parametrize("is_fixed", [False, True])
 def test_an_op_on_images(name, is_fixed):
     shapes = [(*shape, 4) for shape in IMAGES]
-    odd = () if "bilinear" in name else ODD[:3]
     if name == "reflect" or name.startswith("deconv"):  # TensorFlow's answer is an accident.
         shapes = shapes[:5]
     if not is_fixed:
-        lowered(name, ON_IMAGES[name], [None, None, None, 4], shapes, odd)
+        lowered(name, ON_IMAGES[name], [None, None, None, 4], shapes)
     else:
         shape = shapes[2 if name in ("space_to_depth", "add_n", "strided masks") else 0]
-        lowered(name, ON_IMAGES[name], shape, [shape], odd)
+        lowered(name, ON_IMAGES[name], shape, [shape])
+
+
+def with_each_odd(image):
+    """Return the image, and batches of copies that have an odd number at each place in turn."""
+    places = np.eye(image.size, dtype=bool).reshape(-1, *image.shape[1:])
+    return [[image], *([np.where(places, number, image)] for number in ODD[:3])]
 
 
 @pytest.mark.parametrize("centres", CENTRES)
-def test_a_resize_loses_no_nan_and_spreads_it_one_pixel_at_most(centres):
+@pytest.mark.parametrize("is_fixed", [False, True])
+def test_a_resize_spreads_an_odd_number_as_tensorflow_does(centres, is_fixed, rng):
+    pairs = [((3, 4), new) for new in ((3, 4), (6, 16), (9, 12), (5, 7), (1, 1), (6, 4), (2, 3))]
+    for old, new in (*pairs, ((1, 6), (4, 3)), *rng.integers(1, 8, (6, 2, 2)).tolist()):
+        g = tfc.Graph()
+        x = g.placeholder(tfc.float32, [None, *(old if is_fixed else (None, None)), 2])
+        is_multiple = not np.remainder(new, old).any()
+        size = g.shape(x)[1:3] * np.floor_divide(new, old).astype("i") if is_multiple else new
+        y = g.resize_bilinear(x, size, **centres)
+        assert compare([x], y, with_each_odd(weights(1, *old, 2))).engines == ["litert"]
+
+
+@pytest.mark.parametrize("channels", [1, 3, 16])
+@pytest.mark.parametrize("window", [(1, 1), (1, 2), (5, 1), (2, 3), (1, 7), (3, 5), (4, 4), (4, 6)])
+def test_a_depthwise_filter_of_any_size_does_too(window, channels):
     g = tfc.Graph()
-    x = g.placeholder(tfc.float32, [1, 5, 5, 1])
-    y = g.resize_bilinear(x, [9, 10], **centres)
-    image = weights(1, 5, 5, 1)
-    image[0, 1, 2] = np.nan
-    (found,), wanted = Staged(g, [x], [y])(image), evaluate(y, {x: image})
-    assert np.isnan(found[np.isnan(wanted)]).all()
-    assert np.isfinite(found[0, 6:]).all() and np.isfinite(found[0, :, 8:]).all()
-    np.testing.assert_allclose(found[np.isfinite(found)], wanted[np.isfinite(found)], atol=1e-5)
+    x = g.placeholder(tfc.float32, [None, 5, 7, channels])
+    taps, bias = weights(*window, channels, 1), weights(channels)
+
+    def layers(x, kind):
+        for stride, padding in ((1, "SAME"), (2, "VALID")):
+            y = g.depthwise_conv2d_native(x, taps.astype(kind), [1, stride, stride, 1], padding)
+            yield g.cast(g.bias_add(y, bias.astype(kind)), tfc.float32)
+
+    feeds, reference = (
+        with_each_odd(weights(1, 5, 7, channels)),
+        layers(g.cast(x, tfc.float64), "d"),
+    )
+    staged = compare([x], list(layers(x, "f")), feeds, reference=list(reference))
+    assert staged.engines == ["litert"]
+
+
+@pytest.mark.parametrize("layout", ["NHWC", "NCHW"])
+def test_a_batch_norm_on_its_own_statistics(layout):
+    g = tfc.Graph()
+    x = g.placeholder(tfc.float32, [None, 4, None, 4])
+    given = *weights(2, 4), np.zeros(0, "f"), np.zeros(0, "f")
+    y = g.fused_batch_norm_v3(x, *given, is_training=True, data_format=layout)[0]
+    feeds = [[weights(3, 4, 5000, 4) + 3], [weights(1, 4, 1, 4)], [weights(0, 4, 2, 4)]]
+    feeds.append([np.where(weights(2, 4, 3, 4) > 2, np.nan, weights(2, 4, 3, 4))])
+    assert compare([x], y, feeds, simplify=False, tolerance=1e-4).engines == ["litert"]
 
 
 ON_VOLUMES = {

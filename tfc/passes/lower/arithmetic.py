@@ -231,7 +231,15 @@ def bias_add(f: Fragment) -> Value:
 
 
 def batch_norm(f: Fragment) -> Value:
-    f.need(not f.attribute("is_training"), "it is in training mode")
+    if f.attribute("is_training"):  # Generators of images are often frozen so.
+        x, channels = f[0], len(f.shape) - 1 if f.attribute("data_format").endswith("C") else 1
+        axes = [axis for axis in range(len(f.shape)) if axis != channels]
+        centred = f.op("SUB", x, f.reduce("MEAN", x, axes))
+        spread = f.op(
+            "ADD", f.reduce("MEAN", f.op("SQUARE", centred), axes), f.attribute("epsilon")
+        )
+        factor = f.op("MUL", rsqrt(f, spread), _per_channel(f, x, f[1]))
+        return f.op("ADD", f.op("MUL", centred, factor), _per_channel(f, x, f[2]))
     names = ("scale", "offset", "mean", "variance")
     gamma, beta, mean, variance = (f.constant(i, x).astype(float) for i, x in enumerate(names, 1))
     with np.errstate(all="ignore"):

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import numpy as np
-
 from tfc.passes.lower.fragments import FLOAT, INT32, INT64, Fragment, Value
 from tfc.passes.optimize import sizes, slicing
 from tfc.passes.optimize.sizes import Dim
@@ -236,16 +234,3 @@ def batch_to_space(f: Fragment) -> Value:
     x = f.reshape(x, [batch, *(dim * size for dim, size in zip(space, block, strict=True)), *rest])
     starts = [0, *(before for before, _ in crops), *[0] * len(rest)]
     return f.slice(x, [Span(start, 1, dim) for start, dim in zip(starts, f.shape, strict=True)])
-
-
-def resize(f: Fragment) -> Value:
-    x, is_bilinear = f[0], f.node.op == "ResizeBilinear"
-    options = {name: f.attribute(name) for name in ("align_corners", "half_pixel_centers")}
-    f.need(not all(options.values()), "it has two ways to place its pixels")
-    for dim in (*x.shape[1:3], *f.shape[1:3]):
-        f.require(1, "<=", dim, "an image must have a size of at least {}, not {}")
-    size = Value.of_sizes(f.shape[1:3], is_setting=is_bilinear)
-    if is_bilinear:
-        return f.op("RESIZE_BILINEAR", f.cast(x, FLOAT), size, shape=f.shape, depth=4, **options)
-    f.need(x.dtype in (FLOAT, np.uint8), f"it resizes {x.dtype}")
-    return f.op("RESIZE_NEAREST_NEIGHBOR", x, size, shape=f.shape, **options)

@@ -17,7 +17,7 @@ import numpy as np
 from tfc.graphdef.walk import closure
 from tfc.lite import reading, schema, shapes
 from tfc.lite.flatbuffer import Fields, Flatbuffer, Marked, operator, operator_code
-from tfc.passes.lower import large_filters, narrow, quantizing, reshapes, rewrites, strides
+from tfc.passes.lower import depthwise, narrow, quantizing, reshapes, rewrites, strides
 from tfc.passes.lower.formulas import Terms
 from tfc.passes.lower.fragments import (
     FLOAT,
@@ -67,7 +67,7 @@ def listing_of(
         reshapes.around_heads(listing)
     reshapes.of_single_axes(listing)
     strides.move_up(listing)
-    large_filters.split(listing)
+    depthwise.split(listing)
     narrow.widen(listing)
     rewrites.fuse_activations(listing)
     if quantize:

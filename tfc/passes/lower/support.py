@@ -204,10 +204,11 @@ class Support:
         if isinstance(dtype, DType) and str(dtype) not in row.types:
             raise Unsupported(f"it computes in {dtype}")
         # An unknown rank here is the cause of one in the result.
-        values = list(map(self.value, data_inputs(node)[: 1 if node.op in kinds.CHECKS else None]))
+        is_norm = node.op in kinds.BATCH_NORMS  # In training, its last inputs are empty.
+        read = data_inputs(node)[: 1 if is_norm or node.op in kinds.CHECKS else None]
+        values = list(map(self.value, read))
         if row.rank and len(values[0].shape) != row.rank:
             raise Unsupported(f"its input does not have {row.rank} axes")
-        is_norm = node.op in kinds.BATCH_NORMS
         if is_norm and evaluation.outputs_read(self.network, node) not in ([], [node.name]):
             raise Unsupported("its statistics are read")
         return row

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from tfc.graphdef import kinds
 from tfc.graphdef.kinds import Kind
-from tfc.passes.lower import arithmetic, arranging, products
+from tfc.passes.lower import arithmetic, arranging, products, resizing
 from tfc.passes.lower.arithmetic import plain, reduction, unary
 from tfc.passes.lower.fragments import Fragment, Value
 
@@ -63,7 +63,7 @@ ROWS = [
     Row({"Conv2DBackpropInput"}, _FLOAT, products.transposed_convolution),
     Row({"MaxPool", "AvgPool"}, _FLOAT, products.pool, 4),
     Row({"MaxPool3D", "AvgPool3D"}, _FLOAT, products.pool, 5),
-    Row(kinds.RESIZES_ON_EVERY_DEVICE, TYPES, arranging.resize, 4),
+    Row(kinds.RESIZES_ON_EVERY_DEVICE, TYPES, resizing.resize, 4),
     # Elementwise.
     *_plain(_NUMBERS, Add="ADD", AddV2="ADD", Sub="SUB", Mul="MUL", Neg="NEG"),
     *_plain(_FLOAT, RealDiv="DIV", Div="DIV", SquaredDifference="SQUARED_DIFFERENCE"),

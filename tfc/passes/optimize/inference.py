@@ -415,7 +415,7 @@ _SHAPES: list[tuple[Container[str], _Rule]] = [
     ({"BatchToSpaceND"}, _with_items(_batch_to_space)),
     ({"DepthToSpace", "SpaceToDepth"}, _blocks),
     ({"ArgMax", "ArgMin"}, _with_integers(_reduce)),
-    ({"Fill"}, lambda node, inputs: _listed(inputs[0])),
+    ({"Fill", "RandomUniform", "RandomStandardNormal"}, lambda node, inputs: _listed(inputs[0])),
     ({"BroadcastTo"}, lambda node, inputs: _listed(inputs[1])),
     ({"Select"}, lambda node, inputs: inputs[1].shape),
     ({"Range"}, _range),

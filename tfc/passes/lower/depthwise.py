@@ -1,6 +1,7 @@
-"""A depthwise convolution of more than 25 taps, as a sum of smaller ones.
+"""A depthwise convolution of a size that XNNPACK has no kernel for, as a sum of smaller ones.
 
-XNNPACK would run it as a convolution with a group for each channel, some ten times slower.
+It would fill a small filter with zeros, which spread a NaN. One of more than 25 taps it would run
+as a convolution with a group for each channel, some ten times slower.
 """
 
 from __future__ import annotations
@@ -54,7 +55,9 @@ def _as_sum(listing: Listing, op: Op) -> Op | None:
     (x, weights, bias), shape, options = op.inputs, op.output.shape, op.options
     assert weights.data is not None
     _, height, width, channels = weights.data.shape
-    if not max(products.TAPS) < height * width <= _MOST_TAPS or channels < _LEAST_CHANNELS:
+    count = height * width
+    is_left = count > _MOST_TAPS or (count > max(products.TAPS) and channels < _LEAST_CHANNELS)
+    if count in products.TAPS or is_left:
         return None
     steps, gaps = ([options[f"{name}_{axis}"] for axis in "hw"] for name in ("stride", "dilation"))
     f = Builder(op.output.name)
@@ -73,6 +76,7 @@ def _as_sum(listing: Listing, op: Op) -> Op | None:
         if taps.size == channels:
             seen = seen if steps == [1, 1] else products.subsampled(f, seen, steps)
             part = f.op("MUL", seen, Value.of(taps.ravel()))
+            part = f.op("ADD", part, bias) if total is None else part
         else:
             inputs = (
                 seen,
