@@ -88,5 +88,5 @@ def test_a_load_names_a_damaged_value(heavy):
     with open(path, "r+b") as file:
         file.seek(2**20)
         file.write(b"damage")
-    with pytest.raises(tfc.DataLossError, match="corrupt|checksum"):
+    with pytest.raises(tfc.DataLossError, match=r"corrupt|checksum"):
         tfc.load(heavy)

@@ -1,11 +1,14 @@
 """A flag whose default means training must be fed. Python TensorFlow writes the graphs."""
 
+import itertools
 import pickle
 
 import numpy as np
 import pytest
 
 import tfc
+from tests.passes.lower.staging import needs_litert
+from tests.serving.test_batching import gather
 from tests.support import Case
 from tfc.cli import main
 
@@ -66,12 +69,17 @@ FLAGS = {
 
 
 def written(tf, build, default, *, frames=False):
+    """Without a default, the flag is a bool of any shape."""
     v1 = tf.compat.v1
     (v1.disable_control_flow_v2 if frames else v1.enable_control_flow_v2)()
     try:
         with tf.Graph().as_default() as graph:
             x = v1.placeholder(tf.float32, (None, 2, 2, 3), "x")
-            tf.identity(build(tf, x, v1.placeholder_with_default(default, (), "flag")), "y")
+            if default is None:
+                flag = v1.placeholder(tf.bool, name="flag")
+            else:
+                flag = v1.placeholder_with_default(default, (), "flag")
+            tf.identity(build(tf, x, flag), "y")
     finally:
         v1.enable_control_flow_v2()
     return graph.as_graph_def().SerializeToString()
@@ -131,3 +139,63 @@ def test_the_data_alone_is_not_taken_for_the_flag(capsys, tmp_path):
     words = ["run", str(case.path), path]
     assert main(words) == 1 and "for inference it is False" in capsys.readouterr().err
     assert main([*words, "training=False"]) == main([*words, "false"]) == 0
+
+
+def engines(model):
+    return [stage.engine for stage in model.stages]
+
+
+@needs_litert
+@pytest.mark.parametrize("frames", [False, True])
+@pytest.mark.parametrize("name", ["dropout", "inverted", "fused", "unfused", "function"])
+def test_a_flag_that_must_be_fed_costs_inference_nothing(frames, name, tf, tmp_path):
+    training, inference, build = FLAGS[name]
+    (path := tmp_path / "m.pb").write_bytes(written(tf, build, None, frames=frames))
+    for _ in range(2):  # The second comes from the cache.
+        with tfc.load(path, outputs=["y"], cache=tmp_path / "cache") as model:
+            assert engines(model) == ["litert"] and set(model.required_inputs) == {"x", "flag"}
+            for form in (bool, np.bool_, np.array):
+                for key in ("flag", "flag:0"):
+                    found = model.run({"x": X, key: form(inference)})["y"]
+                    np.testing.assert_allclose(found, X, rtol=1e-3)
+                    found = model.run({key: form(training), "x": X})["y"]
+                    assert not np.allclose(found, X, rtol=0.1)
+            with pytest.raises(tfc.CallError, match="flag"):
+                model.run({"x": X})
+            with pytest.raises(tfc.ConversionError, match="flag"):
+                model.run({"x": X, "flag": "no"})
+
+
+def test_every_value_of_several_flags_is_heeded(tf):
+    v1, names = tf.compat.v1, "abcd"
+    with tf.Graph().as_default() as graph:
+        y = v1.placeholder(tf.float32, (None, 2, 2, 3), "x")
+        for scale, name in enumerate(names, 2):
+            flag = v1.placeholder(tf.bool, name=name)
+            flag = flag if scale < 5 else v1.placeholder_with_default(True, (), "e")
+            y = tf.where(flag, fused(tf, y, scale < 4) * scale, y + scale)
+        tf.identity(y, "y")
+    data = graph.as_graph_def().SerializeToString()
+    with tfc.load(data, outputs="y") as model, tfc.load(data, outputs="y", optimize=False) as plain:
+        cases = [*itertools.product([False, True], repeat=4)]
+        cases.append(([True, False, True], False, True, False))
+        for values in cases * 2:
+            feeds = {"x": X, **dict(zip("abce", values, strict=True))}
+            np.testing.assert_allclose(model.run(feeds)["y"], plain.run(feeds)["y"], atol=1e-4)
+
+
+@needs_litert
+def test_a_real_model_is_lowered_batched_and_exported_for_inference(tmp_path):
+    case = Case("faced_corrector")
+    image = case.feed_values()["img:0"]
+    calls = [{"img:0": image[i : i + 1] * i, "training": False} for i in range(2)]
+    with case.load() as model, case.load(optimize=False) as plain:
+        assert engines(model) == ["litert"]
+        with model.batched(2, 60) as batcher:
+            results = gather(batcher, calls)
+            assert batcher.batches == 1
+        lite = tfc.load(tfc.export_tflite(model, tmp_path / "m.tflite"))
+        for call, found in zip(calls, results, strict=True):
+            for key, wanted in plain.run(call).items():
+                np.testing.assert_allclose(found[key], wanted, atol=1e-5)
+                np.testing.assert_allclose(lite.run(call["img:0"])[key], wanted, atol=1e-5)

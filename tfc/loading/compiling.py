@@ -30,6 +30,10 @@ if TYPE_CHECKING:
     from tfc.passes.optimize.pipeline import Optimizer
 
 _MOST_SMALL_OPS = 2**13
+_TELLING = (kinds.CHANGES_STATE - kinds.RANDOM) | kinds.LOOPS | kinds.MAY_BLOCK
+
+
+Flags = tuple[tuple[str, bool], ...]  # Inputs that are one bool, each with its value.
 
 
 class Step(NamedTuple):
@@ -49,7 +53,8 @@ class Ends(NamedTuple):
     outputs: dict[str, TensorSpec]
     required: Keys
     needs: Keys  # Those of them that the outputs read.
-    fed: Keys  # The inputs that were compiled as such. The others keep their defaults.
+    fed: Keys  # The inputs that were compiled as such. The others keep their defaults,
+    flags: Flags = ()  # or have to be given these values.
 
 
 class Compiled(NamedTuple):
@@ -94,16 +99,20 @@ def is_on_cpu(arguments: LoadArguments) -> bool:
 
 
 def compile_part(
-    own: OwnGraph, graph_defs: list[protos.Message], tensors: Signature, fed: Keys | None = None
+    own: OwnGraph,
+    graph_defs: list[protos.Message],
+    tensors: Signature,
+    fed: Keys | None = None,
+    flags: Flags = (),
 ) -> Compiled | str:
     """Optimise and lower what the outputs need, or say why the file's own graph has to run.
 
     The message is taken out of `graph_defs`, and freed early. `fed` are the inputs that calls will
-    give, by default those of the usual call.
+    give besides `flags`, by default those of the usual call.
     """
     arguments, can_lower = own.arguments, bool(library.installation())
     try:
-        found = simplified(own, graph_defs, tensors, fed)
+        found = simplified(own, graph_defs, tensors, fed, flags)
         if isinstance(found, str):
             compiled: Compiled | str = found
         else:
@@ -128,7 +137,11 @@ def _first_cause(steps: list[Step]) -> str:
 
 
 def simplified(
-    own: OwnGraph, graph_defs: list[protos.Message], tensors: Signature, fed: Keys | None
+    own: OwnGraph,
+    graph_defs: list[protos.Message],
+    tensors: Signature,
+    fed: Keys | None,
+    flags: Flags = (),
 ) -> tuple[Optimizer, Ends, bool] | str:
     """Return the simplified network, its ends, and whether it holds state; or why there is none."""
     from tfc.passes.optimize.pipeline import Endpoint, Optimizer
@@ -136,8 +149,8 @@ def simplified(
     graph_def = graph_defs.pop()
     nodes = messages.index(graph_def)
     needed = messages.ancestors(nodes, tensors.fetched, tensors.fed)
-    ends = _ends(own, graph_def, nodes, needed, tensors, fed)
-    given = {tensors.inputs[key] for key in ends.fed}
+    ends = _ends(own, graph_def, nodes, needed, tensors, fed)._replace(flags=flags)
+    given = {tensors.inputs[key] for key in (*ends.fed, *dict(flags))}
     if given != tensors.fed:
         needed = messages.ancestors(nodes, tensors.fetched, given)
     running = [node for name, node in nodes.items() if name in needed]
@@ -151,18 +164,47 @@ def simplified(
         ops = _without_idle_writes(own, graph_def, tensors, given) or ops
     if cause := _refusal(own, ops):
         return cause
+    # What the program tells of its state and loops has to hold for every value of a flag.
+    if fed is None and not any(op in _TELLING for op in ops):
+        ends = _for_inference(ends, graph_def, tensors)
     holds_state = bool(own.source.weights) or any(
         op in kinds.VARIABLES | kinds.TABLES for op in ops
     )
     inputs = [Endpoint(tensors.inputs[key], *ends.inputs[key][1:]) for key in ends.fed]
     outputs = [Endpoint(name, *ends.outputs[key][1:]) for key, name in tensors.outputs.items()]
+    fixed = {tensors.inputs[key]: value for key, value in ends.flags}
     read = own.variable_reader(graph_def, running)
     optimizer = Optimizer(
-        graph_def, inputs, outputs, read, lambda: own.session, own.take_contents()
+        graph_def, inputs, outputs, read, lambda: own.session, own.take_contents(), fixed
     )
     del graph_def, nodes, running, read  # Any node keeps the whole message alive.
     optimizer.simplify(on_cpu=is_on_cpu(own.arguments))
     return optimizer, ends, holds_state
+
+
+def may_be_flag(spec: TensorSpec) -> bool:
+    return spec.dtype is dtypes.bool_ and not spec.shape
+
+
+def _for_inference(ends: Ends, graph_def: protos.Message, tensors: Signature) -> Ends:
+    """Expect the value for inference of each training flag, so that its branches can go."""
+    every = list(tensors.inputs.values())
+    keys = {
+        node_name(tensor): key
+        for key in ends.fed
+        if may_be_flag(ends.inputs[key])
+        and (tensor := tensors.inputs[key]).endswith(":0")
+        and every.count(tensor) == 1
+    }
+    if not keys:
+        return ends
+    from tfc.loading.training_flags import inference_values
+
+    flags = {
+        keys[name]: x for name, x in inference_values(graph_def, keys, tensors.fetched).items()
+    }
+    fed = tuple(key for key in ends.fed if key not in flags)
+    return ends._replace(fed=fed, flags=tuple(flags.items()))
 
 
 def _without_idle_writes(
@@ -280,7 +322,14 @@ def _lowered(
         changes_state=any(op in kinds.CHANGES_STATE for op in ops),
         may_wait=graph_def is not None
         and any(op in kinds.LOOPS or op in kinds.MAY_BLOCK for op in ops),
-        sentences=optimizer.changes.sentences() + _lowering_sentences(steps),
+        sentences=[
+            *(
+                f"Expected {key!r} to be {x}; another value is compiled at its first call."
+                for key, x in ends.flags
+            ),
+            *optimizer.changes.sentences(),
+            *_lowering_sentences(steps),
+        ],
     )
 
 

@@ -1,4 +1,4 @@
-"""Finding the inputs whose default switches dropout or batch norm to training.
+"""Finding the inputs that switch dropout or batch norm to training, by default or when fed.
 
 The graph is followed once with every default, and once more for each other value of a flag. A flag
 is at fault if some other value leaves fewer training ops in the way of the results.
@@ -6,11 +6,12 @@ is at fault if some other value leaves fewer training ops in the way of the resu
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from tfc.capi import protos
 from tfc.errors import InvalidArgumentError
 from tfc.formats.records import Source
 from tfc.graphdef import kinds, messages, registry, tensors
@@ -72,6 +73,25 @@ def require(source: Source, roots: Sequence[str]) -> None:
         source.mark_edited()
 
 
+def inference_values(
+    graph_def: protos.Message, names: Iterable[str], roots: Sequence[str]
+) -> dict[str, bool]:
+    """Return the value for inference of each of these bool nodes that switches training on."""
+    body, inliner = outline(graph_def, roots)
+    found = {}
+    for name in filter(body.nodes.__contains__, names):
+        off, on = (_training(body, inliner, {name: value}) - _EMPTY_MASK for value in (0, 1))
+        if off < on or on < off:
+            found[name] = on < off
+    return found
+
+
+def _training(body: Body, inliner: Inliner, values: Mapping[str, float]) -> frozenset[str]:
+    """Return the training ops in the way of the results, if these nodes have these values."""
+    given = {name: _Known(np.float64(x)) for name, x in values.items()}
+    return _joined(_follow(body, given, inliner, ()))
+
+
 def _passed_on(nodes: messages.Nodes, name: str) -> list[str]:
     passes = name in nodes and (nodes[name].op in kinds.PASS_THROUGH or nodes[name].op == "Cast")
     return list(map(node_name, nodes[name].input[:1])) if passes else []
@@ -82,14 +102,9 @@ def _at_fault(
 ) -> dict[str, int]:
     """Return each of the inputs with these `defaults` that trains, and its value for inference."""
     body, inliner = outline(source.graph_def, roots)
-
-    def training(changed: Mapping[str, float]) -> frozenset[str]:
-        given = {name: _Known(np.float64(x)) for name, x in {**defaults, **changed}.items()}
-        return _joined(_follow(body, given, inliner, ()))
-
-    usual, found = training({}) - _EMPTY_MASK, {}
+    usual, found = _training(body, inliner, defaults) - _EMPTY_MASK, {}
     for name in (name for name in defaults if usual and name in body.nodes):
-        tried = ((training({name: other}), other) for other in (0, 1))
+        tried = ((_training(body, inliner, {**defaults, name: other}), other) for other in (0, 1))
         if better := [(len(left), other) for left, other in tried if left - _EMPTY_MASK < usual]:
             found[name] = min(better)[1]
     return found

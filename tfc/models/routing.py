@@ -5,18 +5,19 @@ from __future__ import annotations
 import threading
 from collections.abc import Mapping
 from functools import cached_property
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from tfc.errors import listing
 from tfc.graphdef.names import node_name, tensor_name
 from tfc.inputs.feeding import positional_keys
 from tfc.inputs.specs import Keys, TensorSpec, with_wholes
-from tfc.loading.compiling import Optimized, compile_part, set_aside, start
+from tfc.loading.compiling import Flags, Optimized, compile_part, may_be_flag, set_aside, start
 from tfc.loading.own_graph import OwnGraph
 from tfc.programs.program import Calls, Feeds, Program, Results, unfed_error
 from tfc.programs.session import Signature
 from tfc.programs.stages import Stages
 from tfc.programs.verdicts import Question, Verdict
+from tfc.runtime.feeds import accepted
 from tfc.runtime.switches import renew_after_fork
 
 if TYPE_CHECKING:
@@ -86,7 +87,7 @@ class Router(Program):
         self, feeds: Feeds, outputs: Keys | None = None, timeout: float | None = None
     ) -> Results:
         way = tuple(feeds), outputs
-        program, inputs, keys = self._routes.get(way) or self._route(*way)
+        program, inputs, keys = self._routes.get(way) or self._route(*way, feeds)
         if inputs is None:
             return program.run(feeds, outputs, timeout)
         results = program.run(dict(zip(inputs, feeds.values(), strict=True)), keys, timeout)
@@ -97,7 +98,7 @@ class Router(Program):
         from tfc.programs import profiling
         from tfc.runtime.profile import Profile
 
-        program, inputs, _ = self._route(tuple(feeds), None)
+        program, inputs, _ = self._route(tuple(feeds), None, feeds)
         if isinstance(program, Stages):
             return program.profile(dict(zip(inputs or feeds, feeds.values(), strict=True)))
         plan, is_remote = self.on_file.plan(tuple(feeds)), bool(self.own.arguments.options.target)
@@ -147,13 +148,15 @@ class Router(Program):
         return recurrent_variables(self.own.graph_def(), outputs)
 
     def is_bounded(self, inputs: Keys, outputs: Keys | None) -> bool:
+        if self._flags_among(inputs):
+            return False  # Their values choose the program.
         return self._route(inputs, outputs).program.is_bounded(inputs, outputs)
 
     def optimize(self) -> None:
         """Optimise the graph with the values that it has now."""
         with self._lock:
             writes = self.own.writes
-            self._use(self._compiled(self.tensors, None), writes)
+            self._use(self._compiled(self.tensors, None, ()), writes)
 
     def session_changed(self) -> None:
         """The file's session is about to write to its state, or has been closed."""
@@ -177,8 +180,8 @@ class Router(Program):
     def _forget(self, optimized: Optimized) -> None:
         """The routes go last, so that one that is being made from the rest goes with them."""
         self.optimized, self.unary = optimized, None
-        self._parts: dict[tuple[Keys, Keys], Optimized] = {}
-        self._routes: dict[tuple[Keys, Keys | None], _Route] = {}
+        self._parts: dict[tuple[Keys, Keys, Flags], Optimized] = {}
+        self._routes: dict[tuple[Any, ...], _Route] = {}
 
     def _release(self) -> None:
         """The signatures of one load are closed together."""
@@ -192,21 +195,25 @@ class Router(Program):
         for program in filter(None, (*programs, vars(self).get("on_file"))):
             program.close()
 
-    def _compiled(self, tensors: Signature, fed: Keys | None) -> Optimized:
+    def _compiled(self, tensors: Signature, fed: Keys | None, flags: Flags) -> Optimized:
         own = self.own
-        optimized = start(own, set_aside(compile_part(own, [own.graph_def()], tensors, fed)))
+        optimized = start(own, set_aside(compile_part(own, [own.graph_def()], tensors, fed, flags)))
         own.give_memory_back()
         return optimized
 
-    def _route(self, names: Keys, wanted: Keys | None) -> _Route:
-        routes = self._routes
-        if (route := routes.get((names, wanted))) is None:
-            route = self._optimized_route(names, wanted) or _Route(self.on_file)
+    def _route(self, names: Keys, wanted: Keys | None, feeds: Feeds | None = None) -> _Route:
+        """Without `feeds`, flags count as having their usual values."""
+        routes, flags = self._routes, self._flags(names, feeds)
+        if flags is None:
+            return _Route(self.on_file)
+        way = (names, wanted, flags) if flags else (names, wanted)
+        if (route := routes.get(way)) is None:
+            route = self._optimized_route(names, wanted, flags) or _Route(self.on_file)
             if len(routes) >= _MOST_ROUTES:
                 routes.clear()
-            routes[names, wanted] = route
+            routes[way] = route
             if (
-                wanted is None
+                way == (names, None)
                 and self.traits.structure is None
                 and len(names) == 1 <= len(self.inputs)
                 and names == positional_keys(self, 1, ())
@@ -216,7 +223,28 @@ class Router(Program):
                     self.unary = None
         return route
 
-    def _optimized_route(self, names: Keys, wanted: Keys | None) -> _Route | None:
+    def _flags_among(self, names: Keys) -> dict[str, str]:
+        """Return the name, by its key, of each bool that programs have as a constant."""
+        if (ends := self.optimized.ends) is None:
+            return {}
+        keys = ((self._key(self.tensors.inputs, name), name) for name in names)
+        return {
+            k: name for k, name in keys if k and k not in ends.fed and may_be_flag(ends.inputs[k])
+        }
+
+    def _flags(self, names: Keys, feeds: Feeds | None) -> Flags | None:
+        """Return the values of a call's flags, or None if one is fed several."""
+        usual, values = dict(ends.flags if (ends := self.optimized.ends) else ()), {}
+        for key, name in self._flags_among(names).items():
+            value = usual.get(key, False) if feeds is None else feeds[name]
+            if not isinstance(value, bool):
+                value = accepted(value, *self.inputs[key][1:3], f"input {name!r}")
+                if value.ndim:
+                    return None
+            values[key] = bool(value)
+        return tuple((key, values[key]) for key in self.inputs if key in values)
+
+    def _optimized_route(self, names: Keys, wanted: Keys | None, flags: Flags) -> _Route | None:
         program, ends = self.optimized[:2]
         if program is None or ends is None:
             return None
@@ -230,28 +258,27 @@ class Router(Program):
             or len({self.tensors.inputs[k] for k in inputs}) < len(names)
         ):
             return None
-        if set(inputs) != set(ends.fed):
+        fed = tuple(key for key in self.inputs if key in inputs and key not in dict(flags))
+        if (set(fed), set(flags)) != (set(ends.fed), set(ends.flags)):
             if wanted is None and (lacking := [key for key in ends.needs if key not in inputs]):
-                flags = {key: x for key, x in self.traits.training_flags.items() if key in lacking}
-                raise unfed_error(listing(self.inputs[key] for key in lacking), flags)
-            program = self._part(tuple(key for key in self.inputs if key in inputs), outputs)
+                told = {key: x for key, x in self.traits.training_flags.items() if key in lacking}
+                raise unfed_error(listing(self.inputs[key] for key in lacking), told)
+            program = self._part(fed, outputs, flags)
         if program is None:
             return None
         is_same = inputs == names and wanted in (None, outputs)
         return _Route(program) if is_same else _Route(program, inputs, outputs)
 
-    def _part(self, inputs: Keys, outputs: Keys) -> Stages | None:
-        """Other inputs than the usual ones get a program of their own, at their first call."""
+    def _part(self, inputs: Keys, outputs: Keys, flags: Flags) -> Stages | None:
+        """Unusual inputs or flags get a program of their own, at their first call."""
         with self._lock:
-            parts, writes = self._parts, self.own.writes
-            if (inputs, outputs) not in parts and len(parts) < _MOST_PARTS:
+            parts, writes, way = self._parts, self.own.writes, (inputs, outputs, flags)
+            if way not in parts and len(parts) < _MOST_PARTS:
                 fetched = {key: self.tensors.outputs[key] for key in outputs}
-                parts[inputs, outputs] = self._compiled(
-                    self.tensors._replace(outputs=fetched), inputs
-                )
+                parts[way] = self._compiled(self.tensors._replace(outputs=fetched), inputs, flags)
                 if self.own.writes != writes or self.own.is_closed:
                     self.session_changed()
-            found = self._parts.get((inputs, outputs))
+            found = self._parts.get(way)
         return found and found.program
 
     def _keys(self, tensors: Mapping[str, str], names: Keys) -> Keys | None:

@@ -16,7 +16,8 @@ def export_tflite(model: Model, path: str | os.PathLike[str], quantize: str | No
     """Write a file that plain LiteRT runs, with the variables' present values, and return `path`.
 
     Its signature "serving_default" has the model's keys, less any scalar input that keeps its
-    default. With `quantize="int8"`, the weights of dense layers take 8 bits.
+    default and any training flag, which is fixed for inference. With `quantize="int8"`, the
+    weights of dense layers take 8 bits.
 
     Raises `UnimplementedError` with the ops that are in the way, and `InvalidArgumentError` if the
     model was read from `path`. Nothing is written then.

@@ -48,7 +48,8 @@ class Optimizer:
 
     `read` and `session` give the state, as for `freeze`. The inputs become the `arguments` of
     `network` and the outputs its `results`, in order. Its `effects` are to be run once. Its arrays
-    may be views of `contents`, which has the bytes of large constants by name.
+    may be views of `contents`, which has the bytes of large constants by name. The tensors of
+    `flags` become constants.
     """
 
     def __init__(
@@ -59,6 +60,7 @@ class Optimizer:
         read: Callable[[list[Node]], Values],
         session: Callable[[], Session],
         contents: Mapping[str, memoryview] | None = None,
+        flags: Mapping[str, bool] | None = None,
     ) -> None:
         self._editor = Editor(
             protos.GraphDef(versions=graph_def.versions, library=graph_def.library)
@@ -68,6 +70,9 @@ class Optimizer:
         network = self.network = self._editor.main = Network(graph_def.node)
         network.results = [self._mark(output) for output in outputs]
         network.arguments = [self._cut(one) for one in inputs]
+        for name, value in (flags or {}).items():
+            flag = network.nodes[self._cut(Endpoint(name, dtypes.bool_, ()))]
+            network.become_constant(flag, value, dtypes.bool_)
         for name, content in (contents or {}).items():
             if (tensor := _numbers_of(network.nodes.get(name))) is not None:
                 with suppress(InvalidArgumentError):  # It is damaged, and may not be needed.
