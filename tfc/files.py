@@ -14,13 +14,12 @@ import re
 import stat
 import sys
 import time
-import weakref
 import zlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from typing import Any, BinaryIO
 
-from tfc.errors import Error, FailedPreconditionError, InvalidArgumentError, from_os_error
+from tfc.errors import Error, InvalidArgumentError, from_os_error
 
 UNDECODED = "\udbff"  # Stands for bytes that are not valid text. No valid text holds a surrogate.
 codecs.register_error("tfc.undecoded", lambda error: (UNDECODED, getattr(error, "end", 0)))
@@ -30,7 +29,6 @@ _OWNER = re.compile(r"\.tfc-saving-(\w{8})-(\d{1,9})-\w+")
 _TURN = ".turn"
 # Seconds without a sign of life, after which a writer that cannot be asked is given up.
 _TURN_SECONDS, _UNLOCKED_SECONDS, _UNKNOWN_SECONDS = 60, 3600, 86400
-_WILDCARD = re.compile(r"[*?\[]" if os.sep == "\\" else r"[*?\[\\]")
 
 
 def read_bytes(path: str, most: int = -1) -> bytes:
@@ -247,46 +245,6 @@ def remove_quietly(path: str) -> None:
     shutil.rmtree(path, ignore_errors=True)  # Another writer may be removing it too.
     with suppress(OSError):
         os.remove(path)
-
-
-def is_pattern(path: str) -> bool:
-    """Whether libtensorflow would take some of a path for wildcards. It has no escape for them."""
-    return _WILDCARD.search(path) is not None
-
-
-def literal_path(path: str, owner: object) -> str:
-    """Return `path`, or if it has wildcards a link to it that lasts as long as `owner`."""
-    if not is_pattern(path):
-        return path
-    return os.path.join(linked({"link": os.path.realpath(path)}, owner), "link")
-
-
-def linked(targets: Mapping[str, str], owner: object) -> str:
-    """Return a folder without wildcards in its path, with a link of each name to its target."""
-    import tempfile
-
-    places = (tempfile.gettempdir(), "/tmp", "/var/tmp")
-    place = next((p for p in places if os.path.isdir(p) and not is_pattern(p)), None)
-    if place is None:
-        raise FailedPreconditionError(
-            f"libtensorflow would read {places[0]} as a pattern. Set TMPDIR to a plainer path."
-        )
-    try:
-        folder = tempfile.mkdtemp(prefix="tfc-", dir=place)
-        weakref.finalize(owner, _remove_own, folder, os.getpid())
-        for name, target in targets.items():
-            try:
-                os.symlink(target, os.path.join(folder, name))
-            except OSError:  # On Windows, links need a privilege.
-                os.rename(stage_copy(target, folder, link=True), os.path.join(folder, name))
-    except OSError as error:
-        raise from_os_error(error, f"link to {', '.join(targets.values())}") from None
-    return folder
-
-
-def _remove_own(folder: str, pid: int) -> None:
-    if os.getpid() == pid:  # A forked child that exits must leave its parent's links alone.
-        remove_quietly(folder)
 
 
 @contextmanager

@@ -140,6 +140,16 @@ def test_a_graph_turns_photos_upright(kind, pillow, rng):
         assert np.array_equal(decode(data), tfc.image.decode(data, upright=False))
 
 
+def test_a_photo_whose_orientation_cannot_be_read_is_not_left_unturned(pillow, rng, monkeypatch):
+    exif = pillow.Exif()
+    exif[0x0112] = 6
+    data = encoded(pillow, rng, "JPEG", "RGB", exif=exif)
+    monkeypatch.setattr(pillow, "MAX_IMAGE_PIXELS", 10)
+    with pytest.raises(tfc.InvalidArgumentError, match="exceeds limit"):
+        tfc.image.decode(data)
+    assert tfc.image.decode(data, upright=False).ndim == 3
+
+
 @pytest.mark.parametrize("kind", ["TIFF", "PNG", "GIF"])
 def test_pages(kind, pillow, rng):
     more = [pillow.new("RGB", (34, 21), (value, 0, 9)) for value in (50, 200)]

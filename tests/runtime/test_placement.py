@@ -3,6 +3,7 @@ import pytest
 
 import tfc
 from tests.support import Case
+from tfc.capi import protos
 
 CPU0, CPU1 = (f"/job:localhost/replica:0/task:0/device:CPU:{n}" for n in range(2))
 ONES = np.ones((2, 2), "f")
@@ -38,7 +39,9 @@ def test_a_folded_constant_keeps_its_name(g, x):
 def test_ops_that_were_fused_are_all_listed(g, x):
     with g.device("/cpu:1"):
         y = g.neg(g.relu(g.bias_add(g.mat_mul(x, ONES), ONES[0])))
-    with tfc.Session(g, cpu_devices=2, whole_graph=True) as session:
+    fusing = protos.ConfigProto()
+    fusing.graph_options.rewrite_options.remapping = "ON"
+    with tfc.Session(g, fusing, cpu_devices=2) as session:
         assert any("Fused" in op.type for op in session.profile(y, {x: ONES}).ops)
         placement = session.placement(y, {x: ONES})
     assert [placement[name] for name in ("MatMul", "BiasAdd", "Relu")] == [CPU1] * 3

@@ -161,3 +161,13 @@ def test_only_a_run_that_cannot_grow_keeps_the_gil(g, monkeypatch, bounded):
     with pytest.raises(tfc.InvalidArgumentError):
         call(np.full(1, -4, "i"))
     assert call(np.ones(1, "i")).tolist() == [5]
+
+
+@pytest.mark.parametrize("is_added_later", [False, True])
+def test_tensorflows_optimiser_does_not_turn_a_maximum_into_a_minimum(g, is_added_later):
+    session = tfc.Session(g, whole_graph=True) if is_added_later else None
+    x, values = g.placeholder(tfc.float32, (None, 3)), np.array([[1, -1, 0.2]], "f")
+    y = g.tanh(g.maximum(x, x * 2.0) + 1.0) * 3.0
+    with session or tfc.Session(g, whole_graph=True) as session:
+        expected = np.tanh(np.maximum(values, 2 * values) + 1) * 3
+        np.testing.assert_allclose(session.run(y, {x: values}), expected, atol=1e-6)

@@ -6,7 +6,6 @@ import os
 import threading
 from collections.abc import Iterator, Mapping
 
-from tfc import files
 from tfc.capi import ffi, lib
 from tfc.checkpoint import finding
 from tfc.checkpoint.table import check_table
@@ -26,6 +25,7 @@ from tfc.handles.convert import Array
 from tfc.handles.dtypes import DType
 from tfc.handles.pointer import CData, Pointer, c_string, check_open
 from tfc.handles.status import checked
+from tfc.runtime import wildcards
 
 _NOT_DAMAGE = (ConversionError, UnimplementedError, PermissionDeniedError, ResourceExhaustedError)
 
@@ -69,9 +69,9 @@ class CheckpointReader(Pointer, Mapping[str, Array]):
             for path in paths:
                 # These hold the values too; C verifies each as it reads it.
                 check_table(path, contents=False)
-        if files.is_pattern(prefix):
+        if wildcards.is_pattern(prefix):
             links = {f"m{path[len(prefix) :]}": path for path in paths + finding.data_files(prefix)}
-            prefix = os.path.join(files.linked(links, self), "m")
+            prefix = os.path.join(wildcards.linked(links, self), "m")
         return prefix + suffix
 
     def shape(self, name: str) -> tuple[int, ...]:

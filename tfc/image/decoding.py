@@ -146,7 +146,7 @@ def _pixels(
     position = positions[page]
     # Both give the same pixels, and a model on LiteRT need not open the library for its images.
     is_spared = not (loader.is_open() or fast or is_deep)
-    if position or is_spared or files.needs_pillow(data):
+    if position or is_spared or files.needs_pillow(data, label):
         pixels = with_channels(files.decode(data, label, position, keep_depth=bits != 8), channels)
     else:
         depth = 16 if is_deep and bits != 8 else 8
@@ -158,7 +158,7 @@ def _pixels(
     if bits == 16 and pixels.dtype == np.uint8:
         pixels = pixels * np.uint16(_WIDENING)
     if upright:
-        pixels = orientation.turned(pixels, files.recorded_orientation(data, position))
+        pixels = orientation.turned(pixels, files.recorded_orientation(data, label, position))
     return pixels
 
 

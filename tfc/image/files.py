@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import io
 import re
+import struct
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -29,15 +30,16 @@ def is_deep_png(data: bytes) -> bool:
     return data.startswith(b"\x89PNG") and data[24:25] == b"\x10"
 
 
-def needs_pillow(data: bytes) -> bool:
+def needs_pillow(data: bytes, label: str) -> bool:
     """Whether TensorFlow would refuse a file, or give other pixels than it has."""
     if data.startswith(b"\x89PNG"):
         has_transparency = data.find(b"tRNS", 0, max(data.find(b"IDAT"), 0)) > 0
         return has_transparency and not is_deep_png(data)
     if data.startswith(b"\xff\xd8"):
-        with suppress(Exception):  # TensorFlow says what is wrong with it.
-            return b"\0\x0eAdobe" in data and _opened(data).mode == "CMYK"
-        return False
+        if b"\0\x0eAdobe" not in data:
+            return False
+        with _reading(data, label) as image:
+            return bool(image.mode == "CMYK")
     return True
 
 
@@ -135,12 +137,12 @@ def _pixels(image: Any, keep_depth: bool) -> Array:
     return np.array(image.convert(("L" if is_grey else "RGB") + "A" * has_alpha))
 
 
-def recorded_orientation(data: bytes, position: int) -> object:
+def recorded_orientation(data: bytes, label: str, position: int) -> object:
     """Return the EXIF orientation of a file, or None. A damaged record counts as none."""
     if data.startswith((b"\xff\xd8", b"\x89PNG")):
         marks = (b"Exif\0", b"eXIf", b"Orientation", b"Raw profile type exif")
         if not any(mark in data for mark in marks):
             return None
-    with suppress(Exception):  # Each of Pillow's readers has its own.
-        return _opened(data, position).getexif().get(orientation.TAG)
+    with _reading(data, label, position) as image, suppress(SyntaxError, ValueError, struct.error):
+        return image.getexif().get(orientation.TAG)
     return None

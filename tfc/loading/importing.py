@@ -18,7 +18,7 @@ from tfc.passes import pruning
 from tfc.passes.pruning import describe_left_out
 from tfc.passes.repair import metadata
 from tfc.programs import fusion
-from tfc.runtime.options import SessionOptions, with_config
+from tfc.runtime.options import SessionOptions, with_config, with_fusion
 from tfc.runtime.session import Session
 
 _HUGE_BYTES = 2**28
@@ -40,10 +40,10 @@ def import_graph(
     hazards, options = fusion.Hazards(graph_def), _suited_to_size(arguments.options, len(data))
     del graph_def
     session, repairs = _import_whole_or_in_part(
-        prepared._replace(restore=plan), data, options, arguments.repair
+        prepared._replace(restore=plan), data, with_fusion(options, is_safe=True), arguments.repair
     )
     if hazards.cannot_be_fused(session.graph):
-        session = Session(session.graph, fusion.without_fusion(options))
+        session = Session(session.graph, with_fusion(options, is_safe=False))
     return session, plan, repairs
 
 

@@ -14,10 +14,11 @@ from tfc.formats.places import portable
 from tfc.formats.records import Source
 from tfc.loading import op_packages
 from tfc.loading.arguments import LoadArguments
-from tfc.loading.compiling import Compiled, Ends, Optimized, compile_part, set_aside, start
+from tfc.loading.compiling import Compiled, Ends, compile_part
 from tfc.loading.own_graph import OwnGraph
 from tfc.loading.restoring import Prepared
 from tfc.loading.snapshots import Files, Snapshot, copy_checkpoint
+from tfc.loading.starting import Optimized, set_aside, start
 from tfc.programs.verdicts import Question, Verdict, has_batch_axis, usual_question
 from tfc.runtime import process
 

@@ -22,8 +22,8 @@ from tfc.graph.variable import Variable
 from tfc.inputs.feeding import as_feeds
 from tfc.loading import steps
 from tfc.loading.arguments import LoadArguments
-from tfc.loading.compiling import Optimized
 from tfc.loading.own_graph import OwnGraph, State
+from tfc.loading.starting import Optimized
 from tfc.models.routing import Router
 from tfc.programs.stages import LITERT, TENSORFLOW, Stage
 from tfc.runtime.session import Session

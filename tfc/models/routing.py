@@ -11,8 +11,9 @@ from tfc.errors import listing
 from tfc.graphdef.names import node_name, tensor_name
 from tfc.inputs.feeding import positional_keys
 from tfc.inputs.specs import Keys, TensorSpec, with_wholes
-from tfc.loading.compiling import Flags, Optimized, compile_part, may_be_flag, set_aside, start
+from tfc.loading.compiling import Flags, compile_part, may_be_flag
 from tfc.loading.own_graph import OwnGraph
+from tfc.loading.starting import Optimized, set_aside, start
 from tfc.programs.program import Calls, Feeds, Program, Results, unfed_error
 from tfc.programs.session import Signature
 from tfc.programs.stages import Stages

@@ -10,7 +10,7 @@ from tfc.errors import NotFoundError, listing
 from tfc.graph import walk
 from tfc.graph.graph import Graph
 from tfc.inputs.specs import TensorSpec as TensorSpec  # Stored pickles look for it here.
-from tfc.loading.compiling import Optimized
+from tfc.loading.starting import Optimized
 from tfc.models.routing import Router
 from tfc.programs.session import Signature
 

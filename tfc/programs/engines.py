@@ -14,7 +14,7 @@ from tfc.handles.convert import Array
 from tfc.handles.shapes import Shape
 from tfc.programs.stages import LITERT, Engine
 from tfc.runtime.feeds import Feed
-from tfc.runtime.options import SessionOptions
+from tfc.runtime.options import SessionOptions, with_fusion
 from tfc.runtime.plan import Plan
 from tfc.runtime.session import Session
 
@@ -36,9 +36,8 @@ class StockGraph:
 
         graph = Graph()
         import_screened(graph, graph_def)
-        if fusion.Hazards(graph_def).cannot_be_fused(graph):
-            options = fusion.without_fusion(options)
-        self._session = Session(graph, options)
+        is_safe = not fusion.Hazards(graph_def).cannot_be_fused(graph)
+        self._session = Session(graph, with_fusion(options, is_safe))
         self._weights = {graph.output(name): array for name, array in weights.items()}
         if initializers:
             self._session.run([graph.operation(name) for name in initializers], self._weights)

@@ -1,4 +1,4 @@
-"""Keeping TensorFlow's graph optimiser from fusing the ops that it would break.
+"""Finding the ops that TensorFlow's graph optimiser would break by fusing them.
 
 A fused Conv2D refuses groups. A fused depthwise one loses its explicit padding, and then aborts.
 With oneDNN, `maximum(x, a * x)` becomes a LeakyRelu, which is the minimum if `a` is above 1.
@@ -18,7 +18,6 @@ from tfc.graphdef.editor import Functions
 from tfc.graphdef.messages import Node, parameter_shapes
 from tfc.graphdef.names import node_name, split_name
 from tfc.handles.shapes import Shape
-from tfc.runtime.options import SessionOptions, with_config
 
 
 class Hazards:
@@ -37,15 +36,6 @@ class Hazards:
     def cannot_be_fused(self, graph: Graph) -> bool:
         ops = (graph.operation(name) for name in self._names if name in graph)
         return self._found or any(_is_grouped(*(x.shape for x in op.inputs)) for op in ops)
-
-
-def without_fusion(options: SessionOptions) -> SessionOptions:
-    config = options.config
-    rewrites = config.graph_options.rewrite_options
-    rewrites.remapping = rewrites.OFF
-    rewrites.min_graph_nodes = -1  # A call that is not inlined is optimised with the defaults.
-    rewrites.optimizers[:] = [name for name in rewrites.optimizers if name != "remap"]
-    return with_config(options, config)
 
 
 def _has_steep_maximum(scope: Sequence[Node]) -> bool:

@@ -152,6 +152,19 @@ def with_config(options: SessionOptions, config: protos.Message) -> SessionOptio
     return options.replace(config=config)
 
 
+def with_fusion(options: SessionOptions, is_safe: bool) -> SessionOptions:
+    """Let TensorFlow's optimiser fuse ops, unless `options` forbid it; or keep it from that."""
+    config = options.config
+    rewrites = config.graph_options.rewrite_options
+    if is_safe:
+        rewrites.remapping = rewrites.remapping or rewrites.ON
+    else:
+        rewrites.remapping = rewrites.OFF
+        rewrites.min_graph_nodes = -1  # A call that is not inlined is optimised with the defaults.
+        rewrites.optimizers[:] = [name for name in rewrites.optimizers if name != "remap"]
+    return with_config(options, config)
+
+
 def _restored(arguments: dict[str, Any]) -> SessionOptions:
     return SessionOptions(**arguments)
 

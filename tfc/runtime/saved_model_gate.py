@@ -8,12 +8,12 @@ from contextlib import suppress
 
 from tfc.capi import protos
 from tfc.errors import InvalidArgumentError, MissingFileError, ModelFormatError
-from tfc.files import linked
 from tfc.graph import gate
 from tfc.graph.graph import Graph
 from tfc.graphdef import kinds, messages, sniffing
 from tfc.graphdef.checks import newer_attributes
 from tfc.graphdef.walk import called_nodes
+from tfc.runtime.wildcards import linked
 
 _FILES = ("saved_model.pb", "saved_model.pbtxt")
 _INIT_SIGNATURE = "__saved_model_init_op"

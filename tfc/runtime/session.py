@@ -10,7 +10,6 @@ from typing import TYPE_CHECKING, Any, Protocol, TypeVar, overload
 
 from tfc.capi import ffi, lib, protos
 from tfc.errors import Error, InvalidArgumentError
-from tfc.files import literal_path
 from tfc.graph import internals, nest, origins
 from tfc.graph.graph import Graph
 from tfc.graph.operation import Operation, Output
@@ -22,9 +21,10 @@ from tfc.handles.status import Status, checked
 from tfc.runtime import process
 from tfc.runtime.arguments import Feeds, flat_feeds
 from tfc.runtime.device_list import DeviceList
-from tfc.runtime.options import SessionOptions, resolve
+from tfc.runtime.options import SessionOptions, resolve, with_fusion
 from tfc.runtime.prepared import Binding, PreparedCall
 from tfc.runtime.whole_graph import needs_whole_graph
+from tfc.runtime.wildcards import literal_path
 from tfc.workers import interruptibly
 
 if TYPE_CHECKING:
@@ -361,5 +361,10 @@ def _settings(
     if settings._whole_graph is None and not needs_whole_graph(settings, graph):
         # Otherwise one op without a kernel fails every run, even those that do not need it.
         settings._config.graph_options.place_pruned_graph = True
+    chosen = settings._config.graph_options
+    rewrites = chosen.rewrite_options
+    # Fusing breaks some ops, and any op may yet be added. A load looks at its graph, and chooses.
+    if not (chosen.place_pruned_graph or rewrites.remapping or rewrites.optimizers):
+        settings = with_fusion(settings, is_safe=False)
     process.start(settings)
     return settings

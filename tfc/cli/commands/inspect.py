@@ -17,10 +17,10 @@ from tfc.graphdef import messages
 from tfc.graphdef.features import parsed_features
 from tfc.loading import preparing, steps
 from tfc.loading.arguments import LoadArguments
-from tfc.loading.compiling import Optimized
 from tfc.loading.own_graph import OwnGraph
 from tfc.loading.restoring import Prepared, plan_restore
 from tfc.loading.signatures import CALL, DEFAULT, read_signatures
+from tfc.loading.starting import Optimized
 from tfc.models.model import Model, model_of, router_of
 from tfc.programs.session import Signature
 
