@@ -181,6 +181,37 @@ def test_lucky_requests_let_no_wrong_result_through(rng, lucky, function, good, 
     assert all("changes output 'y'" in str(error) for error in results[1::2])
 
 
+@pytest.mark.parametrize("seed", range(12))
+@pytest.mark.parametrize("width", [1, 3])
+def test_a_maximum_that_padding_seldom_wins_gives_no_wrong_result(seed, width):
+    g, rng = tfc.Graph(), np.random.default_rng(seed)
+    ids = g.placeholder(tfc.int32, (None, None), name="ids")
+    taps = rng.normal(size=(1, width, 16, 2)).astype("f")
+    features = g.conv2d(g.gather_v2(TABLE, ids, 0)[:, None], taps, [1] * 4, "VALID")
+    g.max(g.relu(features), [1, 2], name="y")
+    model = tfc.load(g.to_bytes())
+    items = [rng.integers(1, 50, n) for n in rng.integers(100, 250, 200)]
+    results = list(model.run_batches(items, 32, pad={"ids": 0}, buckets=(128, 256)))
+    for item, (_, outputs, error) in zip(items, results, strict=True):
+        if error is None:
+            np.testing.assert_allclose(outputs["y"], model(item[None])[0], 1e-5)
+        else:
+            assert "changes output 'y'" in str(error)
+    assert any(result.error is None for result in results)
+
+
+def test_a_model_that_is_told_its_lengths_earns_trust(rng, caplog):
+    g = tfc.Graph()
+    x, n = g.placeholder(tfc.float32, (None, None), name="x"), g.placeholder("int32", (None,), "n")
+    is_real = g.less(g.range(0, g.shape(x)[1], 1), n[:, None])
+    g.max(g.select_v2(is_real, x, -1e9), [1], name="y")
+    items = [{"x": rng.normal(size=n), "n": n} for n in rng.integers(20, 40, 64)]
+    results = tfc.load(g.to_bytes()).run_batches(items, 32, pad={"x": 0}, errors="raise")
+    found = [result.outputs["y"] for result in results]
+    np.testing.assert_allclose(found, [item["x"].max() for item in items], 1e-6)
+    assert not caplog.records
+
+
 @pytest.mark.parametrize("check", [True, False])
 def test_a_length_that_the_graph_does_not_show_is_not_guessed(check):
     model = of_floats(lambda g, x: g.gather_v2(x, g.where(g.fill(g.shape(x)[1:], 1))[:, 0], 1))

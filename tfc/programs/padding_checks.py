@@ -24,6 +24,7 @@ from tfc.programs.verdicts import Verdict
 
 _PROBATION = 8  # So many different parts have to agree before any goes unchecked,
 _SPACING = 32  # and from then on one in so many.
+_SHORT_LENGTHS, _SHORT_PADDING, _SAMPLES = (3, 8), 3, 32
 _NOT_THE_PADDING = (*ABOUT_THE_MODEL, DeadlineExceededError, DependentRowsError, NoBatchAxisError)
 
 
@@ -34,9 +35,8 @@ class _Record:
     agreed: set[int] = field(default_factory=set)  # Hashes of parts, until it `is_trusted`.
     reach: Array | float = -np.inf  # The highest `_extremes` among those that agreed.
     unchecked: int = 0
-    next_trial: int = _PROBATION
     is_trusted: bool = False
-    has_differed: bool = False
+    has_differed: bool = False  # In a real part or a made-up one. Then there is no trust again.
 
 
 def run_padded(
@@ -67,7 +67,7 @@ def run_padded(
         verdict = ask(model, asked, findings)
         way = asked, parts[0].flags(), Part({}, padding.values).flags()
         batch = _Batch(
-            model, padding, verdict, remembered(findings.trials, way, _Record()), attempt
+            model, padding, verdict, remembered(findings.trials, way, _Record()), attempt, size
         )
         try:
             results = batch.checked(parts) if check else batch.unchecked(parts)
@@ -88,6 +88,7 @@ class _Batch:
     verdict: Verdict
     record: _Record
     attempt: Callable[[Sequence[Part], float | None], list[Results]]
+    size: int | None  # The only number of rows that the model takes.
 
     def unchecked(self, parts: Sequence[Part]) -> list[Results]:
         results = self._run(parts, _longest([self.padding.lengths(self.model, x) for x in parts]))
@@ -113,7 +114,7 @@ class _Batch:
             if record.is_trusted and not news.any() and record.unchecked < _SPACING:
                 break
             index = pending.pop(int(news.argmax()))
-            self._compare(parts[index], results[index], lengths)
+            results[index] = self._compared(parts[index], results[index], lengths)
             record.reach = np.maximum(record.reach, extremes[index])
             record.unchecked = max(record.unchecked - _SPACING, 0)
         return results
@@ -145,16 +146,12 @@ class _Batch:
         results = self.attempt([self.padding.padded(part, lengths) for part in parts], timeout)
         return [cut(own, self.verdict, part) for own, part in zip(results, parts, strict=True)]
 
-    def _compare(self, part: Part, found: Results, lengths: Lengths) -> None:
+    def _compared(self, part: Part, found: Results, lengths: Lengths) -> Results:
+        """Return the unpadded call's results, or raise if they are not those that were `found`."""
         record, start = self.record, time.monotonic()
         expected = self.attempt([part], None)[0]
         if key := trial.difference(expected, found):
-            if not record.has_differed:
-                logging.getLogger("tfc").warning(
-                    "%s now checks all padded items, as padding changed one",
-                    self.model.traits.label,
-                )
-            record.has_differed, record.is_trusted = True, False
+            self._distrust()
             if found[key].shape != expected[key].shape:
                 raise self._refusal(f"the graph does not show the lengths of output {key!r}")
             own = self.padding.lengths(self.model, part)
@@ -165,26 +162,40 @@ class _Batch:
             )
         if not (record.is_trusted or record.has_differed):
             record.agreed.add(hash(Part({}, part.stacked).flags()))
-            if len(record.agreed) >= record.next_trial:
+            if len(record.agreed) >= _PROBATION:
                 timeout = trial.patience(time.monotonic() - start)
-                record.is_trusted = all(
-                    self._holds(x, lengths, timeout) for x in self._unlike(part)
-                )
-                record.next_trial *= 4
+                if all(self._holds(*x, timeout) for x in self._unlike(part, lengths)):
+                    record.is_trusted = True
+                else:
+                    self._distrust()
+        return expected
 
-    def _unlike(self, part: Part) -> Iterator[Part]:
-        """Yield copies with other signs and sizes, in case all real parts have been lucky."""
+    def _distrust(self) -> None:
+        if not self.record.has_differed:
+            logging.getLogger("tfc").warning(
+                "%s now checks all padded items, as padding can change a result",
+                self.model.traits.label,
+            )
+        self.record.has_differed, self.record.is_trusted = True, False
+
+    def _unlike(self, part: Part, lengths: Lengths) -> Iterator[tuple[list[Part], Lengths]]:
+        """Yield made-up parts and what to pad them to, in case all real ones have been lucky."""
         padded = {key: x for key, x in part.stacked.items() if key in self.padding.values}
         data = [key for key, x in padded.items() if not ((x == 0) | (x == 1)).all()]  # No masks.
         for key in data or padded:
             for array in trial.changed(padded[key])[2:4]:
-                yield part._replace(stacked={**part.stacked, key: array})
+                yield [part._replace(stacked={**part.stacked, key: array})], lengths
+        # Under a maximum, padding seldom wins against a long row, and often against a short one.
+        own, count = self.padding.lengths(self.model, part), (self.size or _SAMPLES) // part.rows
+        for most in _SHORT_LENGTHS:
+            samples = [_sampled(part, own, most, seed) for seed in range(max(count, 1))]
+            yield samples, {axis: min(n, most + _SHORT_PADDING) for axis, n in lengths.items()}
 
-    def _holds(self, part: Part, lengths: Lengths, timeout: float) -> bool:
-        """A made-up part may mean nothing to the model, so it can deny trust but not refuse."""
+    def _holds(self, parts: list[Part], lengths: Lengths, timeout: float) -> bool:
+        """Made-up parts may mean nothing to the model, so they can deny trust but not refuse."""
         try:
-            expected = self.attempt([part], timeout)[0]
-            return not trial.difference(expected, self._run([part], lengths, timeout)[0])
+            expected = self.attempt(parts, timeout)
+            return not any(map(trial.difference, expected, self._run(parts, lengths, timeout)))
         except ABOUT_THE_MODEL:
             raise
         except Error:
@@ -194,6 +205,19 @@ class _Batch:
         return InvalidArgumentError(
             f"{self.model.traits.label} cannot be padded, since {cause}. {remedy} pad= out."
         )
+
+
+def _sampled(part: Part, own: Lengths, most: int, seed: int) -> Part:
+    """Return a part's first place and some others, in order, with at `most` so many to an axis."""
+    stacked = dict(part.stacked)
+    for (key, number), length in own.items():
+        if length > most:
+            others = np.random.default_rng(seed).choice(length - 1, most - 1, replace=False)
+            stacked[key] = stacked[key].take([0, *np.sort(others) + 1], number)
+    for key, x in part.stacked.items():
+        if x.dtype.kind in "iu" and x.size == len(x) and all(axis.key != key for axis in own):
+            stacked[key] = np.minimum(x, most)  # It may give each row's length.
+    return part._replace(stacked=stacked)
 
 
 def _longest(each: Sequence[Lengths]) -> Lengths:
