@@ -140,3 +140,45 @@ def test_a_model_without_state_stays_as_it_is(g):
     model = tfc.load(g.to_bytes())
     model.reset_states()
     assert model(1.0) == 3
+
+
+def _step(tf, module, x):
+    return module.h.assign(tf.tanh(x + module.h @ tf.eye(3) * 0.5)) + 0
+
+
+def _in_a_branch(tf, module, x):
+    return tf.cond(tf.reduce_any(x != 0), lambda: _step(tf, module, x), lambda: x)
+
+
+def _assigned_in_a_case(tf, module, x):
+    new = tf.tanh(x + module.h @ tf.eye(3) * 0.5)
+    index = tf.cast(tf.reduce_any(x != 0), tf.int32)
+    tf.switch_case(index, [lambda: module.h + 0, lambda: module.h.assign(new) + 0])
+    return new
+
+
+def _in_a_branch_in_a_loop(tf, module, x):
+    tf.while_loop(lambda i, _: i < 2, lambda i, _: (i + 1, _in_a_branch(tf, module, x)), (0, x))
+    return module.h + 0
+
+
+@pytest.mark.parametrize("build", [_in_a_branch, _assigned_in_a_case, _in_a_branch_in_a_loop])
+def test_state_that_is_assigned_inside_control_flow(tf, tmp_path, build):
+    module, x = tf.Module(), values(2, 3)
+    module.h, module.total = tf.Variable(tf.zeros((2, 3))), tf.Variable(tf.zeros((2, 3)))
+
+    def serve(x):
+        total = tf.cond(
+            tf.reduce_any(x != 0), lambda: module.total.assign(module.total + x), lambda: x
+        )
+        return {"h": build(tf, module, x), "total": total}
+
+    module.serve = tf.function(serve, input_signature=[tf.TensorSpec((2, 3))], autograph=False)
+    tf.saved_model.save(module, str(tmp_path), signatures=module.serve)
+    expected = [module.serve(x)["h"].numpy() for _ in range(2)]
+    with tfc.load(tmp_path) as model:
+        for _ in range(2):
+            results = [model.run(x) for _ in range(2)]
+            np.testing.assert_allclose([one["h"] for one in results], expected, atol=1e-6)
+            model.reset_states()
+    np.testing.assert_allclose(results[1]["total"], 4 * x, 1e-6)  # A total is no recurrent state.

@@ -12,14 +12,16 @@ import numpy as np
 from tfc.capi import protos
 from tfc.checkpoint import values
 from tfc.graphdef import kinds, messages
-from tfc.graphdef.editor import Body, Editor
+from tfc.graphdef.attributes import function_names
+from tfc.graphdef.editor import Body, Editor, Functions
 from tfc.graphdef.editor.inlining import Inliner
 from tfc.graphdef.messages import Node, data_inputs
-from tfc.graphdef.names import node_name
+from tfc.graphdef.names import edge_to, node_name
 from tfc.graphdef.walk import closure
 from tfc.runtime.session import Session
 
 _RESET = "reset_states"  # The op that a Keras file's graph has for this.
+_MOST_NESTING = 20
 _STEPS = kinds.LOOPS | kinds.LAYERS | kinds.CALLERS | kinds.Kind(r"\w*(LSTM|GRU|RNN)\w*")
 
 
@@ -31,7 +33,11 @@ def recurrent_variables(graph_def: protos.Message, outputs: Iterable[str]) -> li
     if not variables:
         return []
     found = dict.fromkeys(name for name in body.needed([_RESET]) if name in variables)
-    Inliner(editor.functions).inline(body)
+    inliner = Inliner(editor.functions)
+    for _ in range(_MOST_NESTING):
+        inliner.inline(body)
+        if not _open_writers(body, editor.functions):
+            break
     read = body.needed(outputs, control=False)
     readers = messages.consumers(body.nodes, control=False)
     inputs = [name for name, node in body.nodes.items() if node.op in kinds.FEEDABLE]
@@ -59,6 +65,32 @@ def set_to_zero(session: Session, names: Iterable[str]) -> None:
         for x in found
     }
     values.write(session, zeros)
+
+
+def _open_writers(body: Body, functions: Functions) -> bool:
+    """Put calls in place of each branch or loop that assigns, as if all its code ran once.
+
+    Returns whether there was one. The body then only shows what depends on what.
+    """
+    writers = [
+        node
+        for node in body.nodes.values()
+        if (node.op in kinds.BRANCHES or node.op in kinds.WHILES)
+        and any(inner.op in kinds.ASSIGNMENTS for inner in functions.called([node]))
+    ]
+    for node in writers:
+        inputs, names = data_inputs(node)[1:], list(function_names(node))
+        if node.op in kinds.WHILES:
+            inputs, names = data_inputs(node), [messages.attribute(node, "body")]
+        calls = [body.add_beside(node, "StatefulPartitionedCall", inputs, f=x) for x in names]
+        moved = {}
+        for index in range(len(messages.output_types(node))):
+            first, *others = (edge_to(call, index) for call in calls)
+            either = body.add_beside(node, "AddN", [first, *others]) if others else first
+            moved[edge_to(node.name, index)] = either
+        body.rewire(moved)
+        body.become(node, "IdentityN", moved.values())
+    return bool(writers)
 
 
 def _origin(body: Body, edge: str) -> str:
