@@ -152,6 +152,18 @@ def test_a_keras_file(tf, tmp_path, form):
         model(rows, sparse.eye(3))
 
 
+def test_an_export_of_keras_3_keeps_its_order_and_its_function(tf, tmp_path):
+    keras, one = import_keras("keras"), np.ones((1, 1), "f")
+    z, a = (keras.Input((1,), name=name) for name in "za")
+    keras.Model([z, a], [z * n - a for n in range(12)]).export(tmp_path / "list", verbose=False)
+    keras.Model([z, a], {"y": z - a, "x": z + a}).export(tmp_path / "dict", verbose=False)
+    assert np.ravel(tfc.load(tmp_path / "list")(z=one, a=one)).tolist() == list(range(-1, 11))
+    with tfc.load(tmp_path / "dict", signature="serve()") as model:
+        for each in (model, pickle.loads(pickle.dumps(model))):
+            assert each([5 * one, one]) == {"y": 4, "x": 6}
+        assert model.signatures["serve"](z=5 * one, a=one) == (6, 4)
+
+
 def test_a_signature_of_tensorflow_1(tf, tmp_path):
     v1 = tf.compat.v1
     with tf.Graph().as_default(), v1.Session() as session:

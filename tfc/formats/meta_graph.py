@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 
 from tfc.capi import protos
 from tfc.checkpoint import finding
@@ -41,7 +42,17 @@ def key_order(meta_graph: protos.Message, signature: str, side: str) -> list[str
         noted = meta_graph.collection_def[name].bytes_list.value
         if sorted(order := [key.decode(errors="replace") for key in noted]) == sorted(keys):
             return order
-    return sorted(keys)
+    return sorted(keys, key=_with_whole_number)
+
+
+def _with_whole_number(key: str) -> tuple[str, str]:
+    """TensorFlow numbers the members of a list, so "output_10" comes after "output_2"."""
+    return re.sub(r"(?<=_)[0-9]+$", lambda number: number[0].zfill(9), key), key
+
+
+def has_noted_order(meta_graph: protos.Message, signature: str) -> bool:
+    """Whether tfc has made this signature."""
+    return _order_name(signature, "outputs") in meta_graph.collection_def
 
 
 def note_order(meta_graph: protos.Message, signature: str, side: str, keys: list[str]) -> None:

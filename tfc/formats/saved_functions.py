@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from tfc.capi import protos
-from tfc.formats.meta_graph import note_order
+from tfc.formats.meta_graph import has_noted_order, note_order
 from tfc.formats.saved_objects import SavedObjects
 from tfc.formats.saved_structures import (
     PLAIN_VALUES,
@@ -53,10 +53,12 @@ def add_signatures(meta_graph: protos.Message) -> None:
     """Add a call and a SignatureDef for each trace, with keys in the function's order.
 
     A trace has its function's name, with any arguments that it fixes: "__call__(training=True)".
+    It is "serve()" if the file has a signature "serve" too.
     """
     saved, declared = SavedObjects(meta_graph), set(meta_graph.signature_def)
     for path, function in _functions(saved):
-        if any(name.partition("(")[0] == path for name in declared):
+        namesakes = [name for name in declared if name.partition("(")[0] == path]
+        if any(name != path or has_noted_order(meta_graph, name) for name in namesakes):
             continue
         seen = []
         for trace in _traces(saved, function):
@@ -65,7 +67,8 @@ def add_signatures(meta_graph: protos.Message) -> None:
             if form in seen or not trace.outputs or None in captured:
                 continue
             seen.append(form)
-            name = plain = f"{path}({', '.join(trace.settings)})" if trace.settings else path
+            settings = ", ".join(trace.settings)
+            name = plain = f"{path}({settings})" if settings or namesakes else path
             numbers = itertools.count(1)
             while name in meta_graph.signature_def:
                 name = f"{plain}_{next(numbers)}"
