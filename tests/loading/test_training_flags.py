@@ -147,7 +147,9 @@ def engines(model):
 
 @needs_litert
 @pytest.mark.parametrize("frames", [False, True])
-@pytest.mark.parametrize("name", ["dropout", "inverted", "fused", "unfused", "function"])
+@pytest.mark.parametrize(
+    "name", ["dropout", "inverted", "fused", "unfused", "selected", "chosen rate", "function"]
+)
 def test_a_flag_that_must_be_fed_costs_inference_nothing(frames, name, tf, tmp_path):
     training, inference, build = FLAGS[name]
     (path := tmp_path / "m.pb").write_bytes(written(tf, build, None, frames=frames))
@@ -199,3 +201,23 @@ def test_a_real_model_is_lowered_batched_and_exported_for_inference(tmp_path):
             for key, wanted in plain.run(call).items():
                 np.testing.assert_allclose(found[key], wanted, atol=1e-5)
                 np.testing.assert_allclose(lite.run(call["img:0"])[key], wanted, atol=1e-5)
+
+
+@needs_litert
+@pytest.mark.parametrize("name", ["rate", "keep", "selected"])
+def test_dropout_that_keeps_everything_is_dropped(name, tf):
+    training, inference, build = FLAGS[name]
+    with tfc.load(written(tf, build, inference), outputs=["y"]) as model:
+        assert engines(model) == ["litert"]
+        np.testing.assert_array_equal(model(X), X)
+        assert not np.allclose(model(X, flag=training), X, rtol=0.1)
+
+
+@pytest.mark.parametrize("frames", [False, True])
+def test_the_shapes_of_outputs_hold_for_both_values(frames, tf):
+    def build(tf, x, flag):
+        return tf.cond(flag, lambda: tf.nn.dropout(x, 0.5), lambda: x[..., :1])
+
+    with tfc.load(written(tf, build, None, frames=frames), outputs=["y"]) as model:
+        assert model.outputs["y"].shape in ((None, 2, 2, None), None)
+        assert [model(X, flag).shape[-1] for flag in (False, True)] == [1, 3]

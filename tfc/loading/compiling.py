@@ -7,14 +7,15 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from tfc.capi import protos
 from tfc.errors import Error, UnimplementedError
+from tfc.graph.graph import Graph
 from tfc.graphdef import kinds, messages
 from tfc.graphdef.devices import parse_device
 from tfc.graphdef.messages import Node, Nodes
-from tfc.graphdef.names import node_name, tensor_name
+from tfc.graphdef.names import edge_to, node_name, split_name, tensor_name
 from tfc.graphdef.walk import called_nodes
 from tfc.handles import dtypes
 from tfc.handles.convert import Array
-from tfc.handles.shapes import merged_shape
+from tfc.handles.shapes import Shape, merged_shape
 from tfc.inputs.specs import Keys, TensorSpec
 from tfc.lite import library
 from tfc.loading.arguments import LoadArguments
@@ -180,13 +181,27 @@ def _for_inference(ends: Ends, graph_def: protos.Message, tensors: Signature) ->
     }
     if not keys:
         return ends
+    from tfc.graph.inference import TrialImport
+    from tfc.graphdef.editor import Body
     from tfc.loading.training_flags import inference_values
 
     flags = {
         keys[name]: x for name, x in inference_values(graph_def, keys, tensors.fetched).items()
     }
+    if not flags:
+        return ends
+    # The shapes have to hold for the other value too.
+    inference = TrialImport(Graph, graph_def.versions.producer, Body(graph_def.node), {}, ())
+    shapes = (inference.shape(edge_to(*split_name(name))) for name in tensors.outputs.values())
     fed = tuple(key for key in ends.fed if key not in flags)
-    return ends._replace(fed=fed, flags=tuple(flags.items()))
+    return _with_shapes(ends, shapes)._replace(fed=fed, flags=tuple(flags.items()))
+
+
+def _with_shapes(ends: Ends, shapes: Iterable[Shape]) -> Ends:
+    """Add what is known of each output's shape."""
+    pairs = zip(ends.outputs.items(), shapes, strict=True)
+    outputs = {key: x._replace(shape=merged_shape(shape, x.shape)) for (key, x), shape in pairs}
+    return ends._replace(outputs=outputs)
 
 
 def _without_idle_writes(
@@ -266,10 +281,8 @@ def _lowered(
     ]
     ops = {node.op for node in network.needed(results).values()} if network.effects else set()
     ops = ops | {x.op for x in nodes[len(network.nodes) :]} if ops else {x.op for x in nodes}
-    outputs = {
-        key: spec._replace(shape=merged_shape(network.static_shape(name), spec.shape))
-        for (key, spec), name in zip(ends.outputs.items(), results, strict=True)
-    }
+    if not ends.flags:
+        ends = _with_shapes(ends, map(network.static_shape, results))
     if cause := _why_not_litert(nodes, lowers) or _why_not_worth_it(network):
         count = len(network.nodes) - len(network.arrays) - len(arguments) - len(results)
         steps = [Step(Stage(TENSORFLOW, count, cause), arguments, results, [])]
@@ -289,11 +302,13 @@ def _lowered(
                     x.calls or x.flatbuffer or x.fed,
                 )
             )
+        if not ends.flags:  # Lowering has asked libtensorflow where our own rules did not know.
+            ends = _with_shapes(ends, map(network.static_shape, results))
     graph_def, weights = None, dict[str, Array]()
     if any(step.stage.engine == TENSORFLOW for step in steps):
         graph_def, weights = optimizer.as_stock_graph(feed_weights=is_on_cpu(own.arguments))
     return Compiled(
-        ends=ends._replace(outputs=outputs),
+        ends=ends,
         arguments=arguments,
         results=results,
         steps=steps,

@@ -72,7 +72,7 @@ def start(own: OwnGraph, compiled: Compiled | str, stored_at: str | None = None)
             engine = session.engine(code or inputs, results, targets, labels)
             made.append(engine._replace(inputs=inputs))
             for (key, spec), name in zip(ends.outputs.items(), compiled.results, strict=True):
-                if name in results:
+                if name in results and not ends.flags:
                     outputs[key] = spec._replace(
                         shape=merged_shape(session.shape(name), spec.shape)
                     )

@@ -356,6 +356,25 @@ def test_a_depthwise_filter_of_any_size_does_too(window, channels):
     assert staged.engines == ["litert"]
 
 
+@pytest.mark.parametrize("window", [(1, 1), (1, 2), (1, 5), (4, 4), (7, 7)])
+@pytest.mark.parametrize("image", [(7, 7), (24, 24)])
+def test_a_convolution_from_one_channel_to_one_does_too(window, image):
+    g = tfc.Graph()
+    x, taps = g.placeholder(tfc.float32, [None, *image, 1]), weights(*window, 1, 1)
+    wide = g.conv2d(g.cast(x, tfc.float64), taps.astype("d"), [1] * 4, "SAME")
+    y, feeds = g.conv2d(x, taps, [1] * 4, "SAME"), with_each_odd(weights(1, *image, 1))
+    assert compare([x], y, feeds, reference=[g.cast(wide, tfc.float32)]).engines == ["litert"]
+
+
+def test_the_statistics_of_a_large_flat_image_keep_their_digits(rng):
+    g = tfc.Graph()
+    x, empty = g.placeholder(tfc.float32, [1, None, None, 8]), np.zeros(0, "f")
+    y = g.fused_batch_norm_v3(x, np.ones(8, "f"), np.zeros(8, "f"), empty, empty, is_training=True)
+    image = np.where(rng.random((1, 512, 512, 8)) < 0.75, 201, rng.random((1, 512, 512, 8)) * 255)
+    expected = (image - image.mean((0, 1, 2))) / image.std((0, 1, 2))
+    np.testing.assert_allclose(Staged(g, [x], [y[0]])(image.astype("f"))[0], expected, atol=1e-4)
+
+
 @pytest.mark.parametrize("layout", ["NHWC", "NCHW"])
 def test_a_batch_norm_on_its_own_statistics(layout):
     g = tfc.Graph()

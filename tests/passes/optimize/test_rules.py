@@ -326,3 +326,18 @@ def test_random_networks(seed):
     side = size or 20
     shapes = (2, side, side, 16), (1, size or 7, size or 33, 16), (0, side, side, 16)
     compare(b, outputs, *shapes, tolerance=2e-2 if b.dtype is tfc.float16 else 1e-4)
+
+
+def test_the_statistics_of_a_batch_norm_between_two_layers_are_fetched():
+    b = Builder()
+    x, given = b.conv(b.input(None, 24, 24, 16), 16), np.abs(b.random(4, 16))
+    y, mean, *_ = b.g.fused_batch_norm_v3(x, *given, is_training=False)
+    compare(b, [b.conv(b.g.relu(y), 16), b.g.identity(mean)], IMAGES[0])
+
+
+@pytest.mark.parametrize("choice", [False, True])
+def test_a_constant_choice_still_broadcasts(choice):
+    b = Builder()
+    x, row = b.input(None, 16), b.input(16, name="row")
+    ops = compare(b, b.g.select_v2(choice, b.g.tanh(x), row), {"x": (3, 16), "row": (16,)})
+    assert ops["SelectV2"] == (not choice)

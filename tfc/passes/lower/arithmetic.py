@@ -234,10 +234,13 @@ def batch_norm(f: Fragment) -> Value:
     if f.attribute("is_training"):  # Generators of images are often frozen so.
         x, channels = f[0], len(f.shape) - 1 if f.attribute("data_format").endswith("C") else 1
         axes = [axis for axis in range(len(f.shape)) if axis != channels]
-        centred = f.op("SUB", x, f.reduce("MEAN", x, axes))
-        spread = f.op(
-            "ADD", f.reduce("MEAN", f.op("SQUARE", centred), axes), f.attribute("epsilon")
-        )
+
+        def mean_of(x: Value) -> Value:
+            """One long sum would lose digits."""
+            return reduce(lambda x, axis: f.reduce("MEAN", x, [axis]), axes[::-1], x)
+
+        centred = f.op("SUB", x, mean_of(x))
+        spread = f.op("ADD", mean_of(f.op("SQUARE", centred)), f.attribute("epsilon"))
         factor = f.op("MUL", rsqrt(f, spread), _per_channel(f, x, f[1]))
         return f.op("ADD", f.op("MUL", centred, factor), _per_channel(f, x, f[2]))
     names = ("scale", "offset", "mean", "variance")

@@ -30,7 +30,7 @@ class _Piece(NamedTuple):
 
 def split(listing: Listing) -> None:
     """Change a listing whose activations are not fused yet."""
-    listing.apply(_as_sum, if_any=["DEPTHWISE_CONV_2D"])
+    listing.apply(_as_sum, if_any=["DEPTHWISE_CONV_2D", "CONV_2D"])
 
 
 @cache
@@ -50,7 +50,9 @@ def _pieces(height: int, width: int) -> tuple[_Piece, ...]:
 
 
 def _as_sum(listing: Listing, op: Op) -> Op | None:
-    if op.kind != "DEPTHWISE_CONV_2D" or op.options["multiplier"] != 1:
+    # To XNNPACK, a convolution from one channel to one is depthwise too.
+    is_single = op.kind == "CONV_2D" and op.inputs[1].shape[::3] == (1, 1)
+    if not is_single and (op.kind != "DEPTHWISE_CONV_2D" or op.options["multiplier"] != 1):
         return None
     (x, weights, bias), shape, options = op.inputs, op.output.shape, op.options
     assert weights.data is not None

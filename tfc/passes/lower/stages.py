@@ -332,20 +332,29 @@ def _leave_rest(support: Support, stages: list[Stage]) -> list[Stage]:
         else:
             renamed[edge] = network.add(edge.replace(":", "/"), "Placeholder", **declared).name
     network.rewire(renamed)
-    stages = [
-        x._replace(
-            inputs=[renamed.get(e, e) for e in x.inputs],
-            outputs=[renamed.get(e, e) for e in x.outputs],
-        )
-        for x in stages
-    ]
+    stages = _renamed(stages, renamed)
     stages = [_with_placeholders(support, x) if x.engine == TENSORFLOW else x for x in stages]
+    # Grappler drops the later outputs of a batch norm that no op reads, though they are fetched.
+    readers = {
+        edge: network.add(edge.replace(":", "/"), "Identity", [edge], T=support.types[edge]).name
+        for stage in rest
+        for edge in stage.outputs
+        if ":" in edge
+    }
+    stages = _renamed(stages, readers)
     ends = (e for x in stages if x.fed is not None for e in (*x.fed, *x.outputs))
     network.results += [edge for edge in dict.fromkeys(ends) if edge not in network.results]
     network.results += [f"^{name}" for stage in rest for name in stage.targets]
     network.prune()
     network.forget_facts()
     return stages
+
+
+def _renamed(stages: list[Stage], names: Mapping[str, str]) -> list[Stage]:
+    def new(edges: list[str]) -> list[str]:
+        return [names.get(edge, edge) for edge in edges]
+
+    return [x._replace(inputs=new(x.inputs), outputs=new(x.outputs)) for x in stages]
 
 
 def _with_placeholders(support: Support, stage: Stage) -> Stage:

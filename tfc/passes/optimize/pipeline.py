@@ -20,6 +20,7 @@ from tfc.passes.freeze.driver import Values, freeze
 from tfc.passes.freeze.variables import drop_needless_waits
 from tfc.passes.optimize import (
     branches,
+    choices,
     cleanup,
     folding,
     layers,
@@ -106,6 +107,7 @@ class Optimizer:
             *cleanup.RULES,
             folding.CONSTANTS,
             *folding.SHAPES,
+            *choices.RULES,
             cleanup.TRANSPOSES,
             *(transposes.RULES if on_cpu else ()),
             windows.dilation(self._producer),
