@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections import Counter
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
@@ -52,11 +53,17 @@ class Spec(NamedTuple):
     module: str
     version: tuple[int, ...]
     identity: Any  # The same wherever a shared layer is listed, if the file says.
+    is_named: bool = True  # A user's class may leave its name out, and then `name` is made up.
 
     @property
     def name(self) -> str:
         """The layer's name, or else that of its class."""
         return str(self.config.get("name") or self.saved_class)
+
+    @property
+    def scope(self) -> str:
+        """What the names of its weights call the layer, but for a number that Keras may add."""
+        return self.name if self.is_named else snake_case(self.saved_class)
 
 
 def spec_of(entry: Mapping[str, Any], version: tuple[int, ...]) -> Spec:
@@ -73,8 +80,12 @@ def spec_of(entry: Mapping[str, Any], version: tuple[int, ...]) -> Spec:
     if class_name == "Sequential" and keras_1.begins_with_merge(config["layers"]):
         config = {"name": config.get("name"), **keras_1.as_functional(config["layers"])}
         class_name = "Functional"
+    identity, is_named = (
+        entry.get("shared_object_id"),
+        bool(entry.get("name") or config.get("name")),
+    )
     if class_name in MODELS:
-        return Spec(class_name, dict(config), saved, module, version, entry.get("shared_object_id"))
+        return Spec(class_name, dict(config), saved, module, version, identity, is_named)
     config = {key: plain(value) for key, value in config.items()}
     if _is_operation(entry, version):
         class_name = f"ops.{saved}"
@@ -97,15 +108,31 @@ def spec_of(entry: Mapping[str, Any], version: tuple[int, ...]) -> Spec:
         # TensorFlow.js repeats the cell's options, and runs by the cell's own.
         repeated = cell["config"].keys() - {"name", "trainable", "dtype"}
         config = {key: value for key, value in config.items() if key not in repeated}
-    return Spec(class_name, config, saved, module, version, entry.get("shared_object_id"))
+    return Spec(class_name, config, saved, module, version, identity, is_named)
 
 
 def layers_in(model: Spec) -> list[Spec]:
-    """Return the layers of a model, each under the name by which the model knows it."""
+    """Return the layers of a model, each under the name by which the model knows it.
+
+    A Sequential has no name for a layer whose config lacks one. Those go by class: Block, Block_1.
+    """
     specs = [spec_of(entry, model.version) for entry in model.config["layers"]]
     for spec, entry in zip(specs, model.config["layers"], strict=True):
         spec.config["name"] = entry.get("name") or spec.name
+    taken, counts = {spec.name for spec in specs if spec.is_named}, Counter[str]()
+    for spec in specs:
+        if not spec.is_named:
+            while spec.name in taken:
+                counts[spec.saved_class] += 1
+                spec.config["name"] = f"{spec.saved_class}_{counts[spec.saved_class]}"
+            taken.add(spec.name)
     return specs
+
+
+def snake_case(class_name: str) -> str:
+    """Return what Keras calls the first layer of a class."""
+    words = re.sub(r"(.)([A-Z][a-z]+)", r"\1_\2", re.sub(r"\W+", "", class_name))
+    return re.sub(r"([a-z])([A-Z])", r"\1_\2", words).lower()
 
 
 def entries_in(value: Any) -> list[Mapping[str, Any]]:
@@ -165,6 +192,7 @@ def _is_operation(entry: Mapping[str, Any], version: tuple[int, ...]) -> bool:
     is_layer = entry["class_name"].startswith(
         ("InputLayer", "SpatialDropout", "Discretization", "HashedCrossing")
     )
+    is_layer |= "inbound_nodes" not in entry  # Only a functional model holds operations.
     return version >= (3,) and "trainable" not in entry["config"] and not is_layer
 
 

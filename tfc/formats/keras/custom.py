@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn
 
 from tfc.errors import ModelFormatError, listing
 from tfc.formats.keras import configs, releases, rules
-from tfc.formats.keras.trees import snake_case
+from tfc.formats.keras.configs import snake_case
 from tfc.formats.keras.weights import Stored, Weights
 from tfc.graph import nest
 from tfc.graph.operation import Output
@@ -178,7 +178,7 @@ def _listed(found: Sequence[tuple[str, Stored]]) -> str:
 def describe(spec: configs.Spec, weights: Weights) -> str:
     """Return what a function for a layer would be given, as sentences."""
     shown = {k: v for k, v in spec.config.items() if k not in ("name", "trainable", "dtype")}
-    found, _ = weights.everything(spec.name)
+    found, _ = weights.everything(spec.scope)
     text = f"Its config is {shown!r:.2000}, and its weights are: {_listed(found)}."
     if any(path for path, _ in found):
         text += " weights.layer(path, class_name, **config) is a layer of Keras's on a path."
@@ -211,7 +211,7 @@ def _build(
     **kwargs: Any,
 ) -> Any:
     if "weights" not in layer.cache:
-        found, is_ordered = layer.weights.everything(layer.name)
+        found, is_ordered = layer.weights.everything(layer.spec.scope)
         placed = []
         for i, (path, item) in enumerate(found):
             weight = layer.weight(f"weight_{i}", value=(array := item.read()))

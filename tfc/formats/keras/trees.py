@@ -8,7 +8,7 @@ from collections.abc import Callable, Mapping, Sequence
 
 from tfc.errors import ModelFormatError, listing
 from tfc.formats.keras import configs
-from tfc.formats.keras.configs import Spec
+from tfc.formats.keras.configs import Spec, snake_case
 from tfc.formats.keras.weights import Stored, Weights
 from tfc.handles.convert import Array
 
@@ -22,7 +22,7 @@ class Archive:
         self.children: dict[str, dict[str, None]] = defaultdict(dict)
         self.wrapped: dict[str, str] = {}  # Where a wrapper's layer is, which may be elsewhere.
         self._layers: dict[str, dict[str, str]] = {}  # For a model's path, those of its layers.
-        self._placed: dict[tuple[str, str], list[tuple[Spec, str]]] = defaultdict(list)
+        self._placed: dict[str, list[tuple[Spec, str]]] = defaultdict(list)  # By class.
         for path in (*groups, *arrays):
             while path:
                 path, _, name = path.rpartition("/")
@@ -76,31 +76,42 @@ class Archive:
         return dict(zip(names, groups if len(groups) == len(names) else numbered, strict=False))
 
     def _repeated(self, specs: Sequence[Spec]) -> set[str]:
-        """Return the names of the layers that have a namesake earlier in the file."""
-        seen, found = set(self._placed), set()
+        """Return the names of the layers that may have a namesake earlier in the file."""
+        seen: dict[str, set[str | None]] = defaultdict(set)
+        for kind, placed in self._placed.items():
+            seen[kind] = {_stated_name(spec) for spec, _ in placed}
+        found = set()
         for spec in specs:
-            if (spec.saved_class, spec.name) in seen:
+            names = seen[spec.saved_class]
+            if names & {spec.name, None} if spec.is_named else names:
                 found.add(spec.name)
-            inner = configs.entries_in(spec.config)
-            seen |= {(e["class_name"].rpartition(">")[2], e["config"].get("name")) for e in inner}
+            for entry in configs.entries_in(spec.config):
+                name = entry.get("name") or entry["config"].get("name")
+                seen[entry["class_name"].rpartition(">")[2]].add(name)
         return found
+
+    def _namesakes(self, spec: Spec) -> list[tuple[Spec, str]]:
+        """Return the earlier layers that a layer may be. One without a name may have any."""
+        placed = self._placed[spec.saved_class]
+        return [p for p in placed if not spec.is_named or _stated_name(p[0]) in (spec.name, None)]
 
     def _place(self, spec: Spec, path: str | None) -> str:
         if path is None:
             return self._earlier(spec)
-        self._placed[spec.saved_class, spec.name].append((spec, path))
+        self._placed[spec.saved_class].append((spec, path))
         if spec.class_name in configs.MODELS:
             self.layers_of(path, configs.layers_in(spec))
         elif spec.class_name == "TimeDistributed":
             inner, place = configs.spec_of(spec.config["layer"], spec.version), f"{path}/layer"
-            is_known = (inner.saved_class, inner.name) in self._placed
-            is_shared = is_known and place not in self.children
+            is_shared = place not in self.children and bool(self._namesakes(inner))
             self.wrapped[place] = self._place(inner, None if is_shared else place)
         return path
 
     def _earlier(self, spec: Spec) -> str:
         """Return where a shared layer is stored. Other layers may have its name."""
-        found = self._placed.get((spec.saved_class, spec.name), [])
+        found = self._namesakes(spec)
+        if not all(s.is_named for s in (spec, *(s for s, _ in found))):
+            return self._marked(spec, found)
         if spec.identity is not None:
             # Only in an inner model does a shared layer's first mention lack the mark.
             unmarked = [(s, path) for s, path in found if not s.identity and path.count("/") > 1]
@@ -112,6 +123,16 @@ class Archive:
         if len(paths) > 1 and any(name.startswith(f"{paths[0]}/") for name in self.arrays):
             raise self._ambiguous({spec.name})
         return paths[0] if paths else f"absent/{spec.name}"
+
+    def _marked(self, spec: Spec, found: list[tuple[Spec, str]]) -> str:
+        """Without names, only the mark of a shared layer shows that two mentions are of one."""
+        for other, path in found:
+            if spec.identity is not None and other.identity == spec.identity:
+                return path
+        folders = tuple(f"{path}/" for _, path in found)
+        if any(name.startswith(folders) for name in self.arrays):
+            raise self._ambiguous({spec.name})
+        return f"absent/{spec.name}"
 
     def _ambiguous(self, names: set[str]) -> ModelFormatError:
         return ModelFormatError(
@@ -183,10 +204,8 @@ _FOR_TRAINING = ("optimizer", "metrics", "_metrics", "compiled_metrics", "compil
 _LAYER_LISTS = ("layers", "_layer_checkpoint_dependencies", "_layers", "_pipeline_layers")
 
 
-def snake_case(class_name: str) -> str:
-    """Return what a .keras file calls the first layer of a class in a list."""
-    words = re.sub(r"(.)([A-Z][a-z]+)", r"\1_\2", re.sub(r"\W+", "", class_name))
-    return re.sub(r"([a-z])([A-Z])", r"\1_\2", words).lower()
+def _stated_name(spec: Spec) -> str | None:
+    return spec.name if spec.is_named else None
 
 
 def _numbered(kind: str, count: int) -> list[str]:

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tfc.formats.keras import rules
+from tfc.formats.keras import nameless, rules
 from tfc.formats.keras.configs import Spec, entries_in
 from tfc.handles.convert import Array
 
@@ -33,8 +33,9 @@ class Weights:
 
     backend: str | None = None  # That of the Keras that wrote them, where their file tells.
 
-    def __init__(self, stored: Sequence[Stored] = ()) -> None:
+    def __init__(self, stored: Sequence[Stored] = (), scope: str = "") -> None:
         self.left = list(stored)
+        self._scope = scope  # What their names call the layer, or the wrapper around it.
 
     def take(self, name: str, shape: Sizes | None, trainable: bool) -> Array | None:
         """Return the array of this name, or else the next one; None if there is no more."""
@@ -56,7 +57,9 @@ class Weights:
 
     def everything(self, layer: str) -> tuple[list[tuple[str, Stored]], bool]:
         """Take all arrays, each with the path of its sublayer; and say if this is Keras's order."""
-        found, self.left = [(_path(item, layer), item.kept()) for item in self.left], []
+        is_own = re.fullmatch(rf"{re.escape(layer)}(_\d+)?", self._scope)
+        layers = [self._scope] if is_own else [layer, self._scope]
+        found, self.left = [(_path(item, *layers), item.kept()) for item in self.left], []
         return found, True
 
     def part(self, path: str, stored: Sequence[Stored]) -> Weights:
@@ -83,25 +86,29 @@ class Weights:
             for name in _inner_names(spec):
                 holders[name].append(spec.name)
         owners = {name: found[0] for name, found in holders.items() if len(found) == 1}
-        owners.update({name: name for name in shares})
-        names = [
-            next((owners[part] for part in _scopes(item.name) if part in owners), "")
-            for item in self.left
-        ]
+        owners.update({spec.name: spec.name for spec in specs if spec.is_named})
+        scopes = [_scopes(item.name) for item in self.left]
+        if (found := nameless.holders(specs, scopes, owners)) is None:
+            return None
+        owners.update({scope: spec.name for scope, spec in found.items()})
+        stored_as = {spec.name: scope for scope, spec in found.items() if not spec.is_named}
+        names = [next((owners[part] for part in own if part in owners), "") for own in scopes]
         for item, owner in zip(self.left, _within_blocks(names, specs), strict=True):
             if not owner:
                 return None
             shares[owner].append(item)
         self.left = []
-        return [Weights(shares[spec.name]) for spec in specs]
+        return [Weights(shares[s.name], stored_as.get(s.name, s.name)) for s in specs]
 
 
-def _path(item: Stored, layer: str) -> str:
-    """Return the scopes of a weight's name that follow its layer's."""
-    scopes, name = item.name.rpartition("/")[0] + "/", re.escape(layer)
-    # TensorFlow 1 numbers a scope whose name is taken.
-    own = re.search(rf"(^|/){name}/", scopes) or re.search(rf"(^|/){name}_\d+/", scopes)
-    return scopes[own.end() if own else 0 :].rstrip("/")
+def _path(item: Stored, *layers: str) -> str:
+    """Return the scopes of a weight's name that follow the first of these layers that it has."""
+    scopes = item.name.rpartition("/")[0] + "/"
+    for name in map(re.escape, filter(None, layers)):
+        # TensorFlow 1 numbers a scope whose name is taken.
+        if own := re.search(rf"(^|/){name}/", scopes) or re.search(rf"(^|/){name}_\d+/", scopes):
+            return scopes[own.end() :].rstrip("/")
+    return scopes.rstrip("/")
 
 
 def _within_blocks(owners: list[str], specs: Sequence[Spec]) -> list[str]:
@@ -119,7 +126,7 @@ def _within_blocks(owners: list[str], specs: Sequence[Spec]) -> list[str]:
 
 
 def _inner_names(spec: Spec) -> set[str]:
-    return {str(entry["config"].get("name")) for entry in entries_in(spec.config)}
+    return {str(e.get("name") or e["config"].get("name")) for e in entries_in(spec.config)}
 
 
 def _scopes(name: str) -> list[str]:
@@ -149,10 +156,18 @@ class Groups(Weights):
 
     def of_layers(self, specs: Sequence[Spec]) -> list[Weights] | None:
         filled = [name for name, group in self._groups.items() if group]
-        if not {spec.name for spec in specs}.issuperset(filled):
-            return None
+        names = {spec.name: spec.name for spec in specs if spec.is_named}
+        if not names.keys() >= set(filled):
+            # A Sequential has a group for each layer, in order, and Keras loads them so.
+            inputs = {spec.name for spec in specs if spec.class_name == "InputLayer"}
+            layers = [spec.name for spec in specs if spec.name not in inputs]
+            groups = [name for name, group in self._groups.items() if group or name not in inputs]
+            if len(names) == len(specs) or len(layers) != len(groups):
+                return None
+            names = dict(zip(layers, groups, strict=True))
         self.left = []
-        return [Weights(self._groups.get(spec.name, ())) for spec in specs]
+        stored_as = (names.get(spec.name, "") for spec in specs)
+        return [Weights(self._groups.get(name, ()), name) for name in stored_as]
 
 
 class Trial(Weights):

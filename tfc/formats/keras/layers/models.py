@@ -7,7 +7,7 @@ from collections import Counter
 from typing import Any
 
 from tfc.errors import ModelFormatError, listing
-from tfc.formats.keras import configs, releases, topology
+from tfc.formats.keras import configs, nameless, releases, rules, topology
 from tfc.formats.keras.configs import Spec
 from tfc.formats.keras.layer import Build, Layer
 from tfc.formats.keras.rules import REQUIRED, rule
@@ -190,7 +190,7 @@ def _specs(model: Layer) -> list[Spec]:
 def _shares(model: Layer, specs: list[Spec], x: Any) -> dict[str, Weights]:
     """Return the weights of each layer, by its name."""
     if "shares" not in model.cache:
-        found = model.weights.of_layers(specs) or _shares_by_position(model, specs, x)
+        found = model.weights.of_layers(specs) or _shares_without_names(model, specs, x)
         model.cache["shares"] = {spec.name: own for spec, own in zip(specs, found, strict=True)}
     shares: dict[str, Weights] = model.cache["shares"]
     return shares
@@ -201,6 +201,23 @@ def _layer(model: Layer, spec: Spec, shares: dict[str, Weights]) -> Layer:
         model.cache["layer", spec.name] = Layer(model.build, spec, shares[spec.name], model)
     layer: Layer = model.cache["layer", spec.name]
     return layer
+
+
+def _shares_without_names(model: Layer, specs: list[Spec], x: Any) -> list[Weights]:
+    """A trial gives a user's layer no weights, so it works only if such a layer has none."""
+    inner = (layer for spec in specs for layer in nameless.within(spec))
+    classes = {layer.saved_class: None for layer in inner if not rules.find(layer.class_name)}
+    try:
+        return _shares_by_position(model, specs, x)
+    except ModelFormatError as error:
+        if not classes:
+            raise
+        raise ModelFormatError(
+            f"the model {model.name!r} in {model.build.label} has {listing(classes)} layers that "
+            "were saved without names, and the file does not show which of these weights are "
+            f"theirs: {listing([item.name for item in model.weights.left], 8)}. Save the model as "
+            ".keras, or have the classes take **kwargs and keep the name in their config."
+        ) from error
 
 
 def _shares_by_position(model: Layer, specs: list[Spec], x: Any) -> list[Weights]:

@@ -10,12 +10,12 @@ import numpy as np
 from tfc import rnn
 from tfc.arrays.sizes import dims
 from tfc.formats.keras import configs, releases
+from tfc.formats.keras.configs import snake_case
 from tfc.formats.keras.layer import Layer
 from tfc.formats.keras.layers import cells
 from tfc.formats.keras.layers.shaping import is_channels_first, rank_of, shape_of
 from tfc.formats.keras.layers.wrappers import handed_on
 from tfc.formats.keras.rules import REQUIRED, rule
-from tfc.formats.keras.trees import snake_case
 from tfc.graph import building, nest
 from tfc.graph.operation import Output
 from tfc.graph.scopes import as_name
