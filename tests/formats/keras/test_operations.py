@@ -187,6 +187,7 @@ def test_tensorflow_s_array_functions(keras2, tmp_path):
 
     def cases(x, p, i, im):
         batch = tf.shape(x)[0]
+        square = tf.matmul(p, p, transpose_b=True) + np.eye(3, dtype="f")
         return {
             **each(tf.math, "acos asin atanh cos exp log log1p erf rsqrt sqrt tanh softplus", p),
             **each(tf.math, "abs ceil floor negative round sign square sigmoid is_nan", x),
@@ -232,6 +233,12 @@ def test_tensorflow_s_array_functions(keras2, tmp_path):
             "slices": [tf.slice(x, [0, 1, 0], [-1, 2, 3]), tf.strided_slice(x, [0], [1])],
             "boolean_mask": tf.boolean_mask(x, p > 0.5),
             "products": [tf.matmul(x, p, transpose_b=True), tf.tensordot(x, p, [[2], [2]])],
+            "normalize": [tf.linalg.normalize(x), tf.linalg.normalize(x, 1, axis=-1)],
+            "diagonals": [tf.linalg.diag(x), tf.linalg.diag_part(x), tf.nn.l2_loss(x)],
+            "solve": [tf.linalg.solve(square, x), tf.linalg.cholesky(square)],
+            "no_nan": [tf.math.reciprocal_no_nan(tf.floor(x)), tf.math.xlog1py(x, p)],
+            **each(tf.math, "segment_min segment_prod", x, [0, 0]),
+            "segments": tf.math.unsorted_segment_prod(x, [1, 1], 2),
             "linalg": [tf.linalg.matvec(x, p[:, 0]), tf.linalg.band_part(x, 1, 0)],
             "norm": [tf.norm(x, axis=1), tf.norm(x, 1), tf.add_n([x, p])],
             "top_k": list(tf.math.top_k(x, 2)),

@@ -53,6 +53,16 @@ def test_several_inputs_and_outputs(keras, tmp_path):
     check(keras, tmp_path, network, X, -X[::-1])
 
 
+def test_normalize(keras, tmp_path):
+    functions = [
+        lambda x: tf.linalg.normalize(x, axis=-1)[0],
+        lambda x: tf.linalg.normalize(x, np.inf, 1)[1],
+        lambda x: tf.linalg.normalize(tensor=x, axis=(1, 2))[0],
+        lambda x: tf.linalg.normalize(x)[0] * tf.nn.l2_loss(x),
+    ]
+    check(keras, tmp_path, lambda x: [keras.layers.Lambda(f)(x) for f in functions], PADDED)
+
+
 def test_a_sequential_that_starts_with_a_lambda(keras, tmp_path):
     layers = [keras.Input((4, 4, 3)), keras.layers.Lambda(lambda x: x / 127.5 - 1.0)]
     compare(keras.Sequential([*layers, keras.layers.Conv2D(2, 3)]), tmp_path, X * 100)

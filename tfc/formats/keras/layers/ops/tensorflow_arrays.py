@@ -32,12 +32,15 @@ _OPS = (
     "LogicalNot Reciprocal Reshape Rint Round Rsqrt Sigmoid Sign Sin Sinh SpaceToBatchND Sqrt "
     "Square StopGradient Tan Tanh Tile Invert ScatterNd TensorScatterUpdate Elu Relu Relu6 "
     "Selu Softplus Softsign UnsortedSegmentSum UnsortedSegmentMax UnsortedSegmentMin SegmentSum "
-    "SegmentMean SegmentMax AsString FakeQuantWithMinMaxArgs FakeQuantWithMinMaxVars CheckNumerics"
+    "SegmentMean SegmentMax AsString FakeQuantWithMinMaxArgs FakeQuantWithMinMaxVars CheckNumerics "
+    "SegmentMin SegmentProd UnsortedSegmentProd Cholesky"
 )
 _REDUCING = ("Sum", "Prod", "Mean", "Max", "Min", "All", "Any")
 _RENAMED = {
     "negative": "Neg",
     "linalg.inv": "MatrixInverse",
+    "linalg.solve": "MatrixSolve",
+    "l2_loss": "L2Loss",
     "det": "MatrixDeterminant",
     "band_part": "MatrixBandPart",
     "reverse": "ReverseV2",
@@ -71,7 +74,7 @@ _PAIRS = {
     **{
         registry.method_name(name): op(name)
         for name in (
-            *("Maximum", "Minimum", "SquaredDifference", "Xlogy", "Xdivy", "LogicalAnd"),
+            *("Maximum", "Minimum", "SquaredDifference", "Xlogy", "Xlog1py", "Xdivy", "LogicalAnd"),
             *("LogicalOr", "Greater", "GreaterEqual", "Less", "LessEqual", "BitwiseAnd"),
             *("BitwiseOr", "BitwiseXor", "LeftShift", "RightShift"),
         )
@@ -283,6 +286,12 @@ def _norm(
     return shared.norm(x, ord, axis, keepdims or keep_dims)
 
 
+def _normalize(x: Output, ord: Any = "euclidean", axis: Any = None) -> tuple[Output, Output]:
+    """There is no epsilon, so zeros give NaN."""
+    length = cast(shared.norm(x, ord, axis, True), x.dtype)
+    return x / length, length
+
+
 def _ensure_shape(x: Output, shape: Any) -> Output:
     return x.graph.ensure_shape(x, shape)
 
@@ -317,6 +326,7 @@ FUNCTIONS: dict[str, Function] = {
     **{f"reduce_{name}": _reducing(function) for name, function in _REDUCTIONS.items()},
     **{name: unary(getattr(elementwise, name)) for name in ("real", "conj")},
     "scalar_mul": lambda scalar, x: op("Mul")(*alike(scalar, x)),
+    "reciprocal_no_nan": lambda x: op("DivNoNan")(*alike(1, x)),
     "abs": lambda x: abs(x),
     "imag": lambda x: elementwise.imag(x) if x.dtype.is_complex else x.graph.zeros_like(x),
     "angle": lambda x: elementwise.atan2(FUNCTIONS["imag"](x), elementwise.real(x)),
@@ -345,11 +355,14 @@ FUNCTIONS: dict[str, Function] = {
     "cumprod": _running("Cumprod"),
     "count_nonzero": _count_nonzero,
     "norm": _norm,
+    "normalize": _normalize,
     "l2_normalize": _l2_normalize,
     "matmul": _matmul,
     "matvec": lambda a, b, **options: _matmul(a, alike(a, b)[1][..., None], **options)[..., 0],
     "tensordot": shared.tensordot,
     "einsum": shared.einsum,
+    "linalg.diag": unary(op("MatrixDiag")),
+    "linalg.diag_part": unary(op("MatrixDiagPart")),
     "trace": lambda x: x.graph.sum(x.graph.matrix_diag_part(x), -1),
     "sort": _sorting(sorting.sort, None),
     "argsort": _sorting(sorting.argsort, dtypes.int32),
