@@ -256,10 +256,10 @@ class Layer:
         """Return a tensor that equals `x` and has this mask."""
         if self.build.masks.get(x) == mask:
             return x
-        x = self.graph.identity(x)
+        y = self.graph.identity(x)
         if mask is not None:
-            self.build.masks[x] = mask
-        return x
+            self.build.masks[y] = mask
+        return self._formed_like(x, y)
 
     def refuse(self, problem: str, key: str | None = None) -> NoReturn:
         """Raise `ModelFormatError`. `problem` follows "the layer", as in "has no kernel"."""
@@ -317,5 +317,11 @@ class Layer:
 
     def _autocast(self, x: Any) -> Any:
         if isinstance(x, Output) and x.dtype.is_floating and x.dtype is not self.dtype:
-            return self.masked(self.floats(x), self.mask_of(x))
+            return self.masked(self._formed_like(x, self.floats(x)), self.mask_of(x))
         return x
+
+    def _formed_like(self, x: Output, y: Output) -> Output:
+        """Return `y`, as ragged or sparse as `x` is."""
+        if x in self.build.forms:
+            self.build.forms[y] = self.build.forms[x]
+        return y

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import reprlib
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from tfc.errors import Error, ModelFormatError
 from tfc.formats.keras import releases
-from tfc.formats.keras.lambdas import names, stored, values
+from tfc.formats.keras.lambdas import names, ragged, stored, values
 from tfc.formats.keras.lambdas.errors import Unreadable
 from tfc.formats.keras.lambdas.stored import ByCode, ByName
 from tfc.formats.keras.layer import MALFORMED, Layer
@@ -24,24 +25,29 @@ def build(layer: Layer, x: Any, mask: Any, training: bool) -> Any:
         with np.errstate(all="ignore"):
             return _build(layer, x, mask, training, texts)
     except Unreadable as error:
-        message = f"{layer.subject} {error}. {_way_out(layer, error)}"
+        message = f"{layer.subject} {error}. {_way_out(layer, x, error)}"
     except ModelFormatError as error:
         message = str(error)
     except (Error, *MALFORMED) as error:
         cause = error if isinstance(error, Error) else f"{type(error).__name__}: {error}"
-        message = f"{layer.subject} cannot be built ({cause}). {_way_out(layer, None)}"
+        message = f"{layer.subject} cannot be built ({cause}). {_way_out(layer, x, None)}"
     raise ModelFormatError("\n".join([f"{message} It reads:", *texts]) if texts else message)
 
 
-def _way_out(layer: Layer, error: Unreadable | None) -> str:
+def _way_out(layer: Layer, x: Any, error: Unreadable | None) -> str:
     key = (error and error.key) or layer.name
     own = f"custom_layers={{{key!r}: lambda x, config, weights: ...}}"
+    example = repr({key: error.options}).replace("Ellipsis", "...") if error else None
+    if any(leaf in layer.build.forms for leaf in nest.flatten(x) if isinstance(leaf, Output)):
+        # A function of the user's takes no ragged tensor.
+        if error is None or not error.options:
+            return "Export the model from Keras as a SavedModel."
+        return f"Say what it is, as in custom_layers={example}."
     if error is None or not error.options:
         return (
             f"tfc never runs a file's code. To build it yourself, pass {own}, or choose outputs= "
             "that do not need it."
         )
-    example = repr({key: error.options}).replace("Ellipsis", "...")
     return f"Say what it is, as in custom_layers={example}, or build the layer yourself with {own}."
 
 
@@ -52,11 +58,15 @@ def _build(layer: Layer, x: Any, mask: Any, training: bool, texts: list[str]) ->
     arguments = stored.value_of(layer.config.get("arguments") or {})
     texts.append(_text(function, arguments))
     _check_closure(layer, function, x, texts[0])
+    given = nest.map_leaves(partial(ragged.wrapped, layer), x)
+    has_mask = "mask" in function.parameters and any(m is not None for m in nest.flatten(mask))
+    if ragged.among(nest.flatten(given)) and (has_mask or layer.config.get("mask") is not None):
+        raise Unreadable("works with the mask of a ragged tensor")
     if "mask" in function.parameters:
         arguments["mask"] = mask
     if "training" in function.parameters and layer.has(releases.PASSES_TRAINING):
         arguments["training"] = training
-    y = function(layer, [nest.map_leaves(lambda leaf: leaf, x)], arguments)
+    y = nest.map_leaves(ragged.unwrapped, function(layer, [given], arguments))
     if not nest.flatten(y) or not all(isinstance(leaf, Output) for leaf in nest.flatten(y)):
         raise Unreadable("returns something other than tensors")
     y = _masked(layer, _with_rank(layer, x, y), x, mask, texts)

@@ -10,10 +10,11 @@ import numpy as np
 
 from tfc.arrays.sizes import dims
 from tfc.formats.keras import configs, releases
-from tfc.formats.keras.lambdas import constants, names, operators, values
+from tfc.formats.keras.lambdas import constants, names, operators, ragged, values
 from tfc.formats.keras.lambdas.errors import Unreadable
-from tfc.formats.keras.lambdas.values import Dtype, Method, Named, Open, Saved, Shape, operand
+from tfc.formats.keras.lambdas.values import Dtype, Method, Named, Open, Rows, Saved, Shape, operand
 from tfc.formats.keras.layer import Layer
+from tfc.formats.keras.layers import composites
 from tfc.formats.keras.layers.ops import calling
 from tfc.formats.keras.layers.ops.calling import OPERATIONS, Function
 from tfc.formats.keras.layers.scaling import EPSILON
@@ -45,6 +46,8 @@ def attribute(layer: Layer, owner: Any, name: str) -> Any:
             return len(values.static_shape(owner))
         if name == "dtype":
             return Dtype(owner.dtype.name)
+    if isinstance(owner, Rows) and name == "dtype":
+        return Dtype(owner.tensor.dtype.name)
     if isinstance(owner, Shape) and name in ("ndims", "rank"):
         return len(owner)
     if isinstance(owner, Dtype) and name in ("name", "base_dtype"):
@@ -79,9 +82,15 @@ def call(layer: Layer, function: Any, args: list[Any], kwargs: dict[str, Any]) -
     }
     if {"keras.backend.shape", "keras.ops.shape"} <= {*function.paths}:  # A tensor, or a tuple.
         return values.Sizes(dims(*args, **kwargs))
+    readings = [(path, row) for path in function.paths for row in names.functions_at(layer, path)]
+    if ragged.among([args, [*kwargs.values()]]) and (readings or "builtins.abs" in function.paths):
+
+        def dense(*args: Any, **kwargs: Any) -> Any:
+            return call(layer, function, [*args], kwargs)
+
+        return ragged.call(layer, function.paths[0].rpartition(".")[2], dense, args, kwargs)
     if found := next((own[path] for path in function.paths if path in own), None):
         return found(*args, **kwargs)
-    readings = [(path, row) for path in function.paths for row in names.functions_at(layer, path)]
     if not readings:
         raise Unreadable(f"calls `{function.text}`, which tfc lacks")
     args, kwargs = operand(args), {key: operand(v) for key, v in kwargs.items() if key != "name"}
@@ -224,6 +233,8 @@ def _is_same(x: Any, y: Any) -> bool:
 
 def _method(layer: Layer, method: Method, args: list[Any], kwargs: dict[str, Any]) -> Any:
     owner, name = method
+    if name == "to_tensor" and isinstance(owner, Rows):
+        return composites.to_tensor(layer, owner.tensor, [args, kwargs])
     if name == "as_list" and isinstance(owner, Shape) and not (args or kwargs):
         return [*owner]
     if isinstance(owner, np.ndarray | Saved) and name in ("reshape", "astype"):

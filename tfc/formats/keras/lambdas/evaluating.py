@@ -117,7 +117,7 @@ class Evaluator:
             case ast.Attribute(owner, name):
                 return calls.attribute(self.layer, self._value(owner), name)
             case ast.UnaryOp(op, operand):
-                return operators.unary(type(op), self._value(operand))
+                return operators.unary(self.layer, type(op), self._value(operand))
             case ast.BinOp(left, op, right):
                 return self._binary(op, self._value(left), self._value(right))
             case ast.Compare(left, [op], [right]):

@@ -4,14 +4,15 @@ from __future__ import annotations
 
 import ast
 import operator
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from tfc.formats.keras import releases
-from tfc.formats.keras.lambdas import names, values
+from tfc.formats.keras.lambdas import names, ragged, values
 from tfc.formats.keras.lambdas.errors import Unreadable
-from tfc.formats.keras.lambdas.values import Dtype, Open, Saved, Shape, is_sequence, operand
+from tfc.formats.keras.lambdas.values import Dtype, Open, Rows, Saved, Shape, is_sequence, operand
 from tfc.formats.keras.layer import Layer
 from tfc.formats.keras.layers.ops import tensorflow
 from tfc.formats.keras.layers.ops.calling import Function, alike
@@ -41,12 +42,16 @@ _BINARY: dict[type, tuple[Function, str | None]] = {
     ast.Eq: (operator.eq, "equal"),
     ast.NotEq: (operator.ne, "not_equal"),
 }
+# What == means for a ragged tensor depends on the release of TensorFlow.
+_NOT_ON_RAGGED: dict[type, str] = {ast.MatMult: "@", ast.Eq: "==", ast.NotEq: "!="}
 
 
-def unary(kind: type[ast.unaryop], x: Any) -> Any:
+def unary(layer: Layer, kind: type[ast.unaryop], x: Any) -> Any:
     """Return `-x`, `+x`, `~x` or `not x`."""
     if kind is ast.Not:
         return not values.truth(x)
+    if isinstance(x, Rows):
+        return ragged.call(layer, "operator", partial(unary, layer, kind), [x], {})
     function: Any = {ast.USub: operator.neg, ast.UAdd: operator.pos}.get(kind, operator.invert)
     return function(operand(x) if isinstance(x, Output | Open) else _number(x))
 
@@ -56,6 +61,9 @@ def binary(layer: Layer, kind: type, x: Any, y: Any, floors: bool = False) -> An
     function, name = _BINARY[kind]
     if kind in (ast.Add, ast.Mult) and (joined := _joined(kind, x, y)) is not None:
         return joined
+    if isinstance(x, Rows) or isinstance(y, Rows):
+        name = _NOT_ON_RAGGED.get(kind, "operator")
+        return ragged.call(layer, name, partial(binary, layer, kind, floors=floors), [x, y], {})
     if values.has_tensor([x, y]):
         if not any(isinstance(v, Output | Open | Saved) for v in (x, y)):
             raise Unreadable("calculates with a list of tensors")

@@ -40,6 +40,13 @@ class Open:
         self.x, self.axis = x, axis
 
 
+class Rows:
+    """A ragged tensor. It is no `Output`, so nothing takes its values for a dense tensor."""
+
+    def __init__(self, tensor: Output) -> None:
+        self.tensor = tensor
+
+
 class Named:
     """A module or a function, with each full path that its name may have."""
 
@@ -70,6 +77,8 @@ def operand(value: Any) -> Any:
     if isinstance(value, Named | Method):
         name = value.text if isinstance(value, Named) else value.name
         raise Unreadable(f"uses `{name}` as a value, and tfc does not know which")
+    if isinstance(value, Rows):
+        raise Unreadable("uses a ragged tensor where tfc takes only dense ones")
     if isinstance(value, Open):
         return dim(value.x, value.axis)
     if isinstance(value, list | tuple):

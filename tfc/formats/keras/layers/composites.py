@@ -28,6 +28,16 @@ _STEPWISE = re.compile(
 )
 _RECURRENT = ("Bidirectional", "GRU", "LSTM", "RNN", "SimpleRNN")
 _POOLING = {"GlobalAveragePooling1D": "mean", "GlobalMaxPooling1D": "max"}
+# Functions of TensorFlow and Keras, by the last part of their names. "operator" is Python's.
+_ELEMENTWISE = re.compile(
+    r"operator|add|subtract|multiply|(true)?div|realdiv|divide|floor_?div|(floor)?mod|pow|negative"
+    r"|(divide|multiply|reciprocal)_no_nan|maximum|minimum|squared_difference|clip(_by_value)?"
+    r"|(not_)?equal|(less|greater)(_equal)?|logical_(and|or|xor|not)|is_(finite|inf|nan)"
+    r"|abs|sign|ceil|floor|round|square|r?sqrt|reciprocal|exp|expm1|log|log1p|erf|a?(sin|cos|tan)h?"
+    r"|relu6?|leaky_relu|[gs]?elu|silu|swish|(log_)?sigmoid|softplus|softsign"
+    r"|cast|identity|(zeros|ones)_like"
+)
+_REDUCTIONS = re.compile(r"(reduce_)?(?P<how>sum|mean|max|min)")
 
 
 class Ragged(NamedTuple):
@@ -111,9 +121,15 @@ def _apply(layer: Layer, plain: Callable[..., Any], args: Any, kwargs: dict[str,
     if form is not None and name == "InputLayer":
         dtype = configs.policy_of(layer.config)
         fits = dtype in (x.dtype.name, "string")
-        return _formed(layer, x if fits else layer.graph.cast(x, dtype), form)
+        y = x if fits else layer.masked(layer.graph.cast(x, dtype), layer.mask_of(x))
+        return _formed(layer, y, form)
     if form is not None and name in _CATEGORIES and layer.rule is rules.find(name) and not kwargs:
         return _categories(layer, call, x, form)
+    if kinds == {Ragged} and layer.rule is rules.find(name) and layer.version < (3,):
+        if name == "Lambda":  # Its reader comes back to `call_function` for each call.
+            return call(*args, **kwargs)
+        if name == "TFOpLambda":
+            return call_function(layer, layer["function"].rpartition(".")[2], call, args, kwargs)
     if isinstance(form, Ragged):
         return _on_ragged(layer, call, form, args, kwargs)
     # To these a missing value is not a zero.
@@ -134,13 +150,22 @@ def _refuse(layer: Layer) -> NoReturn:
     )
 
 
+def _refuse_call(layer: Layer, name: str, problem: str = "") -> NoReturn:
+    what = "an operator" if name == "operator" else f"`{name}`"
+    raise ModelFormatError(
+        f"{layer.subject} uses {what} on a ragged tensor{problem}, which tfc does not build. "
+        "Export the model from Keras as a SavedModel."
+    )
+
+
 def _is_plain(layer: Layer) -> bool:
     return layer.rule is rules.find("Dense") and "_from_" not in configs.policy_of(layer.config)
 
 
 def _formed(layer: Layer, values: Output, form: Ragged | Sparse) -> Output:
-    values = values if layer.build.forms.get(values) is form else layer.graph.identity(values)
-    layer.build.forms[values] = form
+    if layer.build.forms.get(values) is not form:
+        values = layer.masked(layer.graph.identity(values), layer.mask_of(values))
+        layer.build.forms[values] = form
     return values
 
 
@@ -176,25 +201,108 @@ def _on_ragged(
     is_own = layer.rule is rules.find(name)
     axes = np.ravel(layer.config.get("axis") or -1) % (rank_of(x) + rank)
     if is_own and _STEPWISE.fullmatch(name) and ("axis" not in layer.config or min(axes) > rank):
-        return _stepwise(layer, call, form, args[0], kwargs)
+        return _layer_on_steps(layer, call, form, args[0], kwargs)
     if not is_own or rank > 1 or args[0] is not x:
         _refuse(layer)
+    mask = layer.mask_of(x)
     if name in _RECURRENT:
+        if mask is not None:
+            raise ModelFormatError(
+                f"{layer.subject} is given a ragged tensor with a mask, which Keras refuses too."
+            )
         return _recurrent(layer, call, form, x, kwargs)
-    if name in _POOLING and layer["data_format"] == "channels_last":
-        return _reduced(x, form, _POOLING[name], layer["keepdims"])
-    match = re.fullmatch(r"(math\.)?reduce_(sum|mean|max|min)", str(layer.config.get("function")))
-    if name == "TFOpLambda" and match and kwargs.get("axis") in (1, [1], -rank_of(x)):
-        return _reduced(x, form, match[2], kwargs.get("keepdims"))
-    if layer.config.get("attr_name") == "to_tensor" and not nest.flatten(kwargs):
-        return _padded(x, form)
+    if name in _POOLING and layer["data_format"] == "channels_last" and not kwargs:
+        if mask is None or _POOLING[name] == "max":
+            return _reduced(x, form, _POOLING[name], layer["keepdims"])
+        kept = layer.graph.cast(mask, x.dtype)[:, None]
+        total, count = (_reduced(y, form, "sum", layer["keepdims"]) for y in (x * kept, kept))
+        return total / count
+    if layer.config.get("attr_name") == "to_tensor":
+        return to_tensor(layer, x, [args[1:], kwargs])
     return _refuse(layer)
 
 
-def _stepwise(layer: Layer, call: Callable[..., Any], form: Ragged, xs: Any, kwargs: Any) -> Output:
-    """The values of all rows pass as one long row."""
+def call_function(
+    layer: Layer, name: str, dense: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, Any]
+) -> Output:
+    """Return the result of a function of ragged tensors, given what it does to dense ones."""
+    forms, operands = layer.build.forms, [*args, *kwargs.values()]
+    xs = [x for x in operands if isinstance(x, Output) and x in forms]
+    reduction = _REDUCTIONS.fullmatch(name)
+    if not xs or not (reduction or _ELEMENTWISE.fullmatch(name)):
+        _refuse_call(layer, name)
+    x, form = xs[0], forms[xs[0]]
+    rank = len(form.splits)
+    if reduction:
+        options = {**dict(zip(("x", "axis", "keepdims"), args, strict=False)), **kwargs}
+        axes, total = nest.flatten(options.get("axis")), rank + rank_of(x)
+        is_known = options.get("x") is x and options.keys() <= {"x", "axis", "keepdims", "name"}
+        if not (is_known and axes and all(type(a) is int and -total <= a < total for a in axes)):
+            _refuse_call(layer, name, " with these arguments")
+        axes = [axis % total for axis in axes]
+        if axes == [1] and rank == 1:
+            return _reduced(x, form, reduction["how"], options.get("keepdims"))
+        # A ragged mean of integers is not rounded, as a dense one is.
+        if min(axes) <= rank or (reduction["how"] == "mean" and not x.dtype.is_floating):
+            _refuse_call(layer, name, f" of {x.dtype.name} over the axes {axes}")
+    elif not all(_fits_steps(layer, x, other) for other in operands):
+        _refuse_call(layer, name, " and a value that varies over its rows or steps")
+
+    def on_row(widened: Callable[[Any], Any]) -> Output:
+        y = dense(*map(widened, args), **{key: widened(v) for key, v in kwargs.items()})
+        return layer.masked(y, None)
+
+    return _stepwise(layer, form, xs, on_row)
+
+
+def _fits_steps(layer: Layer, x: Output, other: Any) -> bool:
+    """Whether an operand is ragged like `x`, or the same for each step of it."""
+    if not isinstance(other, Output):
+        has_tensor = any(isinstance(leaf, Output) for leaf in nest.flatten(other))
+        return not has_tensor and np.ndim(other) < rank_of(x)
+    return (
+        rank_of(other) == rank_of(x) if other in layer.build.forms else rank_of(other) < rank_of(x)
+    )
+
+
+def to_tensor(layer: Layer, x: Output, arguments: Any) -> Output:
+    """Return a ragged tensor with its rows padded by zeros."""
+    form = layer.build.forms[x]
+    if any(leaf is not None for leaf in nest.flatten(arguments)) or len(form.splits) > 1:
+        _refuse_call(layer, "to_tensor", " with arguments or several ragged axes")
+    return _padded(x, form)
+
+
+def _layer_on_steps(
+    layer: Layer, call: Callable[..., Any], form: Ragged, xs: Any, kwargs: Any
+) -> Output:
+    """Apply a layer that treats each step alone. A ragged mask has a flag for each value."""
+
+    def on_row(widened: Callable[[Any], Any]) -> Output:
+        rows = nest.map_leaves(widened, xs)
+        y: Output = call(rows, **kwargs)
+        if layer.class_name == "TimeDistributed" and layer.version < (3,):
+            # On a ragged tensor it hands its own mask on, whatever its layer makes.
+            return layer.masked(y, layer.mask_of(nest.flatten(rows)[0]))
+        mask = layer.mask_of(y)
+        if mask is not None and (layer.version >= (3,) or rank_of(mask) != 2):
+            layer.refuse("gives a ragged tensor a mask")
+        return y
+
+    return _stepwise(layer, form, nest.flatten(xs), on_row)
+
+
+def _stepwise(layer: Layer, form: Ragged, xs: list[Output], on_row: Callable[..., Any]) -> Output:
+    """The values of all rows pass as one long row. `on_row` gets a function that makes them so."""
     graph, rank, checks = layer.graph, len(form.splits), []
-    for x in nest.flatten(xs):
+
+    def widened(x: Any) -> Any:
+        if not (isinstance(x, Output) and x in layer.build.forms):
+            return x
+        mask = layer.mask_of(x)
+        return layer.masked(x[(None,) * rank], None if mask is None else mask[(None,) * rank])
+
+    for x in xs:
         other = layer.build.forms.get(x)
         if not isinstance(other, Ragged) or len(other.splits) != rank:
             _refuse(layer)
@@ -203,10 +311,10 @@ def _stepwise(layer: Layer, call: Callable[..., Any], form: Ragged, xs: Any, kwa
                 message = f"{layer.name} takes ragged tensors with the same row lengths"
                 checks.append(graph.assert_(graph.all(graph.equal(a, b), 0), [message]))
     with graph.control_dependencies(checks):
-        y = call(nest.map_leaves(lambda x: x[(None,) * rank], xs), **kwargs)
-        if layer.mask_of(y) is not None:
-            layer.refuse("gives a ragged tensor a mask")
-        return _formed(layer, y[(0,) * rank], form)
+        y = on_row(widened)
+        mask = layer.mask_of(y)
+        values = layer.masked(y[(0,) * rank], None if mask is None else mask[(0,) * rank])
+        return _formed(layer, values, form)
 
 
 def _places(form: Ragged) -> tuple[Output, Output]:
