@@ -235,6 +235,7 @@ def test_tensorflow_s_array_functions(keras2, tmp_path):
             "products": [tf.matmul(x, p, transpose_b=True), tf.tensordot(x, p, [[2], [2]])],
             "normalize": [tf.linalg.normalize(x), tf.linalg.normalize(x, 1, axis=-1)],
             "diagonals": [tf.linalg.diag(x), tf.linalg.diag_part(x), tf.nn.l2_loss(x)],
+            **each(tf.linalg, "diag diag_part", x, k=(-1, 1), padding_value=2.0),
             "solve": [tf.linalg.solve(square, x), tf.linalg.cholesky(square)],
             "no_nan": [tf.math.reciprocal_no_nan(tf.floor(x)), tf.math.xlog1py(x, p)],
             **each(tf.math, "segment_min segment_prod", x, [0, 0]),

@@ -292,6 +292,26 @@ def _normalize(x: Output, ord: Any = "euclidean", axis: Any = None) -> tuple[Out
     return x / length, length
 
 
+def _diag(
+    x: Output,
+    *,
+    k: Any = 0,
+    num_rows: Any = -1,
+    num_cols: Any = -1,
+    padding_value: Any = 0,
+    align: str = "RIGHT_LEFT",
+) -> Output:
+    fill = cast(alike(x, padding_value)[1], x.dtype)
+    return x.graph.op("MatrixDiagV3", x, lists(k), num_rows, num_cols, fill, align=align)[0]
+
+
+def _diag_part(
+    x: Output, *, k: Any = 0, padding_value: Any = 0, align: str = "RIGHT_LEFT"
+) -> Output:
+    fill = cast(alike(x, padding_value)[1], x.dtype)
+    return x.graph.op("MatrixDiagPartV3", x, lists(k), fill, align=align)[0]
+
+
 def _ensure_shape(x: Output, shape: Any) -> Output:
     return x.graph.ensure_shape(x, shape)
 
@@ -361,8 +381,8 @@ FUNCTIONS: dict[str, Function] = {
     "matvec": lambda a, b, **options: _matmul(a, alike(a, b)[1][..., None], **options)[..., 0],
     "tensordot": shared.tensordot,
     "einsum": shared.einsum,
-    "linalg.diag": unary(op("MatrixDiag")),
-    "linalg.diag_part": unary(op("MatrixDiagPart")),
+    "linalg.diag": _diag,
+    "linalg.diag_part": _diag_part,
     "trace": lambda x: x.graph.sum(x.graph.matrix_diag_part(x), -1),
     "sort": _sorting(sorting.sort, None),
     "argsort": _sorting(sorting.argsort, dtypes.int32),
