@@ -5,7 +5,7 @@ import pytest
 
 import tfc
 from tests.models.builders import X, Y, add_node, dense_graph, node_named, typed
-from tests.support import Case
+from tests.support import Case, run_python
 
 
 def test_specs():
@@ -239,3 +239,30 @@ def test_a_checkpoint_for_a_frozen_graph_is_refused(isolated, tmp_path):
     with pytest.raises(tfc.InvalidArgumentError, match=r"no variables.*unfreeze"):
         tfc.load(frozen, checkpoint=saved, isolated=isolated)
     assert not tfc.load(thawed, checkpoint=saved)(X).any()
+
+
+def test_nothing_waits_for_the_dynamic_loader_while_the_library_opens(tf, tmp_path):
+    holder = tf.Module()
+    holder.w = tf.Variable(np.ones((1024, 1024), "f"))  # Enough to be copied to a file.
+    serve = tf.function(lambda x: x @ holder.w, input_signature=[tf.TensorSpec((1, 1024))])
+    tf.saved_model.save(holder, str(tmp_path), signatures=serve)
+    code = """
+        import contextlib, importlib.machinery, sys
+        from tfc import workers
+
+        def extensions():
+            kind = importlib.machinery.ExtensionFileLoader
+            loaders = {name: getattr(x, "__loader__", None) for name, x in sys.modules.items()}
+            return {name for name, loader in loaders.items() if isinstance(loader, kind)}
+
+        @contextlib.contextmanager
+        def first(job):
+            workers.meanwhile, before = meanwhile, extensions()
+            with meanwhile(job):
+                yield
+            print(sorted(extensions() - before))
+
+        meanwhile, workers.meanwhile = workers.meanwhile, first
+        tfc.load(sys.argv[1])
+    """
+    assert run_python(code, tmp_path).stdout == "[]\n"

@@ -46,7 +46,11 @@ def opening_library() -> Iterator[None]:
     if (map_library := loader.mapper()) is None:
         yield
         return
-    protos.GraphDef()  # Importing an extension module would have to wait for the dynamic loader.
+    # These bring extension modules, whose import would have to wait for the dynamic loader.
+    import json  # noqa: F401
+    import tempfile  # noqa: F401
+
+    protos.GraphDef()
     with switches.quiet(), workers.meanwhile(map_library):
         yield
 
