@@ -103,7 +103,7 @@ def calls(folder, names):
         print("\nSkipped ONNX Runtime: its files need tf2onnx.")
 
 
-def starts(folder, name, cache, rounds=3):
+def starts(folder, name, cache, rounds=7):
     frozen = folder / f"{name}.pb"
     weights, rows = frozen.stat().st_size / 2**20, []
     for form, path in (("frozen", frozen), ("SavedModel", folder / name)):

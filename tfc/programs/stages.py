@@ -88,15 +88,17 @@ class Stages(Program):
         self._types = [(key, inputs[key].dtype.numpy) for key in order]
         # No method, which would keep the weights until the next garbage collection.
         self._compute = first.run if is_direct else partial(_in_turn, inputs, engines, *ends)
+        self._run_one = None
         if len(inputs) == len(outputs) == 1:
             (spec,) = inputs.values()
-            self.unary = (is_direct and first.run_one) or partial(
-                _one, self._compute, spec, spec.dtype.numpy
-            )
+            self._run_one = first.run_one if is_direct else None
+            self.unary = self._run_one or partial(_one, self._compute, spec, spec.dtype.numpy)
 
     def run(
         self, feeds: Feeds, outputs: Keys | None = None, timeout: float | None = None
     ) -> Results:
+        if self._run_one and timeout is None:
+            return {self._keys[0]: self._run_one(feeds[self._types[0][0]])}
         values = [
             x
             if type(x := feeds[key]) is ndarray and x.dtype is dtype
