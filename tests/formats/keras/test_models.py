@@ -55,6 +55,14 @@ def test_a_layer_that_two_models_share(keras, tmp_path):
     check(keras, tmp_path, function, values(2, 3), formats=["keras", "h5"])
 
 
+def test_a_sequential_that_lost_a_second_use_is_refused(tmp_path):
+    keras = import_keras("keras")
+    shared, last = keras.layers.Dense(3), keras.layers.Dense(3)
+    keras.Sequential([keras.Input((3,)), shared, shared, last]).save(tmp_path / "twice.keras")
+    with pytest.raises(tfc.ModelFormatError, match="used one of its Dense layers twice"):
+        tfc.load(tmp_path / "twice.keras")
+
+
 def test_inner_model_with_several_ends(keras, tmp_path):
     layers = keras.layers
 

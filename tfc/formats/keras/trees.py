@@ -72,6 +72,12 @@ class Archive:
                     raise self._ambiguous(repeated)
                 repeated = marked
             names = [name for name in names if name not in repeated]
+        elif not missing and own[0].version >= (3,) and groups != numbered:
+            raise ModelFormatError(
+                f"{self.label} is of a Sequential that used one of its {own[0].saved_class} layers "
+                "twice, and Keras left the second use out of the file. Build it as a functional "
+                "model and save it again, or export a SavedModel."
+            )
         # Early Keras 2 counts each layer twice.
         return dict(zip(names, groups if len(groups) == len(names) else numbered, strict=False))
 
