@@ -221,3 +221,18 @@ def test_the_shapes_of_outputs_hold_for_both_values(frames, tf):
     with tfc.load(written(tf, build, None, frames=frames), outputs=["y"]) as model:
         assert model.outputs["y"].shape in ((None, 2, 2, None), None)
         assert [model(X, flag).shape[-1] for flag in (False, True)] == [1, 3]
+
+
+@pytest.mark.parametrize("default", [None, True, False])
+@pytest.mark.parametrize(("key", "inference"), [("rate", 0.0), ("keep_prob", 1.0)])
+def test_dropping_everything_is_no_cure_for_batch_norm(key, inference, default, tf):
+    def with_default(value):
+        def build(tf, x, flag):
+            amount = tf.compat.v1.placeholder_with_default(value, (), key)
+            return tf.compat.v1.nn.dropout(unfused(tf, x, flag), **{key: amount})
+
+        return tfc.load(written(tf, build, default), outputs=["y"])
+
+    np.testing.assert_allclose(with_default(inference)(x=X, flag=False), X, rtol=1e-5)
+    with pytest.raises(tfc.CallError, match=f"for inference it is {inference:.0f}"):
+        with_default(0.5)(x=X, flag=False)

@@ -49,6 +49,7 @@ class _Known(NamedTuple):
     value: Any = None  # A scalar's, or the two ends of uniform noise.
     is_noise: bool = False
     training: frozenset[str] = frozenset()  # The training ops that it depends on.
+    is_mask: bool = False  # Dropout's, with all of the noise on one side.
 
 
 _UNKNOWN = _Known()
@@ -184,7 +185,8 @@ def _of_op(body: Body, node: Node, inputs: list[_Known], label: str) -> list[_Kn
         choice = _truth(inputs[-1])
         return [inputs[0] if choice in (None, side) else None for side in (False, True)]
     if op in _SELECTS and len(inputs) == 3 and (choice := _truth(inputs[0])) is not None:
-        return [inputs[1 if choice else 2]]
+        # To drop everything does not make inference of what came before.
+        return [_Known(training=training) if inputs[0].is_mask else inputs[1 if choice else 2]]
     if op in ("LogicalAnd", "LogicalOr") and (decided := op == "LogicalOr") in map(_truth, inputs):
         return [_Known(np.float64(decided))]
     if _takes_batch_statistics(body, node):
@@ -193,10 +195,12 @@ def _of_op(body: Body, node: Node, inputs: list[_Known], label: str) -> list[_Kn
         return [_Known(training=training)]
     value, is_noise = _computed(node, inputs), any(state.is_noise for state in inputs)
     if not is_noise or op not in _STEPS:
-        return [_Known(value, is_noise and not training, training)]
+        is_mask = any(state.is_mask for state in inputs)
+        return [_Known(value, is_noise and not training, training, is_mask)]
     # Noise that is cut at a threshold is dropout's mask, unless all of it falls on one side.
     if value is not None and value[0] == value[1]:
-        return [_Known(value[0], training=training if value[0] else training | _EMPTY_MASK)]
+        training = training if value[0] else training | _EMPTY_MASK
+        return [_Known(value[0], training=training, is_mask=True)]
     return [_Known(training=training | {label})]
 
 
