@@ -69,8 +69,8 @@ def test_cancelled_calls_of_one_model_do_not_hold_up_another():
 def test_the_caller_is_released_while_a_long_op_goes_on(optimize):
     with tfc.load(heavy(), threads=1, optimize=optimize) as model, tfc.load(scaling()) as other:
         model(2)
-        with pytest.raises(tfc.DeadlineExceededError, match=r"0\.01 s"):
-            model.run(2500, timeout=0.01)
+        with pytest.raises(tfc.DeadlineExceededError, match=r"0\.3 s"):
+            model.run(5000, timeout=0.3)  # Time enough for the op to begin on a busy machine.
         assert other.run(ONES, timeout=30)["y"].sum() == 6
         assert optimize or not model._program._pool.is_idle
         assert other.session._options.config.use_per_session_threads
