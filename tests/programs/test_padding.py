@@ -55,6 +55,18 @@ def assert_own(model, items, results):
             np.testing.assert_allclose(result[key], alone, atol=1e-4, strict=True)
 
 
+def count_refused(model, items, results):
+    """All the other items have to be right."""
+    refused = 0
+    for item, (_, outputs, error) in zip(items, results, strict=True):
+        if error is None:
+            np.testing.assert_allclose(outputs["y"], model(item[None])[0], 1e-5, 1e-6)
+        else:
+            assert "changes output 'y'" in str(error)
+            refused += 1
+    return refused
+
+
 @pytest.mark.parametrize(("buckets", "most"), [(BUCKETS, 12), (None, 6)])
 def test_each_caller_gets_its_own_length(rng, buckets, most):
     model, items = load_encoder(), requests(rng, rng.integers(8, 41, 128))
@@ -192,12 +204,7 @@ def test_a_maximum_that_padding_seldom_wins_gives_no_wrong_result(seed, width):
     model = tfc.load(g.to_bytes())
     items = [rng.integers(1, 50, n) for n in rng.integers(100, 250, 200)]
     results = list(model.run_batches(items, 32, pad={"ids": 0}, buckets=(128, 256)))
-    for item, (_, outputs, error) in zip(items, results, strict=True):
-        if error is None:
-            np.testing.assert_allclose(outputs["y"], model(item[None])[0], 1e-5)
-        else:
-            assert "changes output 'y'" in str(error)
-    assert any(result.error is None for result in results)
+    assert count_refused(model, items, results) < len(items)
 
 
 def test_a_model_that_is_told_its_lengths_earns_trust(rng, caplog):
@@ -329,3 +336,28 @@ def test_keras_networks_with_masks(rng, package, build, tmp_path):
         items = [{k: one[k] for k in model.inputs} for one in requests(rng, range(1, 17))]
         with model.batched(16, 60, pad=dict.fromkeys(model.inputs, 0)) as batcher:
             assert_own(model, items, gather(batcher, items))
+
+
+@pytest.mark.parametrize("barred", [1, 15])
+@pytest.mark.parametrize("bar", [-1e2, -1e4, -1e9, -np.inf])
+def test_a_barred_logit_hides_no_change_in_the_others(rng, bar, barred):
+    bias = np.float32([bar] * barred + [0] * (16 - barred))
+    model = of_floats(lambda g, x: g.mean(x, [1]) + bias, (None, None, 16))
+    items = [rng.normal(size=(n, 16)) for n in rng.integers(3, 17, 64)]
+    results = model.run_batches(items, 16, pad={"x": 0}, buckets=(8, 16))
+    assert 0 < count_refused(model, items, results) < len(items)
+
+
+def test_windows_that_start_by_the_length_are_always_compared(rng):
+    def strided(g, x):  # Of the lengths from 3 to 128, only 65 and 66 move the taps.
+        x = g.max_pool(x[:, None], [1, 1, 1, 1], [1, 1, 2, 1], "VALID")
+        return g.conv2d(x, np.ones((1, 3, 1, 1), "f"), [1, 1, 32, 1], "SAME")[:, 0]
+
+    model = of_floats(strided, (None, None, 1))
+    lengths = [*rng.integers(40, 60, 32), *rng.integers(80, 90, 32), 65, *[75] * 15]
+    items = [rng.uniform(1, 2, (n, 1)) for n in lengths]
+    for item in items:
+        item[1:3, 0] = 1, 2  # No item has a new extreme.
+        item[-16:] *= 0  # Nor does the end, where padding comes, matter.
+    results = model.run_batches(items, 16, pad={"x": 0})
+    assert count_refused(model, items, results) < len(items)

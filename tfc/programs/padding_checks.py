@@ -24,7 +24,7 @@ from tfc.programs.verdicts import Verdict
 
 _PROBATION = 8  # So many different parts have to agree before any goes unchecked,
 _SPACING = 32  # and from then on one in so many.
-_SHORT_LENGTHS, _SHORT_PADDING, _SAMPLES = (3, 8), 3, 32
+_SHORT_LENGTHS, _SHORT_PADDING, _SAMPLES = (1, 3, 8), 3, 32
 _NOT_THE_PADDING = (*ABOUT_THE_MODEL, DeadlineExceededError, DependentRowsError, NoBatchAxisError)
 
 
@@ -164,7 +164,8 @@ class _Batch:
             record.agreed.add(hash(Part({}, part.stacked).flags()))
             if len(record.agreed) >= _PROBATION:
                 timeout = trial.patience(time.monotonic() - start)
-                if all(self._holds(*x, timeout) for x in self._unlike(part, lengths)):
+                holds = (self._holds(*x, timeout) for x in self._unlike(part, lengths))
+                if not self.verdict.has_moving_windows and all(holds):
                     record.is_trusted = True
                 else:
                     self._distrust()

@@ -13,7 +13,8 @@ from tfc.programs.parts import ABOUT_THE_MODEL, Part
 from tfc.programs.program import Results
 from tfc.programs.verdicts import Verdict
 
-_ROUNDING, _HALF_ROUNDING = 1e-3, 2e-2
+# What rounding may change: a share of an entry, and for one near zero, of the typical entry.
+_ROUNDING, _HALF_ROUNDING = (1e-3, 1e-5), (2e-2, 2e-2)
 _MOST_REAL = 8
 _CHANGES = 6  # Of each input, be it text or numbers.
 _PATIENCE = 50  # A made-up row may keep a loop going, so it gets this many times a real one's time.
@@ -75,10 +76,7 @@ def patience(seconds: float) -> float:
 
 def difference(first: Results, second: Results) -> str | None:
     """Return the key of an output that differs by more than rounding."""
-    for key, array in first.items():
-        if not agree(array, second[key], _HALF_ROUNDING if array.itemsize == 2 else _ROUNDING):
-            return key
-    return None
+    return next((key for key, array in first.items() if not agree(array, second[key])), None)
 
 
 def _same(first: Part, second: Part) -> bool:
@@ -117,11 +115,18 @@ def _edited(text: bytes, index: int) -> bytes:
     return (longer, text.split(b" ")[0], text * 2, text[: len(text) // 2], text[::-1], b"")[index]
 
 
-def agree(first: Array, second: Array, rounding: float = _ROUNDING) -> bool:
-    """Whether two results are the same but for rounding."""
+def agree(first: Array, second: Array) -> bool:
+    """Whether two results are the same but for rounding.
+
+    Large entries, such as a logit that is barred with -1e9, do not excuse changes in small ones.
+    """
     first, second = np.asarray(first), np.asarray(second)
     if first.shape != second.shape or first.dtype.kind in "OSbiu":
         return bool(np.array_equal(first, second))
-    first, second = first.astype(complex), second.astype(complex)
-    scale = np.abs(first[np.isfinite(first)]).max(initial=0)
-    return bool(np.allclose(first, second, rtol=0, atol=rounding * scale, equal_nan=True))
+    share, noise = _HALF_ROUNDING if first.itemsize == 2 else _ROUNDING
+    first, second = (x.astype(np.result_type(x, float)) for x in (first, second))
+    is_finite = np.isfinite(first)
+    unit = min(np.abs(first[is_finite]).max(initial=0), 1)
+    moved = np.abs(first[is_finite & (first != second)])
+    floor = max(share * unit, noise * np.median(moved) if moved.size else 0)
+    return bool(np.allclose(second, first, rtol=share, atol=floor, equal_nan=True))

@@ -46,6 +46,7 @@ class Verdict(NamedTuple):
     shared: frozenset[str] = frozenset()  # Outputs that no row changes, such as the classes' names.
     sizes: Mapping[str, tuple[Recipe | None, ...]] = {}  # Of each output, as far as they are known.
     ties: frozenset[frozenset[Axis]] = frozenset()  # Open axes that ops pair up, place by place.
+    has_moving_windows: bool = False  # Whether an open size decides where some windows start.
 
 
 def has_batch_axis(shape: Shape) -> bool:

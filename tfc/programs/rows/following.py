@@ -76,7 +76,7 @@ class Outline:
             k: tuple(_recipe(dim, axes) for dim in x.shape or ()) for k, x in outputs.items()
         }
         ties = (frozenset(axes[dim] for dim in _members(tie) if dim in axes) for tie in walk.ties)
-        verdict = Verdict("independent", "", shared, recipes, frozenset(ties))
+        verdict = Verdict("independent", "", shared, recipes, frozenset(ties), walk.moves_windows)
         if fault := next(filter(_is_sure, [walk.effect, *faults.values()]), None):
             return verdict._replace(kind="dependent", reason=fault.text)
         if fault := worst(faults.values()):
@@ -148,6 +148,7 @@ class _Walk:
         self._outline, self.batch = outline, batch
         self.effect: Fault | None = None
         self.ties: set[Size] = set()
+        self.moves_windows = False
         self._nesting = 0
 
     def through(self, body: Body, fed: Mapping[str, Value], results: list[str]) -> list[Value]:
@@ -175,6 +176,7 @@ class _Walk:
         if name in ("Select", "SelectV2") and op.inputs[0].shape == () and op.inputs[0].is_shared:
             return [_selected(op)]
         self._note_effects(op)
+        self.moves_windows |= _moves_windows(op)
         return stepping.step(op)
 
     def _note_effects(self, op: Op) -> None:
@@ -291,6 +293,15 @@ def _steering(op: Op, choice: Value) -> Fault | None:
     if choice.fault:
         return choice.fault.doubted() if choice.fault.level == POSITION else choice.fault
     return None if choice.is_shared else op.fault("is steered by the batch", DOUBT)
+
+
+def _moves_windows(op: Op) -> bool:
+    """SAME centres its windows, so with a stride their start depends on the size's remainder."""
+    if not op.inputs or "strides" not in op.node.attr or op.attr("padding") != "SAME":
+        return False
+    strides = op.attr("strides")
+    pairs = zip(strides, op.inputs[0].shape or [None] * len(strides), strict=False)
+    return any(stride > 1 and not isinstance(dim, int) for stride, dim in pairs)
 
 
 def _selected(op: Op) -> Value:
