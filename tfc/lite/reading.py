@@ -48,7 +48,8 @@ class Spec(NamedTuple):
     def dequantized(self, value: Array) -> Array:
         """Return the real numbers that integers of this end stand for, in float32."""
         assert self.scale is not None and self.zero_point is not None
-        return np.asarray((value - self.zero_point) * self.scale, np.float32)
+        steps = value.astype(np.int64) - self.zero_point  # NumPy 1 would keep the narrow type.
+        return np.asarray(steps * self.scale, np.float32)
 
 
 class Signature(NamedTuple):
