@@ -110,6 +110,7 @@ def test_functions_stored_by_name(keras, tmp_path):
     functions = [getattr(keras.applications, family).preprocess_input for family in families]
     functions += [tf.nn.local_response_normalization]
     if keras.__name__ == "keras":  # Keras 2 saves only the decorators of these.
+        pytest.importorskip("keras", "3.16")  # Before that, a .keras file lacks their modules.
         functions += [tf.nn.softmax, tf.abs, tf.image.rgb_to_grayscale, tf.math.l2_normalize]
         functions += [keras.activations.gelu, keras.ops.gelu, keras.ops.image.rgb_to_hsv]
         functions += [K.sigmoid, K.l2_normalize, K.expand_dims]
@@ -244,3 +245,12 @@ def test_functions(module, calls, keras2):
         expected = np.asarray(function(tf.constant(X)))
         assert (y.shape, y.dtype) == (expected.shape, expected.dtype), text
         np.testing.assert_allclose(y * 1, expected * 1, 1e-4, 1e-5, err_msg=text)
+
+
+def test_an_activation_as_keras_3_15_saves_it(keras3):
+    model = model_of(keras3, keras3.layers.Activation(lambda x: x * x), X)
+    saved = json.loads(model.to_json())
+    config = saved["config"]["layers"][-1]["config"]
+    config["activation"] = config["activation"].get("config", config["activation"])
+    saved["keras_version"] = "3.15.1"
+    np.testing.assert_allclose(tfc.load(json.dumps(saved).encode())(X), X * X, 1e-6)

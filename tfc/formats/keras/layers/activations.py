@@ -113,7 +113,7 @@ def _by_code(layer: Layer, function: Any, x: Output) -> Output:
     key = next(key for key, value in layer.config.items() if value is function)
     config = {
         "name": f"{layer.name}_{key}",
-        "function": function,
+        "function": {"class_name": "__lambda__", "config": function.get("config", function)},
         "dtype": layer.dtype.name,
         "trainable": False,
     }
@@ -130,12 +130,13 @@ def activate(layer: Layer, activation: Any, x: Output) -> Output:
         return given
     name, is_builtin = activation, True
     if isinstance(activation, dict):
-        if activation["class_name"] == "__lambda__" and "<lambda>" not in layer.build.custom:
+        kind = activation.get("class_name", "__lambda__")  # Before 3.16, a lambda's code is bare.
+        if kind == "__lambda__" and "<lambda>" not in layer.build.custom:
             return _by_code(layer, activation, x)
-        if activation["class_name"] not in ("function", "__lambda__"):
+        if kind not in ("function", "__lambda__"):
             result: Output = layer.inner(activation, "activation")(x)
             return result
-        name = activation["config"] if activation["class_name"] == "function" else "<lambda>"
+        name = activation["config"] if kind == "function" else "<lambda>"
         module = activation.get("module") or ""
         is_builtin = re.match(r"(tf_)?keras\b|tensorflow\b", module) is not None
         if module.startswith("tensorflow_addons."):
