@@ -175,6 +175,25 @@ _ROWS = (
 # What later libraries check by themselves, so that their graphs are spared these guards.
 _FIXED_BY = (2, 22)
 _OLDER_ROWS = (
+    # oneDNN's kernels read axes that they have not counted.
+    _kernel("Conv2D DepthwiseConv2dNative", *_ranks(input=4, filter=4)),
+    _kernel("Conv3D", *_ranks(input=5, filter=5)),
+    _kernel("MaxPool3D", *_ranks(input=5)),
+    _kernel("AvgPoolGrad", *_ranks(orig_input_shape=1, grad=4), "size(orig_input_shape) == 4"),
+    _kernel("AvgPool3DGrad", *_ranks(orig_input_shape=1, grad=5), "size(orig_input_shape) == 5"),
+    _kernel(
+        "(Conv2D|DepthwiseConv2dNative)BackpropFilter",
+        *_ranks(input=4, out_backprop=4),
+        "size(filter_sizes) == 4",
+    ),
+    _kernel("Conv3DBackpropFilterV2", *_ranks(input=5, out_backprop=5), "size(filter_sizes) == 5"),
+    _kernel(
+        "(Conv2D|DepthwiseConv2dNative)BackpropInput",
+        *_ranks(out_backprop=4),
+        "size(input_sizes) == 2 or size(input_sizes) == 4",
+    ),
+    _kernel("Conv3DBackpropInputV2", *_ranks(out_backprop=5), "size(input_sizes) == 5"),
+    _kernel("ConjugateTranspose", "rank(x) > 0"),
     _kernel("BlockLSTM(V2)?", "seq_len_max[0] <= dim(x, 0)"),
     _kernel("Conv2DBackpropFilter", *(f"dim(input, {axis}) != 0" for axis in (1, 2, 3))),
     _kernel(
