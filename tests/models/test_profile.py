@@ -60,6 +60,8 @@ def test_an_xla_module_is_no_state(tf, tmp_path, monkeypatch):
     from tensorflow.compiler.mlir.stablehlo import stablehlo
     from tensorflow.compiler.tf2xla.python import xla
 
+    if not hasattr(stablehlo, "serialize_portable_artifact_str"):
+        pytest.skip("this TensorFlow cannot write a module from its text")
     text = """module @jit_f { func.func public @main(%x: tensor<2xf32>) -> tensor<2xf32> {
         %y = stablehlo.add %x, %x : tensor<2xf32>  return %y : tensor<2xf32> } }"""
     module = stablehlo.serialize_portable_artifact_str(text, stablehlo.get_minimum_version())

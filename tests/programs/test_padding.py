@@ -52,7 +52,8 @@ def assert_own(model, items, results):
     for item, result in zip(items, results, strict=True):
         assert isinstance(result, dict), result
         for key, alone in model.run(item).items():
-            np.testing.assert_allclose(result[key], alone, atol=1e-4, strict=True)
+            assert (result[key].shape, result[key].dtype) == (alone.shape, alone.dtype)
+            np.testing.assert_allclose(result[key], alone, atol=1e-4)
 
 
 def count_refused(model, items, results):

@@ -156,6 +156,7 @@ def test_attention_quantised_other_than_to_int8_is_refused(keras3, tmp_path, mod
 @pytest.mark.filterwarnings("ignore:.*were skipped")
 @pytest.mark.parametrize("use_bias", [True, False])
 def test_int8_attention(keras3, tmp_path, use_bias):
+    pytest.importorskip("keras", "3.16", "Keras before 3.16 cannot quantise these layers")
     layers, x = keras3.layers, values(2, 4, 6)
 
     def function(x):

@@ -48,7 +48,9 @@ def test_each_python_s_code_computes_what_its_source_does(python):
         assert len(model.repairs) == len(functions)
     for name in functions:
         for y in wanted[name]:
-            np.testing.assert_allclose(next(results), y, 1e-5, 1e-5, err_msg=name, strict=True)
+            found = next(results)
+            assert (found.shape, found.dtype) == (y.shape, y.dtype), name
+            np.testing.assert_allclose(found, y, 1e-5, 1e-5, err_msg=name)
 
 
 REFUSALS = {

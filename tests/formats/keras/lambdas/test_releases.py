@@ -138,7 +138,8 @@ def test_an_open_size_counts_only_where_none_would_have_failed():
 def test_integers_follow_tensorflow():
     x = np.arange(96, dtype=np.uint8).reshape(X.shape)
     found = run(lambda x: (x - 5) / 255, x=x, dtype="uint8")
-    np.testing.assert_allclose(found, (x - np.uint8(5)) / np.float32(255), 1e-6, strict=True)
+    assert (found.shape, found.dtype) == (x.shape, np.float32)
+    np.testing.assert_allclose(found, (x - np.uint8(5)) / np.float32(255), 1e-6)
     assert "does not fit uint8" in refusal(lambda x: x + 300, dtype="uint8")
 
 
