@@ -1,6 +1,7 @@
 """An optimised model stays the same model."""
 
 import gc
+import os
 import pickle
 import shutil
 import sys
@@ -182,6 +183,7 @@ def test_real_models_from_the_cache(tmp_path, name):
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="reads glibc's and Linux's counters")
+@pytest.mark.skipif(not hasattr(os, "memfd_create"), reason="files then have names until closed")
 def test_memory_comes_back_and_nothing_stays_on_disk(tmp_path):
     (scratch := tmp_path / "scratch").mkdir()
     code = """

@@ -182,6 +182,7 @@ def test_ctrl_c_ends_the_run(tmp_path):
     """)
 
 
+@pytest.mark.skipif(not hasattr(os, "memfd_create"), reason="files then have names until closed")
 def test_a_busy_child_dies_with_a_killed_host_and_leaves_nothing(tmp_path):
     (tmp_path / "net.pb").write_bytes(spinning())
     archive = shutil.make_archive(tmp_path / "net", "zip", tmp_path, "net.pb")

@@ -105,6 +105,7 @@ def test_attention_axes(keras, tmp_path):
 
 
 def test_groups_gates_and_windows(keras3, tmp_path):
+    pytest.importorskip("keras", "3.15")
     layers = keras3.layers
 
     def function(q, v, allowed):

@@ -90,6 +90,7 @@ def test_lookups_with_a_given_vocabulary(keras, tmp_path):
 
 
 def test_hashed_buckets_of_keras_3(keras3, tmp_path):
+    pytest.importorskip("keras", "3.15")
     options = {"vocabulary": [12], "num_oov_indices": 5, "oov_method": "farmhash"}
     made = [keras3.layers.IntegerLookup(**options, salt=salt) for salt in (None, 7)]
     check(keras3, tmp_path, lambda x: [layer(x) for layer in made], NUMBERS)

@@ -51,6 +51,7 @@ def each(module, names, *args, **kwargs):
 
 
 def test_elementwise_operations(keras3, tmp_path):
+    pytest.importorskip("keras", "3.15")
     ops = keras3.ops
     is_recent = hasattr(ops, "lgamma")  # Keras 3.16 and later.
 
@@ -82,6 +83,7 @@ def test_elementwise_operations(keras3, tmp_path):
 
 
 def test_array_operations(keras3, tmp_path):
+    pytest.importorskip("keras", "3.15")
     ops = keras3.ops
 
     def cases(x, p, i, im):
@@ -130,6 +132,7 @@ def test_array_operations(keras3, tmp_path):
 
 
 def test_network_operations(keras3, tmp_path):
+    pytest.importorskip("keras", "3.15")
     ops = keras3.ops
 
     def cases(x, p, i, im):

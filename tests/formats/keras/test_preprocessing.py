@@ -53,6 +53,7 @@ def test_resizing_and_cropping(keras, tmp_path, shape):
 
 
 def test_image_layers_of_keras_3(keras3, tmp_path, monkeypatch):
+    pytest.importorskip("keras", "3.15")
     layers = keras3.layers
     adaptive = layers.ContrastLimitedAdaptiveHistogramEqualization
 
