@@ -9,7 +9,7 @@ import pytest
 import tfc
 from tests.programs.verdicts import check_own_results
 from tests.serving.models import scaling
-from tfc.programs.trial import agree
+from tfc.programs.trial import agree, difference
 
 X = np.arange(18, dtype="f").reshape(6, 3) ** 2
 
@@ -168,12 +168,14 @@ def test_an_output_that_no_row_changes_is_given_whole(g, count):
 def test_rounding_is_told_from_change_at_any_scale(rng, scale, dtype, noise):
     x = rng.normal(0, scale, 4000)
     rounded = x + rng.normal(0, scale * noise, x.shape)
-    assert agree(x.astype(dtype), rounded.astype(dtype))
+    assert difference({"y": x.astype(dtype)}, {"y": rounded.astype(dtype)}) is None
     rounded[7] += scale
-    assert not agree(x.astype(dtype), rounded.astype(dtype))
+    assert difference({"y": x.astype(dtype)}, {"y": rounded.astype(dtype)}) == "y"
 
 
 def test_large_entries_excuse_no_change_in_small_ones():
     assert not agree(np.float32([600, 450, 0.9]), np.float32([600, 450, 0.7]))
     assert not agree(np.float32([-1e9, 0.5, np.nan]), np.float32([-1e9, 0.4, np.nan]))
     assert agree(np.float32([5, 1e-7, np.inf, np.nan]), np.float32([5, -2e-7, np.inf, np.nan]))
+    assert not agree(np.float32([1]), np.float32([1.0015]))
+    assert not agree(np.float16([1]), np.float16([1.01]))

@@ -61,7 +61,7 @@ def count_refused(model, items, results):
     refused = 0
     for item, (_, outputs, error) in zip(items, results, strict=True):
         if error is None:
-            np.testing.assert_allclose(outputs["y"], model(item[None])[0], 1e-5, 1e-6)
+            np.testing.assert_allclose(outputs["y"], model(item[None])[0], 1e-5)
         else:
             assert "changes output 'y'" in str(error)
             refused += 1

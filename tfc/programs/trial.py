@@ -76,7 +76,10 @@ def patience(seconds: float) -> float:
 
 def difference(first: Results, second: Results) -> str | None:
     """Return the key of an output that differs by more than rounding."""
-    return next((key for key, array in first.items() if not agree(array, second[key])), None)
+    for key, array in first.items():
+        if not agree(array, second[key], _HALF_ROUNDING if array.itemsize == 2 else _ROUNDING):
+            return key
+    return None
 
 
 def _same(first: Part, second: Part) -> bool:
@@ -115,7 +118,7 @@ def _edited(text: bytes, index: int) -> bytes:
     return (longer, text.split(b" ")[0], text * 2, text[: len(text) // 2], text[::-1], b"")[index]
 
 
-def agree(first: Array, second: Array) -> bool:
+def agree(first: Array, second: Array, rounding: tuple[float, float] = _ROUNDING) -> bool:
     """Whether two results are the same but for rounding.
 
     Large entries, such as a logit that is barred with -1e9, do not excuse changes in small ones.
@@ -123,10 +126,11 @@ def agree(first: Array, second: Array) -> bool:
     first, second = np.asarray(first), np.asarray(second)
     if first.shape != second.shape or first.dtype.kind in "OSbiu":
         return bool(np.array_equal(first, second))
-    share, noise = _HALF_ROUNDING if first.itemsize == 2 else _ROUNDING
+    share, noise = rounding
     first, second = (x.astype(np.result_type(x, float)) for x in (first, second))
     is_finite = np.isfinite(first)
     unit = min(np.abs(first[is_finite]).max(initial=0), 1)
     moved = np.abs(first[is_finite & (first != second)])
     floor = max(share * unit, noise * np.median(moved) if moved.size else 0)
-    return bool(np.allclose(second, first, rtol=share, atol=floor, equal_nan=True))
+    by_entry = np.isclose(second, first, rtol=share, atol=0, equal_nan=True)
+    return bool((by_entry | np.isclose(second, first, rtol=0, atol=floor)).all())

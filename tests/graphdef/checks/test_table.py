@@ -1,7 +1,6 @@
 """The table's rows fit their ops, mean the same before a run and in it, and hold in the sweep."""
 
 import random
-import re
 from functools import cache
 
 import numpy as np
@@ -111,11 +110,7 @@ def test_a_sample_of_the_sweep_finds_nothing():
         ("SplitV", "CombinedNonMaxSuppression", "AvgPoolGrad", "Conv2D"),
     ):
         done = run_process("-m", "tools.sweep", "--rounds", 2, *chosen, check=False)
-        assert done.stdout.endswith(" finds\n"), done.stdout + done.stderr
-        finds = [line for line in done.stdout.splitlines()[:-1] if not line.startswith("No valid")]
-        # docs/safety.md says that these are not guarded.
-        known = r"(Reshape|Fill|BroadcastTo|Empty) \(constants\).*MaxDimensions"
-        assert not [line for line in finds if not re.match(known, line)]
+        assert done.stdout.endswith(" 0 finds\n"), done.stdout + done.stderr
 
 
 def test_the_sweep_finds_a_crash_whose_row_is_gone():

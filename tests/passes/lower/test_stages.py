@@ -146,7 +146,7 @@ def test_the_rank_that_a_layer_needs_is_taken_for_an_input_without_one():
     g = tfc.Graph()
     x = g.placeholder(tfc.float32)
     y = g.conv2d(g.expand_dims(x / 255.0, 0), weights(3, 3, 16, 4), [1] * 4, "VALID")
-    feeds = [[IMAGE[0]], [IMAGE[0, :9]], [IMAGE[0, 0]], [IMAGE[0, :, :, :5]]]
+    feeds = [[IMAGE[0]], [IMAGE[0, :9]], [IMAGE], [IMAGE[0, 0]], [IMAGE[0, :, :, :5]]]
     assert compare([x], y, feeds).engines == ["litert"]
 
 
